@@ -1,0 +1,192 @@
+//! The entry points that set a communicator up and watch it, and the descriptors they read.
+//!
+//! The host launches them one at a time on a stream of its own. Each leaves its result in the
+//! communicator's [`Status`](crate::status::Status).
+
+use crate::launch::{Range, Stamp, entry_points};
+use crate::status::{Log, Status};
+
+/// Where the parts of a communicator's device memory lie. No two writers share a cache line.
+pub mod layout {
+    use super::{LANES, Log, Status};
+
+    /// The [`Status`].
+    pub const STATUS: u64 = 0;
+    /// The [`Log`].
+    pub const LOG: u64 = (size_of::<Status>() as u64).next_multiple_of(64);
+    /// The kernel's own state.
+    pub const STATE: u64 = LOG + (size_of::<Log>() as u64).next_multiple_of(64);
+    /// The kernel's table of channels.
+    pub const CHANNELS: u64 = STATE + (32 << 10);
+    /// Room for one channel in that table.
+    pub const CHANNEL_BYTES: u64 = 128;
+    /// Room for the kernel's state of one thread, before its table of `u32` notify ids.
+    pub const TWIN_BYTES: u64 = 256;
+
+    /// The size of it all.
+    pub const fn context_bytes(ranks: u32) -> u64 {
+        CHANNELS + ranks as u64 * LANES as u64 * CHANNEL_BYTES
+    }
+}
+
+/// Channels between one pair of ranks.
+pub const LANES: u32 = 2;
+/// Notifies at each end of a channel: two handshakes can be under way.
+pub const CHANNEL_NOTIFIES: usize = 4;
+/// Places in a communicator's table of threads, more than a device has streams.
+pub const THREAD_SLOTS: usize = 2048;
+/// The first places belong to the operators: the main thread, then its helpers.
+pub const OPERATOR_THREADS: usize = 8;
+
+wire_structs! {
+    /// Names an AICPU thread: a serial number that is never used again, and a place in the table.
+    #[derive(Hash, PartialOrd, Ord)]
+    pub struct ThreadId(pub u64);
+
+    /// Creates the communicator's state.
+    pub struct Init {
+        /// A [`Generation`](crate::sqe::Generation).
+        pub generation: u32,
+        /// The device's physical id.
+        pub physical_id: u32,
+        /// This rank.
+        pub rank: u32,
+        /// All ranks.
+        pub ranks: u32,
+        /// Where peers write.
+        pub inbox: Range,
+        /// Where peers read. The same as `inbox` unless one group could need both at once.
+        pub outbox: Range,
+        /// Memory for recorded tasks.
+        pub task_cache: Range,
+        /// The host's stream records this before each operation.
+        pub go: NotifyDescriptor,
+        /// The main thread records this after each operation.
+        pub done: NotifyDescriptor,
+    }
+
+    /// Builds a thread's twin on the device, or moves it to give it more notifies.
+    pub struct OpenThread {
+        /// Its name.
+        pub id: ThreadId,
+        /// A [`ThreadDescriptor`], followed by its [`NotifyDescriptor`]s.
+        pub descriptor: u64,
+        /// [`layout::TWIN_BYTES`] and four bytes per notify, for the kernel to keep.
+        pub twin: u64,
+    }
+
+    /// Forgets the twins whose ids are the launch's words.
+    pub struct CloseThreads {}
+
+    /// Adds channels.
+    pub struct Connect {
+        /// An array of [`ChannelDescriptor`].
+        pub descriptors: u64,
+        /// Its length.
+        pub count: u64,
+    }
+
+    /// Looks for failed tasks and overdue MC2 waits.
+    pub struct Poll {}
+
+    /// Makes a launch that waits for room give up, and later ones refuse.
+    pub struct Abort {
+        /// 1 to suspend the communicator instead of failing it.
+        pub suspend: u64,
+    }
+
+    /// A notify.
+    pub struct NotifyDescriptor {
+        /// Its id on its own device.
+        pub id: u64,
+        /// On A5, where a peer records it.
+        pub address: u64,
+        /// Its owner's physical id.
+        pub device: u32,
+        /// Its task scheduler.
+        pub ts_id: u32,
+        /// 1 if device-only queues wait on it, so that the driver must be told.
+        pub device_use: u32,
+        /// As `rtNotifyGetPhyInfoExt` gave it.
+        pub flag: u32,
+    }
+
+    /// A thread. With its notifies it is the thread's unique id.
+    pub struct ThreadDescriptor {
+        /// [`ThreadDescriptor::STAMP`].
+        pub stamp: Stamp,
+        /// The device's physical id.
+        pub device: u32,
+        /// How many [`NotifyDescriptor`]s follow.
+        pub notifies: u32,
+        /// The stream.
+        pub stream_id: u32,
+        /// Its submission queue.
+        pub sq_id: u32,
+        /// Its logical completion queue.
+        pub logical_cq_id: u32,
+        /// 0 for a host thread, whose notifies can be recorded but whose queue is out of reach.
+        pub has_queue: u32,
+    }
+
+    /// This end of a channel.
+    pub struct ChannelDescriptor {
+        /// [`ChannelDescriptor::STAMP`].
+        pub stamp: Stamp,
+        /// The rank at the other end.
+        pub peer: u32,
+        /// Below [`LANES`].
+        pub lane: u16,
+        /// A [`LinkType`](crate::LinkType).
+        pub link: u16,
+        /// The peer's inbox.
+        pub inbox: Range,
+        /// The peer's outbox.
+        pub outbox: Range,
+        /// What this end waits on.
+        pub local: [NotifyDescriptor; CHANNEL_NOTIFIES],
+        /// What this end records.
+        pub remote: [NotifyDescriptor; CHANNEL_NOTIFIES],
+    }
+}
+pin_sizes!(
+    Init = 128,
+    OpenThread = 24,
+    CloseThreads = 0,
+    Connect = 16,
+    Poll = 0,
+    Abort = 8,
+    NotifyDescriptor = 32,
+    ThreadDescriptor = 32,
+    ChannelDescriptor = 304,
+);
+entry_points! {
+    Init => "aicpu_init",
+    OpenThread => "aicpu_open_thread",
+    CloseThreads => "aicpu_close_threads",
+    Connect => "aicpu_connect",
+    Poll => "aicpu_poll",
+    Abort => "aicpu_abort",
+}
+
+impl ThreadId {
+    /// The id of the thread with this serial number at this place.
+    pub const fn new(serial: u64, slot: usize) -> Self {
+        Self(serial << 16 | slot as u64)
+    }
+
+    /// Its place in the table.
+    pub const fn slot(self) -> usize {
+        (self.0 & 0xFFFF) as usize
+    }
+}
+
+impl ThreadDescriptor {
+    /// The stamp of this layout.
+    pub const STAMP: Stamp = Stamp::of::<Self>("thread");
+}
+
+impl ChannelDescriptor {
+    /// The stamp of this layout.
+    pub const STAMP: Stamp = Stamp::of::<Self>("channel");
+}

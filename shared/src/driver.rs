@@ -1,0 +1,135 @@
+//! The arguments of the driver calls that a kernel imports.
+
+/// The call succeeded.
+pub const OK: i32 = 0;
+/// An argument was invalid.
+pub const BAD_VALUE: i32 = 3;
+/// One of the two ways in which a completion queue says that it is empty.
+pub const TIMED_OUT: i32 = 16;
+/// The driver does not do this.
+pub const UNSUPPORTED: i32 = 65534;
+
+/// Which call a [`Fault::Driver`](crate::Fault::Driver) is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u8)]
+pub enum Call {
+    /// `drvGetLocalDevIDByHostDevID`
+    LocalDeviceId,
+    /// `halResourceIdRestore`
+    Restore,
+    /// `halResourceIdCheck`
+    Check,
+    /// `halResourceIdInfoGet`
+    InfoGet,
+    /// `halSqCqQuery`
+    Query,
+    /// `halSqCqConfig`
+    Config,
+    /// `halCqReportRecv`
+    ReportRecv,
+}
+
+impl Call {
+    /// The C names, by number.
+    pub const NAMES: [&str; 7] = [
+        "drvGetLocalDevIDByHostDevID",
+        "halResourceIdRestore",
+        "halResourceIdCheck",
+        "halResourceIdInfoGet",
+        "halSqCqQuery",
+        "halSqCqConfig",
+        "halCqReportRecv",
+    ];
+}
+
+/// Values of [`QueueInfo::property`].
+pub mod property {
+    /// The slot that runs next.
+    pub const HEAD: u32 = 1;
+    /// The slot that is written next; setting it rings the doorbell.
+    pub const TAIL: u32 = 2;
+    /// The ring's address, low half first.
+    pub const BASE: u32 = 6;
+    /// The number of slots.
+    pub const DEPTH: u32 = 7;
+}
+
+wire_structs! {
+    /// `halSqCqQueryInfo` and `halSqCqConfigInfo`.
+    pub struct QueueInfo {
+        /// 0, a normal queue.
+        pub kind: u32,
+        /// 0.
+        pub ts_id: u32,
+        /// The queue.
+        pub sq_id: u32,
+        /// 0.
+        pub cq_id: u32,
+        /// One of [`property`].
+        pub property: u32,
+        /// What is read or set.
+        pub value: [u32; 8],
+    }
+
+    /// `drvResIdKey`.
+    pub struct ResourceKey {
+        /// For a stream the local id; for a notify its owner's physical id.
+        pub device: u32,
+        /// The task scheduler.
+        pub ts_id: u32,
+        /// [`Self::STREAM`] or [`Self::NOTIFY`].
+        pub kind: u32,
+        /// The resource.
+        pub id: u32,
+        /// As `rtNotifyGetPhyInfoExt` gave it.
+        pub flag: u32,
+        /// Zero.
+        pub spare: [u32; 3],
+    }
+
+    /// `halReportRecvInfo`.
+    pub struct ReportRequest {
+        /// [`Self::LOGICAL`].
+        pub kind: u32,
+        /// 0.
+        pub ts_id: u32,
+        /// The logical completion queue.
+        pub cq_id: u32,
+        /// 0, not to block.
+        pub timeout: u32,
+        /// Where the entries go.
+        pub buffer: u64,
+        /// How many fit there.
+        pub capacity: u32,
+        /// How many came.
+        pub count: u32,
+        /// The stream.
+        pub stream_id: u32,
+        /// [`Self::ANY_TASK`].
+        pub task_id: u32,
+        /// The first must be 1, or an older driver ignores `capacity`.
+        pub spare: [u32; 8],
+    }
+}
+pin_sizes!(QueueInfo = 52, ResourceKey = 32, ReportRequest = 72);
+
+impl QueueInfo {
+    /// A request about one property of a queue.
+    pub const fn new(sq_id: u32, property: u32, value: u32) -> Self {
+        Self { kind: 0, ts_id: 0, sq_id, cq_id: 0, property, value: [value, 0, 0, 0, 0, 0, 0, 0] }
+    }
+}
+
+impl ResourceKey {
+    /// The key names a stream.
+    pub const STREAM: u32 = 0;
+    /// The key names a notify.
+    pub const NOTIFY: u32 = 3;
+}
+
+impl ReportRequest {
+    /// A logical completion queue.
+    pub const LOGICAL: u32 = 2;
+    /// Entries of every task.
+    pub const ANY_TASK: u32 = 0xFFFF;
+}

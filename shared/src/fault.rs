@@ -1,0 +1,100 @@
+//! What can go wrong on the device, as data. Only the host turns it into words.
+
+use core::fmt;
+
+wire_structs! {
+    /// A [`Fault`] in device memory. Code 0 is none.
+    pub struct FaultRecord {
+        code: u64,
+        values: [u64; 3],
+    }
+}
+pin_sizes!(FaultRecord = 32);
+
+macro_rules! faults {
+    ($($code:literal $name:ident { $($field:ident),* } $text:literal)*) => {
+        /// Why a kernel stopped.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub enum Fault {$(
+            #[doc = concat!("`", $text, "`")]
+            #[allow(missing_docs, reason = "the message shows each field's meaning")]
+            $name { $($field: u64),* },
+        )*}
+
+        impl From<Fault> for FaultRecord {
+            fn from(fault: Fault) -> Self {
+                match fault {$(
+                    Fault::$name { $($field),* } => Self::new($code, &[$($field),*]),
+                )*}
+            }
+        }
+
+        impl FaultRecord {
+            /// The fault, unless the record is empty.
+            pub fn fault(&self) -> Option<Fault> {
+                match self.code {
+                    $($code => {
+                        let [$($field,)* ..] = self.values;
+                        Some(Fault::$name { $($field),* })
+                    })*
+                    _ => None,
+                }
+            }
+        }
+
+        impl fmt::Display for Fault {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                match self {$(Self::$name { $($field),* } => write!(f, $text),)*}
+            }
+        }
+    };
+}
+
+faults! {
+    1 BadBlock { found, expected }
+        "a block from the host is stamped {found:#018x} where the kernel expects {expected:#018x}: the two were built from different sources"
+    2 BadArgument { index, value } "launch argument {index} has the invalid value {value}"
+    3 MissingArgument { index, count } "the kernel asked for item {index} of a launch that has {count}"
+    4 Driver { call, code } "driver call {call} (see `driver::Call`) returned {code}"
+    5 BadQueue { depth, head, tail } "the driver reports a queue of depth {depth} with head {head} and tail {tail}"
+    6 FieldTooWide { value, bits } "{value:#x} does not fit the {bits} bits of its SQE field"
+    7 QueueFull { seconds, depth } "a queue of depth {depth} stayed full for {seconds} s"
+    8 TaskFailed { error_type, error_code, sqe_type }
+        "a task of type {sqe_type} failed with error type {error_type:#x}, code {error_code:#x}"
+    9 TurnTimeout { seconds } "an MC2 wait lasted {seconds} s"
+    10 Busy { seconds } "another launch held the communicator for {seconds} s"
+    11 Aborted {} "the host aborted the communicator"
+    12 Suspended {} "the communicator is suspended"
+    13 NoSuchThread { handle } "thread {handle:#x} is stale or belongs to another communicator"
+    14 NoSuchNotify { index, count } "notify {index} was asked of a thread or channel that has {count}"
+    15 NoSuchChannel { peer, lane } "channel {lane} to rank {peer} is not connected"
+    16 OutOfBounds { offset, len, size } "{len} bytes at offset {offset} leave a slice of {size} bytes"
+    17 LengthMismatch { destination, source } "a transfer has {source} bytes of source for {destination} of destination"
+    18 Misaligned { address, len, element } "{len} bytes at {address:#x} are not whole, aligned elements of {element} bytes"
+    19 UnsupportedReduce { data_type, op } "the copy engine cannot reduce data type {data_type} with operator {op}"
+    20 StagingTooSmall { bytes, needed } "a staging buffer of {bytes} bytes cannot hold the {needed} that one step needs"
+    21 BadTurn { repeat, step, steps } "MC2 has no step {step} of {steps} in repeat {repeat}"
+    22 BadPacing { steps, step_size, repeats } "MC2 cannot pace {repeats} repeats of {steps} steps in groups of {step_size}"
+    23 WrongTag { open, given } "batch {open:#x} is open, but the call names {given:#x}"
+    24 NeedsA5 {} "count notifies exist only on A5"
+    25 JoinTimeout { seconds } "a queue did not drain within {seconds} s"
+    26 CacheMismatch { range, recorded, given } "cached tasks were recorded with {recorded} bytes in range {range}, not {given}"
+    27 CacheBusy {} "the task cache is already recording"
+    28 Custom { code } "the kernel gave up with its own code {code}"
+    29 NotCacheable { sqe_type } "a task of type {sqe_type} cannot be cached"
+    30 TagTooLong { len, limit } "a cache tag of {len} bytes is longer than {limit}"
+    31 DrainNeedsNic {} "draining a channel needs a RoCE NIC, and this is a mapped link"
+    32 HostThread { handle } "thread {handle:#x} runs on the host: a kernel can only record its notifies"
+}
+
+impl core::error::Error for Fault {}
+
+impl FaultRecord {
+    /// No fault.
+    pub const NONE: Self = Self { code: 0, values: [0; 3] };
+
+    fn new(code: u64, fields: &[u64]) -> Self {
+        Self { code, values: core::array::from_fn(|i| fields.get(i).copied().unwrap_or(0)) }
+    }
+}

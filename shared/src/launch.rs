@@ -1,0 +1,92 @@
+//! The block that the host passes to an entry point.
+//!
+//! It is a [`Header`], the entry's [`Args`], the local and then the remote [`Range`]s, and
+//! last a table of `u64` words, with no gaps.
+
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+/// The version of every block that host and kernel exchange.
+pub const VERSION: u16 = 1;
+
+/// The runtime's limit on a launch block.
+pub const MAX_BLOCK_BYTES: usize = 64 << 10;
+
+/// What every entry point's name begins with.
+pub const ENTRY_PREFIX: &str = "aicpu_";
+
+wire_structs! {
+    /// A magic number (bits 31:0), version (47:32) and size (63:48), checked in one comparison.
+    pub struct Stamp(pub u64);
+
+    /// The start of every launch block.
+    pub struct Header {
+        /// [`Header::STAMP`].
+        pub stamp: Stamp,
+        /// The [`Args::STAMP`] of what follows.
+        pub args_stamp: Stamp,
+        /// The communicator's memory on the device.
+        pub context: u64,
+        /// The operation's number on this rank, from 1.
+        pub sequence: u64,
+        /// Seconds for a notify wait; 0 is never.
+        pub notify_timeout: u32,
+        /// Seconds for room in a full queue; 0 is never.
+        pub queue_timeout: u32,
+        /// Ranges of this device's memory.
+        pub locals: u16,
+        /// Ranges of peers' memory.
+        pub remotes: u16,
+        /// Words in the table.
+        pub words: u32,
+    }
+
+    /// Some device memory.
+    pub struct Range {
+        /// Its first byte.
+        pub address: u64,
+        /// Its length in bytes.
+        pub len: u64,
+    }
+}
+pin_sizes!(Stamp = 8, Header = 48, Range = 16);
+
+impl Stamp {
+    /// The stamp of type `T`, whose magic number is a hash of `name`.
+    pub const fn of<T>(name: &str) -> Self {
+        assert!(size_of::<T>() <= u16::MAX as usize);
+        let magic = name_hash(name) & 0xFFFF_FFFF;
+        Self(magic | (VERSION as u64) << 32 | (size_of::<T>() as u64) << 48)
+    }
+}
+
+impl Header {
+    /// The stamp of this layout.
+    pub const STAMP: Stamp = Stamp::of::<Self>("launch");
+}
+
+/// The arguments of one entry point. Host and kernel share the type.
+pub trait Args: FromBytes + IntoBytes + Immutable + Copy {
+    /// The exported symbol, which begins with [`ENTRY_PREFIX`].
+    const ENTRY: &'static str;
+    /// Lets the kernel refuse arguments that were meant for another entry or layout.
+    const STAMP: Stamp = Stamp::of::<Self>(Self::ENTRY);
+}
+
+/// FNV-1a, which needs no table and runs at compile time.
+pub const fn name_hash(name: &str) -> u64 {
+    let mut rest = name.as_bytes();
+    let mut hash = 0xcbf2_9ce4_8422_2325_u64;
+    while let [byte, tail @ ..] = rest {
+        hash = (hash ^ *byte as u64).wrapping_mul(0x0100_0000_01b3);
+        rest = tail;
+    }
+    hash
+}
+
+/// Ties argument types to their entry points.
+macro_rules! entry_points {
+    ($($type:ty => $entry:literal),* $(,)?) => {
+        $(impl $crate::launch::Args for $type { const ENTRY: &'static str = $entry; })*
+    };
+}
+pub(crate) use entry_points;

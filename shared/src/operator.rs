@@ -1,0 +1,106 @@
+//! The arguments of the built-in operators, and the choices that host and kernel must share.
+
+use crate::launch::entry_points;
+use crate::mc2::Pacing;
+
+/// No slice of a point-to-point transfer is longer.
+pub const MAX_SLICE_BYTES: u64 = 256 << 20;
+
+/// The most transfers in one group or batch.
+pub const MAX_GROUP_TRANSFERS: usize = 2048;
+
+/// How a message travels. Both ends must choose the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[repr(u8)]
+#[non_exhaustive]
+pub enum Protocol {
+    /// In slices through a staging buffer, one handshake each.
+    #[default]
+    OpBase,
+    /// As `OpBase`, but through the two halves of the staging buffer, so that one slice crosses
+    /// the link while the other is copied.
+    Pipelined,
+    /// Straight between registered buffers, with one handshake.
+    Offload,
+}
+
+impl Protocol {
+    /// The protocol with this wire number.
+    pub const fn from_code(code: u8) -> Option<Self> {
+        match code {
+            0 => Some(Self::OpBase),
+            1 => Some(Self::Pipelined),
+            2 => Some(Self::Offload),
+            _ => None,
+        }
+    }
+}
+
+/// The channel of a Send from `sender` to `receiver`. Each direction has its own, in or out of a
+/// group, so a grouped call on one rank pairs with a plain call on the other.
+pub const fn send_lane(sender: u32, receiver: u32) -> u32 {
+    (sender > receiver) as u32
+}
+
+/// The channel of a BatchSendRecv item, which the vendor numbers the other way round.
+pub const fn batch_lane(sender: u32, receiver: u32) -> u32 {
+    (sender < receiver) as u32
+}
+
+wire_structs! {
+    /// One Send or Recv.
+    pub struct Transfer {
+        /// The other rank.
+        pub peer: u32,
+        /// 1 to send, 0 to receive.
+        pub sending: u8,
+        /// A [`DataType`](crate::DataType).
+        pub data_type: u8,
+        /// A [`Protocol`].
+        pub protocol: u8,
+        /// Zero.
+        pub reserved: u8,
+    }
+
+    /// Sends or receives local range 0. In offload mode remote range 0 is the peer's buffer.
+    pub struct SendRecv {
+        /// What to do.
+        pub transfer: Transfer,
+        /// The thread to run on, or 0 for the main one.
+        pub thread: crate::control::ThreadId,
+    }
+
+    /// Runs sends on one thread and receives on another. Word `i` is a [`Transfer`] of local
+    /// range `i`. Sends come first; each kind is in the order of issue.
+    pub struct Group {
+        /// Pairs of ranges at the very end, source then destination, that are copied locally.
+        pub self_copies: u32,
+        /// 1 for BatchSendRecv's protocol and channels.
+        pub batch: u32,
+    }
+
+    /// An all-to-all from local range 0 to local range 1, paced through the MC2 block in range 2.
+    /// The words are, per peer, the offset and length in bytes of what is sent and then of what
+    /// is received, within one repeat's share of each buffer.
+    pub struct Mc2AllToAll {
+        /// One step per rank.
+        pub pacing: Pacing,
+    }
+
+    /// One end of a coarse MC2 turn, through the block in local range 0.
+    pub struct Mc2Turn {
+        /// One step per repeat.
+        pub pacing: Pacing,
+        /// From 1.
+        pub repeat: u32,
+        /// 0 to wait for the commit, 1 to write the finish.
+        pub finish: u32,
+    }
+}
+pin_sizes!(Transfer = 8, SendRecv = 16, Group = 8, Mc2AllToAll = 16, Mc2Turn = 24);
+entry_points! {
+    SendRecv => "aicpu_send_recv",
+    Group => "aicpu_group",
+    Mc2AllToAll => "aicpu_mc2_all_to_all",
+    Mc2Turn => "aicpu_mc2_turn",
+}
