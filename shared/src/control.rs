@@ -23,14 +23,20 @@ pub mod layout {
     /// Room for the kernel's state of one thread, before its table of `u32` notify ids.
     pub const TWIN_BYTES: u64 = 256;
 
+    /// Room after that table for a traced kernel's source locations, one per entry in flight.
+    pub const TRACE_BYTES: u64 = 4096 * 8;
+
     /// The size of it all.
     pub const fn context_bytes(ranks: u32) -> u64 {
         CHANNELS + ranks as u64 * LANES as u64 * CHANNEL_BYTES
     }
 }
 
-/// Channels between one pair of ranks.
-pub const LANES: u32 = 2;
+/// A kernel library that exports this is a traced build.
+pub const TRACED_MARKER: &str = "aicpu_traced";
+/// Channels between one pair of ranks. Each kind of traffic has its own, so that calls which do
+/// not belong together can never complete each other's handshakes.
+pub const LANES: u32 = 5;
 /// Notifies at each end of a channel: two handshakes can be under way.
 pub const CHANNEL_NOTIFIES: usize = 4;
 /// Places in a communicator's table of threads, more than a device has streams.
@@ -71,8 +77,6 @@ wire_structs! {
         pub id: ThreadId,
         /// A [`ThreadDescriptor`], followed by its [`NotifyDescriptor`]s.
         pub descriptor: u64,
-        /// [`layout::TWIN_BYTES`] and four bytes per notify, for the kernel to keep.
-        pub twin: u64,
     }
 
     /// Forgets the twins whose ids are the launch's words.
@@ -89,7 +93,10 @@ wire_structs! {
     /// Looks for failed tasks and overdue MC2 waits.
     pub struct Poll {}
 
-    /// Makes a launch that waits for room give up, and later ones refuse.
+    /// Polls, then writes an [`Inspection`](crate::status::Inspection) to local range 0.
+    pub struct Inspect {}
+
+    /// Makes a launch that waits for room give up, and later ones refuse. Returns once it has left.
     pub struct Abort {
         /// 1 to suspend the communicator instead of failing it.
         pub suspend: u64,
@@ -105,16 +112,20 @@ wire_structs! {
         pub device: u32,
         /// Its task scheduler.
         pub ts_id: u32,
-        /// 1 if device-only queues wait on it, so that the driver must be told.
-        pub device_use: u32,
+        /// Its owner's rank.
+        pub rank: u32,
         /// As `rtNotifyGetPhyInfoExt` gave it.
         pub flag: u32,
     }
 
-    /// A thread. With its notifies it is the thread's unique id.
+    /// A thread. Past the stamp, and with its notifies after it, this is the thread's unique id.
     pub struct ThreadDescriptor {
         /// [`ThreadDescriptor::STAMP`].
         pub stamp: Stamp,
+        /// [`Self::DEVICE_STREAM`], or 1 for a host thread, whose queue is out of a kernel's reach.
+        pub stream_type: u32,
+        /// 1 if its notifies are for device use, 0 for host use.
+        pub notify_load: u32,
         /// The device's physical id.
         pub device: u32,
         /// How many [`NotifyDescriptor`]s follow.
@@ -123,10 +134,13 @@ wire_structs! {
         pub stream_id: u32,
         /// Its submission queue.
         pub sq_id: u32,
+        /// Its completion queue.
+        pub cq_id: u32,
         /// Its logical completion queue.
         pub logical_cq_id: u32,
-        /// 0 for a host thread, whose notifies can be recorded but whose queue is out of reach.
-        pub has_queue: u32,
+        /// [`layout::TWIN_BYTES`] and four bytes per notify, rounded up to 64, for the kernel to keep;
+        /// and for a traced kernel [`layout::TRACE_BYTES`].
+        pub twin: Range,
     }
 
     /// This end of a channel.
@@ -151,13 +165,14 @@ wire_structs! {
 }
 pin_sizes!(
     Init = 128,
-    OpenThread = 24,
+    OpenThread = 16,
     CloseThreads = 0,
     Connect = 16,
     Poll = 0,
+    Inspect = 0,
     Abort = 8,
     NotifyDescriptor = 32,
-    ThreadDescriptor = 32,
+    ThreadDescriptor = 56,
     ChannelDescriptor = 304,
 );
 entry_points! {
@@ -166,6 +181,7 @@ entry_points! {
     CloseThreads => "aicpu_close_threads",
     Connect => "aicpu_connect",
     Poll => "aicpu_poll",
+    Inspect => "aicpu_inspect",
     Abort => "aicpu_abort",
 }
 
@@ -184,6 +200,8 @@ impl ThreadId {
 impl ThreadDescriptor {
     /// The stamp of this layout.
     pub const STAMP: Stamp = Stamp::of::<Self>("thread");
+    /// The stream type of an AICPU thread.
+    pub const DEVICE_STREAM: u32 = 2;
 }
 
 impl ChannelDescriptor {

@@ -54,7 +54,7 @@ impl Stamp {
     /// The stamp of type `T`, whose magic number is a hash of `name`.
     pub const fn of<T>(name: &str) -> Self {
         assert!(size_of::<T>() <= u16::MAX as usize);
-        let magic = name_hash(name) & 0xFFFF_FFFF;
+        let magic = hash(name.as_bytes()) & 0xFFFF_FFFF;
         Self(magic | (VERSION as u64) << 32 | (size_of::<T>() as u64) << 48)
     }
 }
@@ -73,8 +73,8 @@ pub trait Args: FromBytes + IntoBytes + Immutable + Copy {
 }
 
 /// FNV-1a, which needs no table and runs at compile time.
-pub const fn name_hash(name: &str) -> u64 {
-    let mut rest = name.as_bytes();
+pub const fn hash(bytes: &[u8]) -> u64 {
+    let mut rest = bytes;
     let mut hash = 0xcbf2_9ce4_8422_2325_u64;
     while let [byte, tail @ ..] = rest {
         hash = (hash ^ *byte as u64).wrapping_mul(0x0100_0000_01b3);
@@ -87,6 +87,9 @@ pub const fn name_hash(name: &str) -> u64 {
 macro_rules! entry_points {
     ($($type:ty => $entry:literal),* $(,)?) => {
         $(impl $crate::launch::Args for $type { const ENTRY: &'static str = $entry; })*
+
+        /// The names of this module's entry points.
+        pub const ENTRIES: &[&str] = &[$($entry),*];
     };
 }
 pub(crate) use entry_points;

@@ -25,6 +25,15 @@ pub enum Protocol {
 }
 
 impl Protocol {
+    /// The short lower-case name.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::OpBase => "opbase",
+            Self::Pipelined => "pipelined",
+            Self::Offload => "offload",
+        }
+    }
+
     /// The protocol with this wire number.
     pub const fn from_code(code: u8) -> Option<Self> {
         match code {
@@ -42,10 +51,13 @@ pub const fn send_lane(sender: u32, receiver: u32) -> u32 {
     (sender > receiver) as u32
 }
 
-/// The channel of a BatchSendRecv item, which the vendor numbers the other way round.
+/// The channel of a BatchSendRecv item, from a pair of its own that is numbered the other way round.
 pub const fn batch_lane(sender: u32, receiver: u32) -> u32 {
-    (sender < receiver) as u32
+    2 + (sender < receiver) as u32
 }
+
+/// The channel of collectives and of users' kernels, for both directions.
+pub const COMMON_LANE: u32 = 4;
 
 wire_structs! {
     /// One Send or Recv.

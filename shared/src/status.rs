@@ -19,6 +19,8 @@ wire_structs! {
         pub refusal: FaultRecord,
         /// The sequence number of the last operation that reached the kernel.
         pub started: u64,
+        /// 1 if the communicator is suspended.
+        pub suspended: u64,
         /// The communicator's first fault, if it has one.
         pub failure: Failure,
     }
@@ -33,6 +35,28 @@ wire_structs! {
         pub thread: ThreadId,
         /// The entry at the head of that queue.
         pub head: Sqe,
+    }
+
+    /// The queues that have work, for a diagnosis. [`QueueReport`]s follow, as many as fit.
+    pub struct Inspection {
+        /// How many follow.
+        pub queues: u64,
+        /// 1 if an operation is running and not waiting for a queue, so that more may come.
+        pub issuing: u64,
+    }
+
+    /// One queue that has work.
+    pub struct QueueReport {
+        /// Its thread.
+        pub thread: ThreadId,
+        /// If the head is a notify wait, the thread of this device that has its record queued; else 0.
+        pub recorder: ThreadId,
+        /// The entry at the head.
+        pub head: Sqe,
+        /// From a traced kernel, the line that queued that entry; else 0.
+        pub line: u32,
+        /// The end of that line's file name, padded with zeros.
+        pub file: [u8; 124],
     }
 
     /// A ring of `defmt` frames.
@@ -61,7 +85,14 @@ wire_structs! {
         pub frame: [u8; LOG_FRAME_BYTES],
     }
 }
-pin_sizes!(Status = 160, Failure = 112, LogCursor = 16, LogRecord = 128, Log = 8208);
+pin_sizes!(
+    Status = 168,
+    QueueReport = 208,
+    Failure = 112,
+    LogCursor = 16,
+    LogRecord = 128,
+    Log = 8208
+);
 
 impl Status {
     /// The stamp of this layout.

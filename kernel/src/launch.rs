@@ -1,0 +1,306 @@
+//! One call of a kernel: what it was given, and when its tasks leave.
+
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Relaxed;
+
+use aicpu_shared::control::OPERATOR_THREADS;
+use aicpu_shared::launch::hash;
+use aicpu_shared::sqe::Sqe;
+
+use crate::raw::block::Block;
+use crate::raw::context::Context;
+use crate::raw::hook::Hook;
+use crate::raw::platform;
+use crate::raw::twin::{Twin, TwinList};
+use crate::{
+    Channel, ExecStatus, Fault, Generation, Local, Remote, Result, Stall, Thread, ThreadId, Timeout,
+};
+
+/// When queued tasks are handed to the hardware.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    /// Each task at once. Switching to this ends a batch by launching it.
+    Eager,
+    /// When the batch ends, or when a thread has gathered 128 tasks or is full.
+    Batch,
+    /// As `Eager`, but switching to this ends a named batch by discarding what has not left.
+    Reserved,
+}
+
+/// The name of a batch. On the device it only pairs a batch's end with its start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag(u64);
+
+impl Tag {
+    /// The tag of a batch with no name.
+    pub const DEFAULT: Self = Self::new("");
+
+    /// The tag called `name`; the empty name is the default tag.
+    pub const fn new(name: &str) -> Self {
+        Self(hash(name.as_bytes()))
+    }
+}
+
+/// A task that has just been queued.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TaskInfo {
+    /// Its thread.
+    pub thread: ThreadId,
+    /// That thread's hardware queue.
+    pub sq_id: u32,
+    /// Its entry, id included.
+    pub sqe: Sqe,
+    /// The device's clock, in nanoseconds.
+    pub time: u64,
+}
+
+/// What a kernel works through. It holds the communicator's lock.
+pub struct Launch<'a> {
+    pub(crate) context: &'a Context,
+    pub(crate) block: Block<'a>,
+    main: &'a Twin,
+    batching: Cell<bool>,
+    tag: Cell<Tag>,
+    pub(crate) notify_timeout: Cell<Timeout>,
+    pub(crate) queue_timeout: Cell<Timeout>,
+    pub(crate) written: TwinList<'a>,
+    on_task: Hook<TaskInfo, Result>,
+    pub(crate) on_stall: Hook<Stall, ExecStatus>,
+}
+
+impl<'a> Launch<'a> {
+    /// Runs `kernel` between the hand-overs with the host's stream. A fault fails the communicator.
+    #[inline(always)]
+    pub(crate) fn run(
+        context: &'a Context,
+        block: Block<'a>,
+        kernel: &dyn Fn(&Launch) -> Result,
+    ) -> Result {
+        let queue_timeout = Timeout::from_wire(block.header.queue_timeout);
+        let _lock = match context.lock(queue_timeout) {
+            Ok(lock) => lock,
+            Err(fault) => return stop(context, fault),
+        };
+        context.started.store(block.header.sequence, Relaxed);
+        context.turn_timeout.store(block.header.notify_timeout, Relaxed);
+        let Some(main) = context.twin_at(0).filter(|main| main.has_queue()) else {
+            return stop(context, Fault::NoSuchThread { handle: 0 });
+        };
+        let launch = Self {
+            context,
+            main,
+            batching: Cell::new(true),
+            tag: Cell::new(Tag::DEFAULT),
+            notify_timeout: Cell::new(Timeout::from_wire(block.header.notify_timeout)),
+            queue_timeout: Cell::new(queue_timeout),
+            written: TwinList::default(),
+            on_task: Hook::new(),
+            on_stall: Hook::new(),
+            block,
+        };
+        launch.hand_over(kernel).or_else(|fault| {
+            launch.discard();
+            stop(context, fault)
+        })
+    }
+
+    #[inline(always)]
+    fn hand_over(&self, kernel: &dyn Fn(&Launch) -> Result) -> Result {
+        self.context.ensure_running()?;
+        self.written.insert(self.main);
+        self.main.needs_attention.set(false);
+        self.main().wait_id(self.context.go, self.notify_timeout.get())?;
+        kernel(self)?;
+        // A kernel that swallowed a failure of its queues must not look as if it had succeeded.
+        self.context.ensure_running()?;
+        self.main().record_id(self.context.done)?;
+        self.flush()
+    }
+
+    /// This rank.
+    #[inline(always)]
+    pub fn rank(&self) -> u32 {
+        self.context.rank
+    }
+
+    /// How many ranks there are, at least 1.
+    #[inline(always)]
+    pub fn ranks(&self) -> u32 {
+        self.context.ranks.max(1)
+    }
+
+    /// The chip's generation.
+    pub fn generation(&self) -> Generation {
+        self.context.generation
+    }
+
+    /// The launch's `index`th buffer.
+    #[inline(always)]
+    pub fn local(&self, index: usize) -> Result<Local<'a>> {
+        self.block.local(index).map(Local::new)
+    }
+
+    /// The launch's `index`th buffer of a peer.
+    #[inline(always)]
+    pub fn remote(&self, index: usize) -> Result<Remote<'a>> {
+        self.block.remote(index).map(Remote::new)
+    }
+
+    /// The launch's `index`th word.
+    #[inline(always)]
+    pub fn word(&self, index: usize) -> Result<u64> {
+        self.block.word(index)
+    }
+
+    /// How many words the launch has.
+    pub fn words(&self) -> usize {
+        self.block.header.words as usize
+    }
+
+    /// This rank's staging buffer for what peers write to it.
+    #[inline(always)]
+    pub fn inbox(&self) -> Local<'a> {
+        Local::new(self.context.inbox)
+    }
+
+    /// This rank's staging buffer for what peers read from it. It may be the inbox.
+    #[inline(always)]
+    pub fn outbox(&self) -> Local<'a> {
+        Local::new(self.context.outbox)
+    }
+
+    /// The thread that follows the host's stream and that the host's stream waits for. Every
+    /// other thread must be started from it and joined back to it with notifies.
+    #[inline(always)]
+    pub fn main(&self) -> Thread<'_, 'a> {
+        Thread::new(self, self.main)
+    }
+
+    /// One of the helper threads that the host asked for, counted from 1.
+    #[inline(always)]
+    pub fn helper(&self, number: usize) -> Result<Thread<'_, 'a>> {
+        let twin = self.context.twin_at(number).filter(|_| (1..OPERATOR_THREADS).contains(&number));
+        Ok(Thread::new(self, twin.ok_or(Fault::NoSuchThread { handle: number as u64 })?))
+    }
+
+    /// A thread that the host created or exported.
+    pub fn thread(&self, id: ThreadId) -> Result<Thread<'_, 'a>> {
+        Ok(Thread::new(self, self.context.twin(id)?))
+    }
+
+    /// The channel to `peer`, which the host has connected.
+    #[inline(always)]
+    pub fn channel(&self, peer: u32) -> Result<Channel<'a>> {
+        self.channel_on(peer, aicpu_shared::operator::COMMON_LANE)
+    }
+
+    /// One of the channels to `peer` that Send and Recv keep to themselves.
+    #[inline(always)]
+    pub(crate) fn channel_on(&self, peer: u32, lane: u32) -> Result<Channel<'a>> {
+        self.context
+            .channel(peer, lane)
+            .map(Channel)
+            .ok_or(Fault::NoSuchChannel { peer: peer.into(), lane: lane.into() })
+    }
+
+    /// Sets the limit on the notify waits that follow, for this launch.
+    pub fn set_notify_timeout(&self, timeout: Timeout) {
+        self.notify_timeout.set(timeout);
+    }
+
+    /// Sets how long a full queue is waited for, for this launch.
+    pub fn set_queue_timeout(&self, timeout: Timeout) {
+        self.queue_timeout.set(timeout);
+    }
+
+    /// Starts or ends a batch. Batches do not nest, and a named one ends only under its own tag.
+    #[inline(always)]
+    pub fn set_mode(&self, mode: Mode, tag: Tag) -> Result {
+        let open = self.tag.get();
+        if open != Tag::DEFAULT && (open != tag || mode == Mode::Batch) {
+            return Err(Fault::WrongTag { open: open.0, given: tag.0 });
+        }
+        let was_batching = self.batching.replace(mode == Mode::Batch);
+        self.tag.set(if mode == Mode::Batch { tag } else { Tag::DEFAULT });
+        if mode == Mode::Reserved && open != Tag::DEFAULT {
+            self.discard();
+        } else if was_batching {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    /// Launches every thread's tasks, in order of first use. It never blocks.
+    pub fn dispatch_all(&self) -> Result {
+        self.written.iter().try_for_each(|twin| twin.ring.publish())
+    }
+
+    /// Launches everything and starts a new list. After a failure the rest is discarded.
+    #[inline(never)]
+    fn flush(&self) -> Result {
+        let mut result = Ok(());
+        self.written.drain(|twin| {
+            if result.is_ok() {
+                result = twin.ring.publish();
+            }
+            if result.is_err() {
+                twin.ring.discard();
+            }
+        });
+        result
+    }
+
+    #[cold]
+    pub(crate) fn discard(&self) {
+        self.written.drain(|twin| twin.ring.discard());
+    }
+
+    /// Runs `scope`, calling `callback` after each task that it queues. The callback's fault
+    /// becomes that call's.
+    pub fn with_task_callback<T>(
+        &self,
+        callback: impl Fn(&TaskInfo) -> Result,
+        scope: impl FnOnce() -> T,
+    ) -> T {
+        self.written.iter().for_each(|twin| twin.needs_attention.set(true));
+        self.on_task
+            .with(|task, outer| outer.unwrap_or(Ok(())).and_then(|()| callback(task)), scope)
+    }
+
+    /// What follows an entry, unless its thread is already listed in a plain batch.
+    #[inline(never)]
+    pub(crate) fn attend(&self, twin: &'a Twin) -> Result {
+        if self.on_task.is_set() {
+            return self.report_task(twin);
+        }
+        if !self.batching.get() {
+            return twin.ring.publish().inspect_err(|_| twin.ring.discard());
+        }
+        self.written.insert(twin);
+        twin.needs_attention.set(false);
+        Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn report_task(&self, twin: &'a Twin) -> Result {
+        self.written.insert(twin);
+        let sq_id = twin.ring.geometry.queue.sq_id;
+        let task =
+            TaskInfo { thread: twin.id, sq_id, sqe: twin.ring.last(), time: platform::now() };
+        self.on_task.call(&task).transpose()?;
+        if self.batching.get() { Ok(()) } else { twin.ring.publish() }
+    }
+}
+
+/// A suspended launch has done what it was asked to; any other fault fails the communicator.
+#[cold]
+fn stop(context: &Context, fault: Fault) -> Result {
+    if let Fault::Suspended {} = fault {
+        context.suspend();
+        return Ok(());
+    }
+    defmt::error!("operation {=u64} stopped", context.started.load(Relaxed));
+    Err(context.fail(fault, None))
+}

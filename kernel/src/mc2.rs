@@ -1,0 +1,105 @@
+//! Pacing a queue by a running compute kernel.
+
+use aicpu_shared::mc2::{COMMIT, FINISH, turn_offset};
+use aicpu_shared::sqe::{ADDRESS_BITS, program};
+
+use crate::raw::twin::fitting;
+use crate::{Fault, Local, Pacing, Result, Thread};
+
+/// Queues the waits for a compute kernel's commits and the writes that tell it what has finished.
+pub struct Mc2Handler<'l, 'a>(Option<Paced<'l, 'a>>);
+
+struct Paced<'l, 'a> {
+    thread: Thread<'l, 'a>,
+    block: u64,
+    pacing: Pacing,
+    last_turn: u32,
+    /// From 1; 0 before the first.
+    repeat: u32,
+    /// Steps of this repeat whose finish has been queued.
+    finished: u32,
+}
+
+impl<'l, 'a> Mc2Handler<'l, 'a> {
+    /// A handler that does nothing, for an operator that runs unpaced.
+    pub const fn absent() -> Self {
+        Self(None)
+    }
+
+    /// Paces `thread` through an MC2 `block`, whose table must reach the last turn.
+    pub fn new(thread: Thread<'l, 'a>, block: Local<'a>, pacing: Pacing) -> Result<Self> {
+        let last_turn = pacing.last_turn()?;
+        let last_entry = block.slice(turn_offset(last_turn), 4)?;
+        fitting(last_entry.address(), ADDRESS_BITS)?;
+        Ok(Self(Some(Paced {
+            thread,
+            block: block.address(),
+            pacing,
+            last_turn,
+            repeat: 0,
+            finished: 0,
+        })))
+    }
+
+    /// Moves on to `repeat`, counted from 1.
+    pub fn start_repeat(&mut self, repeat: u32) -> Result {
+        let Some(paced) = &mut self.0 else { return Ok(()) };
+        paced.turn(repeat, 0)?;
+        (paced.repeat, paced.finished) = (repeat, 0);
+        Ok(())
+    }
+
+    /// If `step` is the last of its group, stalls the queue until that group is committed. The
+    /// wait for the very last turn also zeroes the commit counter, for the next use.
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn wait(&self, step: u32) -> Result {
+        let Some(paced) = &self.0 else { return Ok(()) };
+        let turn = paced.turn(paced.repeat, step)?;
+        if (step + 1).checked_rem(paced.pacing.step_size) != Some(0) {
+            return Ok(());
+        }
+        let words = program::wait(
+            paced.block + COMMIT,
+            paced.block + turn_offset(turn),
+            turn == paced.last_turn,
+        );
+        paced.thread.push(|encoder| encoder.condition(words))
+    }
+
+    /// If `step` is the first of its group, stalls the queue until that group is committed. Call
+    /// this before each step: [`wait`](Self::wait) alone lets a group's earlier steps run too soon.
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn wait_before(&self, step: u32) -> Result {
+        match self.0.as_ref().map(|paced| paced.pacing.step_size) {
+            Some(size) if step.checked_rem(size) == Some(0) => {
+                self.wait(step.saturating_add(size - 1))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Tells the compute kernel that one more step has finished.
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn write(&mut self) -> Result {
+        let Some(paced) = &mut self.0 else { return Ok(()) };
+        let turn = paced.turn(paced.repeat, paced.finished)?;
+        let words = program::write(paced.block + FINISH, paced.block + turn_offset(turn));
+        paced.thread.push(|encoder| encoder.condition(words))?;
+        paced.finished += 1;
+        Ok(())
+    }
+}
+
+impl Paced<'_, '_> {
+    fn turn(&self, repeat: u32, step: u32) -> Result<u32> {
+        let Pacing { steps, repeats, .. } = self.pacing;
+        if !(1..=repeats).contains(&repeat) || step >= steps {
+            return Err(Fault::BadTurn {
+                repeat: repeat.into(),
+                step: step.into(),
+                steps: steps.into(),
+            });
+        }
+        Ok((repeat - 1) * steps + step + 1)
+    }
+}

@@ -1,0 +1,248 @@
+//! Send and Recv.
+//!
+//! One end is active and moves the bytes over the link: the sender writes, except over PCIe,
+//! where the receiver reads. The passive end owns the memory that is written or read. It says
+//! when that is ready (ACK), and the active end says when it has finished with it (DATA).
+
+use aicpu_shared::operator::{MAX_SLICE_BYTES, Protocol, SendRecv, Transfer, send_lane};
+
+use super::{argument, slice_bytes};
+use crate::{
+    Channel, DataType, Fault, Launch, LinkType, Local, NotifyIndex, Remote, Result, Thread,
+};
+
+/// How a message travels.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Route<'a> {
+    /// In slices through a staging buffer.
+    Staged,
+    /// Through the two halves of a staging buffer in turn.
+    Pipelined,
+    /// Straight between the two buffers. The active end needs the peer's.
+    Direct(Option<Remote<'a>>),
+}
+
+/// Sends `data` to `peer`, which calls [`recv`] with the same length, type and route.
+#[inline(always)]
+pub fn send(
+    launch: &Launch,
+    thread: Thread,
+    peer: u32,
+    data: Local,
+    data_type: DataType,
+    route: Route,
+) -> Result {
+    End::new(launch, peer, true)?.run(launch, thread, data, data_type, route)
+}
+
+/// Receives `data` from `peer`.
+#[inline(always)]
+pub fn recv(
+    launch: &Launch,
+    thread: Thread,
+    peer: u32,
+    data: Local,
+    data_type: DataType,
+    route: Route,
+) -> Result {
+    End::new(launch, peer, false)?.run(launch, thread, data, data_type, route)
+}
+
+/// See [`SendRecv`].
+pub fn send_recv_entry(launch: &Launch, args: &SendRecv) -> Result {
+    let Transfer { peer, sending, data_type, protocol, .. } = args.transfer;
+    let route = match argument(3, protocol, Protocol::from_code)? {
+        Protocol::Offload => Route::Direct(launch.remote(0).ok()),
+        Protocol::Pipelined => Route::Pipelined,
+        _ => Route::Staged,
+    };
+    let (end, data) = (End::new(launch, peer, sending != 0)?, launch.local(0)?);
+    let data_type = argument(2, data_type, DataType::from_code)?;
+    let main = launch.main();
+    let thread = if args.thread.0 == 0 { main } else { launch.thread(args.thread)? };
+    if args.thread.0 != 0 {
+        start(main, thread)?;
+    }
+    end.run(launch, thread, data, data_type, route)?;
+    if args.thread.0 != 0 { join(main, thread) } else { Ok(()) }
+}
+
+/// Lets `thread` go on from where `main` has got to, through notify 0.
+#[inline(never)]
+pub(super) fn start(main: Thread, thread: Thread) -> Result {
+    main.record(thread, NotifyIndex(0))?;
+    thread.wait(NotifyIndex(0))
+}
+
+/// Makes `main` wait for what `thread` has queued, through notify 0. The wait has no timeout:
+/// the thread may have many slices to go, and each of its own waits has one.
+#[inline(never)]
+pub(super) fn join(main: Thread, thread: Thread) -> Result {
+    thread.record(main, NotifyIndex(0))?;
+    main.wait_id(main.notify(NotifyIndex(0))?, crate::Timeout::Never)
+}
+
+/// This rank's part in one direction of a channel.
+#[derive(Clone, Copy)]
+pub(super) struct End<'a> {
+    pub channel: Channel<'a>,
+    pub sending: bool,
+    /// Whether the receiver reads, as opposed to the sender writing.
+    pub reading: bool,
+}
+
+impl<'a> End<'a> {
+    #[inline(always)]
+    pub fn new(launch: &Launch<'a>, peer: u32, sending: bool) -> Result<Self> {
+        let (sender, receiver) =
+            if sending { (launch.rank(), peer) } else { (peer, launch.rank()) };
+        let channel = launch.channel_on(peer, send_lane(sender, receiver))?;
+        Ok(Self { channel, sending, reading: channel.link() == LinkType::Pcie })
+    }
+
+    #[inline(always)]
+    fn run<'c: 'a>(
+        self,
+        launch: &Launch<'c>,
+        thread: Thread,
+        data: Local<'a>,
+        data_type: DataType,
+        route: Route,
+    ) -> Result {
+        let halves = match route {
+            Route::Direct(peer_data) => return self.direct(thread, data, peer_data),
+            Route::Pipelined => true,
+            Route::Staged => false,
+        };
+        let mut message = self.staged(launch, data, data_type, halves)?;
+        while !message.is_done() {
+            message.next_slice(thread)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn is_active(self) -> bool {
+        self.sending != self.reading
+    }
+
+    #[inline(always)]
+    fn cross_link(self, thread: Thread, data: Local, peer_data: Remote) -> Result {
+        if self.sending {
+            thread.write(self.channel, peer_data, data)
+        } else {
+            thread.read(self.channel, data, peer_data)
+        }
+    }
+
+    #[inline(never)]
+    fn direct(self, thread: Thread, data: Local, peer_data: Option<Remote>) -> Result {
+        if data.is_empty() {
+            return Ok(());
+        }
+        if !self.is_active() {
+            thread.record_peer(self.channel, NotifyIndex::ACK)?;
+            return thread.wait_peer(self.channel, NotifyIndex::DATA);
+        }
+        let peer_data = peer_data.ok_or(Fault::MissingArgument { index: 0, count: 0 })?;
+        if peer_data.len() != data.len() {
+            return Err(Fault::LengthMismatch { destination: peer_data.len(), source: data.len() });
+        }
+        thread.wait_peer(self.channel, NotifyIndex::ACK)?;
+        for offset in (0..data.len().div_ceil(MAX_SLICE_BYTES)).map(|slice| slice * MAX_SLICE_BYTES)
+        {
+            self.cross_link(
+                thread,
+                data.chunk(offset, MAX_SLICE_BYTES),
+                peer_data.chunk(offset, MAX_SLICE_BYTES),
+            )?;
+        }
+        thread.record_peer(self.channel, NotifyIndex::DATA)
+    }
+
+    /// Both ends slice by the smaller of their staging buffers, so they agree.
+    #[inline(always)]
+    pub fn staged<'c: 'a>(
+        self,
+        launch: &Launch<'c>,
+        data: Local<'a>,
+        data_type: DataType,
+        halves: bool,
+    ) -> Result<Staged<'a>> {
+        let (own, peers) = if self.reading {
+            (launch.outbox(), self.channel.outbox())
+        } else {
+            (launch.inbox(), self.channel.inbox())
+        };
+        let slice = slice_bytes(own.len().min(peers.len()) >> u32::from(halves), data_type)?;
+        Ok(Staged { end: self, data, own, peers, slice, halves, offset: 0, half: 0 })
+    }
+}
+
+/// A message on its way through a staging buffer.
+pub(super) struct Staged<'a> {
+    end: End<'a>,
+    data: Local<'a>,
+    own: Local<'a>,
+    peers: Remote<'a>,
+    slice: u64,
+    /// Whether two slices are in flight, each with its half and its pair of notifies.
+    halves: bool,
+    offset: u64,
+    half: u32,
+}
+
+impl Staged<'_> {
+    /// The most tasks that one slice takes without halves.
+    pub const TASKS_PER_SLICE: u64 = 4;
+
+    #[inline(always)]
+    pub fn is_done(&self) -> bool {
+        self.offset >= self.data.len()
+    }
+
+    #[inline(never)]
+    pub fn next_slice(&mut self, thread: Thread) -> Result {
+        let Self { end, offset, slice, half, .. } = *self;
+        let (ready, finished) =
+            (|half: u32| NotifyIndex(2 * half), |half: u32| NotifyIndex(2 * half + 1));
+        let piece = self.data.chunk(offset, slice);
+        let place = u64::from(half) * slice;
+        self.offset += slice;
+        self.half ^= u32::from(self.halves);
+        if end.is_active() {
+            thread.wait_peer(end.channel, ready(half))?;
+            end.cross_link(thread, piece, self.peers.slice(place, piece.len())?)?;
+            return thread.record_peer(end.channel, finished(half));
+        }
+
+        let staging = self.own.slice(place, piece.len())?;
+        let in_flight = slice << u32::from(self.halves);
+        let both_halves = self.halves && self.data.len() > slice;
+        if end.sending {
+            if offset >= in_flight {
+                thread.wait_peer(end.channel, finished(half))?;
+            }
+            thread.copy(staging, piece)?;
+            thread.record_peer(end.channel, ready(half))?;
+            if self.is_done() {
+                if both_halves {
+                    thread.wait_peer(end.channel, finished(half ^ 1))?;
+                }
+                thread.wait_peer(end.channel, finished(half))?;
+            }
+        } else {
+            if offset == 0 {
+                (0..=u32::from(both_halves))
+                    .try_for_each(|half| thread.record_peer(end.channel, ready(half)))?;
+            }
+            thread.wait_peer(end.channel, finished(half))?;
+            thread.copy(piece, staging)?;
+            if offset + in_flight < self.data.len() {
+                thread.record_peer(end.channel, ready(half))?;
+            }
+        }
+        Ok(())
+    }
+}

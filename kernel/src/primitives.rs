@@ -1,0 +1,140 @@
+//! Transfers as values, ordering on a channel, and A5's count notifies.
+
+use aicpu_shared::control::CHANNEL_NOTIFIES;
+use aicpu_shared::sqe::Encoder;
+
+use crate::raw::twin::fitting;
+use crate::thread::opcode;
+use crate::{
+    Channel, CountOp, DataType, Fault, Generation, Launch, Local, NotifyIndex, ReduceOp, Remote,
+    Result, Slice, Thread,
+};
+
+/// One step of [`Thread::transfer`].
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's line uses its fields")]
+pub enum Primitive<'a> {
+    /// Copies or `reduce`s local `source` into the peer's `destination`, then sets its `notify`.
+    Write {
+        destination: Remote<'a>,
+        source: Local<'a>,
+        reduce: Option<(DataType, ReduceOp)>,
+        notify: Option<NotifyIndex>,
+    },
+    /// Copies or `reduce`s the peer's `source` into local `destination`.
+    Read { destination: Local<'a>, source: Remote<'a>, reduce: Option<(DataType, ReduceOp)> },
+    /// Sets a notify of the peer.
+    Record(NotifyIndex),
+}
+
+impl Primitive<'_> {
+    fn check(&self) -> Result {
+        fn data<const D: bool, const S: bool>(
+            to: Slice<D>,
+            from: Slice<S>,
+            reduce: Option<(DataType, ReduceOp)>,
+        ) -> Result {
+            if to.len() != from.len() {
+                return Err(Fault::LengthMismatch { destination: to.len(), source: from.len() });
+            }
+            reduce.map_or(Ok(()), |(data_type, op)| opcode(to, from, data_type, op).map(drop))
+        }
+        let signal = |NotifyIndex(index)| match index as usize {
+            ..CHANNEL_NOTIFIES => Ok(()),
+            _ => Err(Fault::NoSuchNotify { index: index.into(), count: CHANNEL_NOTIFIES as u64 }),
+        };
+        match *self {
+            Self::Write { destination, source, reduce, notify } => {
+                data(destination, source, reduce).and(notify.map_or(Ok(()), signal))
+            }
+            Self::Read { destination, source, reduce } => data(destination, source, reduce),
+            Self::Record(index) => signal(index),
+        }
+    }
+}
+
+/// A 32-bit counter that queues of one A5 device record and wait on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CountNotify(u32);
+
+impl Launch<'_> {
+    /// The count notify with the id that the host passed.
+    pub fn count_notify(&self, id: u32) -> Result<CountNotify> {
+        if self.generation() != Generation::A5 {
+            return Err(Fault::NeedsA5 {});
+        }
+        fitting(id.into(), Generation::A5.notify_id_bits()).map(|_| CountNotify(id))
+    }
+}
+
+impl Thread<'_, '_> {
+    /// Queues `steps` in order, or none of them if one is invalid.
+    pub fn transfer(self, channel: Channel, steps: &[Primitive]) -> Result {
+        steps.iter().try_for_each(Primitive::check)?;
+        steps.iter().try_for_each(|step| match *step {
+            Primitive::Write { destination, source, reduce, notify } => {
+                match reduce {
+                    Some((data_type, op)) => {
+                        self.write_reduce(channel, destination, source, data_type, op)?
+                    }
+                    None => self.write(channel, destination, source)?,
+                }
+                notify.map_or(Ok(()), |index| self.record_peer(channel, index))
+            }
+            Primitive::Read { destination, source, reduce: None } => {
+                self.read(channel, destination, source)
+            }
+            Primitive::Read { destination, source, reduce: Some((data_type, op)) } => {
+                self.read_reduce(channel, destination, source, data_type, op)
+            }
+            Primitive::Record(index) => self.record_peer(channel, index),
+        })
+    }
+
+    /// Copies to the peer, then sets its notify.
+    pub fn write_with_notify(
+        self,
+        channel: Channel,
+        destination: Remote,
+        source: Local,
+        index: NotifyIndex,
+    ) -> Result {
+        self.transfer(
+            channel,
+            &[Primitive::Write { destination, source, reduce: None, notify: Some(index) }],
+        )
+    }
+
+    /// Reduces into the peer's memory, then sets its notify.
+    pub fn write_reduce_with_notify(
+        self,
+        channel: Channel,
+        destination: Remote,
+        source: Local,
+        reduce: (DataType, ReduceOp),
+        index: NotifyIndex,
+    ) -> Result {
+        self.transfer(
+            channel,
+            &[Primitive::Write { destination, source, reduce: Some(reduce), notify: Some(index) }],
+        )
+    }
+
+    /// Makes this thread's earlier transfers on `channel` complete before its later ones. On a
+    /// mapped link each task finishes before the next starts, so it takes no entry.
+    pub fn fence(self, _channel: Channel) -> Result {
+        self.queue().map(drop)
+    }
+
+    /// Waits out the transfers that a NIC is working on. No mapped link has one, so this is refused.
+    pub fn drain(self, _channel: Channel) -> Result {
+        Err(Fault::DrainNeedsNic {})
+    }
+
+    /// Records or waits on a count notify. The waits have no timeout of their own.
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn count(self, notify: CountNotify, op: CountOp, value: u32) -> Result {
+        self.push(|_| Encoder::count(op, notify.0, value))
+    }
+}

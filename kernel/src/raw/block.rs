@@ -1,0 +1,78 @@
+//! A launch block, which arrives with no length and no alignment.
+
+use core::marker::PhantomData;
+
+use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Range};
+use zerocopy::FromBytes;
+
+use super::twin::expect_stamp;
+use crate::{Fault, Result};
+
+pub struct Block<'a> {
+    pub header: Header,
+    /// What follows the arguments.
+    tables: *const u8,
+    bytes: PhantomData<&'a [u8]>,
+}
+
+impl Block<'_> {
+    /// The block at `bytes`, if its header has this kernel's layout.
+    ///
+    /// # Safety
+    /// `bytes` is null or holds at least a stamp, and then as much as the stamps and counts state.
+    #[inline(always)]
+    pub unsafe fn at(bytes: *const u8) -> Option<Self> {
+        // SAFETY: the rest is read only once the stamp has said that it is there.
+        unsafe {
+            if bytes.is_null() || bytes.cast::<u64>().read_unaligned() != Header::STAMP.0 {
+                return None;
+            }
+            let header = bytes.cast::<Header>().read_unaligned();
+            let args_bytes = (header.args_stamp.0 >> 48) as usize;
+            Some(Self {
+                header,
+                tables: bytes.add(size_of::<Header>() + args_bytes),
+                bytes: PhantomData,
+            })
+        }
+    }
+
+    /// The arguments, if they are an `A`.
+    #[inline(always)]
+    pub fn args<A: Args>(&self) -> Result<A> {
+        const { assert!(A::STAMP.0 >> 48 == size_of::<A>() as u64 && size_of::<A>() < MAX_BLOCK_BYTES) };
+        expect_stamp(self.header.args_stamp, A::STAMP)?;
+        // SAFETY: the stamp holds their size, and any bytes are an `A`.
+        Ok(unsafe { self.tables.sub(size_of::<A>()).cast::<A>().read_unaligned() })
+    }
+
+    #[inline(always)]
+    fn item<T: FromBytes>(&self, ranges_before: usize, index: usize, count: usize) -> Result<T> {
+        if index >= count {
+            return Err(Fault::MissingArgument { index: index as u64, count: count as u64 });
+        }
+        // SAFETY: the header states that this table has `count` items after so many ranges.
+        Ok(unsafe {
+            self.tables.cast::<Range>().add(ranges_before).cast::<T>().add(index).read_unaligned()
+        })
+    }
+
+    #[inline(always)]
+    pub fn local(&self, index: usize) -> Result<Range> {
+        self.item(0, index, self.header.locals.into())
+    }
+
+    #[inline(always)]
+    pub fn remote(&self, index: usize) -> Result<Range> {
+        self.item(self.header.locals.into(), index, self.header.remotes.into())
+    }
+
+    #[inline(always)]
+    pub fn word(&self, index: usize) -> Result<u64> {
+        self.item(
+            usize::from(self.header.locals) + usize::from(self.header.remotes),
+            index,
+            self.header.words as usize,
+        )
+    }
+}

@@ -1,0 +1,66 @@
+//! The one way to device memory that the host or the copy engine also uses.
+//!
+//! On A2/A3 the AICPU's cache sees neither, so each access comes with its cache maintenance.
+
+use volatile_register::{RO, WO};
+use zerocopy::{FromBytes, IntoBytes};
+
+use super::platform::OPTIONAL;
+use crate::{Fault, Local, Result};
+
+/// Cleans and invalidates the lines of a range.
+#[cfg(target_arch = "aarch64")]
+fn flush(address: u64, len: u64) {
+    let mut line = address & !63;
+    while line < address + len {
+        // SAFETY: the callers' ranges are mapped, and this changes no byte of them.
+        unsafe {
+            core::arch::asm!("dc civac, {}", in(reg) line, options(nostack, preserves_flags))
+        };
+        line += 64;
+    }
+    // SAFETY: a barrier changes no state.
+    unsafe { core::arch::asm!("dsb sy", options(nostack, preserves_flags)) };
+}
+
+#[cfg(not(target_arch = "aarch64"))]
+fn flush(_address: u64, _len: u64) {}
+
+fn note(address: u64, len: u64, write: bool) {
+    if let Some(access) = OPTIONAL.access {
+        access(address, len, write.into());
+    }
+}
+
+impl Local<'_> {
+    fn address_of<T>(self, offset: u64) -> Result<u64> {
+        let (len, element) = (size_of::<T>() as u64, align_of::<T>() as u64);
+        let address = self.slice(offset, len)?.address();
+        if address.is_multiple_of(element) {
+            Ok(address)
+        } else {
+            Err(Fault::Misaligned { address, len, element })
+        }
+    }
+
+    /// Reads a value now, with the AICPU itself. Queued tasks are not waited for.
+    pub fn load<T: FromBytes + Copy>(self, offset: u64) -> Result<T> {
+        let address = self.address_of::<T>(offset)?;
+        note(address, size_of::<T>() as u64, false);
+        flush(address, size_of::<T>() as u64);
+        // SAFETY: a `Local` is live memory, the place is aligned and inside it, and any bytes are a `T`.
+        Ok(unsafe { &*(address as *const RO<T>) }.read())
+    }
+
+    /// Writes a value now, with the AICPU itself. Nothing else may be writing its cache lines.
+    pub fn store<T: IntoBytes + Copy>(self, offset: u64, value: T) -> Result {
+        let address = self.address_of::<T>(offset)?;
+        note(address, size_of::<T>() as u64, true);
+        // A stale line would be written back whole, over its neighbours' newer bytes.
+        flush(address, size_of::<T>() as u64);
+        // SAFETY: a `Local` is live memory, and the place is aligned and inside it.
+        unsafe { (*(address as *const WO<T>)).write(value) };
+        flush(address, size_of::<T>() as u64);
+        Ok(())
+    }
+}

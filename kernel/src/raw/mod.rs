@@ -1,0 +1,16 @@
+//! All of the crate's `unsafe`: the driver, device memory, and the state that lives in it.
+
+pub mod block;
+pub mod context;
+pub mod driver;
+pub mod entry;
+pub mod hook;
+pub mod log;
+pub mod memory;
+#[cfg(any(test, feature = "std"))]
+#[cfg_attr(not(test), allow(dead_code))]
+pub mod mock;
+pub mod platform;
+pub mod ring;
+pub mod source_lines;
+pub mod twin;

@@ -1,0 +1,115 @@
+//! The clock, barriers, and the symbols that a device may or may not have.
+
+use aicpu_shared::Timeout;
+use aicpu_shared::driver::ResourceKey;
+
+const NANOS_PER_SECOND: u64 = 1_000_000_000;
+
+/// Weak imports. Only the virtual NPU has the first three, and A5 or old drivers lack the rest.
+#[repr(C)]
+pub struct Optional {
+    pub clock: Option<extern "C" fn() -> u64>,
+    pub relax: Option<extern "C" fn(deadline: u64)>,
+    pub access: Option<extern "C" fn(address: u64, len: u64, write: u32)>,
+    pub restore: Option<extern "C" fn(&mut ResourceKey) -> i32>,
+    pub check: Option<extern "C" fn(&mut ResourceKey) -> i32>,
+    pub info_get: Option<extern "C" fn(&mut ResourceKey, u32, &mut u64) -> i32>,
+}
+
+#[cfg(not(any(test, feature = "std")))]
+mod weak {
+    // Stable Rust has no weak imports, but the assembler can fill a table with them.
+    core::arch::global_asm!(
+        ".pushsection .data.rel.ro.optional_imports, \"aw\"",
+        ".balign 8",
+        ".globl optional_imports",
+        ".hidden optional_imports",
+        "optional_imports:",
+        ".irp name, aicpuHookClock, aicpuHookRelax, aicpuHookAccess, halResourceIdRestore, halResourceIdCheck, halResourceIdInfoGet",
+        ".weak \\name",
+        ".quad \\name",
+        ".endr",
+        ".popsection",
+    );
+
+    unsafe extern "C" {
+        #[link_name = "optional_imports"]
+        pub safe static OPTIONAL: super::Optional;
+    }
+}
+#[cfg(not(any(test, feature = "std")))]
+pub use weak::OPTIONAL;
+
+#[cfg(any(test, feature = "std"))]
+pub use super::mock::OPTIONAL;
+
+unsafe extern "C" {
+    /// Names the worker that runs this launch.
+    pub safe fn pthread_self() -> usize;
+}
+
+/// Nanoseconds since some fixed moment.
+pub fn now() -> u64 {
+    OPTIONAL.clock.map_or_else(hardware_clock, |clock| clock())
+}
+
+#[cfg(target_arch = "aarch64")]
+fn hardware_clock() -> u64 {
+    let (ticks, frequency): (u64, u64);
+    // SAFETY: Linux lets user code read both registers.
+    unsafe {
+        core::arch::asm!("mrs {}, cntvct_el0", "mrs {}, cntfrq_el0", out(reg) ticks, out(reg) frequency, options(nomem, nostack));
+    }
+    let frequency = core::num::NonZeroU64::new(frequency).unwrap_or(core::num::NonZeroU64::MIN);
+    ticks / frequency * NANOS_PER_SECOND + ticks % frequency * NANOS_PER_SECOND / frequency
+}
+
+/// No device has this architecture; cycles keep every deadline finite without the virtual NPU.
+#[cfg(target_arch = "x86_64")]
+fn hardware_clock() -> u64 {
+    // SAFETY: Linux lets user code read the counter.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// A moment on the device's clock, or never.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Deadline(u64);
+
+impl Deadline {
+    pub fn after(timeout: Timeout) -> Self {
+        Self::since(now(), timeout)
+    }
+
+    pub fn since(start: u64, timeout: Timeout) -> Self {
+        match timeout {
+            Timeout::Never => Self(u64::MAX),
+            Timeout::Seconds(seconds) => {
+                Self(start.saturating_add(u64::from(seconds.get()) * NANOS_PER_SECOND))
+            }
+        }
+    }
+
+    pub fn passed(self) -> bool {
+        now() >= self.0
+    }
+
+    /// One turn of a spin that ends by this deadline.
+    pub fn relax(self) {
+        match OPTIONAL.relax {
+            Some(relax) => relax(self.0),
+            None => core::hint::spin_loop(),
+        }
+    }
+}
+
+/// Makes earlier stores visible to the task scheduler.
+#[inline(always)]
+pub fn store_barrier() {
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a barrier changes no state.
+    unsafe {
+        core::arch::asm!("dsb st", options(nostack, preserves_flags));
+    }
+    #[cfg(not(target_arch = "aarch64"))]
+    core::sync::atomic::fence(core::sync::atomic::Ordering::Release);
+}

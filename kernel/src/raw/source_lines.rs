@@ -1,0 +1,56 @@
+//! Which source line queued which entry. Only a traced build keeps this.
+
+use core::panic::Location;
+use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::Relaxed;
+
+use aicpu_shared::control::layout::TRACE_BYTES;
+use aicpu_shared::sqe::Sqe;
+
+use crate::Local;
+
+type Table = [AtomicPtr<Location<'static>>; TRACE_BYTES as usize / 8];
+
+/// Tells the host to give each thread room for a table.
+#[cfg(feature = "traced")]
+#[unsafe(no_mangle)]
+extern "C" fn aicpu_traced() {}
+
+pub struct SourceLines(Option<&'static Table>);
+
+impl SourceLines {
+    /// # Safety
+    /// `memory` is aligned, outlives the result, and has no other use.
+    pub unsafe fn new(memory: Local) -> Self {
+        if !cfg!(feature = "traced") || memory.len() < TRACE_BYTES {
+            return Self(None);
+        }
+        let table = memory.address() as *mut Table;
+        // SAFETY: the caller's promise; and zeros are null pointers.
+        unsafe {
+            table.write_bytes(0, 1);
+            Self(table.as_ref())
+        }
+    }
+
+    fn place(&self, sqe: &Sqe) -> Option<&AtomicPtr<Location<'static>>> {
+        // One half of the id counts entries on either generation, and the other stays put.
+        let number = (sqe.id() ^ sqe.id() >> 16) as usize;
+        self.0.and_then(|table| table.get(number % table.len()))
+    }
+
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn note(&self, entry: impl FnOnce() -> Sqe) {
+        if cfg!(feature = "traced")
+            && let Some(place) = self.place(&entry())
+        {
+            place.store(core::ptr::from_ref(Location::caller()).cast_mut(), Relaxed);
+        }
+    }
+
+    pub fn of(&self, sqe: &Sqe) -> Option<&'static Location<'static>> {
+        // SAFETY: `note` stores only pointers to static locations.
+        unsafe { self.place(sqe)?.load(Relaxed).as_ref() }
+    }
+}

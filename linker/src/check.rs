@@ -1,0 +1,90 @@
+//! What a kernel library may export, import and map.
+
+use object::elf::{PF_W, PF_X};
+use object::read::elf::{ElfFile64, ProgramHeader};
+use object::{Endianness, Object, ObjectSection, ObjectSymbol, SectionKind};
+
+use crate::Error;
+
+const EXPORT_PREFIX: &str = "aicpu_";
+
+/// What the panic handler calls. Nothing defines it.
+const PANIC_MARKER: &str = "a_panic_is_reachable";
+
+/// Every driver has these, and every glibc: the device's version is not documented.
+const IMPORTS: &[&str] = &[
+    "drvGetLocalDevIDByHostDevID",
+    "halCqReportRecv",
+    "halSqCqConfig",
+    "halSqCqQuery",
+    "bcmp",
+    "getauxval",
+    "memcmp",
+    "memcpy",
+    "memmove",
+    "memset",
+    "pthread_self",
+];
+
+/// A device may lack these, so they must be weak.
+const OPTIONAL_IMPORTS: &[&str] = &[
+    "aicpuHookAccess",
+    "aicpuHookClock",
+    "aicpuHookRelax",
+    "halResourceIdCheck",
+    "halResourceIdInfoGet",
+    "halResourceIdRestore",
+];
+
+/// A library that passed.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The size of its executable sections.
+    pub code_bytes: u64,
+}
+
+/// Checks a kernel library: no reachable panic, only prefixed exports, only known imports, and no
+/// segment that is both writable and executable. The error lists every fault.
+pub fn check(library: &[u8]) -> Result<Summary, Error> {
+    let elf = ElfFile64::<Endianness>::parse(library)
+        .map_err(|error| Error::Unfit(vec![format!("it is not a 64-bit ELF file: {error}")]))?;
+    let mut faults = Vec::new();
+    let mut has_init = false;
+    for symbol in elf.dynamic_symbols().filter(|symbol| symbol.is_global()) {
+        let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
+        if !symbol.is_undefined() {
+            has_init |= name == "aicpu_init";
+            if !name.starts_with(EXPORT_PREFIX) {
+                faults
+                    .push(format!("it exports {name}, which does not begin with {EXPORT_PREFIX}"));
+            }
+        } else if name == PANIC_MARKER {
+            faults.push(
+                "a panic is reachable: look for indexing, unwrap, or division by a variable".into(),
+            );
+        } else if OPTIONAL_IMPORTS.contains(&&*name) {
+            if !symbol.is_weak() {
+                faults.push(format!("it needs {name}, which a device may lack"));
+            }
+        } else if !IMPORTS.contains(&&*name) {
+            faults
+                .push(format!("it imports {name}, which is neither a driver call nor plain libc"));
+        }
+    }
+    if !has_init {
+        faults.push("it does not export aicpu_init".into());
+    }
+    if elf
+        .elf_program_headers()
+        .iter()
+        .any(|segment| segment.p_flags(elf.endian()) & (PF_W | PF_X) == PF_W | PF_X)
+    {
+        faults.push("a segment is both writable and executable".into());
+    }
+    if !faults.is_empty() {
+        return Err(Error::Unfit(faults));
+    }
+    let code = elf.sections().filter(|section| section.kind() == SectionKind::Text);
+    Ok(Summary { code_bytes: code.map(|section| section.size()).sum() })
+}

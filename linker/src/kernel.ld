@@ -1,0 +1,22 @@
+/* Gathers defmt's interned strings. A string's id is the low 16 bits of its address. */
+PROVIDE(_defmt_timestamp = __defmt_default_timestamp);
+PROVIDE(_defmt_panic = __defmt_default_panic);
+EXTERN(__defmt_default_timestamp);
+
+SECTIONS
+{
+  /* Id 0 ends a sequence. Starting one byte into a page keeps every id off it, wherever the
+     library is loaded. */
+  .defmt : ALIGN(4096)
+  {
+    __DEFMT_MARKER_START = .;
+    BYTE(0)
+    *(.defmt.prim.*)
+    *(.defmt.trace.* .defmt.debug.* .defmt.info.* .defmt.warn.* .defmt.error.*)
+    KEEP(*(.defmt.end .defmt.end.*))
+    *(.defmt.*)
+  }
+  ASSERT(SIZEOF(.defmt) < 4096, "a kernel can have at most 4095 defmt strings")
+}
+/* Among the read-only sections, this one makes the code's segment writable on aarch64. */
+INSERT AFTER .data;
