@@ -1,0 +1,237 @@
+//! Device memory.
+
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::sync::Arc;
+
+use aicpu_shared::launch::Range;
+use half::{bf16, f16};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::error::require;
+use crate::{DataType, Device, Error, Result, Soc};
+
+/// A type that device buffers hold.
+pub trait Element:
+    FromBytes + IntoBytes + Immutable + Copy + Send + Sync + sealed::Sealed + 'static
+{
+    /// Its name on the wire.
+    const DATA_TYPE: DataType;
+}
+
+mod sealed {
+    pub trait Sealed {}
+}
+
+macro_rules! elements {
+    ($($type:ty => $name:ident),*) => {$(
+        impl sealed::Sealed for $type {}
+        impl Element for $type {
+            const DATA_TYPE: DataType = DataType::$name;
+        }
+    )*};
+}
+elements!(i8 => I8, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64, u64 => U64);
+elements!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
+
+#[derive(Debug)]
+pub(crate) struct Allocation {
+    device: Device,
+    address: u64,
+    bytes: u64,
+}
+
+impl Drop for Allocation {
+    fn drop(&mut self) {
+        self.device.release(|runtime, id| runtime.free(id, self.address));
+    }
+}
+
+/// Some bytes of an allocation, which they keep alive.
+#[derive(Clone, Debug)]
+pub(crate) struct Region {
+    pub allocation: Arc<Allocation>,
+    pub address: u64,
+    pub len: u64,
+}
+
+impl Region {
+    pub fn allocate(device: &Device, len: u64) -> Result<Self> {
+        // The runtime refuses a size of 0.
+        let bytes = len.max(1);
+        let address = device.call(|runtime, id| runtime.allocate(id, bytes))?;
+        Ok(Self {
+            allocation: Arc::new(Allocation { device: device.clone(), address, bytes }),
+            address,
+            len,
+        })
+    }
+
+    pub fn with_bytes(device: &Device, bytes: &[u8]) -> Result<Self> {
+        let region = Self::allocate(device, bytes.len() as u64)?;
+        region.write(bytes)?;
+        Ok(region)
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.allocation.device
+    }
+
+    pub fn range(&self) -> Range {
+        Range { address: self.address, len: self.len }
+    }
+
+    /// At most `limit` bytes from `offset` on.
+    pub fn chunk(&self, offset: u64, limit: u64) -> Self {
+        let offset = offset.min(self.len);
+        Self {
+            allocation: self.allocation.clone(),
+            address: self.address + offset,
+            len: limit.min(self.len - offset),
+        }
+    }
+
+    pub fn overlaps(&self, other: &Self) -> bool {
+        self.address.max(other.address) < (self.address + self.len).min(other.address + other.len)
+    }
+
+    /// Writes `bytes` at the start.
+    pub fn write(&self, bytes: &[u8]) -> Result {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.device().call(|runtime, id| runtime.upload(id, self.address, bytes))
+    }
+
+    /// Fills `bytes` from the start.
+    pub fn read(&self, bytes: &mut [u8]) -> Result {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.device().call(|runtime, id| runtime.download(id, self.address, bytes))
+    }
+
+    pub fn load<T: FromBytes + IntoBytes>(&self, offset: u64) -> Result<T> {
+        let mut value = T::new_zeroed();
+        self.chunk(offset, u64::MAX).read(value.as_mut_bytes())?;
+        Ok(value)
+    }
+
+    /// Makes it reachable from a paired device.
+    pub fn share_with(&self, accessor: &Device) -> Result {
+        let Allocation { device, address, bytes } = &*self.allocation;
+        if device.soc() != Soc::A5 {
+            return Ok(());
+        }
+        device.call(|runtime, id| runtime.map_for_peer(id, *address, *bytes, accessor.id()))
+    }
+}
+
+/// Elements in device memory, or a part of them.
+///
+/// Clones and slices share the memory. A stream keeps it alive while its work uses it, so a
+/// buffer can be dropped at any time.
+#[derive(Clone, Debug)]
+pub struct Buffer<T> {
+    pub(crate) region: Region,
+    element: PhantomData<T>,
+}
+
+impl Device {
+    /// Memory for `len` elements, not initialised.
+    pub fn alloc<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
+        let bytes = len.checked_mul(size_of::<T>()).ok_or_else(|| {
+            Error::Invalid(format!("{len} elements of {} do not fit in memory", T::DATA_TYPE))
+        })?;
+        Region::allocate(self, bytes as u64).map(Buffer::new)
+    }
+
+    /// A copy of `elements` on this device.
+    pub fn upload<T: Element>(&self, elements: &[T]) -> Result<Buffer<T>> {
+        Region::with_bytes(self, elements.as_bytes()).map(Buffer::new)
+    }
+}
+
+impl<T: Element> Buffer<T> {
+    pub(crate) fn new(region: Region) -> Self {
+        Self { region, element: PhantomData }
+    }
+
+    /// The number of elements.
+    pub fn len(&self) -> usize {
+        self.region.len as usize / size_of::<T>()
+    }
+
+    /// Whether it has none.
+    pub fn is_empty(&self) -> bool {
+        self.region.len == 0
+    }
+
+    /// The device address of its first element.
+    pub fn address(&self) -> u64 {
+        self.region.address
+    }
+
+    /// Some of its elements.
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len(),
+        };
+        require!(
+            start <= end && end <= self.len(),
+            "elements {start}..{end} are not inside a buffer of {}",
+            self.len()
+        );
+        let size = size_of::<T>() as u64;
+        Ok(Self::new(self.region.chunk(start as u64 * size, (end - start) as u64 * size)))
+    }
+
+    /// The same bytes as whole, aligned elements of another type.
+    pub fn cast<U: Element>(&self) -> Result<Buffer<U>> {
+        let Region { address, len, .. } = self.region;
+        require!(
+            (address | len).is_multiple_of(U::DATA_TYPE.size()),
+            "{len} bytes at {address:#x} are not whole elements of {}",
+            U::DATA_TYPE
+        );
+        Ok(Buffer::new(self.region.clone()))
+    }
+
+    /// Overwrites it now, without waiting for any stream.
+    pub fn write(&self, elements: &[T]) -> Result {
+        require!(
+            elements.len() == self.len(),
+            "{} elements cannot fill a buffer of {}",
+            elements.len(),
+            self.len()
+        );
+        self.region.write(elements.as_bytes())
+    }
+
+    /// Copies it out now, without waiting for any stream.
+    pub fn read_into(&self, elements: &mut [T]) -> Result {
+        require!(
+            elements.len() == self.len(),
+            "a buffer of {} elements cannot fill {}",
+            self.len(),
+            elements.len()
+        );
+        self.region.read(elements.as_mut_bytes())
+    }
+
+    /// As [`read_into`](Self::read_into), into a new vector.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut elements = T::new_vec_zeroed(self.len()).map_err(|_| {
+            Error::Invalid(format!("the host has no memory for {} elements", self.len()))
+        })?;
+        self.read_into(&mut elements)?;
+        Ok(elements)
+    }
+}

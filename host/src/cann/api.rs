@@ -1,0 +1,163 @@
+//! The functions of CANN's libraries, found at run time.
+
+use std::ffi::{c_char, c_void};
+use std::path::{Path, PathBuf};
+
+use libloading::Library;
+
+use super::abi::{Attributes, Handle, NotifyInfo};
+
+macro_rules! functions {
+    ($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* } optional { $($optional:ident($($parameter:ty),*) $(-> $output:ty)?;)* }) => {
+        $(#[$doc])*
+        #[allow(non_snake_case)]
+        pub struct $table {
+            $(pub $name: unsafe extern "C" fn($($argument),*) -> functions!(@result $($result)?),)*
+            $(pub $optional: Option<unsafe extern "C" fn($($parameter),*) -> functions!(@result $($output)?)>,)*
+        }
+
+        impl $table {
+            fn find(library: &Library) -> Result<Self, String> {
+                let missing = |name| format!("it has no {name}; CANN 9.1 or later is needed");
+                // SAFETY: the types are those of the vendor's headers, and the library is never unloaded.
+                unsafe {
+                    Ok(Self {
+                        $($name: *library.get(stringify!($name)).map_err(|_| missing(stringify!($name)))?,)*
+                        $($optional: library.get(stringify!($optional)).ok().map(|symbol| *symbol),)*
+                    })
+                }
+            }
+        }
+    };
+    (@result) => { i32 };
+    (@result $result:ty) => { $result };
+}
+
+functions! {
+    /// The public interface.
+    Acl {
+        aclInit(*const c_char);
+        aclFinalize();
+        aclGetRecentErrMsg() -> *const c_char;
+        aclrtGetDeviceCount(*mut u32);
+        aclrtSetDevice(i32);
+        aclrtResetDevice(i32);
+        aclrtGetCurrentContext(*mut Handle);
+        aclrtSetCurrentContext(Handle);
+        aclrtGetSocName() -> *const c_char;
+        aclrtGetDevicesTopo(u32, u32, *mut u64);
+        aclrtMalloc(*mut *mut c_void, usize, u32);
+        aclrtFree(*mut c_void);
+        aclrtMemcpy(*mut c_void, usize, *const c_void, usize, u32);
+        aclrtMemcpyAsync(*mut c_void, usize, *const c_void, usize, u32, Handle);
+        aclrtReduceAsync(*mut c_void, *const c_void, u64, u32, u32, Handle, *mut c_void);
+        aclrtCreateStreamWithConfig(*mut Handle, u32, u32);
+        aclrtDestroyStreamForce(Handle);
+        aclrtStreamGetId(Handle, *mut i32);
+        aclrtSynchronizeStreamWithTimeout(Handle, i32);
+        aclrtStreamAbort(Handle);
+        aclrtStreamStop(Handle);
+        aclrtCreateEventExWithFlag(*mut Handle, u32);
+        aclrtDestroyEvent(Handle);
+        aclrtRecordEvent(Handle, Handle);
+        aclrtStreamWaitEvent(Handle, Handle);
+        aclrtCreateNotify(*mut Handle, u64);
+        aclrtDestroyNotify(Handle);
+        aclrtGetNotifyId(Handle, *mut u32);
+        aclrtRecordNotify(Handle, Handle);
+        aclrtWaitAndResetNotify(Handle, Handle, u32);
+        aclrtNotifyBatchReset(*mut Handle, usize);
+        aclrtNotifyGetExportKey(Handle, *mut c_char, usize, u64);
+        aclrtNotifyImportByKey(*mut Handle, *const c_char, u64);
+        aclrtBinaryLoadFromFile(*const c_char, *const Attributes, *mut Handle);
+        aclrtBinaryUnLoad(Handle);
+        aclrtBinaryGetFunction(Handle, *const c_char, *mut Handle);
+        aclrtKernelArgsInit(Handle, *mut Handle);
+        aclrtKernelArgsAppend(Handle, *const c_void, usize, *mut Handle);
+        aclrtKernelArgsFinalize(Handle);
+        aclrtLaunchKernelWithConfig(Handle, u32, Handle, *const Attributes, Handle, *mut c_void);
+    }
+    optional {
+        aclrtGetPhyDevIdByUserDevId(i32, *mut i32);
+        aclrtGetPhyDevIdByLogicDevId(i32, *mut i32);
+        aclrtMemP2PMap(*mut c_void, usize, i32, u64);
+        aclrtCntNotifyCreate(*mut Handle, u64);
+        aclrtCntNotifyGetId(Handle, *mut u32);
+        aclrtCntNotifyDestroy(Handle);
+    }
+}
+
+functions! {
+    /// What has no public call.
+    Rt {
+        rtStreamGetSqid(Handle, *mut u32);
+        rtStreamGetCqid(Handle, *mut u32, *mut u32);
+        rtEnableP2P(u32, u32, u32);
+        rtDisableP2P(u32, u32);
+        rtGetP2PStatus(u32, u32, *mut u32);
+        rtNotifyGetPhyInfoExt(Handle, *mut NotifyInfo);
+        rtGetNotifyAddress(Handle, *mut u64);
+    }
+    optional {}
+}
+
+functions! {
+    /// The clock of the virtual NPU, which real libraries lack. Times are in nanoseconds.
+    ClockHooks {
+        aicpuClockNow() -> u64;
+        aicpuClockPark(u64, u64) -> ();
+        aicpuClockUnpark(u64) -> ();
+        aicpuClockEnrol() -> u64;
+        aicpuClockEnter(u64) -> ();
+        aicpuClockLeave(u64) -> ();
+    }
+    optional {}
+}
+
+pub struct Api {
+    pub acl: Acl,
+    pub rt: Rt,
+    pub clock: Option<ClockHooks>,
+}
+
+impl Api {
+    /// Loads from the first of `folders` that has the libraries; the empty path is the dynamic
+    /// linker's own search. The error lists every attempt.
+    pub fn load(folders: &[PathBuf]) -> Result<Self, String> {
+        let mut attempts = String::from("looked for");
+        // The second is the old name.
+        for path in folders
+            .iter()
+            .flat_map(|folder| ["libacl_rt.so", "libascendcl.so"].map(|name| folder.join(name)))
+        {
+            match Self::load_beside(&path) {
+                Ok(api) => return Ok(api),
+                Err(reason) if path.is_relative() => {
+                    attempts += &format!("\n  on the library path: {reason}")
+                }
+                Err(reason) => attempts += &format!("\n  {reason}"),
+            }
+        }
+        Err(attempts)
+    }
+
+    fn load_beside(acl_path: &Path) -> Result<Self, String> {
+        let rt_path = acl_path.with_file_name("libruntime.so");
+        let (acl, rt) = (open(acl_path)?, open(&rt_path)?);
+        Ok(Self {
+            acl: Acl::find(acl).map_err(|reason| format!("{}: {reason}", acl_path.display()))?,
+            rt: Rt::find(rt).map_err(|reason| format!("{}: {reason}", rt_path.display()))?,
+            clock: ClockHooks::find(acl).ok(),
+        })
+    }
+}
+
+/// CANN starts threads of its own, so its libraries stay loaded.
+fn open(path: &Path) -> Result<&'static Library, String> {
+    // SAFETY: running the initialisers of the CANN that the user has pointed to is the purpose.
+    match unsafe { Library::new(path) } {
+        Ok(library) => Ok(Box::leak(Box::new(library))),
+        Err(error) => Err(std::error::Error::source(&error)
+            .map_or_else(|| error.to_string(), ToString::to_string)),
+    }
+}

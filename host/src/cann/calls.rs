@@ -1,0 +1,429 @@
+//! Each [`Runtime`] method as CANN calls.
+
+use std::ffi::{CStr, CString};
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, Topology};
+use super::{Cann, OpenDevice, text};
+use crate::runtime::{
+    BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
+    KernelImage, NotifyHandle, NotifyLocation, PhysicalId, QueueIds, Result, Runtime, RuntimeError,
+    Side, StreamHandle, StreamTask, code,
+};
+use crate::{LinkType, Soc};
+
+/// Calls a function of a library; `?` before the name is for one that a library may lack.
+macro_rules! call {
+    ($cann:ident.$library:ident.$name:ident($($argument:expr),*)) => {
+        call!(@ $cann, $name, Some($cann.api.$library.$name), $($argument),*)
+    };
+    ($cann:ident.$library:ident.?$name:ident($($argument:expr),*)) => {
+        call!(@ $cann, $name, $cann.api.$library.$name, $($argument),*)
+    };
+    (@ $cann:ident, $name:ident, $function:expr, $($argument:expr),*) => {
+        match $function {
+            // SAFETY: each pointer is to a live local of the declared type or length, and the
+            // runtime checks handles and device addresses itself.
+            Some(function) => $cann.check(stringify!($name), unsafe { function($($argument),*) }),
+            None => Err(unsupported(stringify!($name), format!("this CANN has no {}", stringify!($name)))),
+        }
+    };
+}
+
+/// What a call leaves in its output argument.
+fn output<T: Default>(call: impl FnOnce(&mut T) -> Result) -> Result<T> {
+    let mut value = T::default();
+    call(&mut value).map(|()| value)
+}
+
+fn handle(call: impl FnOnce(&mut Handle) -> Result) -> Result<u64> {
+    output(call).map(|handle: Handle| handle as u64)
+}
+
+fn unsupported(call: &'static str, detail: String) -> RuntimeError {
+    RuntimeError { call, code: code::UNSUPPORTED, detail }
+}
+
+fn refused(call: &'static str, error: impl ToString) -> RuntimeError {
+    RuntimeError { call, code: code::BAD_PARAMETER, detail: error.to_string() }
+}
+
+fn notify_flag(side: Side) -> u64 {
+    if side == Side::Device { abi::NOTIFY_DEVICE_USE } else { 0 }
+}
+
+impl Runtime for Cann {
+    fn clock(&self) -> &dyn Clock {
+        self.api.clock.as_ref().map_or(&self.real_clock as &dyn Clock, |hooks| hooks)
+    }
+
+    fn device_count(&self) -> Result<u32> {
+        output(|count| call!(self.acl.aclrtGetDeviceCount(count)))
+    }
+
+    fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
+        let id = device.0 as i32;
+        let physical = match self.api.acl.aclrtGetPhyDevIdByUserDevId {
+            Some(_) => {
+                output(|physical| call!(self.acl.?aclrtGetPhyDevIdByUserDevId(id, physical)))
+            }
+            // Despite its name, this one takes the user's id too.
+            None => output(|physical| call!(self.acl.?aclrtGetPhyDevIdByLogicDevId(id, physical))),
+        }?;
+        call!(self.acl.aclrtSetDevice(id))?;
+        let context = handle(|context| call!(self.acl.aclrtGetCurrentContext(context)))?;
+        // SAFETY: it gives null or a static string.
+        let soc_name = unsafe { text((self.api.acl.aclrtGetSocName)()) }
+            .unwrap_or_else(|| "unnamed chip".into());
+        self.devices.lock().insert(device, OpenDevice { context, soc: Soc::from_name(&soc_name) });
+        Ok(DeviceInfo { soc_name, physical_id: PhysicalId(physical as u32) })
+    }
+
+    fn close_device(&self, device: DeviceId) -> Result {
+        call!(self.acl.aclrtResetDevice(device.0 as i32))
+    }
+
+    fn link(&self, device: DeviceId, peer: DeviceId) -> Result<LinkType> {
+        let soc = self.bind(device)?.soc;
+        let bits = Topology::from_bits_retain(output(|bits| {
+            call!(self.acl.aclrtGetDevicesTopo(device.0, peer.0, bits))
+        })?);
+        let mut links =
+            abi::LINKS.into_iter().filter(|(kind, _)| bits.intersects(*kind)).map(|(_, link)| link);
+        // Only over PCIe is an A5 known to reach a peer's memory and notifies by mapping.
+        links.find(|&link| soc != Some(Soc::A5) || link == LinkType::Pcie).ok_or_else(|| {
+            let name = if soc == Some(Soc::A5) { "UB" } else { "RoCE" };
+            unsupported(
+                "aclrtGetDevicesTopo",
+                format!(
+                    "device {} is reachable only over {name}, which needs a NIC's queues",
+                    peer.0
+                ),
+            )
+        })
+    }
+
+    fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result {
+        self.bind(device)?;
+        if enabled {
+            call!(self.rt.rtEnableP2P(device.0, peer.0, 0))
+        } else {
+            call!(self.rt.rtDisableP2P(device.0, peer.0))
+        }
+    }
+
+    fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool> {
+        self.bind(device)?;
+        Ok(output(|status| call!(self.rt.rtGetP2PStatus(device.0, peer.0, status)))? == 1)
+    }
+
+    fn allocate(&self, device: DeviceId, bytes: u64) -> Result<u64> {
+        self.bind(device)?;
+        handle(|address| {
+            call!(self.acl.aclrtMalloc(address, bytes as usize, abi::PREFER_HUGE_PAGES))
+        })
+    }
+
+    fn free(&self, device: DeviceId, address: u64) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtFree(address as _))
+    }
+
+    fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtMemcpy(
+            address as _,
+            bytes.len(),
+            bytes.as_ptr().cast(),
+            bytes.len(),
+            abi::HOST_TO_DEVICE
+        ))
+    }
+
+    fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtMemcpy(
+            bytes.as_mut_ptr().cast(),
+            bytes.len(),
+            address as _,
+            bytes.len(),
+            abi::DEVICE_TO_HOST
+        ))
+    }
+
+    fn map_for_peer(
+        &self,
+        device: DeviceId,
+        address: u64,
+        bytes: u64,
+        accessor: DeviceId,
+    ) -> Result {
+        self.bind(device)?;
+        call!(self.acl.?aclrtMemP2PMap(address as _, bytes as usize, accessor.0 as i32, 0))
+    }
+
+    fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle> {
+        self.bind(device)?;
+        let flags = if side == Side::Device { abi::STREAM_DEVICE_ONLY } else { 0 };
+        handle(|stream| call!(self.acl.aclrtCreateStreamWithConfig(stream, 0, flags)))
+            .map(StreamHandle)
+    }
+
+    fn destroy_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtDestroyStreamForce(stream.0 as _))
+    }
+
+    fn queue_ids(&self, device: DeviceId, stream: StreamHandle) -> Result<QueueIds> {
+        self.bind(device)?;
+        let stream = stream.0 as Handle;
+        let mut ids = QueueIds {
+            stream: output(|id| call!(self.acl.aclrtStreamGetId(stream, id)))? as u32,
+            ..QueueIds::default()
+        };
+        call!(self.rt.rtStreamGetSqid(stream, &mut ids.sq))?;
+        call!(self.rt.rtStreamGetCqid(stream, &mut ids.cq, &mut ids.logical_cq))?;
+        Ok(ids)
+    }
+
+    fn enqueue(&self, device: DeviceId, stream: StreamHandle, task: StreamTask) -> Result {
+        self.bind(device)?;
+        let stream = stream.0 as Handle;
+        match task {
+            StreamTask::Copy { destination, source, bytes, reduce: None } => {
+                call!(self.acl.aclrtMemcpyAsync(
+                    destination as _,
+                    bytes as usize,
+                    source as _,
+                    bytes as usize,
+                    abi::DEVICE_TO_DEVICE,
+                    stream
+                ))
+            }
+            StreamTask::Copy { destination, source, bytes, reduce: Some(opcode) } => {
+                // Its `count` is in bytes.
+                let (kind, data_type) = abi::reduce_arguments(opcode);
+                call!(self.acl.aclrtReduceAsync(
+                    destination as _,
+                    source as _,
+                    bytes,
+                    kind,
+                    data_type,
+                    stream,
+                    null_mut()
+                ))
+            }
+            StreamTask::Record(notify) => call!(self.acl.aclrtRecordNotify(notify.0 as _, stream)),
+            StreamTask::Wait(notify, timeout) => {
+                call!(self.acl.aclrtWaitAndResetNotify(notify.0 as _, stream, timeout.to_wire()))
+            }
+            StreamTask::RecordEvent(event) => {
+                call!(self.acl.aclrtRecordEvent(event.0 as _, stream))
+            }
+            StreamTask::WaitEvent(event) => {
+                call!(self.acl.aclrtStreamWaitEvent(stream, event.0 as _))
+            }
+            StreamTask::Launch { function, block, limit } => {
+                let function = function.0 as Handle;
+                let args =
+                    handle(|args| call!(self.acl.aclrtKernelArgsInit(function, args)))? as Handle;
+                handle(|piece| {
+                    call!(self.acl.aclrtKernelArgsAppend(
+                        args,
+                        block.as_ptr().cast(),
+                        block.len(),
+                        piece
+                    ))
+                })?;
+                call!(self.acl.aclrtKernelArgsFinalize(args))?;
+                let limit = Attribute {
+                    id: Attribute::TIMEOUT_SECONDS,
+                    value: [limit.to_wire().min(u16::MAX.into()), 0, 0, 0],
+                };
+                call!(self.acl.aclrtLaunchKernelWithConfig(
+                    function,
+                    1,
+                    stream,
+                    &Attributes { first: &limit, count: 1 },
+                    args,
+                    null_mut()
+                ))
+            }
+        }
+    }
+
+    fn synchronize(
+        &self,
+        device: DeviceId,
+        stream: StreamHandle,
+        limit: Option<Duration>,
+    ) -> Result<bool> {
+        self.bind(device)?;
+        let millis = limit
+            .map_or(-1, |limit| limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as i32);
+        match call!(self.acl.aclrtSynchronizeStreamWithTimeout(stream.0 as _, millis)) {
+            Err(RuntimeError { code: code::SYNCHRONIZE_TIMED_OUT, .. }) => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
+    fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtStreamAbort(stream.0 as _))
+    }
+
+    fn stop_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtStreamStop(stream.0 as _))
+    }
+
+    fn create_event(&self, device: DeviceId) -> Result<EventHandle> {
+        self.bind(device)?;
+        handle(|event| call!(self.acl.aclrtCreateEventExWithFlag(event, abi::EVENT_FOR_ORDERING)))
+            .map(EventHandle)
+    }
+
+    fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtDestroyEvent(event.0 as _))
+    }
+
+    fn create_notify(&self, device: DeviceId, side: Side) -> Result<NotifyHandle> {
+        self.bind(device)?;
+        handle(|notify| call!(self.acl.aclrtCreateNotify(notify, notify_flag(side))))
+            .map(NotifyHandle)
+    }
+
+    fn destroy_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtDestroyNotify(notify.0 as _))
+    }
+
+    fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32> {
+        self.bind(device)?;
+        output(|id| call!(self.acl.aclrtGetNotifyId(notify.0 as _, id)))
+    }
+
+    fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String> {
+        self.bind(device)?;
+        // One process imports its own keys, which needs no entry in the allow-list.
+        let mut key = [0_u8; abi::KEY_BYTES];
+        call!(self.acl.aclrtNotifyGetExportKey(
+            notify.0 as _,
+            key.as_mut_ptr().cast(),
+            abi::KEY_BYTES,
+            0
+        ))?;
+        let key = CStr::from_bytes_until_nul(&key)
+            .map_err(|error| refused("aclrtNotifyGetExportKey", error))?;
+        Ok(key.to_string_lossy().into_owned())
+    }
+
+    fn import_notify(&self, device: DeviceId, key: &str, side: Side) -> Result<NotifyHandle> {
+        self.bind(device)?;
+        let key = CString::new(key).map_err(|error| refused("aclrtNotifyImportByKey", error))?;
+        handle(|notify| {
+            call!(self.acl.aclrtNotifyImportByKey(notify, key.as_ptr(), notify_flag(side)))
+        })
+        .map(NotifyHandle)
+    }
+
+    fn notify_location(&self, device: DeviceId, notify: NotifyHandle) -> Result<NotifyLocation> {
+        self.bind(device)?;
+        let NotifyInfo { owner, ts_id, flag, .. } =
+            output(|info| call!(self.rt.rtNotifyGetPhyInfoExt(notify.0 as _, info)))?;
+        Ok(NotifyLocation { owner: PhysicalId(owner), ts_id, flag })
+    }
+
+    fn notify_address(&self, device: DeviceId, notify: NotifyHandle) -> Result<u64> {
+        self.bind(device)?;
+        output(|address| call!(self.rt.rtGetNotifyAddress(notify.0 as _, address)))
+    }
+
+    fn reset_notifies(&self, device: DeviceId, notifies: &[NotifyHandle]) -> Result {
+        self.bind(device)?;
+        let mut handles = Vec::from_iter(notifies.iter().map(|notify| notify.0 as Handle));
+        call!(self.acl.aclrtNotifyBatchReset(handles.as_mut_ptr(), handles.len()))
+    }
+
+    fn create_count_notify(&self, device: DeviceId) -> Result<(CountNotifyHandle, u32)> {
+        self.bind(device)?;
+        let notify = handle(|notify| call!(self.acl.?aclrtCntNotifyCreate(notify, 0)))?;
+        Ok((
+            CountNotifyHandle(notify),
+            output(|id| call!(self.acl.?aclrtCntNotifyGetId(notify as _, id)))?,
+        ))
+    }
+
+    fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result {
+        self.bind(device)?;
+        call!(self.acl.?aclrtCntNotifyDestroy(notify.0 as _))
+    }
+
+    /// Mode 0: only the description is read here, and the device finds the library among its
+    /// installed packages.
+    fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
+        self.bind(device)?;
+        let folder = describe(image).map_err(|error| {
+            refused(
+                "aclrtBinaryLoadFromFile",
+                format!("cannot write the kernel's description: {error}"),
+            )
+        })?;
+        let path = CString::new(folder.path().join(DESCRIPTION).as_os_str().as_bytes())
+            .map_err(|error| refused("aclrtBinaryLoadFromFile", error))?;
+        let mode = Attribute { id: Attribute::CPU_KERNEL_MODE, value: [0; 4] };
+        let binary = handle(|binary| {
+            call!(self.acl.aclrtBinaryLoadFromFile(
+                path.as_ptr(),
+                &Attributes { first: &mode, count: 1 },
+                binary
+            ))
+        })?;
+        self.binaries.lock().insert(binary, folder);
+        Ok(BinaryHandle(binary))
+    }
+
+    fn unload_binary(&self, device: DeviceId, binary: BinaryHandle) -> Result {
+        self.bind(device)?;
+        let _description = self.binaries.lock().remove(&binary.0);
+        call!(self.acl.aclrtBinaryUnLoad(binary.0 as _))
+    }
+
+    fn function(
+        &self,
+        device: DeviceId,
+        binary: BinaryHandle,
+        name: &str,
+    ) -> Result<FunctionHandle> {
+        self.bind(device)?;
+        let name = CString::new(name).map_err(|error| refused("aclrtBinaryGetFunction", error))?;
+        handle(|function| {
+            call!(self.acl.aclrtBinaryGetFunction(binary.0 as _, name.as_ptr(), function))
+        })
+        .map(FunctionHandle)
+    }
+}
+
+const DESCRIPTION: &str = "kernel.json";
+
+/// Writes the JSON that names a library's entry points, with the library beside it.
+fn describe(image: KernelImage) -> std::io::Result<tempfile::TempDir> {
+    let entry = |name: &String| {
+        (
+            name.clone(),
+            json!({ "opInfo": { "opKernelLib": "AICPUKernel", "kernelSo": image.file_name, "functionName": name } }),
+        )
+    };
+    let folder = tempfile::Builder::new().prefix("aicpu-").tempdir()?;
+    std::fs::write(
+        folder.path().join(DESCRIPTION),
+        serde_json::Value::from_iter(image.entry_points.iter().map(entry)).to_string(),
+    )?;
+    std::fs::write(folder.path().join(image.file_name), image.bytes)?;
+    Ok(folder)
+}

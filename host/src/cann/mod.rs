@@ -1,0 +1,125 @@
+//! The back end for Huawei's CANN runtime.
+
+pub mod abi;
+mod api;
+mod calls;
+mod clock;
+
+use std::collections::HashMap;
+use std::ffi::{CStr, c_char};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use self::api::Api;
+use crate::runtime::{self, DeviceId, RealClock, Runtime, RuntimeError, code};
+use crate::{Error, Result, Soc};
+
+const DEFAULT_ROOTS: [&str; 2] =
+    ["/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest"];
+
+/// Ascend devices, through the CANN libraries. It has never run on one.
+pub struct Cann {
+    api: Api,
+    real_clock: RealClock,
+    /// Whether this is who must call `aclFinalize`.
+    initialised_here: bool,
+    devices: Mutex<HashMap<DeviceId, OpenDevice>>,
+    /// The folder with each loaded binary's description.
+    binaries: Mutex<HashMap<u64, tempfile::TempDir>>,
+}
+
+#[derive(Clone, Copy)]
+struct OpenDevice {
+    context: u64,
+    soc: Option<Soc>,
+}
+
+impl Cann {
+    /// Loads CANN from `$ASCEND_HOME_PATH`; if that is not set, from the usual places or the
+    /// library path.
+    pub fn load() -> Result<Arc<dyn Runtime>> {
+        match std::env::var_os("ASCEND_HOME_PATH").filter(|root| !root.is_empty()) {
+            Some(root) => Self::load_from(root.as_ref()),
+            None => {
+                let folders = DEFAULT_ROOTS
+                    .iter()
+                    .map(|root| Path::new(root).join("lib64"))
+                    .chain([PathBuf::new()]);
+                let api = Api::load(&Vec::from_iter(folders));
+                Self::start(
+                    api.map_err(|attempts| format!("ASCEND_HOME_PATH is not set, so {attempts}")),
+                )
+            }
+        }
+    }
+
+    /// Loads the CANN installation whose libraries are in `root/lib64`.
+    pub fn load_from(root: &Path) -> Result<Arc<dyn Runtime>> {
+        let root = std::path::absolute(root)
+            .map_err(|error| Error::NoCann(format!("{}: {error}", root.display())))?;
+        Self::start(Api::load(&[root.join("lib64")]))
+    }
+
+    fn start(api: std::result::Result<Api, String>) -> Result<Arc<dyn Runtime>> {
+        let api = api.map_err(Error::NoCann)?;
+        // SAFETY: a null configuration is allowed.
+        let status = unsafe { (api.acl.aclInit)(std::ptr::null()) };
+        let cann = Self {
+            api,
+            real_clock: RealClock::default(),
+            initialised_here: status == 0,
+            devices: Mutex::default(),
+            binaries: Mutex::default(),
+        };
+        if status != code::ALREADY_INITIALISED {
+            cann.check("aclInit", status).map_err(|error| Error::NoCann(error.to_string()))?;
+        }
+        Ok(Arc::new(cann))
+    }
+
+    fn check(&self, call: &'static str, code: i32) -> runtime::Result {
+        if code == 0 {
+            return Ok(());
+        }
+        // SAFETY: it gives null, or a string that lasts until this thread's next call.
+        let detail = unsafe { text((self.api.acl.aclGetRecentErrMsg)()) };
+        Err(RuntimeError {
+            call,
+            code,
+            detail: detail.unwrap_or_else(|| "CANN gives no reason".into()),
+        })
+    }
+
+    /// Makes `device` current on this OS thread.
+    fn bind(&self, device: DeviceId) -> runtime::Result<OpenDevice> {
+        let call = "aclrtSetCurrentContext";
+        let closed = || RuntimeError {
+            call,
+            code: code::NO_CONTEXT,
+            detail: format!("device {} is not open", device.0),
+        };
+        let open = self.devices.lock().get(&device).copied().ok_or_else(closed)?;
+        // SAFETY: the runtime checks the handle, which it gave out itself.
+        self.check(call, unsafe { (self.api.acl.aclrtSetCurrentContext)(open.context as _) })
+            .map(|()| open)
+    }
+}
+
+impl Drop for Cann {
+    fn drop(&mut self) {
+        if self.initialised_here {
+            // SAFETY: every device holds this runtime, so none is open any more.
+            unsafe { (self.api.acl.aclFinalize)() };
+        }
+    }
+}
+
+/// # Safety
+/// `pointer` is null or a C string.
+unsafe fn text(pointer: *const c_char) -> Option<String> {
+    // SAFETY: the caller's promise.
+    (!pointer.is_null())
+        .then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().trim().to_owned())
+}

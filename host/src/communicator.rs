@@ -1,0 +1,168 @@
+//! A rank's handle on a group of devices.
+
+use std::fmt::Display;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+
+use crate::diagnosis::{CauseKind, Diagnosis};
+use crate::rank::Rank;
+use crate::runtime::Runtime;
+use crate::sync::{Monitor, Participant};
+use crate::world::World;
+use crate::{Device, Kernel, KernelLog, LinkType, Options, Result, Threads, link};
+
+/// One rank of a group of devices that exchange data.
+///
+/// Operations only queue work on a [`Stream`](crate::Stream), and run in the order of the calls
+/// whichever streams they are on. If one fails on any rank, the communicator has failed for good
+/// on all of them, and every later call gives the same [`Diagnosis`].
+pub struct Communicator {
+    pub(crate) rank: Arc<Rank>,
+}
+
+impl Communicator {
+    /// Every rank of a communicator over devices `0..ranks`. See [`run_ranks`].
+    pub fn create(
+        runtime: &Arc<dyn Runtime>,
+        ranks: u32,
+        kernel: &Kernel,
+        options: &Options,
+    ) -> Result<Vec<Self>> {
+        let members =
+            (0..ranks).map(|ordinal| Ok((Device::open(runtime, ordinal)?, options.clone())));
+        Self::create_on(&members.collect::<Result<Vec<_>>>()?, kernel)
+    }
+
+    /// Every rank of a communicator, each on its own device and with its own options.
+    pub fn create_on(members: &[(Device, Options)], kernel: &Kernel) -> Result<Vec<Self>> {
+        let world = Arc::new(World::new(members)?);
+        let ranks = (0..)
+            .zip(members)
+            .map(|(number, (_, options))| Rank::new(&world, number, kernel, options));
+        let ranks = ranks.collect::<Result<Vec<_>>>()?;
+        world.ranks.get_or_init(|| ranks.iter().map(Arc::downgrade).collect());
+        Ok(ranks.into_iter().map(|rank| Self { rank }).collect())
+    }
+
+    /// This rank, from 0.
+    pub fn rank(&self) -> u32 {
+        self.rank.number()
+    }
+
+    /// How many ranks there are.
+    pub fn ranks(&self) -> u32 {
+        self.rank.world.size()
+    }
+
+    /// This rank's device.
+    pub fn device(&self) -> &Device {
+        self.rank.device()
+    }
+
+    /// What joins this rank to `peer`.
+    pub fn link(&self, peer: u32) -> Result<LinkType> {
+        self.rank.require_peer("peer", peer)?;
+        if peer == self.rank() {
+            return Ok(LinkType::OnChip);
+        }
+        link::link(self.device(), &self.rank.world.endpoint(peer).device)
+    }
+
+    /// This rank's threads.
+    pub fn threads(&self) -> Threads<'_> {
+        Threads::new(&self.rank)
+    }
+
+    /// What the kernel has logged since the last call, as of the last wait for a stream.
+    pub fn take_logs(&self) -> Vec<KernelLog> {
+        self.rank.context.take_logs()
+    }
+
+    /// Stops this rank's work and fails the communicator, telling the other ranks `reason`.
+    pub fn abort(&self, reason: impl Display) {
+        self.rank.fail(Diagnosis::plain(
+            CauseKind::Crash,
+            [self.rank()],
+            format!("rank {} failed: {reason}", self.rank()),
+        ));
+    }
+
+    /// Discards this rank's queued work, and refuses more until [`resume`](Self::resume).
+    pub fn suspend(&self) {
+        self.rank.suspend();
+    }
+
+    /// Clears the notifies and renews the queues. It blocks until every rank has suspended and
+    /// called this. Thread handles stay valid; the kernel's task cache is emptied.
+    pub fn resume(&self) -> Result {
+        self.rank.resume()
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        self.rank.world.state.update(|state| state.left[self.rank() as usize] = true);
+        // A host thread's stream holds the rank that holds it, for as long as it has work.
+        let streams = self.rank.threads.lock().host_streams();
+        for error in streams
+            .iter()
+            .filter(|stream| stream.serves(&self.rank))
+            .filter_map(|stream| stream.synchronize().err())
+        {
+            tracing::warn!("a communicator was dropped with work that then failed: {error}");
+        }
+    }
+}
+
+impl std::fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "rank {} of {} on {:?}", self.rank(), self.ranks(), self.device())
+    }
+}
+
+/// Runs `body` for each rank on an OS thread of its own, and gives the results in rank order, or
+/// the earliest error. A rank that fails or panics aborts the communicator, so no other hangs.
+///
+/// The virtual NPU knows these threads, and skips ahead in time whenever all of them wait.
+pub fn run_ranks<T: Send, E: Display + Send>(
+    ranks: Vec<Communicator>,
+    body: impl Fn(&Communicator) -> std::result::Result<T, E> + Sync,
+) -> std::result::Result<Vec<T>, E> {
+    let Some(runtime) = ranks.first().map(|rank| rank.device().runtime().clone()) else {
+        return Ok(Vec::new());
+    };
+    let count = ranks.len();
+    let outcomes = Monitor::new(&runtime, Vec::new());
+    let finished = Monitor::new(&runtime, 0);
+    let run = |index: usize, comm: Communicator| {
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&comm)));
+        let reason = match &outcome {
+            Ok(result) => result.as_ref().err().map(E::to_string),
+            Err(_) => Some("its thread panicked".into()),
+        };
+        outcomes.with(|outcomes| outcomes.push((index, outcome)));
+        reason.inspect(|reason| comm.abort(reason));
+        drop(comm);
+        finished.update(|finished| *finished += 1);
+    };
+    // All are enrolled before any starts, or the clock could jump past a rank that is yet to come.
+    let participants = Vec::from_iter(ranks.iter().map(|_| Participant::enrol(&runtime)));
+    std::thread::scope(|scope| {
+        for (index, (comm, participant)) in ranks.into_iter().zip(participants).enumerate() {
+            let thread = std::thread::Builder::new().name(format!("rank {}", comm.rank()));
+            thread
+                .spawn_scoped(scope, move || participant.run(|| run(index, comm)))
+                .expect("the system starts a thread");
+        }
+        finished.wait(|finished| (*finished == count).then_some(()));
+    });
+
+    let results = outcomes.with(std::mem::take).into_iter().map(|(index, outcome)| {
+        (index, outcome.unwrap_or_else(|panic| panic::resume_unwind(panic)))
+    });
+    let results = Vec::from_iter(results).into_iter().map(|(index, result)| Ok((index, result?)));
+    Ok(results
+        .collect::<std::result::Result<std::collections::BTreeMap<_, _>, E>>()?
+        .into_values()
+        .collect())
+}

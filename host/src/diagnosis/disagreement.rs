@@ -1,0 +1,85 @@
+//! Diagnoses that need only the ranks' calls.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::{CauseKind, Diagnosis, Wait, rank_list};
+use crate::Timeout;
+use crate::ledger::Post;
+
+/// Names the first field that differs, and the ranks outside the majority. With no majority
+/// there is no telling who is wrong, and all are named.
+pub fn mismatch(posts: &BTreeMap<u32, Post>) -> Diagnosis {
+    let mut camps: BTreeMap<(usize, &str), BTreeMap<String, Vec<u32>>> = BTreeMap::new();
+    for (&rank, post) in posts {
+        for (order, (field, value)) in post.call.fields().into_iter().enumerate() {
+            camps.entry((order, field)).or_default().entry(value).or_default().push(rank);
+        }
+    }
+    let Some(((_, field), camps)) = camps.into_iter().find(|(_, camps)| camps.len() > 1) else {
+        return uneven_counts(posts);
+    };
+    let mut camps = Vec::from_iter(camps);
+    camps.sort_by_key(|(_, ranks)| (Reverse(ranks.len()), ranks[0]));
+    let majority = usize::from(camps[0].1.len() > camps[1].1.len());
+    let odd = camps[majority..].iter().flat_map(|(_, ranks)| ranks.iter().copied());
+
+    let Post { call, sequence, .. } = &posts[&camps[0].1[0]];
+    let claims = Vec::from_iter(
+        camps.iter().rev().map(|(value, ranks)| format!("{value} on {}", rank_list(ranks))),
+    );
+    let message = format!(
+        "ranks disagree on the {field} of operation {sequence} ({}): {}",
+        call.operation,
+        claims.join(", but ")
+    );
+    with_field(field, Diagnosis::plain(CauseKind::Mismatch, odd, message))
+}
+
+/// Says so if one of two ranks sends the other something else than it expects.
+pub fn count_conflict(a: (&u32, &Post), b: (&u32, &Post)) -> Option<String> {
+    [(a, b), (b, a)].into_iter().find_map(|((&from, sender), (&to, receiver))| {
+        let (sent, expected) =
+            (sender.counts.as_ref()?[0][to as usize], receiver.counts.as_ref()?[1][from as usize]);
+        (sent != expected).then(|| {
+            format!("rank {from} sends {sent} elements to rank {to}, which expects {expected}")
+        })
+    })
+}
+
+fn uneven_counts(posts: &BTreeMap<u32, Post>) -> Diagnosis {
+    let pairs = posts.iter().flat_map(|a| posts.iter().map(move |b| (a, b)));
+    let mut conflicts = pairs.filter_map(|(a, b)| Some((count_conflict(a, b)?, [*a.0, *b.0], a.1)));
+    let (conflict, ranks, post) = conflicts.next().expect("a dispute is about a field or a count");
+    let message = format!(
+        "ranks disagree on the count of operation {} ({}): {conflict}",
+        post.sequence, post.call.operation
+    );
+    with_field("count", Diagnosis::plain(CauseKind::Mismatch, ranks, message))
+}
+
+fn with_field(field: &'static str, mut diagnosis: Diagnosis) -> Diagnosis {
+    diagnosis.cause.field = Some(field);
+    diagnosis
+}
+
+/// `rank` waited on the host for `missing` to make the call that it had made.
+pub fn never_called(
+    rank: u32,
+    post: &Post,
+    missing: Vec<u32>,
+    timed_out: Option<Timeout>,
+) -> Diagnosis {
+    let wait = Wait {
+        rank,
+        thread: "host".into(),
+        operation: post.call.operation.into(),
+        sequence: post.sequence,
+        peer: missing.first().copied(),
+        awaits: format!("the call of {}", rank_list(&missing)),
+        timed_out_after: timed_out.map(Timeout::to_wire),
+        ..Wait::default()
+    };
+    let message = format!("{} did not call the matching operation", rank_list(&missing));
+    Diagnosis { waits: vec![wait], ..Diagnosis::plain(CauseKind::Absent, missing, message) }
+}

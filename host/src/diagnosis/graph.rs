@@ -1,0 +1,110 @@
+//! Following waits from thread to thread until they end somewhere.
+
+use std::collections::BTreeSet;
+
+use super::snapshot::{Awaits, Queue, Snapshot};
+use crate::Timeout;
+
+/// A rank, and the index of one of its busy queues.
+pub type Node = (u32, usize);
+
+/// Where a chain of waits ends, the most telling first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum End {
+    NoCommit(Node),
+    /// The rank has nothing queued.
+    Idle(u32),
+    /// The rank called only after the wait for it had run out.
+    Late(u32),
+    /// The rank's stream has not got to its operation.
+    Behind(u32),
+    Running(u32),
+    Unrecorded(Node),
+}
+
+pub struct Graph(pub Vec<Snapshot>);
+
+/// All that some threads wait for, directly or not.
+#[derive(Default)]
+pub struct Reach {
+    /// In the order of the chains.
+    pub nodes: Vec<Node>,
+    pub ends: BTreeSet<End>,
+}
+
+impl Graph {
+    pub fn queue(&self, (rank, index): Node) -> &Queue {
+        &self.0[rank as usize].queues[index]
+    }
+
+    pub fn nodes_of(&self, rank: u32) -> impl Iterator<Item = Node> + use<> {
+        (0..self.0[rank as usize].queues.len()).map(move |index| (rank, index))
+    }
+
+    /// The threads of which one has to move before `node` can, and where that leads no further.
+    fn next(&self, node: Node) -> (Vec<Node>, Option<End>) {
+        let (rank, queue) = (node.0, self.queue(node));
+        let others = self.nodes_of(rank).filter(|&other| other != node);
+        match queue.awaits {
+            Awaits::Nothing => (Vec::new(), Some(End::Running(rank))),
+            Awaits::Commit => (Vec::new(), Some(End::NoCommit(node))),
+            Awaits::Thread(thread) => {
+                match Vec::from_iter(others.filter(|&other| self.queue(other).thread == thread)) {
+                    recorder if recorder.is_empty() => (recorder, Some(End::Running(rank))),
+                    recorder => (recorder, None),
+                }
+            }
+            Awaits::Unseen => (others.collect(), Some(End::Unrecorded(node))),
+            Awaits::Peer(peer) => match &self.0[peer as usize] {
+                theirs if self.came_late(node, theirs) => (Vec::new(), Some(End::Late(peer))),
+                theirs if theirs.issuing => (Vec::new(), Some(End::Running(peer))),
+                theirs if !theirs.queues.is_empty() => (self.nodes_of(peer).collect(), None),
+                theirs if theirs.behind => (Vec::new(), Some(End::Behind(peer))),
+                _ => (Vec::new(), Some(End::Idle(peer))),
+            },
+        }
+    }
+
+    /// A peer that arrives between an expiry and the poll that notices it waits for the queue
+    /// that has stopped, which would look like a cycle.
+    fn came_late(&self, node: Node, peer: &Snapshot) -> bool {
+        let limit = self
+            .queue(node)
+            .wait
+            .timed_out_after
+            .and_then(|seconds| Timeout::from_wire(seconds).duration());
+        match (limit, self.0[node.0 as usize].operation, peer.operation) {
+            (Some(limit), Some(own), Some(theirs)) => theirs.at >= own.at + limit,
+            _ => false,
+        }
+    }
+
+    pub fn reach(&self, starts: impl IntoIterator<Item = Node>) -> Reach {
+        let (mut reach, mut seen) = (Reach::default(), BTreeSet::new());
+        let mut stack = Vec::from_iter(starts);
+        stack.reverse();
+        while let Some(node) = stack.pop() {
+            if seen.insert(node) {
+                let (next, end) = self.next(node);
+                reach.nodes.push(node);
+                reach.ends.extend(end);
+                stack.extend(next.into_iter().rev());
+            }
+        }
+        reach
+    }
+
+    /// The cycle that the waits from `start` run into, if they have no end.
+    pub fn cycle(&self, start: Node) -> Vec<Node> {
+        let mut path = vec![start];
+        while let Some(&next) =
+            path.last().and_then(|&last| self.next(last).0.first().copied()).as_ref()
+        {
+            if let Some(first) = path.iter().position(|&node| node == next) {
+                return path.split_off(first);
+            }
+            path.push(next);
+        }
+        path
+    }
+}

@@ -1,0 +1,268 @@
+//! From all ranks' snapshots to one cause.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use aicpu_shared::completion::{
+    ErrorType, SDMA_READ_ERROR, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED,
+};
+use aicpu_shared::sqe::{Task, kind};
+use aicpu_shared::status::Failure;
+
+use super::graph::{End, Graph, Reach};
+use super::snapshot::{Snapshot, thread_name};
+use super::{CauseKind, Diagnosis, rank_list};
+use crate::buffer::Region;
+use crate::rank::Rank;
+use crate::runtime::{RuntimeError, Side, StreamTask, code};
+use crate::stream::RawStream;
+use crate::world::World;
+use crate::{Error, Fault, Result, ThreadId};
+
+/// A wait is first examined after this long, then at growing intervals up to the other limit.
+const FIRST_INQUIRY: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
+/// Between the two snapshots that prove that nothing moves.
+const SETTLING_TIME: Duration = Duration::from_millis(10);
+
+/// Fails the communicator, now that `rank`'s kernel has reported a fault.
+pub fn explain_failure(rank: &Rank) {
+    inquire(&rank.world, |graph| {
+        let (world, own) = (&*rank.world, rank.number());
+        let everywhere = || (0..world.size()).map(|offset| (own + offset) % world.size());
+        let direct = everywhere().find_map(|rank| Some((rank, graph.0[rank as usize].fault?)));
+        if let Some((culprit, fault)) = direct {
+            let waiting =
+                everywhere().filter(|&rank| rank != culprit).flat_map(|rank| graph.nodes_of(rank));
+            let waits = waiting.map(|node| graph.queue(node).wait.clone()).collect();
+            return Some(Diagnosis { waits, ..explain_fault(world, &graph, culprit, fault) });
+        }
+        let expired = everywhere()
+            .flat_map(|rank| graph.nodes_of(rank))
+            .filter(|&node| graph.queue(node).wait.timed_out_after.is_some());
+        let reach = graph.reach(expired);
+        if reach.nodes.is_empty() {
+            return Some(Diagnosis::plain(
+                CauseKind::Timeout,
+                [own],
+                format!("a wait of rank {own} ran out just before it would have ended"),
+            ));
+        }
+        Some(explain_waits(world, &graph, &reach))
+    });
+}
+
+/// Fails the communicator if some wait can never end, without waiting for its timeout.
+pub fn look_for_hang(rank: &Rank, waited: Duration) {
+    let world = &*rank.world;
+    let now = rank.device().now();
+    let due = |next: &mut Duration| {
+        (now >= *next).then(|| *next = now + waited.min(LONGEST_INTERVAL)).is_some()
+    };
+    if waited < FIRST_INQUIRY || !world.state.with(|state| due(&mut state.next_inquiry)) {
+        return;
+    }
+    let hopeless = |graph: &Graph| {
+        let left = world.state.with(|state| state.left.clone());
+        let for_good = |reach: &Reach| {
+            reach.ends.iter().all(|end| matches!(*end, End::Idle(rank) if left[rank as usize]))
+        };
+        let mut nodes = (0..world.size()).flat_map(|rank| graph.nodes_of(rank));
+        let reach = nodes.find_map(|node| Some(graph.reach([node])).filter(for_good))?;
+        let heads = Vec::from_iter(
+            reach
+                .nodes
+                .iter()
+                .map(|&node| (node.0, graph.queue(node).thread, graph.queue(node).head_id)),
+        );
+        Some((reach, heads))
+    };
+    inquire(world, |graph| {
+        // The ranks are read one after the other, so one snapshot can show waits that never overlapped.
+        let (_, heads) = hopeless(&graph)?;
+        rank.device().sleep(SETTLING_TIME);
+        let graph = snapshots(world)
+            .ok()
+            .filter(|graph| graph.0.iter().all(|snapshot| snapshot.fault.is_none()))?;
+        hopeless(&graph)
+            .filter(|(_, again)| *again == heads)
+            .map(|(reach, _)| explain_waits(world, &graph, &reach))
+    });
+}
+
+fn inquire(world: &World, judge: impl FnOnce(Graph) -> Option<Diagnosis>) {
+    let _one_at_a_time = world.inquiry.lock();
+    if world.ensure_healthy().is_err() {
+        return;
+    }
+    let dispute = world.state.with(|state| state.ledger.dispute());
+    if let Some(diagnosis) = dispute.or_else(|| snapshots(world).map_or_else(Some, judge)) {
+        world.fail(diagnosis);
+    }
+}
+
+fn snapshots(world: &World) -> std::result::Result<Graph, Diagnosis> {
+    let take = |number| match world.rank(number) {
+        Some(rank) => Snapshot::take(&rank).map_err(|error| {
+            Diagnosis::plain(
+                CauseKind::Crash,
+                [number],
+                format!("rank {number} does not answer: {error}"),
+            )
+        }),
+        None => Ok(Snapshot::default()),
+    };
+    (0..world.size()).map(take).collect::<std::result::Result<_, _>>().map(Graph)
+}
+
+fn explain_fault(
+    world: &World,
+    graph: &Graph,
+    rank: u32,
+    (fault, failure, head): (Fault, Failure, Option<Task>),
+) -> Diagnosis {
+    let snapshot = &graph.0[rank as usize];
+    let place = format!("operation {} ({})", failure.sequence, snapshot.operation_name());
+    let Fault::TaskFailed { error_type, error_code, sqe_type } = fault else {
+        return Diagnosis::plain(
+            CauseKind::Kernel,
+            [rank],
+            format!("the kernel of rank {rank} stopped in {place}: {fault}"),
+        );
+    };
+    let generation = world.endpoint(rank).device.soc().generation();
+    let task = head.map_or_else(
+        || format!("an entry of type {sqe_type}"),
+        |task| task.display(generation).to_string(),
+    );
+    let reason = match (sqe_type as u8, error_code as u32) {
+        (kind::SDMA, SDMA_READ_ERROR) => "memory returned an error on a read".into(),
+        (kind::SDMA, SDMA_WRITE_UNANSWERED) => "a write got no answer".into(),
+        (kind::SDMA, SDMA_READ_UNANSWERED) => "a read got no answer".into(),
+        _ => format!("{:?}, code {error_code:#x}", ErrorType::from_bits_truncate(error_type as u8)),
+    };
+    let thread = if failure.thread == ThreadId(0) {
+        String::new()
+    } else {
+        format!(" {}", thread_name(failure.thread))
+    };
+    let location = snapshot
+        .queues
+        .iter()
+        .find(|queue| queue.thread == failure.thread)
+        .and_then(|queue| queue.wait.location.as_ref());
+    let location = location.map_or_else(String::new, |location| format!(", queued at {location}"));
+    let what =
+        format!("a task of rank {rank}{thread} failed in {place}: {reason}: {task}{location}");
+    match broken_link(world, world.endpoint(rank).peers().into_iter().map(|peer| (rank, peer))) {
+        Some(mut link) => {
+            link.cause.message += &format!("; {what}");
+            link
+        }
+        None => Diagnosis::plain(CauseKind::Task, [rank], what),
+    }
+}
+
+fn explain_waits(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {
+    let waits = Vec::from_iter(reach.nodes.iter().map(|&node| graph.queue(node).wait.clone()));
+    // A record that a link has lost looks like a cycle, or like a peer that never came.
+    let links = waits.iter().filter_map(|wait| Some((wait.rank, wait.peer?)));
+    let cause = broken_link(world, links).unwrap_or_else(|| explain_ends(world, graph, reach));
+    Diagnosis { waits, ..cause }
+}
+
+fn explain_ends(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {
+    let Some(&first) = reach.ends.first() else {
+        let cycle = Vec::from_iter(
+            graph.cycle(reach.nodes[0]).into_iter().map(|node| &graph.queue(node).wait),
+        );
+        let names = Vec::from_iter(
+            cycle
+                .iter()
+                .chain(cycle.first())
+                .map(|wait| format!("rank {} {} ({})", wait.rank, wait.thread, wait.operation)),
+        );
+        return Diagnosis::plain(
+            CauseKind::Deadlock,
+            cycle.iter().map(|wait| wait.rank),
+            format!("deadlock: {}", names.join(" -> ")),
+        );
+    };
+    let rank_of = |end: &End| match *end {
+        End::NoCommit((rank, _)) | End::Unrecorded((rank, _)) => rank,
+        End::Idle(rank) | End::Late(rank) | End::Behind(rank) | End::Running(rank) => rank,
+    };
+    let alike = reach
+        .ends
+        .iter()
+        .filter(|end| std::mem::discriminant(*end) == std::mem::discriminant(&first));
+    let ranks = Vec::from_iter(BTreeSet::from_iter(alike.map(rank_of)));
+    let who = rank_list(&ranks);
+    let (kind, message) = match first {
+        End::NoCommit(node) => {
+            let awaits = &graph.queue(node).wait.awaits;
+            (
+                CauseKind::NoCommit,
+                format!("the compute side of {who} did not commit: rank {} needs {awaits}", node.0),
+            )
+        }
+        End::Idle(_)
+            if world.state.with(|state| ranks.iter().all(|&rank| state.left[rank as usize])) =>
+        {
+            (
+                CauseKind::Absent,
+                format!("{who} closed the communicator without calling the matching operation"),
+            )
+        }
+        End::Idle(_) => (CauseKind::Absent, format!("{who} did not call the matching operation")),
+        End::Late(_) => {
+            (CauseKind::Absent, format!("{who} called the matching operation too late"))
+        }
+        End::Behind(_) => (
+            CauseKind::Absent,
+            format!(
+                "the stream of {who} is held up by earlier work, and has not reached the operation"
+            ),
+        ),
+        End::Running(_) => {
+            (CauseKind::Timeout, format!("{who} was still at work when the wait for it ran out"))
+        }
+        End::Unrecorded(node) => {
+            (CauseKind::Timeout, format!("{who} waits for {}", graph.queue(node).wait.awaits))
+        }
+    };
+    Diagnosis::plain(kind, ranks, message)
+}
+
+/// Tries a small copy over each link.
+fn broken_link(world: &World, links: impl Iterator<Item = (u32, u32)>) -> Option<Diagnosis> {
+    let probe = |(from, to): (u32, u32)| -> Result<bool> {
+        let (near, far) = (&world.endpoint(from).device, &world.endpoint(to).device);
+        let (source, destination) = (Region::with_bytes(near, &[0; 4])?, Region::allocate(far, 4)?);
+        destination.share_with(near)?;
+        let stream = RawStream::new(near, Side::Host)?;
+        stream.enqueue(StreamTask::Copy {
+            destination: destination.address,
+            source: source.address,
+            bytes: 4,
+            reduce: None,
+        })?;
+        stream.synchronize(Some(FIRST_INQUIRY))
+    };
+    let is_down = |&link: &(u32, u32)| {
+        matches!(
+            probe(link),
+            Ok(false)
+                | Err(Error::Runtime { error: RuntimeError { code: code::LINK_FAULT, .. }, .. })
+        )
+    };
+    let (a, b) =
+        BTreeSet::from_iter(links.map(|(a, b)| (a.min(b), a.max(b)))).into_iter().find(is_down)?;
+    Some(Diagnosis::plain(
+        CauseKind::Link,
+        [a, b],
+        format!(
+            "the link between ranks {a} and {b} is down: both devices answer, but a copy between them fails"
+        ),
+    ))
+}

@@ -1,0 +1,141 @@
+//! Why a communicator failed: the first cause, then who waited on whom.
+//!
+//! It is worked out from the ranks' queues and their lists of operations, through the runtime
+//! and the kernel alone, so it works on any back end.
+
+mod disagreement;
+mod graph;
+mod inquiry;
+mod snapshot;
+
+use std::fmt;
+
+pub(crate) use disagreement::{count_conflict, mismatch, never_called};
+pub(crate) use inquiry::{explain_failure, look_for_hang};
+use serde::Serialize;
+
+/// Waits that the text shows. The JSON has them all.
+const WAITS_SHOWN: usize = 8;
+
+/// The report of a failure. `Display` gives it as text, and `Serialize` as JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// What went wrong first.
+    pub cause: Cause,
+    /// What followed from it, starting at the wait that was noticed.
+    pub waits: Vec<Wait>,
+}
+
+/// What went wrong first.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Cause {
+    /// Its kind.
+    pub kind: CauseKind,
+    /// The ranks at fault.
+    pub ranks: Vec<u32>,
+    /// One sentence, with the values involved.
+    pub message: String,
+    /// For a mismatch, what the ranks disagree on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub field: Option<&'static str>,
+}
+
+/// The kinds of cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum CauseKind {
+    /// A rank did not call the operation in time.
+    Absent,
+    /// A rank failed, panicked or stopped answering.
+    Crash,
+    /// The link between two living ranks is down.
+    Link,
+    /// The compute side did not commit an MC2 turn.
+    NoCommit,
+    /// Ranks disagree on an operation.
+    Mismatch,
+    /// Waits form a cycle.
+    Deadlock,
+    /// A wait ran out for another reason.
+    Timeout,
+    /// The hardware refused a task.
+    Task,
+    /// A kernel gave up.
+    Kernel,
+    /// A runtime call failed.
+    Runtime,
+}
+
+/// A thread that is stalled.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Wait {
+    /// Its rank.
+    pub rank: u32,
+    /// `main`, `helper N`, or a thread's id.
+    pub thread: String,
+    /// The operation that its rank is in.
+    pub operation: String,
+    /// That operation's number on that rank, from 1.
+    pub sequence: u64,
+    /// The id of the notify that it waits on.
+    pub notify: Option<u32>,
+    /// The rank that should record it, if that is another.
+    pub peer: Option<u32>,
+    /// What it waits for, in words.
+    pub awaits: String,
+    /// If its time ran out, after how many seconds.
+    pub timed_out_after: Option<u32>,
+    /// With a traced kernel, the `file:line` that queued the wait.
+    pub location: Option<String>,
+}
+
+impl Diagnosis {
+    pub(crate) fn plain(
+        kind: CauseKind,
+        ranks: impl IntoIterator<Item = u32>,
+        message: String,
+    ) -> Self {
+        let ranks: std::collections::BTreeSet<u32> = ranks.into_iter().collect();
+        Self {
+            cause: Cause { kind, ranks: ranks.into_iter().collect(), message, field: None },
+            waits: Vec::new(),
+        }
+    }
+}
+
+impl fmt::Display for Diagnosis {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause.message)?;
+        self.waits.iter().take(WAITS_SHOWN).try_for_each(|wait| write!(f, "\n  {wait}"))?;
+        match self.waits.len().saturating_sub(WAITS_SHOWN) {
+            0 => Ok(()),
+            more => write!(f, "\n  and {more} more waits"),
+        }
+    }
+}
+
+impl fmt::Display for Wait {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { rank, thread, operation, sequence, awaits, .. } = self;
+        write!(f, "rank {rank} {thread}, operation {sequence} ({operation}): ")?;
+        match self.timed_out_after {
+            Some(seconds) => write!(f, "timeout after {seconds} s waiting for {awaits}")?,
+            None => write!(f, "waits for {awaits}")?,
+        }
+        self.location.iter().try_for_each(|location| write!(f, ", at {location}"))
+    }
+}
+
+/// "rank 1", "ranks 1, 2", or the first few of many.
+fn rank_list(ranks: &[u32]) -> String {
+    let shown = Vec::from_iter(ranks.iter().take(8).map(u32::to_string)).join(", ");
+    match ranks.len() {
+        1 => format!("rank {shown}"),
+        2..=8 => format!("ranks {shown}"),
+        all => format!("ranks {shown} and {} more", all - 8),
+    }
+}

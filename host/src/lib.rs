@@ -1,0 +1,50 @@
+//! The host side of `aicpu`: it loads the kernel, creates threads, connects ranks, launches
+//! operations and waits for them, on any [`runtime::Runtime`].
+//!
+//! Programs use it through the `aicpu` crate, which adds the kernel and the virtual NPU.
+
+mod buffer;
+#[allow(unsafe_code)]
+mod cann;
+mod communicator;
+mod context;
+mod device;
+mod diagnosis;
+mod error;
+mod issue;
+mod kernel;
+mod ledger;
+mod link;
+mod log;
+mod notify;
+mod ops;
+mod options;
+mod rank;
+mod recovery;
+pub mod runtime;
+mod stream;
+mod sync;
+mod thread;
+mod world;
+
+pub use aicpu_shared::control::ThreadId;
+pub use aicpu_shared::launch::Args;
+pub use aicpu_shared::operator::Protocol;
+pub use aicpu_shared::{DataType, Fault, LinkType, ReduceOp, Timeout};
+pub use buffer::{Buffer, Element};
+pub use cann::Cann;
+pub use communicator::{Communicator, run_ranks};
+pub use device::{Device, Soc};
+pub use diagnosis::{Cause, CauseKind, Diagnosis, Wait};
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use issue::{LaunchContext, LaunchMode, LoaderTask, TaskInfo, TaskKind, TaskLoader};
+pub use kernel::Kernel;
+pub use log::KernelLog;
+pub use notify::CountNotify;
+pub use ops::{
+    Blocks, Command, Executor, Group, KernelCall, Mc2, Resources, StagedAllToAll, TransferOptions,
+};
+pub use options::Options;
+pub use stream::Stream;
+pub use thread::{Engine, NotifyIndex, StreamType, Threads};

@@ -1,0 +1,177 @@
+//! Channels between ranks.
+//!
+//! A rank's end of a channel is made by whoever asks for it first, so connecting never waits for
+//! the peer to call. A peer that is absent then shows as a notify that nobody records.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor, Connect};
+use parking_lot::Mutex;
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::buffer::Region;
+use crate::context::{Context, Tables};
+use crate::notify::Notify;
+use crate::runtime::Side;
+use crate::world::World;
+use crate::{Device, LinkType, Result, Soc};
+
+/// The lane of the channel that host streams use. The kernel has those below.
+pub const HOST_LANE: u32 = aicpu_shared::control::LANES;
+
+/// A peer and a lane.
+pub type ChannelKey = (u32, u32);
+
+/// What a rank offers to its peers. It lasts until every rank has gone, since their queues may
+/// still touch it.
+pub struct Endpoint {
+    pub device: Device,
+    pub inbox: Region,
+    pub outbox: Region,
+    notifies: Mutex<BTreeMap<ChannelKey, Vec<Arc<Notify>>>>,
+}
+
+impl Endpoint {
+    pub fn new(device: &Device, peers: &[&Device], staging_bytes: u64) -> Result<Self> {
+        let links =
+            peers.iter().filter(|peer| peer.id() != device.id()).map(|peer| link(device, peer));
+        let reads = links.map(|link| Ok(link? == LinkType::Pcie)).collect::<Result<Vec<bool>>>()?;
+        let inbox = Region::allocate(device, staging_bytes)?;
+        // With both kinds of link, a group can stage a send and a receive at the same time.
+        let mixed = reads.contains(&true) && reads.contains(&false);
+        let outbox = if mixed { Region::allocate(device, staging_bytes)? } else { inbox.clone() };
+        Ok(Self { device: device.clone(), inbox, outbox, notifies: Mutex::default() })
+    }
+
+    /// The notifies at this end of a channel.
+    fn notifies(&self, key: ChannelKey) -> Result<Vec<Arc<Notify>>> {
+        let mut all = self.notifies.lock();
+        if let Some(notifies) = all.get(&key) {
+            return Ok(notifies.clone());
+        }
+        let side = side_of(key.1);
+        let exported = side == Side::Host || self.device.soc() != Soc::A5;
+        let notifies = (0..CHANNEL_NOTIFIES).map(|_| Notify::create(&self.device, side, exported));
+        Ok(all.entry(key).or_insert(notifies.collect::<Result<_>>()?).clone())
+    }
+
+    /// The ranks that it has a channel with.
+    pub fn peers(&self) -> Vec<u32> {
+        self.notifies.lock().keys().map(|&(peer, _)| peer).collect()
+    }
+
+    pub fn all_notifies(&self) -> Vec<Arc<Notify>> {
+        self.notifies.lock().values().flatten().cloned().collect()
+    }
+
+    /// The channel that a notify of this device belongs to, and its index there.
+    pub fn find_notify(&self, id: u32) -> Option<(ChannelKey, usize)> {
+        let all = self.notifies.lock();
+        all.iter().find_map(|(&key, notifies)| {
+            Some((key, notifies.iter().position(|notify| notify.id == id)?))
+        })
+    }
+}
+
+fn side_of(lane: u32) -> Side {
+    if lane == HOST_LANE { Side::Host } else { Side::Device }
+}
+
+pub fn link(device: &Device, peer: &Device) -> Result<LinkType> {
+    device.call(|runtime, id| runtime.link(id, peer.id()))
+}
+
+/// One end of a channel.
+pub struct Channel {
+    pub link: LinkType,
+    pub local: Vec<Arc<Notify>>,
+    pub remote: Vec<Arc<Notify>>,
+    pub peer_inbox: Region,
+    pub peer_outbox: Region,
+}
+
+impl Channel {
+    fn open(world: &World, rank: u32, (peer, lane): ChannelKey) -> Result<Self> {
+        let (own, peers) = (world.endpoint(rank), world.endpoint(peer));
+        own.device.pair_with(&peers.device)?;
+        peers.inbox.share_with(&own.device)?;
+        peers.outbox.share_with(&own.device)?;
+        let remote = peers.notifies((rank, lane))?;
+        Ok(Self {
+            link: link(&own.device, &peers.device)?,
+            local: own.notifies((peer, lane))?,
+            remote: remote
+                .iter()
+                .map(|notify| notify.seen_from(&own.device, side_of(lane)))
+                .collect::<Result<_>>()?,
+            peer_inbox: peers.inbox.clone(),
+            peer_outbox: peers.outbox.clone(),
+        })
+    }
+
+    fn descriptor(&self, context: &Context, (peer, lane): ChannelKey) -> Result<ChannelDescriptor> {
+        let mut descriptor = ChannelDescriptor {
+            stamp: ChannelDescriptor::STAMP,
+            peer,
+            lane: lane as u16,
+            link: self.link as u16,
+            inbox: self.peer_inbox.range(),
+            outbox: self.peer_outbox.range(),
+            ..FromZeros::new_zeroed()
+        };
+        for index in 0..CHANNEL_NOTIFIES {
+            descriptor.local[index] =
+                self.local[index].descriptor(&context.device, context.rank)?;
+            descriptor.remote[index] = self.remote[index].descriptor(&context.device, peer)?;
+        }
+        Ok(descriptor)
+    }
+}
+
+/// The channels that one rank has connected.
+#[derive(Default)]
+pub struct Channels(BTreeMap<ChannelKey, Arc<Channel>>);
+
+impl Channels {
+    /// Connects those of `wanted` that are new, in one launch.
+    pub fn connect(
+        &mut self,
+        world: &World,
+        context: &Context,
+        wanted: impl IntoIterator<Item = ChannelKey>,
+    ) -> Result {
+        let mut new = Self::default();
+        for key in wanted {
+            if !self.0.contains_key(&key) && !new.0.contains_key(&key) {
+                new.0.insert(key, Arc::new(Channel::open(world, context.rank, key)?));
+            }
+        }
+        new.install(context)?;
+        self.0.extend(new.0);
+        Ok(())
+    }
+
+    /// Tells the kernel about them all.
+    pub fn install(&self, context: &Context) -> Result {
+        let for_kernel = self.0.iter().filter(|((_, lane), _)| *lane != HOST_LANE);
+        let descriptors = for_kernel
+            .map(|(&key, channel)| channel.descriptor(context, key))
+            .collect::<Result<Vec<_>>>()?;
+        if descriptors.is_empty() {
+            return Ok(());
+        }
+        let table = Region::with_bytes(&context.device, descriptors.as_bytes())?;
+        context
+            .control(
+                &Connect { descriptors: table.address, count: descriptors.len() as u64 },
+                Tables::default(),
+            )
+            .map(drop)
+    }
+
+    /// A channel that has been connected.
+    pub fn get(&self, key: ChannelKey) -> Arc<Channel> {
+        self.0[&key].clone()
+    }
+}

@@ -1,0 +1,122 @@
+//! Notifies and events.
+
+use std::sync::Arc;
+
+use aicpu_shared::control::NotifyDescriptor;
+
+use crate::runtime::{CountNotifyHandle, EventHandle, NotifyHandle, Side};
+use crate::{Device, Error, Result, Soc};
+
+/// A one-bit latch of a device, or another device's handle for recording it.
+#[derive(Debug)]
+pub(crate) struct Notify {
+    device: Device,
+    pub handle: NotifyHandle,
+    pub id: u32,
+    key: Option<String>,
+    /// For an imported notify, the real one, which must outlive it.
+    _exporter: Option<Arc<Notify>>,
+}
+
+impl Notify {
+    /// On A2/A3 every notify is exported, as the vendor's are.
+    pub fn new(device: &Device, side: Side) -> Result<Arc<Self>> {
+        Self::create(device, side, device.soc() != Soc::A5)
+    }
+
+    pub fn create(device: &Device, side: Side, exported: bool) -> Result<Arc<Self>> {
+        let handle = device.call(|runtime, id| runtime.create_notify(id, side))?;
+        let mut notify = Self { device: device.clone(), handle, id: 0, key: None, _exporter: None };
+        if exported {
+            notify.key = Some(device.call(|runtime, id| runtime.export_notify(id, handle))?);
+        }
+        notify.with_id()
+    }
+
+    fn with_id(mut self) -> Result<Arc<Self>> {
+        self.id = self.device.call(|runtime, id| runtime.notify_id(id, self.handle))?;
+        Ok(Arc::new(self))
+    }
+
+    /// What `device` records this notify through: an import if it was exported, else itself.
+    pub fn seen_from(self: &Arc<Self>, device: &Device, side: Side) -> Result<Arc<Self>> {
+        let Some(key) = &self.key else { return Ok(self.clone()) };
+        let handle = device.call(|runtime, id| runtime.import_notify(id, key, side))?;
+        Self { device: device.clone(), handle, id: 0, key: None, _exporter: Some(self.clone()) }
+            .with_id()
+    }
+
+    /// Describes it to the kernel on `user`; `rank` is its owner's.
+    pub fn descriptor(&self, user: &Device, rank: u32) -> Result<NotifyDescriptor> {
+        let device = self.device.physical_id().0;
+        let mut descriptor =
+            NotifyDescriptor { id: self.id.into(), address: 0, device, ts_id: 0, rank, flag: 0 };
+        if user.soc() != Soc::A5 {
+            let location = user.call(|runtime, id| runtime.notify_location(id, self.handle))?;
+            (descriptor.device, descriptor.ts_id, descriptor.flag) =
+                (location.owner.0, location.ts_id, location.flag);
+        } else if user.id() != self.device.id() {
+            descriptor.address =
+                user.call(|runtime, id| runtime.notify_address(id, self.handle))?;
+        }
+        Ok(descriptor)
+    }
+}
+
+impl Drop for Notify {
+    fn drop(&mut self) {
+        self.device.release(|runtime, id| runtime.destroy_notify(id, self.handle));
+    }
+}
+
+/// Marks a place in one stream for another to wait for.
+pub(crate) struct Event {
+    device: Device,
+    pub handle: EventHandle,
+}
+
+impl Event {
+    pub fn new(device: &Device) -> Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            device: device.clone(),
+            handle: device.call(|runtime, id| runtime.create_event(id))?,
+        }))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        self.device.release(|runtime, id| runtime.destroy_event(id, self.handle));
+    }
+}
+
+/// A 32-bit counter that an A5's queues record and wait on.
+/// Pass it to a kernel with [`KernelCall::count_notify`](crate::KernelCall::count_notify).
+#[derive(Clone, Debug)]
+pub struct CountNotify(pub(crate) Arc<Counter>);
+
+#[derive(Debug)]
+pub(crate) struct Counter {
+    pub device: Device,
+    handle: CountNotifyHandle,
+    pub id: u32,
+}
+
+impl Device {
+    /// A count notify, which starts at 0.
+    pub fn count_notify(&self) -> Result<CountNotify> {
+        if self.soc() != Soc::A5 {
+            return Err(Error::Unsupported(format!(
+                "count notifies exist only on A5, and this is {self:?}"
+            )));
+        }
+        let (handle, id) = self.call(|runtime, id| runtime.create_count_notify(id))?;
+        Ok(CountNotify(Arc::new(Counter { device: self.clone(), handle, id })))
+    }
+}
+
+impl Drop for Counter {
+    fn drop(&mut self) {
+        self.device.release(|runtime, id| runtime.destroy_count_notify(id, self.handle));
+    }
+}

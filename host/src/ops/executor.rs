@@ -1,0 +1,108 @@
+//! The point-to-point executors by command, and what each needs.
+
+use std::fmt;
+
+use aicpu_shared::operator::{batch_lane, send_lane};
+
+use crate::link::ChannelKey;
+use crate::rank::Rank;
+use crate::{Communicator, Result};
+
+/// A point-to-point operation, numbered as `HcclCMDType`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Command {
+    /// [`Communicator::send`]
+    Send = 4,
+    /// [`Communicator::recv`]
+    Receive = 5,
+    /// [`Communicator::batch`]
+    BatchSendRecv = 13,
+}
+
+/// The code that carries out a [`Command`]. Its `Display` describes it.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Executor {
+    command: Command,
+    name: &'static str,
+    description: &'static str,
+}
+
+/// What an executor needs for one peer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Resources {
+    /// The ranks at each level of the hierarchy: one flat level.
+    pub levels: Vec<Vec<u32>>,
+    /// Threads beside the main one.
+    pub helper_threads: usize,
+    /// Channels to the peer.
+    pub channels: usize,
+}
+
+impl Executor {
+    /// The executor for `command`.
+    pub fn of(command: Command) -> &'static Self {
+        match command {
+            Command::Send => &Self {
+                command: Command::Send,
+                name: "InsSend",
+                description: "sends to one peer, by writing to it or, over PCIe, by letting it read",
+            },
+            Command::Receive => &Self {
+                command: Command::Receive,
+                name: "InsRecv",
+                description: "receives from one peer, by letting it write or, over PCIe, by reading from it",
+            },
+            Command::BatchSendRecv => &Self {
+                command: Command::BatchSendRecv,
+                name: "InsBatchSendRecv",
+                description: "sends on one thread and receives on another, always by reading",
+            },
+        }
+    }
+
+    /// The name that it is registered under.
+    pub fn name(&self) -> &'static str {
+        self.name
+    }
+
+    /// What a call with `peer` needs, inside a group or alone.
+    pub fn resources(&self, comm: &Communicator, peer: u32, grouped: bool) -> Result<Resources> {
+        comm.rank.require_other(peer)?;
+        let (helper_threads, channels) = self.needs(&comm.rank, peer, grouped);
+        Ok(Resources {
+            levels: vec![(0..comm.ranks()).collect()],
+            helper_threads,
+            channels: channels.len(),
+        })
+    }
+
+    /// Creates those for each of `peers`, unless they exist.
+    pub(super) fn provide(
+        &self,
+        rank: &Rank,
+        peers: impl IntoIterator<Item = u32>,
+        grouped: bool,
+    ) -> Result {
+        let channels = peers.into_iter().flat_map(|peer| self.needs(rank, peer, grouped).1);
+        rank.provide(self.needs(rank, rank.number(), grouped).0, channels)
+    }
+
+    fn needs(&self, rank: &Rank, peer: u32, grouped: bool) -> (usize, Vec<ChannelKey>) {
+        let own = rank.number();
+        let lanes = match self.command {
+            Command::BatchSendRecv => vec![batch_lane(own, peer), batch_lane(peer, own)],
+            _ if grouped => vec![send_lane(own, peer), send_lane(peer, own)],
+            Command::Send => vec![send_lane(own, peer)],
+            Command::Receive => vec![send_lane(peer, own)],
+        };
+        (lanes.len() - 1, lanes.into_iter().map(|lane| (peer, lane)).collect())
+    }
+}
+
+impl fmt::Display for Executor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.name, self.description)
+    }
+}

@@ -1,0 +1,154 @@
+//! Sends and receives that do not block each other.
+
+use std::cmp::Reverse;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use aicpu_shared::operator::{self, MAX_GROUP_TRANSFERS};
+
+use super::message::Message;
+use super::{Command, Executor};
+use crate::context::Tables;
+use crate::error::require;
+use crate::rank::Rank;
+use crate::{Buffer, Communicator, Element, Protocol, Result, Stream};
+
+/// Sends and receives that run side by side, at most 2048. Nothing is queued until
+/// [`launch`](Self::launch).
+#[must_use]
+pub struct Group<'a> {
+    rank: &'a Arc<Rank>,
+    batch: bool,
+    messages: Vec<Message>,
+}
+
+impl Communicator {
+    /// A group, as between `HcclGroupStart` and `HcclGroupEnd`. Its messages match a peer's in
+    /// order, whether those are in a group or not.
+    pub fn group(&self) -> Group<'_> {
+        Group { rank: &self.rank, batch: false, messages: Vec::new() }
+    }
+
+    /// A batch, as `HcclBatchSendRecv`. Its messages match those of the peer's batch by size, and
+    /// in order only among equals. A rank may send to itself.
+    pub fn batch(&self) -> Group<'_> {
+        Group { batch: true, ..self.group() }
+    }
+}
+
+impl Group<'_> {
+    /// Adds a send.
+    pub fn send<T: Element>(&mut self, data: &Buffer<T>, peer: u32) -> Result {
+        self.add(Message { data: data.into(), peer, sending: true })
+    }
+
+    /// Adds a receive.
+    pub fn recv<T: Element>(&mut self, data: &Buffer<T>, peer: u32) -> Result {
+        self.add(Message { data: data.into(), peer, sending: false })
+    }
+
+    fn add(&mut self, message: Message) -> Result {
+        if message.data.count() == 0 {
+            return Ok(());
+        }
+        if self.batch && message.peer == self.rank.number() {
+            message.data.check(self.rank, "buffer")?;
+        } else {
+            message.check(self.rank, Protocol::OpBase)?;
+        }
+        require!(
+            self.messages.len() < MAX_GROUP_TRANSFERS,
+            "a group takes at most {MAX_GROUP_TRANSFERS} transfers"
+        );
+        self.messages.push(message);
+        Ok(())
+    }
+
+    /// Queues them all as one operation.
+    pub fn launch(self, stream: &Stream) -> Result {
+        let (rank, batch) = (self.rank, self.batch);
+        rank.ensure_ready()?;
+        if self.messages.is_empty() {
+            return Ok(());
+        }
+        let (own, messages): (Vec<_>, Vec<_>) =
+            self.scheduled().into_iter().partition(|message| message.peer == rank.number());
+        let (sources, destinations): (Vec<_>, Vec<_>) = own
+            .iter()
+            .map(|message| (message.sending, &message.data))
+            .partition(|(sending, _)| *sending);
+        require!(
+            sources.len() == destinations.len(),
+            "rank {} sends itself {} messages but expects {}",
+            rank.number(),
+            sources.len(),
+            destinations.len()
+        );
+
+        let mut locals = Vec::from_iter(messages.iter().map(|message| message.data.region.clone()));
+        for ((_, source), (_, destination)) in sources.iter().zip(&destinations) {
+            let [sent, expected] = [source, destination]
+                .map(|data| format!("{} elements of {}", data.count(), data.data_type));
+            require!(
+                sent == expected,
+                "rank {} sends itself {sent} but expects {expected}",
+                rank.number()
+            );
+            locals.extend([source.region.clone(), destination.region.clone()]);
+        }
+        let (command, name, method) = if batch {
+            (Command::BatchSendRecv, "BatchSendRecv", "batch")
+        } else {
+            (Command::Send, "group", Protocol::OpBase.name())
+        };
+        Executor::of(command).provide(rank, messages.iter().map(|message| message.peer), true)?;
+
+        let turn = rank.turn(stream)?;
+        for message in &messages {
+            rank.post(message.series(rank), turn.post(message.call(method)))?;
+        }
+        let words: Vec<u64> = messages
+            .iter()
+            .map(|message| zerocopy::transmute!(message.transfer(Protocol::OpBase)))
+            .collect();
+        let args = operator::Group { self_copies: sources.len() as u32, batch: batch.into() };
+        turn.launch(
+            (name, None),
+            &args,
+            Tables { locals: &locals, remotes: &[], words: &words },
+            &[],
+        )
+    }
+
+    /// Sends, then receives. Both ends of a message give it the same key, so the ranks' orders
+    /// agree and no cycle of waits can form.
+    fn scheduled(self) -> Vec<Message> {
+        let (own, ranks) = (self.rank.number(), self.rank.world.size());
+        let distance = |from: u32, to: u32| (to + ranks - from) % ranks;
+        let ends = |message: &Message| {
+            if message.sending { (own, message.peer) } else { (message.peer, own) }
+        };
+        let mut messages = self.messages;
+        if self.batch {
+            messages.sort_by_key(|message| {
+                let (sender, receiver) = ends(message);
+                (
+                    !message.sending,
+                    distance(receiver, sender),
+                    Reverse(message.data.count()),
+                    Reverse(message.data.data_type),
+                )
+            });
+            return messages;
+        }
+        let mut earlier: HashMap<(u32, u32), u32> = HashMap::new();
+        let mut keyed = Vec::from_iter(messages.into_iter().map(|message| {
+            let (sender, receiver) = ends(&message);
+            let pass =
+                *earlier.entry((sender, receiver)).and_modify(|pass| *pass += 1).or_default();
+            ((!message.sending, pass, distance(sender, receiver)), message)
+        }));
+        keyed.sort_by_key(|(key, _)| *key);
+        keyed.into_iter().map(|(_, message)| message).collect()
+    }
+}

@@ -1,0 +1,227 @@
+//! Communication that a compute kernel paces, and the compute side of it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aicpu_shared::mc2::{COMMIT, FINISH, Pacing, TURN_TABLE, turn_offset};
+use aicpu_shared::operator::{COMMON_LANE, Mc2AllToAll, Mc2Turn};
+use parking_lot::Mutex;
+use zerocopy::IntoBytes;
+
+use super::{Blocks, Data, exchange_blocks, exchange_words};
+use crate::buffer::Region;
+use crate::context::Tables;
+use crate::error::require;
+use crate::issue::HostTask;
+use crate::ledger::{Call, Series};
+use crate::rank::Rank;
+use crate::stream::poll_interval;
+use crate::{Buffer, Communicator, Element, Error, Result, Stream};
+
+/// Two counters in device memory, through which computation and communication overlap.
+///
+/// The compute side [`commit`](Self::commit)s a turn once its input is ready, and
+/// [`wait`](Self::wait)s before it uses that turn's output. One operation uses the counters at a
+/// time, and [`finish`](Self::finish) readies them for the next.
+pub struct Mc2<'a> {
+    rank: &'a Arc<Rank>,
+    block: Region,
+    pacing: Pacing,
+    last_turn: u32,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// The rank's epoch when the operation was queued.
+    queued_in: Option<u64>,
+    committed: u32,
+    awaited: u32,
+}
+
+impl<'a> Mc2<'a> {
+    /// For an all-to-all that runs `repeats` times, with a turn for each rank in each repeat.
+    /// One commit releases `step_size` turns, which must divide the rank count.
+    pub fn fine(comm: &'a Communicator, repeats: u32, step_size: u32) -> Result<Self> {
+        require!(step_size > 0, "the step size must be at least 1");
+        Self::new(comm, Pacing { steps: comm.ranks(), step_size, repeats, reserved: 0 })
+    }
+
+    /// For any operation that runs `repeats` times, with one turn for each repeat.
+    pub fn coarse(comm: &'a Communicator, repeats: u32) -> Result<Self> {
+        Self::new(comm, Pacing { steps: 1, step_size: 1, repeats, reserved: 0 })
+    }
+
+    fn new(comm: &'a Communicator, pacing: Pacing) -> Result<Self> {
+        let refusal = |fault| {
+            Error::Invalid(format!(
+                "{fault}: the groups must be whole, and there must be 1 to 65535 turns"
+            ))
+        };
+        let last_turn = pacing.last_turn().map_err(refusal)?;
+        let table = Vec::from_iter(0..=last_turn);
+        let block = Region::with_bytes(
+            comm.device(),
+            &[&[0; TURN_TABLE as usize], table.as_bytes()].concat(),
+        )?;
+        Ok(Self { rank: &comm.rank, block, pacing, last_turn, progress: Mutex::default() })
+    }
+
+    /// The counters, for a real compute kernel: the commit count is element 1 and the finish
+    /// count element 9.
+    pub fn counters(&self) -> Buffer<u64> {
+        Buffer::new(self.block.chunk(0, TURN_TABLE))
+    }
+
+    /// Queues the all-to-alls of a [`fine`](Self::fine) pacing. Each buffer holds one equal share
+    /// per repeat, and each share one equal block per rank.
+    ///
+    /// Turn `s` of a repeat, counted from 0, sends the block for rank `me + s` and receives the
+    /// block from rank `me - s`.
+    pub fn all_to_all<T: Element>(
+        &self,
+        input: &Buffer<T>,
+        output: &Buffer<T>,
+        stream: &Stream,
+    ) -> Result {
+        self.exchange(input.into(), output.into(), None, stream)
+    }
+
+    /// As [`all_to_all`](Self::all_to_all), with blocks of any size and place within each share.
+    pub fn all_to_all_v<T: Element>(
+        &self,
+        input: &Buffer<T>,
+        sent: &Blocks,
+        output: &Buffer<T>,
+        received: &Blocks,
+        stream: &Stream,
+    ) -> Result {
+        self.exchange(input.into(), output.into(), Some([sent, received]), stream)
+    }
+
+    fn exchange(
+        &self,
+        input: Data,
+        output: Data,
+        blocks: Option<[&Blocks; 2]>,
+        stream: &Stream,
+    ) -> Result {
+        let (rank, Pacing { steps, step_size, repeats, .. }) = (self.rank, self.pacing);
+        require!(steps == rank.world.size(), "an all-to-all needs a fine pacing");
+        for count in [input.count(), output.count()] {
+            require!(
+                count.is_multiple_of(repeats.into()),
+                "{count} elements do not make {repeats} equal repeats"
+            );
+        }
+        let shares = [&input, &output].map(|data| data.count() / u64::from(repeats));
+        let count = blocks.is_none().then_some(input.count());
+        let blocks = exchange_blocks(rank, [&input, &output], shares, blocks)?;
+        let words = exchange_words(&blocks, input.data_type);
+        let locals = [input.region, output.region, self.block.clone()];
+        let tables = Tables { locals: &locals, remotes: &[], words: &words };
+        tables.check_size::<Mc2AllToAll>()?;
+        rank.provide(0, rank.peers().map(|peer| (peer, COMMON_LANE)))?;
+
+        let turn = rank.turn(stream)?;
+        self.claim()?;
+        let name = "MC2 AlltoAllV";
+        let mut post = turn.post(Call {
+            data_type: Some(input.data_type),
+            count,
+            pacing: Some((repeats, step_size)),
+            ..Call::new(name)
+        });
+        post.counts = Some(blocks.each_ref().map(Blocks::counts));
+        rank.post(Series::Collective, post)?;
+        turn.launch((name, None), &Mc2AllToAll { pacing: self.pacing }, tables, &[])
+    }
+
+    /// For each repeat of a [`coarse`](Self::coarse) pacing, counted from 0, queues a wait for its
+    /// commit, whatever `operation` queues on `stream`, and the news that it has finished.
+    pub fn around(&self, stream: &Stream, mut operation: impl FnMut(u32) -> Result) -> Result {
+        require!(self.pacing.steps == 1, "wrapping an operation needs a coarse pacing");
+        self.rank.device().require_own("stream", stream.device())?;
+        self.claim()?;
+        let locals = [self.block.clone()];
+        let queue = |name, repeat: u32, finish| {
+            let args = Mc2Turn { pacing: self.pacing, repeat: repeat + 1, finish };
+            self.rank.turn(stream)?.launch(
+                (name, None),
+                &args,
+                Tables { locals: &locals, ..Tables::default() },
+                &[],
+            )
+        };
+        (0..self.pacing.repeats).try_for_each(|repeat| {
+            queue("MC2 wait", repeat, 0)?;
+            // The wait is queued, and would hold the stream up until its timeout.
+            operation(repeat).map_err(|error| self.rank.fail_with(&error))?;
+            queue("MC2 write", repeat, 1)
+        })
+    }
+
+    fn claim(&self) -> Result {
+        let queued_in = &mut self.progress.lock().queued_in;
+        require!(queued_in.is_none(), "these counters still pace an operation: finish it first");
+        *queued_in = Some(self.rank.epoch());
+        Ok(())
+    }
+
+    /// Queues on `compute`, after the work that makes the input, the commit of the next turns.
+    /// That is not the stream of the paced operation, which waits for this.
+    pub fn commit(&self, compute: &Stream) -> Result {
+        let total = self.progress.lock().committed + self.pacing.step_size;
+        require!(total <= self.last_turn, "all {} turns have been committed", self.last_turn);
+        let (counter, value) =
+            (self.block.chunk(COMMIT, 2), self.block.chunk(turn_offset(total), 2));
+        HostTask::copy(compute.device(), &counter, &value, None)?.issue(compute)?;
+        self.progress.lock().committed = total;
+        Ok(())
+    }
+
+    /// How many turns have finished.
+    pub fn query(&self) -> Result<u32> {
+        Ok(self.block.load::<u16>(FINISH)?.into())
+    }
+
+    /// Blocks until the turns of one more commit have finished.
+    pub fn wait(&self) -> Result {
+        let Progress { committed, awaited, .. } = *self.progress.lock();
+        require!(
+            awaited < committed,
+            "only {committed} turns have been committed, and all have been waited for"
+        );
+        self.wait_for(awaited + self.pacing.step_size)?;
+        self.progress.lock().awaited = awaited + self.pacing.step_size;
+        Ok(())
+    }
+
+    /// Blocks until the last turn has finished, and zeroes the counters for another operation.
+    pub fn finish(&self) -> Result {
+        self.wait_for(self.last_turn)?;
+        self.block.chunk(FINISH, 2).write(&[0; 2])?;
+        *self.progress.lock() = Progress::default();
+        Ok(())
+    }
+
+    fn wait_for(&self, turn: u32) -> Result {
+        let queued_in = self.progress.lock().queued_in;
+        let epoch = queued_in.ok_or_else(|| {
+            Error::Invalid("no operation has been queued on these counters".into())
+        })?;
+        let device = self.rank.device();
+        let (start, mut next_poll) = (device.now(), poll_interval(Duration::ZERO));
+        while self.query()? < turn {
+            let waited = device.now() - start;
+            if waited >= next_poll {
+                self.rank
+                    .poll(epoch, waited)
+                    .map_err(|error| self.rank.lose_work(epoch, &error))?;
+                next_poll = waited + poll_interval(waited);
+            }
+            device.sleep((waited / 8).clamp(Duration::from_micros(5), poll_interval(waited)));
+        }
+        Ok(())
+    }
+}

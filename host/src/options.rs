@@ -1,0 +1,107 @@
+//! What a communicator is created with.
+
+use std::env;
+
+use crate::{Error, Result, Timeout};
+
+/// A rank's settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Options {
+    pub(crate) staging_bytes: u64,
+    pub(crate) timeout: Timeout,
+    queue_timeout: Option<Timeout>,
+    pub(crate) task_cache_bytes: u64,
+}
+
+/// HCCL's defaults, whatever the environment says.
+impl Default for Options {
+    fn default() -> Self {
+        Self {
+            staging_bytes: 400 << 20,
+            timeout: Timeout::DEFAULT,
+            queue_timeout: None,
+            task_cache_bytes: 10 << 20,
+        }
+    }
+}
+
+impl Options {
+    /// The defaults, changed by `HCCL_BUFFSIZE` and `HCCL_EXEC_TIMEOUT`.
+    pub fn from_env() -> Result<Self> {
+        let mut options = Self::default();
+        let megabytes = |text: &str| text.parse::<u32>().ok().filter(|&megabytes| megabytes > 0);
+        if let Some(megabytes) =
+            variable("HCCL_BUFFSIZE", "a whole number of MiB, at least 1", megabytes)?
+        {
+            options.staging_bytes = 2 * (u64::from(megabytes) << 20);
+        }
+        let seconds =
+            |text: &str| text.parse().ok().filter(|&seconds| seconds <= Timeout::MAX_SECONDS);
+        if let Some(seconds) = variable(
+            "HCCL_EXEC_TIMEOUT",
+            "whole seconds up to 2147483647, or 0 for never",
+            seconds,
+        )? {
+            options.timeout = Timeout::from_wire(seconds);
+        }
+        Ok(options)
+    }
+
+    /// The size of the staging buffer that op-base transfers are sliced through. 400 MiB by default.
+    pub fn staging_bytes(self, staging_bytes: u64) -> Self {
+        Self { staging_bytes, ..self }
+    }
+
+    /// The limit on each notify wait and MC2 wait. 1836 s by default.
+    pub fn timeout(self, timeout: Timeout) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long the kernel waits for room in a full queue. By default 20 s more than the timeout.
+    pub fn queue_timeout(self, timeout: Timeout) -> Self {
+        Self { queue_timeout: Some(timeout), ..self }
+    }
+
+    /// Device memory for the kernel's task cache. 10 MiB by default.
+    pub fn task_cache_bytes(self, task_cache_bytes: u64) -> Self {
+        Self { task_cache_bytes, ..self }
+    }
+
+    // Each margin lets the wait that is nearer to the cause run out first.
+
+    pub(crate) fn queue_limit(&self) -> Timeout {
+        self.queue_timeout.unwrap_or(self.timeout.extended(20))
+    }
+
+    pub(crate) fn kernel_limit(&self) -> Timeout {
+        self.longest().extended(30)
+    }
+
+    pub(crate) fn host_limit(&self) -> Timeout {
+        self.longest().extended(50)
+    }
+
+    fn longest(&self) -> Timeout {
+        match (self.timeout, self.queue_timeout) {
+            (Timeout::Seconds(notify), Some(Timeout::Seconds(queue))) => {
+                Timeout::Seconds(notify.max(queue))
+            }
+            (_, Some(Timeout::Never)) => Timeout::Never,
+            (timeout, _) => timeout,
+        }
+    }
+}
+
+/// An unset or empty variable is `None`.
+fn variable<T>(
+    name: &str,
+    expected: &str,
+    parse: impl FnOnce(&str) -> Option<T>,
+) -> Result<Option<T>> {
+    let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
+    let parsed = value.to_str().and_then(|text| parse(text.trim()));
+    parsed
+        .map(Some)
+        .ok_or_else(|| Error::Invalid(format!("{name} is {value:?}, but must be {expected}")))
+}

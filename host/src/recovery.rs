@@ -1,0 +1,187 @@
+//! Noticing that a rank has failed, stopping it, and suspending and resuming it.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use aicpu_shared::control::{Abort, Poll};
+
+use crate::context::Tables;
+use crate::diagnosis::{self, CauseKind, Diagnosis};
+use crate::error::require;
+use crate::ledger::Ledger;
+use crate::rank::Rank;
+use crate::runtime::{RuntimeError, code};
+use crate::stream::{self, Stream};
+use crate::{Error, Result};
+
+#[derive(Default)]
+pub struct Health {
+    /// Counts suspensions. Work from an earlier epoch was discarded.
+    epoch: u64,
+    suspended: bool,
+    stopped: bool,
+    /// The streams that may have its work.
+    streams: Vec<Weak<stream::Shared>>,
+}
+
+impl Rank {
+    /// Makes waits for `stream` poll this rank.
+    pub(crate) fn watch_from(self: &Arc<Self>, stream: &Stream) {
+        let mut health = self.health.lock();
+        if !health.streams.iter().any(|known| stream.is(known)) {
+            health.streams.retain(|known| known.strong_count() > 0);
+            health.streams.push(stream.downgrade());
+        }
+        let epoch = health.epoch;
+        drop(health);
+        stream.watch(self, epoch);
+    }
+
+    /// Refuses if the communicator has failed or this rank is suspended.
+    pub(crate) fn ensure_ready(&self) -> Result {
+        self.world.ensure_healthy()?;
+        if self.health.lock().suspended { Err(self.suspended()) } else { Ok(()) }
+    }
+
+    fn suspended(&self) -> Error {
+        Error::Suspended { rank: self.number() }
+    }
+
+    fn ensure_epoch(&self, epoch: u64) -> Result {
+        self.world.ensure_healthy()?;
+        if self.health.lock().epoch == epoch { Ok(()) } else { Err(self.suspended()) }
+    }
+
+    /// A stream with work from `epoch` has drained, though perhaps only by being aborted.
+    pub(crate) fn after_success(&self, epoch: u64) -> Result {
+        self.context.collect_logs()?;
+        self.ensure_epoch(epoch)
+    }
+
+    /// Asks the device about the queues that the runtime reports nothing of.
+    pub(crate) fn poll(&self, epoch: u64, waited: Duration) -> Result {
+        self.ensure_epoch(epoch)?;
+        let status = self.context.control(&Poll {}, Tables::default())?;
+        if status.suspended != 0 {
+            self.suspend();
+            return Err(self.suspended());
+        }
+        if status.failure.fault.fault().is_some() {
+            diagnosis::explain_failure(self);
+        } else {
+            diagnosis::look_for_hang(self, waited);
+        }
+        self.world.ensure_healthy()
+    }
+
+    pub(crate) fn epoch(&self) -> u64 {
+        self.health.lock().epoch
+    }
+
+    /// A stream with work from `epoch` has been aborted because of `error`.
+    pub(crate) fn lose_work(&self, epoch: u64, error: &Error) -> Error {
+        if self.epoch() == epoch { self.fail_with(error) } else { error.clone() }
+    }
+
+    pub(crate) fn fail_with(&self, error: &Error) -> Error {
+        // Waits that the host queued itself leave no trace in the kernel's rings.
+        if let Error::Runtime { error: RuntimeError { code: code::WAIT_TIMED_OUT, .. }, .. } = error
+            && let Some(absence) = self
+                .world
+                .state
+                .with(|state| state.ledger.absence(self.number(), self.world.size()))
+        {
+            return self.fail(absence);
+        }
+        let kind = if matches!(error, Error::Runtime { .. }) {
+            CauseKind::Runtime
+        } else {
+            CauseKind::Crash
+        };
+        self.fail(Diagnosis::plain(
+            kind,
+            [self.number()],
+            format!("rank {} lost its queued work: {error}", self.number()),
+        ))
+    }
+
+    /// Fails the communicator and stops this rank; gives the communicator's first failure.
+    pub(crate) fn fail(&self, diagnosis: Diagnosis) -> Error {
+        let error = self.world.fail(diagnosis);
+        self.stop(Abort { suspend: 0 });
+        error
+    }
+
+    /// Afterwards nothing of this rank runs, so its memory can go.
+    fn stop(&self, abort: Abort) {
+        // The lock makes a second caller wait until the first has finished.
+        let threads = self.threads.lock();
+        if std::mem::replace(&mut self.health.lock().stopped, true) {
+            return;
+        }
+        let streams = self.busy_streams();
+        streams.iter().for_each(|stream| stream.raw.abort());
+        if let Err(error) = self.context.control(&abort, Tables::default()) {
+            tracing::warn!("{error}");
+        }
+        threads.stop_queues();
+        // Dropping the last handle of a stream may come back here.
+        drop(threads);
+    }
+
+    fn busy_streams(&self) -> Vec<Arc<stream::Shared>> {
+        let streams = self.health.lock().streams.clone();
+        streams.iter().filter_map(Weak::upgrade).filter(|stream| stream.serves(self)).collect()
+    }
+
+    pub(crate) fn suspend(&self) {
+        let mut health = self.health.lock();
+        health.epoch += u64::from(!health.suspended);
+        health.suspended = true;
+        drop(health);
+        self.stop(Abort { suspend: 1 });
+    }
+
+    pub(crate) fn resume(&self) -> Result {
+        self.world.ensure_healthy()?;
+        require!(self.health.lock().suspended, "rank {} is not suspended", self.number());
+        for stream in self.busy_streams() {
+            stream.give_up(self.suspended());
+        }
+        // A notify may be reset only once no rank can record it, and used only once it is reset.
+        self.meet_to_resume(|ledger| *ledger = Ledger::default())?;
+        self.rebuild().map_err(|error| self.fail_with(&error))?;
+        self.meet_to_resume(|_| ())?;
+        self.health.lock().suspended = false;
+        Ok(())
+    }
+
+    fn meet_to_resume(&self, last: impl FnOnce(&mut Ledger)) -> Result {
+        let limit = self.context.options.timeout;
+        if self.world.barrier(limit.duration(), |state| last(&mut state.ledger))? {
+            return Ok(());
+        }
+        let peers = (0..self.world.size())
+            .filter(|&rank| self.world.rank(rank).is_none_or(|rank| !rank.health.lock().suspended));
+        Err(self.fail(Diagnosis::plain(
+            CauseKind::Absent,
+            peers,
+            format!("not every rank came to resume with rank {}", self.number()),
+        )))
+    }
+
+    fn rebuild(&self) -> Result {
+        let (mut threads, context) = (self.threads.lock(), &self.context);
+        let mut notifies = self.world.endpoint(self.number()).all_notifies();
+        notifies.extend([context.go.clone(), context.done.clone()]);
+        notifies.extend(threads.all_notifies());
+        let handles = Vec::from_iter(notifies.iter().map(|notify| notify.handle));
+        self.device().call(|runtime, id| runtime.reset_notifies(id, &handles))?;
+
+        context.initialise(&self.world)?;
+        self.health.lock().stopped = false;
+        self.history.lock().launched = 0;
+        threads.reopen(context)?;
+        self.channels.lock().install(context)
+    }
+}

@@ -1,0 +1,219 @@
+//! The seam between the host code and a device: the CANN calls that it needs, as plain data.
+//!
+//! Only a back end needs this module.
+
+#![allow(missing_docs, reason = "fields and handles are named for what they hold")]
+
+mod clock;
+
+use std::time::Duration;
+
+pub use crate::cann::abi;
+use aicpu_shared::sqe::Opcode;
+use aicpu_shared::{LinkType, Timeout};
+pub use clock::{Clock, RealClock};
+
+/// CANN's status codes.
+pub mod code {
+    pub const ALREADY_INITIALISED: i32 = 100_002;
+    pub const BAD_PARAMETER: i32 = 107_000;
+    pub const BAD_DEVICE: i32 = 107_001;
+    pub const NO_CONTEXT: i32 = 107_002;
+    pub const WRONG_CONTEXT: i32 = 107_003;
+    pub const BAD_HANDLE: i32 = 107_017;
+    pub const WAIT_TIMED_OUT: i32 = 107_019;
+    pub const STREAM_ABORTED: i32 = 107_023;
+    pub const UNSUPPORTED: i32 = 207_000;
+    pub const OUT_OF_MEMORY: i32 = 207_001;
+    pub const OUT_OF_STREAMS: i32 = 207_008;
+    pub const OUT_OF_NOTIFIES: i32 = 207_009;
+    pub const INTERNAL: i32 = 507_000;
+    pub const TASK_FAILED: i32 = 507_001;
+    pub const KERNEL_TIMED_OUT: i32 = 507_017;
+    pub const KERNEL_FAILED: i32 = 507_018;
+    pub const SYNCHRONIZE_TIMED_OUT: i32 = 507_046;
+    pub const LINK_FAULT: i32 = 507_056;
+}
+
+/// A call that failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{call} returned {code}: {detail}")]
+pub struct RuntimeError {
+    /// The CANN function.
+    pub call: &'static str,
+    /// One of [`code`], or another of CANN's.
+    pub code: i32,
+    pub detail: String,
+}
+
+pub type Result<T = ()> = std::result::Result<T, RuntimeError>;
+
+macro_rules! ids {
+    ($($(#[$doc:meta])* $name:ident($type:ty);)*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        pub struct $name(pub $type);
+    )*};
+}
+ids! {
+    /// A device as this process numbers it.
+    DeviceId(u32);
+    /// A device as the machine numbers it.
+    PhysicalId(u32);
+    StreamHandle(u64);
+    EventHandle(u64);
+    NotifyHandle(u64);
+    CountNotifyHandle(u64);
+    BinaryHandle(u64);
+    FunctionHandle(u64);
+}
+
+/// Who queues a stream's tasks, or whose streams wait on a notify.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Side {
+    Host,
+    Device,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeviceInfo {
+    pub soc_name: String,
+    pub physical_id: PhysicalId,
+}
+
+/// A stream's ids, no two of which need be equal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueIds {
+    pub stream: u32,
+    pub sq: u32,
+    pub cq: u32,
+    pub logical_cq: u32,
+}
+
+/// How an A2/A3 driver knows a notify.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NotifyLocation {
+    pub owner: PhysicalId,
+    pub ts_id: u32,
+    pub flag: u32,
+}
+
+/// A kernel library.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelImage<'a> {
+    pub file_name: &'a str,
+    pub bytes: &'a [u8],
+    pub entry_points: &'a [String],
+}
+
+/// Work for a stream of the host.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum StreamTask<'a> {
+    /// `aclrtMemcpyAsync` between device addresses, or `aclrtReduceAsync`.
+    Copy { destination: u64, source: u64, bytes: u64, reduce: Option<Opcode> },
+    /// `aclrtRecordNotify`
+    Record(NotifyHandle),
+    /// `aclrtWaitAndResetNotify`
+    Wait(NotifyHandle, Timeout),
+    /// `aclrtRecordEvent`
+    RecordEvent(EventHandle),
+    /// `aclrtStreamWaitEvent`
+    WaitEvent(EventHandle),
+    /// `aclrtLaunchKernelWithConfig`
+    Launch { function: FunctionHandle, block: &'a [u8], limit: Timeout },
+}
+
+/// The devices of one machine. Each call names its device, so any thread may make it.
+pub trait Runtime: Send + Sync {
+    /// The time that this runtime's timeouts follow.
+    fn clock(&self) -> &dyn Clock;
+
+    /// `aclrtGetDeviceCount`
+    fn device_count(&self) -> Result<u32>;
+    /// `aclrtSetDevice`. Opens are counted.
+    fn open_device(&self, device: DeviceId) -> Result<DeviceInfo>;
+    /// `aclrtResetDevice`
+    fn close_device(&self, device: DeviceId) -> Result;
+    /// `aclrtGetDevicesTopo`. A link that mapped memory cannot use is refused by name.
+    fn link(&self, device: DeviceId, peer: DeviceId) -> Result<LinkType>;
+    /// `rtEnableP2P` and `rtDisableP2P`, for one direction.
+    fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result;
+    /// `rtGetP2PStatus`
+    fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool>;
+
+    /// `aclrtMalloc`: 64-byte aligned and not zeroed.
+    fn allocate(&self, device: DeviceId, bytes: u64) -> Result<u64>;
+    /// `aclrtFree`
+    fn free(&self, device: DeviceId, address: u64) -> Result;
+    /// `aclrtMemcpy` to the device. It waits for no stream.
+    fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result;
+    /// `aclrtMemcpy` from the device. It waits for no stream.
+    fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result;
+    /// `aclrtMemP2PMap`, which A5 needs before `accessor` can reach memory of `device`.
+    fn map_for_peer(
+        &self,
+        device: DeviceId,
+        address: u64,
+        bytes: u64,
+        accessor: DeviceId,
+    ) -> Result;
+
+    /// `aclrtCreateStreamWithConfig`
+    fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle>;
+    /// `aclrtDestroyStreamForce`
+    fn destroy_stream(&self, device: DeviceId, stream: StreamHandle) -> Result;
+    /// `aclrtStreamGetId`, `rtStreamGetSqid` and `rtStreamGetCqid`
+    fn queue_ids(&self, device: DeviceId, stream: StreamHandle) -> Result<QueueIds>;
+    /// Queues a task. It blocks while the stream is full.
+    fn enqueue(&self, device: DeviceId, stream: StreamHandle, task: StreamTask) -> Result;
+    /// `aclrtSynchronizeStreamWithTimeout`: `false` if `limit` ran out first.
+    fn synchronize(
+        &self,
+        device: DeviceId,
+        stream: StreamHandle,
+        limit: Option<Duration>,
+    ) -> Result<bool>;
+    /// `aclrtStreamAbort`
+    fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result;
+    /// `aclrtStreamStop`
+    fn stop_stream(&self, device: DeviceId, stream: StreamHandle) -> Result;
+
+    /// `aclrtCreateEventExWithFlag`
+    fn create_event(&self, device: DeviceId) -> Result<EventHandle>;
+    /// `aclrtDestroyEvent`
+    fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result;
+
+    /// `aclrtCreateNotify`
+    fn create_notify(&self, device: DeviceId, side: Side) -> Result<NotifyHandle>;
+    /// `aclrtDestroyNotify`
+    fn destroy_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result;
+    /// `aclrtGetNotifyId`. An export may change it.
+    fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32>;
+    /// `aclrtNotifyGetExportKey`, once per notify.
+    fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String>;
+    /// `aclrtNotifyImportByKey`
+    fn import_notify(&self, device: DeviceId, key: &str, side: Side) -> Result<NotifyHandle>;
+    /// `rtNotifyGetPhyInfoExt`, on A2/A3.
+    fn notify_location(&self, device: DeviceId, notify: NotifyHandle) -> Result<NotifyLocation>;
+    /// `rtGetNotifyAddress`
+    fn notify_address(&self, device: DeviceId, notify: NotifyHandle) -> Result<u64>;
+    /// `aclrtNotifyBatchReset`
+    fn reset_notifies(&self, device: DeviceId, notifies: &[NotifyHandle]) -> Result;
+    /// `aclrtCntNotifyCreate` and `aclrtCntNotifyGetId`, on A5.
+    fn create_count_notify(&self, device: DeviceId) -> Result<(CountNotifyHandle, u32)>;
+    /// `aclrtCntNotifyDestroy`
+    fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result;
+
+    /// `aclrtBinaryLoadFromFile`
+    fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle>;
+    /// `aclrtBinaryUnLoad`
+    fn unload_binary(&self, device: DeviceId, binary: BinaryHandle) -> Result;
+    /// `aclrtBinaryGetFunction`. The handle is for this device alone.
+    fn function(
+        &self,
+        device: DeviceId,
+        binary: BinaryHandle,
+        name: &str,
+    ) -> Result<FunctionHandle>;
+}

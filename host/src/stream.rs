@@ -1,0 +1,233 @@
+//! Streams, and waiting for one while watching what the runtime does not report.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::issue::HostTask;
+use crate::rank::Rank;
+use crate::runtime::{Side, StreamHandle, StreamTask};
+use crate::{Buffer, Device, Element, Result};
+
+/// Below a stream's depth of 2048, where the runtime would block and nobody would poll.
+const TASK_BUDGET: u32 = 2000;
+
+/// Something that queued work uses.
+pub(crate) type Held = Arc<dyn Any + Send + Sync>;
+
+/// How long to wait before the next poll: a failure shows within 3% of the time waited so far.
+pub(crate) fn poll_interval(waited: Duration) -> Duration {
+    (waited / 32).clamp(Duration::from_millis(10), Duration::from_secs(10))
+}
+
+/// A stream of either side, and no more.
+#[derive(Debug)]
+pub(crate) struct RawStream {
+    pub device: Device,
+    pub handle: StreamHandle,
+}
+
+impl RawStream {
+    pub fn new(device: &Device, side: Side) -> Result<Self> {
+        Ok(Self {
+            device: device.clone(),
+            handle: device.call(|runtime, id| runtime.create_stream(id, side))?,
+        })
+    }
+
+    pub fn enqueue(&self, task: StreamTask) -> Result {
+        self.device.call(|runtime, id| runtime.enqueue(id, self.handle, task))
+    }
+
+    pub fn synchronize(&self, limit: Option<Duration>) -> Result<bool> {
+        self.device.call(|runtime, id| runtime.synchronize(id, self.handle, limit))
+    }
+
+    pub fn abort(&self) {
+        self.device.release(|runtime, id| runtime.abort_stream(id, self.handle));
+    }
+}
+
+impl Drop for RawStream {
+    fn drop(&mut self) {
+        self.device.release(|runtime, id| runtime.destroy_stream(id, self.handle));
+    }
+}
+
+/// An in-order queue of work for one device. Clones are the same stream, and dropping the last
+/// one waits for its work.
+#[derive(Clone)]
+pub struct Stream(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub raw: RawStream,
+    pending: Mutex<Pending>,
+}
+
+/// What belongs to the work that has not been seen to finish.
+#[derive(Clone, Default)]
+struct Pending {
+    tasks: u32,
+    /// By address, so that a buffer used many times is held once.
+    held: BTreeMap<usize, Held>,
+    /// Each with its epoch when the work was queued.
+    ranks: Vec<(Arc<Rank>, u64)>,
+    /// Streams that this one joins, whose errors are its own.
+    helpers: Vec<Stream>,
+}
+
+impl Device {
+    /// A new stream.
+    pub fn stream(&self) -> Result<Stream> {
+        Ok(Stream(Arc::new(Shared {
+            raw: RawStream::new(self, Side::Host)?,
+            pending: Mutex::default(),
+        })))
+    }
+}
+
+impl Stream {
+    /// Its device.
+    pub fn device(&self) -> &Device {
+        &self.0.raw.device
+    }
+
+    /// Queues a copy between two buffers of this device.
+    pub fn copy<T: Element>(&self, destination: &Buffer<T>, source: &Buffer<T>) -> Result {
+        HostTask::copy(self.device(), &destination.region, &source.region, None)?.issue(self)
+    }
+
+    /// Blocks until all queued work has run. If any of it fails, the rest is discarded.
+    pub fn synchronize(&self) -> Result {
+        self.0.synchronize()
+    }
+
+    pub(crate) fn is(&self, other: &Weak<Shared>) -> bool {
+        Arc::as_ptr(&self.0) == other.as_ptr()
+    }
+
+    pub(crate) fn downgrade(&self) -> Weak<Shared> {
+        Arc::downgrade(&self.0)
+    }
+
+    pub(crate) fn raw(&self) -> &RawStream {
+        &self.0.raw
+    }
+
+    pub(crate) fn serves(&self, rank: &Rank) -> bool {
+        self.0.serves(rank)
+    }
+
+    pub(crate) fn has_room(&self, tasks: u32) -> bool {
+        self.0.pending.lock().tasks + tasks <= TASK_BUDGET
+    }
+
+    /// Waits for the queued work if `tasks` more might not fit.
+    pub(crate) fn make_room(&self, tasks: u32) -> Result {
+        if self.has_room(tasks) { Ok(()) } else { self.synchronize() }
+    }
+
+    /// Waits at most `limit`, and then polls once; `waited` is how long the caller has been at it.
+    pub(crate) fn try_synchronize(&self, limit: Duration, waited: Duration) -> Result<bool> {
+        self.0.try_synchronize(limit, waited)
+    }
+
+    pub(crate) fn enqueue(&self, task: StreamTask, held: impl IntoIterator<Item = Held>) -> Result {
+        self.0.enqueue(task, held)
+    }
+
+    /// Polls `rank` while waiting, until the queued work has run.
+    pub(crate) fn watch(&self, rank: &Arc<Rank>, epoch: u64) {
+        let ranks = &mut self.0.pending.lock().ranks;
+        if !ranks.iter().any(|(known, then)| Arc::ptr_eq(known, rank) && *then == epoch) {
+            ranks.push((rank.clone(), epoch));
+        }
+    }
+
+    pub(crate) fn join_helper(&self, helper: &Stream) {
+        let helpers = &mut self.0.pending.lock().helpers;
+        if !helpers.iter().any(|known| Arc::ptr_eq(&known.0, &helper.0)) {
+            helpers.push(helper.clone());
+        }
+    }
+}
+
+impl Shared {
+    pub fn enqueue(&self, task: StreamTask, held: impl IntoIterator<Item = Held>) -> Result {
+        // The budget keeps this from blocking, and the lock keeps the count true to the queue.
+        let mut pending = self.pending.lock();
+        self.raw.enqueue(task)?;
+        pending.tasks += 1;
+        pending.held.extend(held.into_iter().map(|item| (Arc::as_ptr(&item).addr(), item)));
+        Ok(())
+    }
+
+    pub fn serves(&self, rank: &Rank) -> bool {
+        self.pending.lock().ranks.iter().any(|(known, _)| std::ptr::eq(&**known, rank))
+    }
+
+    pub fn synchronize(&self) -> Result {
+        let start = self.raw.device.now();
+        let mut waited = Duration::ZERO;
+        while !self.try_synchronize(poll_interval(waited), waited)? {
+            waited = self.raw.device.now() - start;
+        }
+        Ok(())
+    }
+
+    fn try_synchronize(&self, limit: Duration, waited: Duration) -> Result<bool> {
+        let (tasks, ranks, helpers) = {
+            let pending = self.pending.lock();
+            (pending.tasks, pending.ranks.clone(), pending.helpers.clone())
+        };
+        let mut outcome = self.raw.synchronize(Some(limit));
+        if let Ok(true) = outcome {
+            outcome = helpers.iter().try_for_each(Stream::synchronize).map(|()| true);
+        }
+        // A rank's own account of a failure says more than the runtime's.
+        let checked = ranks.iter().try_for_each(|(rank, epoch)| match outcome {
+            Ok(true) => rank.after_success(*epoch),
+            _ => rank.poll(*epoch, waited + limit),
+        });
+        match checked.and(outcome) {
+            Ok(false) => Ok(false),
+            Ok(true) => {
+                // If another thread has queued more meanwhile, the next wait releases it all.
+                let mut pending = self.pending.lock();
+                let finished = (pending.tasks == tasks).then(|| std::mem::take(&mut *pending));
+                drop((pending, finished));
+                Ok(true)
+            }
+            Err(error) => Err(self.give_up(error)),
+        }
+    }
+
+    /// Stops everything that could still touch the held memory, then lets go of it.
+    pub fn give_up(&self, error: crate::Error) -> crate::Error {
+        self.raw.abort();
+        let pending = std::mem::take(&mut *self.pending.lock());
+        for helper in &pending.helpers {
+            helper.0.give_up(error.clone());
+        }
+        let errors = Vec::from_iter(
+            pending.ranks.iter().map(|(rank, epoch)| rank.lose_work(*epoch, &error)),
+        );
+        errors.into_iter().next().unwrap_or(error)
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if self.pending.get_mut().tasks == 0 {
+            return;
+        }
+        if std::thread::panicking() {
+            self.give_up(crate::Error::Invalid("its thread panicked".into()));
+        } else if let Err(error) = self.synchronize() {
+            tracing::warn!("a stream was dropped with work that then failed: {error}");
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! Waiting for other threads through the runtime's clock.
+//!
+//! A thread that blocked on an ordinary lock would look busy to a virtual clock, and time would
+//! stand still. So an ordinary lock is never held across a runtime call that blocks.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::runtime::Runtime;
+
+fn new_token() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(1);
+    NEXT.fetch_add(1, Ordering::Relaxed)
+}
+
+pub fn sleep(runtime: &dyn Runtime, duration: Duration) {
+    runtime.clock().park(new_token(), Some(duration));
+}
+
+/// A value whose changes can be waited for.
+pub struct Monitor<T> {
+    runtime: Arc<dyn Runtime>,
+    /// With the tokens of the threads that wait.
+    state: Mutex<(T, Vec<u64>)>,
+}
+
+impl<T> Monitor<T> {
+    pub fn new(runtime: &Arc<dyn Runtime>, value: T) -> Self {
+        Self { runtime: runtime.clone(), state: Mutex::new((value, Vec::new())) }
+    }
+
+    /// Reads the value, or changes it in a way that nobody waits for.
+    pub fn with<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        action(&mut self.state.lock().0)
+    }
+
+    /// Changes the value and wakes those who wait.
+    pub fn update<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
+        let (value, waiters) = &mut *self.state.lock();
+        let result = action(value);
+        waiters.drain(..).for_each(|token| self.runtime.clock().unpark(token));
+        result
+    }
+
+    /// Blocks until `ready` gives something; `None` if `limit` runs out first.
+    pub fn wait_for<R>(
+        &self,
+        limit: Option<Duration>,
+        mut ready: impl FnMut(&mut T) -> Option<R>,
+    ) -> Option<R> {
+        let clock = self.runtime.clock();
+        let deadline = limit.map(|limit| clock.now() + limit);
+        let mut state = self.state.lock();
+        loop {
+            if let Some(result) = ready(&mut state.0) {
+                return Some(result);
+            }
+            let left = deadline.map(|deadline| deadline.saturating_sub(clock.now()));
+            if left == Some(Duration::ZERO) {
+                return None;
+            }
+            let token = new_token();
+            state.1.push(token);
+            MutexGuard::unlocked(&mut state, || clock.park(token, left));
+            state.1.retain(|&waiter| waiter != token);
+        }
+    }
+
+    pub fn wait<R>(&self, ready: impl FnMut(&mut T) -> Option<R>) -> R {
+        self.wait_for(None, ready).expect("only a limit ends a wait with nothing")
+    }
+}
+
+/// A lock that may be held while blocking in the runtime.
+pub struct Lock<T>(Monitor<Option<Box<T>>>);
+
+pub struct Guard<'a, T> {
+    lock: &'a Lock<T>,
+    value: Option<Box<T>>,
+}
+
+impl<T> Lock<T> {
+    pub fn new(runtime: &Arc<dyn Runtime>, value: T) -> Self {
+        Self(Monitor::new(runtime, Some(Box::new(value))))
+    }
+
+    pub fn lock(&self) -> Guard<'_, T> {
+        Guard { lock: self, value: Some(self.0.wait(Option::take)) }
+    }
+}
+
+impl<T> Deref for Guard<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_deref().expect("held until the guard drops")
+    }
+}
+
+impl<T> DerefMut for Guard<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_deref_mut().expect("held until the guard drops")
+    }
+}
+
+impl<T> Drop for Guard<'_, T> {
+    fn drop(&mut self) {
+        self.lock.0.update(|slot| *slot = self.value.take());
+    }
+}
+
+/// A thread that the clock waits for, from before it starts until this is dropped.
+pub struct Participant {
+    runtime: Arc<dyn Runtime>,
+    number: u64,
+}
+
+impl Participant {
+    pub fn enrol(runtime: &Arc<dyn Runtime>) -> Self {
+        Self { runtime: runtime.clone(), number: runtime.clock().enrol() }
+    }
+
+    /// Runs the thread's body.
+    pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
+        self.runtime.clock().enter(self.number);
+        body()
+    }
+}
+
+impl Drop for Participant {
+    fn drop(&mut self) {
+        self.runtime.clock().leave(self.number);
+    }
+}
