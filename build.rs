@@ -1,6 +1,9 @@
-//! Builds the standard kernel, which the library embeds.
+//! Builds the standard kernel and its traced twin, which the library embeds.
 
-fn main() -> Result<(), aicpu_linker::Error> {
-    aicpu_linker::Build::new("aicpu_standard").max_code_bytes(64 << 10).build()?;
+use aicpu_linker::{Build, Error};
+
+fn main() -> Result<(), Error> {
+    Build::new("aicpu_standard").max_code_bytes(64 << 10).build()?;
+    Build::new("aicpu_traced").traced().build()?;
     Ok(())
 }

@@ -1,1 +1,51 @@
-//! x
+//! Communication on the AICPU of Ascend NPUs, and a virtual NPU that runs it on any Linux machine.
+//!
+//! ```
+//! use aicpu::sim::{Config, VirtualNpu};
+//! use aicpu::{Communicator, Options, Soc};
+//!
+//! let npu = VirtualNpu::new(Config::new(Soc::A3, 2))?;
+//! let ranks = Communicator::create(&npu.runtime(), 2, &aicpu::standard_kernel(), &Options::default())?;
+//!
+//! let results = aicpu::run_ranks(ranks, |comm| {
+//!     let stream = comm.device().stream()?;
+//!     let data = comm.device().upload(&[comm.rank() as f32 + 0.5; 3])?;
+//!     match comm.rank() {
+//!         0 => comm.send(&data, 1, &stream)?,
+//!         _ => comm.recv(&data, 0, &stream)?,
+//!     }
+//!     stream.synchronize()?;
+//!     data.to_vec()
+//! })?;
+//! assert_eq!(results[1], [0.5; 3]);
+//! # Ok::<(), aicpu::Error>(())
+//! ```
+//!
+//! For real devices, [`Cann::load`] takes the place of `npu.runtime()`. Nothing here has run on one.
+
+use std::sync::LazyLock;
+
+pub use aicpu_host::*;
+pub use aicpu_shared::sqe;
+pub use aicpu_sim as sim;
+
+macro_rules! embedded {
+    ($name:literal) => {{
+        static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
+            let library = include_bytes!(concat!(env!("OUT_DIR"), "/lib", $name, ".so"));
+            Kernel::new($name, library.as_slice()).expect("the build script has checked it")
+        });
+        KERNEL.clone()
+    }};
+}
+
+/// The kernel with the built-in operators, for this program's architecture.
+pub fn standard_kernel() -> Kernel {
+    embedded!("aicpu_standard")
+}
+
+/// A slower build of [`standard_kernel`] that writes the same entries, and lets a [`Diagnosis`]
+/// name the kernel's file and line.
+pub fn traced_kernel() -> Kernel {
+    embedded!("aicpu_traced")
+}

@@ -4,12 +4,12 @@ use std::fmt::Display;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
-use crate::diagnosis::{CauseKind, Diagnosis};
+use crate::diagnosis;
 use crate::rank::Rank;
 use crate::runtime::Runtime;
 use crate::sync::{Monitor, Participant};
 use crate::world::World;
-use crate::{Device, Kernel, KernelLog, LinkType, Options, Result, Threads, link};
+use crate::{Device, Error, Kernel, KernelLog, LinkType, Options, Result, Threads, link};
 
 /// One rank of a group of devices that exchange data.
 ///
@@ -73,6 +73,12 @@ impl Communicator {
         Threads::new(&self.rank)
     }
 
+    /// The error that the next operation would get: the communicator's failure, as far as any
+    /// rank has noticed it, or this rank's suspension.
+    pub fn status(&self) -> Result {
+        self.rank.ensure_ready()
+    }
+
     /// What the kernel has logged since the last call, as of the last wait for a stream.
     pub fn take_logs(&self) -> Vec<KernelLog> {
         self.rank.context.take_logs()
@@ -80,11 +86,7 @@ impl Communicator {
 
     /// Stops this rank's work and fails the communicator, telling the other ranks `reason`.
     pub fn abort(&self, reason: impl Display) {
-        self.rank.fail(Diagnosis::plain(
-            CauseKind::Crash,
-            [self.rank()],
-            format!("rank {} failed: {reason}", self.rank()),
-        ));
+        self.rank.fail(diagnosis::explain_crash(&self.rank, &reason));
     }
 
     /// Discards this rank's queued work, and refuses more until [`resume`](Self::resume).
@@ -104,12 +106,8 @@ impl Drop for Communicator {
         self.rank.world.state.update(|state| state.left[self.rank() as usize] = true);
         // A host thread's stream holds the rank that holds it, for as long as it has work.
         let streams = self.rank.threads.lock().host_streams();
-        for error in streams
-            .iter()
-            .filter(|stream| stream.serves(&self.rank))
-            .filter_map(|stream| stream.synchronize().err())
-        {
-            tracing::warn!("a communicator was dropped with work that then failed: {error}");
+        for stream in streams.iter().filter(|stream| stream.serves(&self.rank)) {
+            stream.synchronize().unwrap_or_else(Error::warn_if_lost);
         }
     }
 }

@@ -50,6 +50,13 @@ impl Error {
             _ => None,
         }
     }
+
+    /// For an error in a `drop`. A communicator keeps its own state, and gives it at the next call.
+    pub(crate) fn warn_if_lost(self) {
+        if !matches!(self, Self::Failed(_) | Self::Suspended { .. }) {
+            tracing::warn!("work that nobody waited for has failed: {self}");
+        }
+    }
 }
 
 /// Returns [`Error::Invalid`] with a formatted message unless a condition holds.

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use aicpu_shared::control::layout;
-use aicpu_shared::status::{LOG_RECORDS, Log, LogCursor, LogRecord};
+use aicpu_shared::status::{LOG_RECORDS, LogCursor, LogRecord};
 use defmt_decoder::Table;
 use object::{Object, ObjectSection, ObjectSymbol};
 
@@ -44,19 +44,25 @@ impl LogReader {
     /// Copies the new frames out of a communicator's `memory`.
     pub fn collect(&mut self, memory: &Region) -> Result {
         let cursor: LogCursor = memory.load(layout::LOG)?;
-        if cursor.written == self.read {
+        if cursor.written <= self.read {
             return Ok(());
         }
-        let log: Log = memory.load(layout::LOG)?;
+        let oldest_intact = |written: u64| {
+            (written + 1).saturating_sub(LOG_RECORDS as u64).clamp(self.read, cursor.written)
+        };
+        let place = |number: u64| {
+            layout::LOG
+                + (size_of::<LogCursor>() + number as usize % LOG_RECORDS * size_of::<LogRecord>())
+                    as u64
+        };
+        let numbers = oldest_intact(cursor.written)..cursor.written;
+        let records = numbers
+            .clone()
+            .map(|number| memory.load(place(number)))
+            .collect::<Result<Vec<LogRecord>>>()?;
         // The kernel may have gone on writing over the oldest records during the copy.
-        let latest: LogCursor = memory.load(layout::LOG)?;
-        let first = self
-            .read
-            .max((latest.written + 1).saturating_sub(LOG_RECORDS as u64))
-            .min(cursor.written);
-        self.frames.extend(
-            (first..cursor.written).map(|number| log.records[number as usize % LOG_RECORDS]),
-        );
+        let first = oldest_intact(memory.load::<LogCursor>(layout::LOG)?.written);
+        self.frames.extend(&records[first.saturating_sub(numbers.start) as usize..]);
         let excess = self.frames.len().saturating_sub(KEPT);
         self.frames.drain(..excess);
         self.lost += first.saturating_sub(self.read) + excess as u64;

@@ -68,6 +68,11 @@ impl Options {
         Self { task_cache_bytes, ..self }
     }
 
+    /// What [`timeout`](Self::timeout) or the environment has set.
+    pub fn notify_timeout(&self) -> Timeout {
+        self.timeout
+    }
+
     // Each margin lets the wait that is nearer to the cause run out first.
 
     pub(crate) fn queue_limit(&self) -> Timeout {

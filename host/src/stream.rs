@@ -226,8 +226,8 @@ impl Drop for Shared {
         }
         if std::thread::panicking() {
             self.give_up(crate::Error::Invalid("its thread panicked".into()));
-        } else if let Err(error) = self.synchronize() {
-            tracing::warn!("a stream was dropped with work that then failed: {error}");
+        } else {
+            self.synchronize().unwrap_or_else(crate::Error::warn_if_lost);
         }
     }
 }

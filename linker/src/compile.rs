@@ -105,7 +105,10 @@ fn package_name(folder: &Path) -> Result<Value, Error> {
 /// Cargo without the outer build's flags and wrappers, such as clippy or coverage.
 fn cargo(folder: &Path) -> Result<Command, Error> {
     let mut command = Command::new(variable("CARGO")?);
-    command.current_dir(folder).env("DEFMT_LOG", "debug").env("CARGO_ENCODED_RUSTFLAGS", "");
+    // A traced build names files, and should not name the machine that it was built on.
+    let flags =
+        format!("--remap-path-prefix={}=aicpu-kernel", variable("DEP_AICPU_KERNEL_SOURCE")?);
+    command.current_dir(folder).env("DEFMT_LOG", "debug").env("CARGO_ENCODED_RUSTFLAGS", flags);
     command.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("RUSTFLAGS");
     Ok(command)
 }

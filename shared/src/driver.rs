@@ -42,6 +42,16 @@ impl Call {
     ];
 }
 
+/// How the AICPU touches memory, as told to the virtual NPU's hook.
+pub mod access {
+    /// It reads.
+    pub const READ: u32 = 0;
+    /// It writes.
+    pub const WRITE: u32 = 1;
+    /// It writes what others may read at any time.
+    pub const PUBLISH: u32 = 2;
+}
+
 /// Values of [`QueueInfo::property`].
 pub mod property {
     /// The slot that runs next.

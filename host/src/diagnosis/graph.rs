@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use super::Wait;
 use super::snapshot::{Awaits, Queue, Snapshot};
 use crate::Timeout;
 
@@ -20,6 +21,15 @@ pub enum End {
     Behind(u32),
     Running(u32),
     Unrecorded(Node),
+}
+
+impl End {
+    pub fn rank(&self) -> u32 {
+        match *self {
+            Self::NoCommit((rank, _)) | Self::Unrecorded((rank, _)) => rank,
+            Self::Idle(rank) | Self::Late(rank) | Self::Behind(rank) | Self::Running(rank) => rank,
+        }
+    }
 }
 
 pub struct Graph(pub Vec<Snapshot>);
@@ -92,6 +102,34 @@ impl Graph {
             }
         }
         reach
+    }
+
+    /// The waits of other threads that lead to such a `thread` or such an `end`, the nearest first.
+    pub fn held_up_by(
+        &self,
+        thread: impl Fn(Node) -> bool,
+        end: impl Fn(&End) -> bool,
+    ) -> Vec<Wait> {
+        let all = (0..self.0.len() as u32).flat_map(|rank| self.nodes_of(rank));
+        let (mut stuck, mut others): (BTreeSet<Node>, BTreeSet<Node>) =
+            all.partition(|&node| thread(node));
+        let mut waits = Vec::new();
+        loop {
+            let leads_there = |&node: &Node| {
+                let (next, last) = self.next(node);
+                next.iter().any(|node| stuck.contains(node)) || last.as_ref().is_some_and(&end)
+            };
+            let found = Vec::from_iter(others.extract_if(.., leads_there));
+            if found.is_empty() {
+                return waits;
+            }
+            waits.extend(found.iter().map(|&node| self.queue(node).wait.clone()));
+            stuck.extend(found);
+        }
+    }
+
+    pub fn waits_on_rank(&self, rank: u32) -> Vec<Wait> {
+        self.held_up_by(|node| node.0 == rank, |end| end.rank() == rank)
     }
 
     /// The cycle that the waits from `start` run into, if they have no end.

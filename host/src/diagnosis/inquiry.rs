@@ -32,10 +32,10 @@ pub fn explain_failure(rank: &Rank) {
         let everywhere = || (0..world.size()).map(|offset| (own + offset) % world.size());
         let direct = everywhere().find_map(|rank| Some((rank, graph.0[rank as usize].fault?)));
         if let Some((culprit, fault)) = direct {
-            let waiting =
-                everywhere().filter(|&rank| rank != culprit).flat_map(|rank| graph.nodes_of(rank));
-            let waits = waiting.map(|node| graph.queue(node).wait.clone()).collect();
-            return Some(Diagnosis { waits, ..explain_fault(world, &graph, culprit, fault) });
+            return Some(Diagnosis {
+                waits: graph.waits_on_rank(culprit),
+                ..explain_fault(world, &graph, culprit, fault)
+            });
         }
         let expired = everywhere()
             .flat_map(|rank| graph.nodes_of(rank))
@@ -50,6 +50,17 @@ pub fn explain_failure(rank: &Rank) {
         }
         Some(explain_waits(world, &graph, &reach))
     });
+}
+
+/// `rank` gives up, which is the cause of whatever the others are left waiting for.
+pub fn explain_crash(rank: &Rank, reason: &dyn std::fmt::Display) -> Diagnosis {
+    let (world, own) = (&*rank.world, rank.number());
+    let graph = world.ensure_healthy().ok().and_then(|()| snapshots(world).ok());
+    let waits = graph.map(|graph| graph.waits_on_rank(own)).unwrap_or_default();
+    Diagnosis {
+        waits,
+        ..Diagnosis::plain(CauseKind::Crash, [own], format!("rank {own} failed: {reason}"))
+    }
 }
 
 /// Fails the communicator if some wait can never end, without waiting for its timeout.
@@ -168,7 +179,11 @@ fn explain_waits(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {
     // A record that a link has lost looks like a cycle, or like a peer that never came.
     let links = waits.iter().filter_map(|wait| Some((wait.rank, wait.peer?)));
     let cause = broken_link(world, links).unwrap_or_else(|| explain_ends(world, graph, reach));
-    Diagnosis { waits, ..cause }
+    let held_up = graph.held_up_by(
+        |node| reach.nodes.contains(&node),
+        |end| reach.ends.contains(end) && !matches!(end, End::Running(_)),
+    );
+    Diagnosis { waits: [waits, held_up].concat(), ..cause }
 }
 
 fn explain_ends(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {
@@ -188,15 +203,11 @@ fn explain_ends(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {
             format!("deadlock: {}", names.join(" -> ")),
         );
     };
-    let rank_of = |end: &End| match *end {
-        End::NoCommit((rank, _)) | End::Unrecorded((rank, _)) => rank,
-        End::Idle(rank) | End::Late(rank) | End::Behind(rank) | End::Running(rank) => rank,
-    };
     let alike = reach
         .ends
         .iter()
         .filter(|end| std::mem::discriminant(*end) == std::mem::discriminant(&first));
-    let ranks = Vec::from_iter(BTreeSet::from_iter(alike.map(rank_of)));
+    let ranks = Vec::from_iter(BTreeSet::from_iter(alike.map(End::rank)));
     let who = rank_list(&ranks);
     let (kind, message) = match first {
         End::NoCommit(node) => {

@@ -326,8 +326,8 @@ impl<'a> TaskLoader<'a> {
 
 impl Drop for TaskLoader<'_> {
     fn drop(&mut self) {
-        if let Some(Err(error)) = self.running.then(|| self.wait()) {
-            tracing::warn!("a task loader was dropped in a round that then failed: {error}");
+        if self.running {
+            self.wait().unwrap_or_else(Error::warn_if_lost);
         }
     }
 }

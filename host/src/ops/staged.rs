@@ -171,10 +171,8 @@ impl<'a> StagedAllToAll<'a> {
 
 impl Drop for StagedAllToAll<'_> {
     fn drop(&mut self) {
-        if let Some(Err(error)) =
-            (!self.subs().is_empty()).then(|| self.comm.threads().free(self.subs()))
-        {
-            tracing::warn!("{error}");
+        if !self.subs().is_empty() {
+            self.comm.threads().free(self.subs()).unwrap_or_else(crate::Error::warn_if_lost);
         }
     }
 }

@@ -76,7 +76,7 @@ pub fn end() -> Option<()> {
     let index = *written % LOG_RECORDS as u64;
     let offset =
         layout::LOG + size_of::<LogCursor>() as u64 + index * size_of::<LogRecord>() as u64;
-    context.shared_memory().store(offset, record).ok()?;
+    context.shared_memory().publish(offset, record).ok()?;
     *written += 1;
     publish_cursor(context, *written)
 }
@@ -84,7 +84,7 @@ pub fn end() -> Option<()> {
 pub(crate) fn publish_cursor(context: &Context, written: u64) -> Option<()> {
     context
         .shared_memory()
-        .store(layout::LOG, LogCursor { written, defmt_start: defmt_start() })
+        .publish(layout::LOG, LogCursor { written, defmt_start: defmt_start() })
         .ok()
 }
 

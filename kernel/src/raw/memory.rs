@@ -2,6 +2,7 @@
 //!
 //! On A2/A3 the AICPU's cache sees neither, so each access comes with its cache maintenance.
 
+use aicpu_shared::driver::access;
 use volatile_register::{RO, WO};
 use zerocopy::{FromBytes, IntoBytes};
 
@@ -26,9 +27,9 @@ fn flush(address: u64, len: u64) {
 #[cfg(not(target_arch = "aarch64"))]
 fn flush(_address: u64, _len: u64) {}
 
-fn note(address: u64, len: u64, write: bool) {
-    if let Some(access) = OPTIONAL.access {
-        access(address, len, write.into());
+fn note(address: u64, len: u64, how: u32) {
+    if let Some(hook) = OPTIONAL.access {
+        hook(address, len, how);
     }
 }
 
@@ -46,7 +47,7 @@ impl Local<'_> {
     /// Reads a value now, with the AICPU itself. Queued tasks are not waited for.
     pub fn load<T: FromBytes + Copy>(self, offset: u64) -> Result<T> {
         let address = self.address_of::<T>(offset)?;
-        note(address, size_of::<T>() as u64, false);
+        note(address, size_of::<T>() as u64, access::READ);
         flush(address, size_of::<T>() as u64);
         // SAFETY: a `Local` is live memory, the place is aligned and inside it, and any bytes are a `T`.
         Ok(unsafe { &*(address as *const RO<T>) }.read())
@@ -54,8 +55,17 @@ impl Local<'_> {
 
     /// Writes a value now, with the AICPU itself. Nothing else may be writing its cache lines.
     pub fn store<T: IntoBytes + Copy>(self, offset: u64, value: T) -> Result {
+        self.write(offset, value, access::WRITE)
+    }
+
+    /// As [`store`](Self::store), for what the host may read at any time.
+    pub(crate) fn publish<T: IntoBytes + Copy>(self, offset: u64, value: T) -> Result {
+        self.write(offset, value, access::PUBLISH)
+    }
+
+    fn write<T: IntoBytes + Copy>(self, offset: u64, value: T, how: u32) -> Result {
         let address = self.address_of::<T>(offset)?;
-        note(address, size_of::<T>() as u64, true);
+        note(address, size_of::<T>() as u64, how);
         // A stale line would be written back whole, over its neighbours' newer bytes.
         flush(address, size_of::<T>() as u64);
         // SAFETY: a `Local` is live memory, and the place is aligned and inside it.

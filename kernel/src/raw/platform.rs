@@ -10,7 +10,7 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 pub struct Optional {
     pub clock: Option<extern "C" fn() -> u64>,
     pub relax: Option<extern "C" fn(deadline: u64)>,
-    pub access: Option<extern "C" fn(address: u64, len: u64, write: u32)>,
+    pub access: Option<extern "C" fn(address: u64, len: u64, how: u32)>,
     pub restore: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub check: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub info_get: Option<extern "C" fn(&mut ResourceKey, u32, &mut u64) -> i32>,

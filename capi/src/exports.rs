@@ -1,0 +1,267 @@
+//! The C functions. Handles and device addresses are plain 64-bit values; every other pointer must
+//! be null or valid, as in the vendor's reference.
+
+#![allow(non_snake_case)]
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::{CString, c_char};
+use std::time::Duration;
+
+use aicpu_host::runtime::abi::{self, Attribute, Attributes, NotifyInfo};
+use aicpu_host::runtime::{
+    BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
+    NotifyHandle, PhysicalId, Result, Runtime, Side, StreamHandle, StreamTask, code,
+};
+use aicpu_shared::sqe::{EngineOp, Opcode};
+use aicpu_shared::{DataType, Timeout};
+use parking_lot::Mutex;
+
+use crate::kernels;
+use crate::process::{self, CURRENT_DEVICE, give, invalid, refusal, status, text};
+
+/// A launch without a limit of its own has this one.
+const DEFAULT_LAUNCH_SECONDS: u32 = 1091;
+/// A context is its device's number, above this.
+const CONTEXT_BASE: u64 = 0xC0_0000;
+
+/// The ids of the count notifies, which the runtime gives only when it creates one.
+static COUNT_NOTIFY_IDS: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new());
+
+thread_local! {
+    /// The one reused object behind every arguments handle.
+    static ARGUMENTS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+    static SOC_NAME: RefCell<CString> = RefCell::default();
+}
+
+/// Exports functions that give a status code. In each body the first name is the runtime, and the
+/// second, if there is one, the thread's current device.
+macro_rules! export {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) |$runtime:pat_param $(, $device:pat_param)?| $body:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        #[allow(unused_unsafe)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> i32 {
+            status(|| {
+                let $runtime = &*process::runtime()?;
+                $(let $device = process::current_device()?;)?
+                // SAFETY: the C caller's pointers are null, or valid for the lengths that it states.
+                unsafe { $body }
+            })
+        }
+    )*};
+}
+
+fn describe(runtime: &dyn Runtime, device: DeviceId) -> Result<DeviceInfo> {
+    let info = runtime.open_device(device)?;
+    runtime.close_device(device).map(|()| info)
+}
+
+fn side(device_use: bool) -> Side {
+    if device_use { Side::Device } else { Side::Host }
+}
+
+fn fits(count: usize, capacity: usize) -> Result {
+    if count <= capacity {
+        Ok(())
+    } else {
+        Err(invalid(format!("{count} bytes do not fit in {capacity}")))
+    }
+}
+
+/// # Safety
+/// `first` is null, or the first of `count` items that last for `'a`.
+unsafe fn items<'a, T>(first: *const T, count: usize) -> Result<&'a [T]> {
+    // SAFETY: the caller's promise.
+    if first.is_null() {
+        Err(invalid("a pointer is null"))
+    } else {
+        Ok(unsafe { std::slice::from_raw_parts(first, count) })
+    }
+}
+
+export! {
+    fn aclrtGetDeviceCount(count: Option<&mut u32>) |runtime| give(count, || runtime.device_count());
+    fn aclrtSetDevice(device: u32) |runtime| runtime.open_device(DeviceId(device)).map(|_| CURRENT_DEVICE.set(Some(DeviceId(device))));
+    fn aclrtResetDevice(device: u32) |runtime| runtime.close_device(DeviceId(device));
+    fn aclrtGetCurrentContext(context: Option<&mut u64>) |_, device| give(context, || Ok(CONTEXT_BASE + u64::from(device.0)));
+    fn aclrtSetCurrentContext(context: u64) |runtime| match context.checked_sub(CONTEXT_BASE) {
+        Some(device) if device < runtime.device_count()?.into() => {
+            CURRENT_DEVICE.set(Some(DeviceId(device as u32)));
+            Ok(())
+        }
+        _ => Err(refusal(code::NO_CONTEXT, "the handle names no context")),
+    };
+    fn aclrtGetPhyDevIdByUserDevId(device: u32, id: Option<&mut u32>) |runtime| give(id, || Ok(describe(runtime, DeviceId(device))?.physical_id.0));
+    fn aclrtGetDevicesTopo(device: u32, peer: u32, bits: Option<&mut u64>) |runtime| give(bits, || match runtime.link(DeviceId(device), DeviceId(peer)) {
+        Err(error) if error.code == code::UNSUPPORTED => Ok(0),
+        link => link.map(|link| abi::LINKS.iter().find(|(_, known)| *known == link).map_or(0, |(bits, _)| 1 << bits.bits().trailing_zeros())),
+    });
+    fn rtEnableP2P(device: u32, peer: u32, _flags: u32) |runtime| runtime.set_peer_access(DeviceId(device), PhysicalId(peer), true);
+    fn rtDisableP2P(device: u32, peer: u32) |runtime| runtime.set_peer_access(DeviceId(device), PhysicalId(peer), false);
+    fn rtGetP2PStatus(device: u32, peer: u32, ready: Option<&mut u32>) |runtime| give(ready, || runtime.peer_access_ready(DeviceId(device), PhysicalId(peer)).map(u32::from));
+
+    fn aclrtMalloc(address: Option<&mut u64>, bytes: u64, _policy: u32) |runtime, device| give(address, || runtime.allocate(device, bytes));
+    fn aclrtFree(address: u64) |runtime, device| runtime.free(device, address);
+    fn aclrtMemcpy(to: *mut u8, capacity: usize, from: *const u8, count: usize, kind: u32) |runtime, device| match fits(count, capacity).map(|()| kind)? {
+        abi::HOST_TO_DEVICE => runtime.upload(device, to as u64, items(from, count)?),
+        abi::DEVICE_TO_HOST if to.is_null() => Err(invalid("the destination is null")),
+        abi::DEVICE_TO_HOST => runtime.download(device, from as u64, std::slice::from_raw_parts_mut(to, count)),
+        _ => Err(refusal(code::UNSUPPORTED, "the virtual NPU's aclrtMemcpy copies only between host and device")),
+    };
+    fn aclrtMemP2PMap(address: u64, bytes: u64, accessor: u32, _flags: u64) |runtime, device| runtime.map_for_peer(device, address, bytes, DeviceId(accessor));
+
+    fn aclrtCreateStreamWithConfig(stream: Option<&mut u64>, _priority: u32, flags: u32) |runtime, device| {
+        give(stream, || Ok(runtime.create_stream(device, side(flags == abi::STREAM_DEVICE_ONLY))?.0))
+    };
+    fn aclrtDestroyStreamForce(stream: u64) |runtime, device| runtime.destroy_stream(device, StreamHandle(stream));
+    fn aclrtStreamGetId(stream: u64, id: Option<&mut u32>) |runtime, device| give(id, || Ok(runtime.queue_ids(device, StreamHandle(stream))?.stream));
+    fn rtStreamGetSqid(stream: u64, id: Option<&mut u32>) |runtime, device| give(id, || Ok(runtime.queue_ids(device, StreamHandle(stream))?.sq));
+    fn rtStreamGetCqid(stream: u64, cq: Option<&mut u32>, logical_cq: Option<&mut u32>) |runtime, device| {
+        let ids = runtime.queue_ids(device, StreamHandle(stream))?;
+        give(cq, || Ok(ids.cq)).and(give(logical_cq, || Ok(ids.logical_cq)))
+    };
+    fn aclrtSynchronizeStreamWithTimeout(stream: u64, millis: i32) |runtime, device| {
+        let drained = runtime.synchronize(device, StreamHandle(stream), u64::try_from(millis).ok().map(Duration::from_millis))?;
+        if drained { Ok(()) } else { Err(refusal(code::SYNCHRONIZE_TIMED_OUT, "the stream still has work")) }
+    };
+    fn aclrtStreamAbort(stream: u64) |runtime, device| runtime.abort_stream(device, StreamHandle(stream));
+    fn aclrtStreamStop(stream: u64) |runtime, device| runtime.stop_stream(device, StreamHandle(stream));
+    fn aclrtMemcpyAsync(destination: u64, capacity: usize, source: u64, count: usize, kind: u32, stream: u64) |runtime, device| match fits(count, capacity).map(|()| kind)? {
+        abi::DEVICE_TO_DEVICE => runtime.enqueue(device, StreamHandle(stream), StreamTask::Copy { destination, source, bytes: count as u64, reduce: None }),
+        _ => Err(refusal(code::UNSUPPORTED, "the virtual NPU's aclrtMemcpyAsync copies only between device addresses")),
+    };
+    fn aclrtReduceAsync(destination: u64, source: u64, bytes: u64, kind: u32, data_type: u32, stream: u64, _reserved: u64) |runtime, device| {
+        let mut opcodes = DataType::ALL.iter().flat_map(|&data_type| EngineOp::ALL.map(|op| Opcode::new(data_type, op))).flatten();
+        let opcode = opcodes.find(|&opcode| abi::reduce_arguments(opcode) == (kind, data_type)).ok_or_else(|| invalid("no such reduction"))?;
+        runtime.enqueue(device, StreamHandle(stream), StreamTask::Copy { destination, source, bytes, reduce: Some(opcode) })
+    };
+
+    fn aclrtCreateEventExWithFlag(event: Option<&mut u64>, _flags: u32) |runtime, device| give(event, || Ok(runtime.create_event(device)?.0));
+    fn aclrtDestroyEvent(event: u64) |runtime, device| runtime.destroy_event(device, EventHandle(event));
+    fn aclrtRecordEvent(event: u64, stream: u64) |runtime, device| runtime.enqueue(device, StreamHandle(stream), StreamTask::RecordEvent(EventHandle(event)));
+    fn aclrtStreamWaitEvent(stream: u64, event: u64) |runtime, device| runtime.enqueue(device, StreamHandle(stream), StreamTask::WaitEvent(EventHandle(event)));
+
+    fn aclrtCreateNotify(notify: Option<&mut u64>, flags: u64) |runtime, device| give(notify, || Ok(runtime.create_notify(device, side(flags & abi::NOTIFY_DEVICE_USE != 0))?.0));
+    fn aclrtDestroyNotify(notify: u64) |runtime, device| runtime.destroy_notify(device, NotifyHandle(notify));
+    fn aclrtGetNotifyId(notify: u64, id: Option<&mut u32>) |runtime, device| give(id, || runtime.notify_id(device, NotifyHandle(notify)));
+    fn aclrtRecordNotify(notify: u64, stream: u64) |runtime, device| runtime.enqueue(device, StreamHandle(stream), StreamTask::Record(NotifyHandle(notify)));
+    fn aclrtWaitAndResetNotify(notify: u64, stream: u64, seconds: u32) |runtime, device| {
+        runtime.enqueue(device, StreamHandle(stream), StreamTask::Wait(NotifyHandle(notify), Timeout::from_wire(seconds)))
+    };
+    fn aclrtNotifyBatchReset(notifies: *const u64, count: usize) |runtime, device| {
+        runtime.reset_notifies(device, &Vec::from_iter(items(notifies, count)?.iter().copied().map(NotifyHandle)))
+    };
+    fn aclrtNotifyGetExportKey(notify: u64, key: *mut u8, capacity: usize, _flags: u64) |runtime, device| {
+        fits(abi::KEY_BYTES, if key.is_null() { 0 } else { capacity })?;
+        let text = runtime.export_notify(device, NotifyHandle(notify))? + "\0";
+        fits(text.len(), capacity).map(|()| key.copy_from(text.as_ptr(), text.len()))
+    };
+    fn aclrtNotifyImportByKey(notify: Option<&mut u64>, key: *const c_char, flags: u64) |runtime, device| {
+        let key = text(key)?;
+        give(notify, || Ok(runtime.import_notify(device, key, side(flags & abi::NOTIFY_DEVICE_USE != 0))?.0))
+    };
+    fn rtNotifyGetPhyInfoExt(notify: u64, info: Option<&mut NotifyInfo>) |runtime, device| give(info, || {
+        let (location, id) = (runtime.notify_location(device, NotifyHandle(notify))?, runtime.notify_id(device, NotifyHandle(notify))?);
+        Ok(NotifyInfo { owner: location.owner.0, ts_id: location.ts_id, id, flag: location.flag, ..NotifyInfo::default() })
+    });
+    fn rtGetNotifyAddress(notify: u64, address: Option<&mut u64>) |runtime, device| give(address, || runtime.notify_address(device, NotifyHandle(notify)));
+    fn aclrtCntNotifyCreate(notify: Option<&mut u64>, _flags: u64) |runtime, device| give(notify, || {
+        let (CountNotifyHandle(handle), id) = runtime.create_count_notify(device)?;
+        COUNT_NOTIFY_IDS.lock().insert(handle, id);
+        Ok(handle)
+    });
+    fn aclrtCntNotifyGetId(notify: u64, id: Option<&mut u32>) |_| {
+        give(id, || COUNT_NOTIFY_IDS.lock().get(&notify).copied().ok_or_else(|| refusal(code::BAD_HANDLE, "the handle names no count notify")))
+    };
+    fn aclrtCntNotifyDestroy(notify: u64) |runtime, device| {
+        COUNT_NOTIFY_IDS.lock().remove(&notify);
+        runtime.destroy_count_notify(device, CountNotifyHandle(notify))
+    };
+
+    fn aclrtBinaryLoadFromFile(path: *const c_char, _options: *const Attributes, binary: Option<&mut u64>) |runtime, device| {
+        let path = text(path)?;
+        give(binary, || Ok(kernels::load(runtime, device, path.as_ref())?.0))
+    };
+    fn aclrtBinaryUnLoad(binary: u64) |runtime, device| kernels::unload(runtime, device, BinaryHandle(binary));
+    fn aclrtBinaryGetFunction(binary: u64, name: *const c_char, function: Option<&mut u64>) |runtime, device| {
+        let name = text(name)?;
+        give(function, || Ok(kernels::function(runtime, device, BinaryHandle(binary), name)?.0))
+    };
+    fn aclrtKernelArgsInit(function: u64, arguments: Option<&mut u64>) |_| {
+        ARGUMENTS.with_borrow_mut(Vec::clear);
+        give(arguments, || Ok(function))
+    };
+    fn aclrtKernelArgsAppend(arguments: u64, bytes: *const u8, count: usize, piece: Option<&mut u64>) |_| {
+        let bytes = items(bytes, count)?;
+        ARGUMENTS.with_borrow_mut(|all| all.extend_from_slice(bytes));
+        give(piece, || Ok(arguments))
+    };
+    fn aclrtKernelArgsFinalize(_arguments: u64) |_| fits(ARGUMENTS.with_borrow(Vec::len), aicpu_shared::launch::MAX_BLOCK_BYTES);
+    fn aclrtLaunchKernelWithConfig(function: u64, blocks: u32, stream: u64, config: Option<&Attributes>, arguments: u64, _reserved: u64) |runtime, device| {
+        if blocks != 1 || arguments != function {
+            return Err(invalid("an AICPU kernel runs as one block, with arguments that were made for it"));
+        }
+        let attributes = config.map_or(Ok(&[][..]), |config| items(config.first, config.count))?;
+        let limit = attributes.iter().find(|attribute| attribute.id == Attribute::TIMEOUT_SECONDS);
+        let limit = Timeout::from_wire(limit.map_or(DEFAULT_LAUNCH_SECONDS, |attribute| attribute.value[0] & 0xFFFF));
+        ARGUMENTS.with_borrow(|block| runtime.enqueue(device, StreamHandle(stream), StreamTask::Launch { function: FunctionHandle(function), block, limit }))
+    };
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aclInit(_configuration: *const c_char) -> i32 {
+    status(|| process::start(std::env::var("AICPU_SIM").ok().as_deref()))
+}
+
+/// As `aclInit`, with the text of `AICPU_SIM` as an argument.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn aicpuSimInit(spec: *const c_char) -> i32 {
+    // SAFETY: the C caller passes null or a string.
+    status(|| process::start(Some(unsafe { text(spec) }?)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aclFinalize() -> i32 {
+    status(|| process::runtime().map(|_| process::stop()))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aclGetRecentErrMsg() -> *const c_char {
+    process::last_error()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aclrtGetSocName() -> *const c_char {
+    let name = process::runtime()
+        .and_then(|runtime| describe(&*runtime, DeviceId(0)))
+        .ok()
+        .and_then(|info| CString::new(info.soc_name).ok());
+    name.map_or(std::ptr::null(), |name| {
+        SOC_NAME.with_borrow_mut(|kept| {
+            // An earlier answer must stay valid.
+            if *kept != name {
+                *kept = name;
+            }
+            kept.as_ptr()
+        })
+    })
+}
+
+/// The clock's hooks, through which a program's threads take part in virtual time.
+macro_rules! clock_hooks {
+    ($(fn $name:ident($($argument:ident),*) -> $result:ty = |$clock:ident| $body:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name($($argument: u64),*) -> $result {
+            process::runtime().map(|runtime| { let $clock: &dyn Clock = runtime.clock(); $body }).unwrap_or_default()
+        }
+    )*};
+}
+
+clock_hooks! {
+    fn aicpuClockNow() -> u64 = |clock| clock.now().as_nanos() as u64;
+    fn aicpuClockPark(token, nanos) -> () = |clock| clock.park(token, (nanos != u64::MAX).then(|| Duration::from_nanos(nanos)));
+    fn aicpuClockUnpark(token) -> () = |clock| clock.unpark(token);
+    fn aicpuClockEnrol() -> u64 = |clock| clock.enrol();
+    fn aicpuClockEnter(participant) -> () = |clock| clock.enter(participant);
+    fn aicpuClockLeave(participant) -> () = |clock| clock.leave(participant);
+}

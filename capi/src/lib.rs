@@ -1,0 +1,26 @@
+//! The virtual NPU under CANN's names.
+//!
+//! There is one real library, `libaicpu_capi.so`. CANN's file names are links to it, or each would
+//! hold a machine of its own. `AICPU_SIM` says what the machine is; see [`Spec`].
+
+// The whole crate is a C boundary.
+#![allow(unsafe_code)]
+
+mod exports;
+mod kernels;
+mod process;
+mod spec;
+
+use std::io;
+use std::path::Path;
+
+pub use spec::Spec;
+
+/// Lays `root` out as a CANN installation whose libraries are all `library`.
+pub fn link_as_cann(library: &Path, root: &Path) -> io::Result<()> {
+    let (library, folder) = (library.canonicalize()?, root.join("lib64"));
+    std::fs::create_dir_all(&folder)?;
+    ["libacl_rt.so", "libascendcl.so", "libruntime.so"]
+        .iter()
+        .try_for_each(|name| std::os::unix::fs::symlink(&library, folder.join(name)))
+}

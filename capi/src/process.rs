@@ -1,0 +1,81 @@
+//! The process's one machine, and what CANN keeps for each OS thread.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{CStr, CString, c_char};
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::Arc;
+
+use aicpu_host::runtime::{DeviceId, Result, Runtime, RuntimeError, code};
+use aicpu_sim::VirtualNpu;
+use parking_lot::RwLock;
+
+use crate::Spec;
+
+static RUNTIME: RwLock<Option<Arc<dyn Runtime>>> = RwLock::new(None);
+
+thread_local! {
+    pub static CURRENT_DEVICE: Cell<Option<DeviceId>> = const { Cell::new(None) };
+    static LAST_ERROR: RefCell<Option<CString>> = const { RefCell::new(None) };
+}
+
+pub fn refusal(code: i32, detail: impl ToString) -> RuntimeError {
+    RuntimeError { call: "", code, detail: detail.to_string() }
+}
+
+pub fn invalid(detail: impl ToString) -> RuntimeError {
+    refusal(code::BAD_PARAMETER, detail)
+}
+
+pub fn start(spec: Option<&str>) -> Result {
+    let mut runtime = RUNTIME.write();
+    if runtime.is_some() {
+        return Err(refusal(code::ALREADY_INITIALISED, "aclInit has been called already"));
+    }
+    let spec = spec.map_or_else(|| Ok(Spec::default()), serde_json::from_str);
+    let config = spec.map_err(|error| invalid(format!("AICPU_SIM: {error}")))?.config();
+    *runtime = Some(VirtualNpu::new(config).map_err(invalid)?.runtime());
+    Ok(())
+}
+
+pub fn stop() {
+    RUNTIME.write().take();
+}
+
+pub fn runtime() -> Result<Arc<dyn Runtime>> {
+    RUNTIME.read().clone().ok_or_else(|| refusal(code::NO_CONTEXT, "aclInit has not been called"))
+}
+
+pub fn current_device() -> Result<DeviceId> {
+    CURRENT_DEVICE
+        .get()
+        .ok_or_else(|| refusal(code::NO_CONTEXT, "this thread has no current device"))
+}
+
+/// Turns a call's result into a status code, and lets nothing unwind into C.
+pub fn status(call: impl FnOnce() -> Result) -> i32 {
+    let result = panic::catch_unwind(AssertUnwindSafe(call))
+        .unwrap_or_else(|_| Err(refusal(code::INTERNAL, "the virtual NPU panicked")));
+    let Err(error) = result else { return 0 };
+    LAST_ERROR.set(CString::new(error.detail).ok());
+    error.code
+}
+
+pub fn last_error() -> *const c_char {
+    LAST_ERROR.with_borrow(|error| error.as_deref().map_or(std::ptr::null(), CStr::as_ptr))
+}
+
+/// Fills an output argument.
+pub fn give<T>(output: Option<&mut T>, value: impl FnOnce() -> Result<T>) -> Result {
+    let output = output.ok_or_else(|| invalid("an output pointer is null"))?;
+    value().map(|value| *output = value)
+}
+
+/// # Safety
+/// `pointer` is null, or a C string that lasts for `'a`.
+pub unsafe fn text<'a>(pointer: *const c_char) -> Result<&'a str> {
+    if pointer.is_null() {
+        return Err(invalid("a string is null"));
+    }
+    // SAFETY: the caller's promise.
+    unsafe { CStr::from_ptr(pointer) }.to_str().map_err(invalid)
+}

@@ -1,0 +1,53 @@
+//! What machine the libraries start.
+
+use aicpu_host::Soc;
+use aicpu_sim::{Config, Link};
+use serde::Deserialize;
+
+/// The JSON object in `AICPU_SIM`, such as
+/// `{"soc": "a5", "devices": 2}`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Spec {
+    /// `a2`, `a3` (the default) or `a5`.
+    soc: Option<SocName>,
+    /// 8 by default.
+    devices: Option<u32>,
+    /// `hccs`, `pcie` or `roce`; by default the chip's usual mapped link.
+    link: Option<LinkName>,
+    queue_depth: Option<u32>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum SocName {
+    A2,
+    A3,
+    A5,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum LinkName {
+    Hccs,
+    Pcie,
+    Roce,
+}
+
+impl Spec {
+    pub(crate) fn config(&self) -> Config {
+        let soc = match self.soc {
+            Some(SocName::A2) => Soc::A2,
+            Some(SocName::A3) | None => Soc::A3,
+            Some(SocName::A5) => Soc::A5,
+        };
+        let config = Config::new(soc, self.devices.unwrap_or(8));
+        let config = self.queue_depth.into_iter().fold(config, Config::queue_depth);
+        match self.link {
+            Some(LinkName::Hccs) => config.link(Link::Hccs),
+            Some(LinkName::Pcie) => config.link(Link::Pcie),
+            Some(LinkName::Roce) => config.link(Link::Roce),
+            None => config,
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Builds the library that lends kernels their driver imports.
+
+use std::path::PathBuf;
+
+fn main() {
+    println!("cargo::rerun-if-changed=src/shim.c");
+    let library = PathBuf::from(std::env::var_os("OUT_DIR").expect("set by cargo")).join("shim.so");
+    let mut compiler = cc::Build::new().opt_level(2).debug(false).get_compiler().to_command();
+    let status = compiler.args(["-shared", "src/shim.c", "-o"]).arg(library).status();
+    assert!(status.expect("the C compiler starts").success(), "src/shim.c compiles");
+}

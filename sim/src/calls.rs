@@ -1,0 +1,561 @@
+//! The runtime's calls, answered by the machine.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aicpu_host::runtime::{
+    BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
+    KernelImage, NotifyHandle, NotifyLocation, PhysicalId, QueueIds, Result, Runtime, RuntimeError,
+    Side, StreamHandle, StreamTask, code,
+};
+use aicpu_shared::LinkType;
+use aicpu_shared::launch::MAX_BLOCK_BYTES;
+use parking_lot::{Mutex, MutexGuard};
+use slotmap::Key;
+
+use crate::agenda::nanos;
+use crate::checker::{Actor, Touch};
+use crate::config::{Config, Link, Schedule};
+use crate::device::{from_physical_id, physical_id, soc_name};
+use crate::execute::Op;
+use crate::machine::{Machine, Refusal};
+use crate::notify::{SignalKind, register_address};
+use crate::queue::{HOST_DEPTH, QueueKey};
+use crate::workers::{self, SharedMachine};
+
+type Answer<T = ()> = std::result::Result<T, Refusal>;
+
+/// The host's handle on a machine. Dropping it stops the workers.
+pub struct Npu(SharedMachine);
+
+fn invalid<T>(reason: impl Into<String>) -> Answer<T> {
+    Err((code::BAD_PARAMETER, reason.into()))
+}
+
+fn handle(key: impl Key) -> u64 {
+    key.data().as_ffi()
+}
+
+impl Npu {
+    pub fn start(config: Config) -> Self {
+        let machine = Arc::new(Mutex::new(Machine::new(config)));
+        machine.lock().workers.pass_to_free(&machine);
+        Self(machine)
+    }
+
+    pub fn machine(&self) -> MutexGuard<'_, Machine> {
+        self.0.lock()
+    }
+
+    /// Answers a call about a device, which must be open unless this opens it.
+    fn call<T>(
+        &self,
+        call: &'static str,
+        DeviceId(device): DeviceId,
+        answer: impl FnOnce(&mut MutexGuard<Machine>, usize) -> Answer<T>,
+    ) -> Result<T> {
+        let machine = &mut self.machine();
+        let refused = machine.refusal.take_if(|(name, after)| {
+            *name == call && std::mem::replace(after, after.saturating_sub(1)) == 0
+        });
+        let answer = match machine.devices.get(device as usize).map(|device| device.opens) {
+            _ if refused.is_some() => Err((code::INTERNAL, "an injected failure".into())),
+            None => Err((code::BAD_DEVICE, format!("there is no device {device}"))),
+            Some(0) if call != "aclrtSetDevice" => {
+                Err((code::NO_CONTEXT, format!("device {device} is not open")))
+            }
+            Some(_) => answer(machine, device as usize),
+        };
+        answer.map_err(|(code, detail)| RuntimeError { call, code, detail })
+    }
+
+    fn stream_call<T>(
+        &self,
+        call: &'static str,
+        device: DeviceId,
+        stream: StreamHandle,
+        answer: impl FnOnce(&mut MutexGuard<Machine>, QueueKey) -> Answer<T>,
+    ) -> Result<T> {
+        self.call(call, device, |machine, device| {
+            let key = machine.own_queue(device, stream.0)?;
+            answer(machine, key)
+        })
+    }
+}
+
+impl Drop for Npu {
+    fn drop(&mut self) {
+        workers::stop(&self.0);
+    }
+}
+
+impl Machine {
+    fn peer(&self, peer: PhysicalId) -> Answer<usize> {
+        from_physical_id(peer, self.devices.len())
+            .ok_or((code::BAD_DEVICE, format!("no device has the physical id {}", peer.0)))
+    }
+
+    /// Checks a range that the host copies to or from.
+    fn host_access(&mut self, device: usize, address: u64, len: usize, touch: Touch) -> Answer {
+        let (actor, len) = (Actor::Host(device), len as u64);
+        self.note_caller();
+        let Some(start) = self
+            .memory
+            .find(address, len)
+            .filter(|found| found.device == device)
+            .map(|found| found.address())
+        else {
+            self.note_stray(actor, address, len);
+            return invalid(format!(
+                "{len} bytes at {address:#x} are not inside an allocation of this device"
+            ));
+        };
+        self.check(|checker| checker.touch(actor, start, address, len, touch));
+        Ok(())
+    }
+
+    fn host_op(&mut self, device: usize, task: StreamTask) -> Answer<Op> {
+        let mut event = |EventHandle(event), more| {
+            let key = self.own_signal(device, event, "event")?;
+            let SignalKind::Event { records_queued } = &mut self.signals[key].kind else {
+                return invalid("the handle names no event");
+            };
+            *records_queued += more;
+            Ok((key, *records_queued))
+        };
+        Ok(match task {
+            StreamTask::RecordEvent(handle) => {
+                event(handle, 1).map(|(key, number)| Op::RecordEvent(key, number))?
+            }
+            StreamTask::WaitEvent(handle) => {
+                event(handle, 0).map(|(key, number)| Op::WaitEvent(key, number))?
+            }
+            StreamTask::Copy { destination, source, bytes, reduce } => {
+                let reduce = reduce
+                    .map(|opcode| {
+                        opcode
+                            .op()
+                            .reduce_op()
+                            .map(|op| (opcode.data_type(), op))
+                            .map_or_else(|| invalid("no such reduction"), Ok)
+                    })
+                    .transpose()?;
+                if reduce.is_some_and(|(data_type, _)| {
+                    !(destination | source | bytes).is_multiple_of(data_type.size())
+                }) {
+                    return invalid("a reduce needs whole, aligned elements");
+                }
+                Op::Copy { destination, source, len: bytes, reduce }
+            }
+            StreamTask::Record(notify) => {
+                self.own_signal(device, notify.0, "notify")?;
+                Op::Record(self.resolve_notify(notify.0)?.0)
+            }
+            StreamTask::Wait(notify, timeout) => {
+                let key = self.own_signal(device, notify.0, "notify")?;
+                if !matches!(self.signals[key].kind, SignalKind::Notify { side: Side::Host, .. }) {
+                    return invalid(
+                        "a host stream waits only on its own device's notifies for host use",
+                    );
+                }
+                Op::Wait(key, timeout)
+            }
+            StreamTask::Launch { block, .. } if !(1..=MAX_BLOCK_BYTES).contains(&block.len()) => {
+                return invalid("a launch has 1 byte to 64 KiB of arguments");
+            }
+            StreamTask::Launch { function, block, limit } => Op::Launch {
+                entry: self.libraries.entry(device, function.0)?,
+                block: block.to_vec(),
+                limit,
+            },
+            _ => return Err((code::UNSUPPORTED, "the virtual NPU does not know this task".into())),
+        })
+    }
+
+    /// Blocks until something happens to a host stream. It is an error if that was an abort.
+    fn await_stream(machine: &mut MutexGuard<Self>, key: QueueKey, limit: Option<u64>) -> Answer {
+        let aborts = machine.host_feed(key).map(|host| host.aborts);
+        let mut own = None;
+        Self::block(machine, limit, |machine, waiter| {
+            own = Some(waiter);
+            machine.host_feed(key).into_iter().for_each(|host| host.waiters.push(waiter));
+        });
+        let host = machine.host_feed(key).filter(|host| Some(host.aborts) == aborts);
+        host.ok_or((code::STREAM_ABORTED, "the stream was aborted".into()))
+            .map(|host| host.waiters.retain(|&waiter| Some(waiter) != own))
+    }
+}
+
+impl Runtime for Npu {
+    fn clock(&self) -> &dyn Clock {
+        self
+    }
+
+    fn device_count(&self) -> Result<u32> {
+        Ok(self.machine().config.devices)
+    }
+
+    fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
+        self.call("aclrtSetDevice", device, |machine, device| {
+            machine.devices[device].opens += 1;
+            Ok(DeviceInfo {
+                soc_name: soc_name(machine.config.soc).into(),
+                physical_id: physical_id(device),
+            })
+        })
+    }
+
+    fn close_device(&self, device: DeviceId) -> Result {
+        self.call("aclrtResetDevice", device, |machine, device| {
+            machine.devices[device].opens -= 1;
+            Ok(())
+        })
+    }
+
+    fn link(&self, device: DeviceId, DeviceId(peer): DeviceId) -> Result<LinkType> {
+        self.call("aclrtGetDevicesTopo", device, |machine, _| {
+            match machine.config.link_of(device.0, peer) {
+                _ if peer >= machine.config.devices => {
+                    Err((code::BAD_DEVICE, format!("there is no device {peer}")))
+                }
+                Link::Hccs => Ok(LinkType::Hccs),
+                Link::Pcie => Ok(LinkType::Pcie),
+                Link::Roce => Err((
+                    code::UNSUPPORTED,
+                    format!(
+                        "device {peer} is reachable only over RoCE, which needs a NIC's queues"
+                    ),
+                )),
+            }
+        })
+    }
+
+    fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result {
+        self.call(
+            if enabled { "rtEnableP2P" } else { "rtDisableP2P" },
+            device,
+            |machine, device| {
+                let peer = machine.peer(peer)?;
+                let peers = &mut machine.devices[device].peers;
+                match (peers.remove(&peer).unwrap_or(0), enabled) {
+                    (0, false) => return invalid("peer access was not enabled"),
+                    (1, false) => None,
+                    (count, enabled) => {
+                        peers.insert(peer, if enabled { count + 1 } else { count - 1 })
+                    }
+                };
+                Ok(())
+            },
+        )
+    }
+
+    fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool> {
+        self.call("rtGetP2PStatus", device, |machine, device| {
+            machine
+                .peer(peer)
+                .map(|peer| machine.may_reach(device, peer) && machine.may_reach(peer, device))
+        })
+    }
+
+    fn allocate(&self, device: DeviceId, bytes: u64) -> Result<u64> {
+        self.call("aclrtMalloc", device, |machine, device| {
+            let free = machine.devices[device].free_bytes;
+            if bytes == 0 {
+                return invalid("the size is 0");
+            }
+            let left = free.checked_sub(bytes).ok_or((
+                code::OUT_OF_MEMORY,
+                format!("{bytes} bytes were asked for, and {free} are free"),
+            ))?;
+            let address = machine.memory.allocate(device, bytes).map_err(|error| {
+                (code::OUT_OF_MEMORY, format!("the host cannot map {bytes} bytes: {error}"))
+            })?;
+            machine.devices[device].free_bytes = left;
+            Ok(address)
+        })
+    }
+
+    fn free(&self, device: DeviceId, address: u64) -> Result {
+        self.call("aclrtFree", device, |machine, device| {
+            let found = machine
+                .memory
+                .find(address, 1)
+                .filter(|found| found.address() == address && found.device == device);
+            let Some(len) = found.map(|found| found.len()) else {
+                return invalid(format!("{address:#x} is not an allocation of this device"));
+            };
+            machine.check(|checker| checker.free(device, address));
+            machine.memory.free(address);
+            machine.devices[device].free_bytes += len;
+            Ok(())
+        })
+    }
+
+    fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
+        self.call("aclrtMemcpy", device, |machine, device| {
+            machine.host_access(device, address, bytes.len(), Touch::Write)?;
+            machine.memory.write(address, bytes);
+            machine.written(Actor::Host(device), address, bytes.len() as u64);
+            Ok(())
+        })
+    }
+
+    fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
+        self.call("aclrtMemcpy", device, |machine, device| {
+            machine
+                .host_access(device, address, bytes.len(), Touch::Read)
+                .map(|()| machine.memory.read(address, bytes))
+        })
+    }
+
+    fn map_for_peer(
+        &self,
+        device: DeviceId,
+        address: u64,
+        bytes: u64,
+        accessor: DeviceId,
+    ) -> Result {
+        self.call("aclrtMemP2PMap", device, |machine, device| {
+            let Some(allocation) =
+                machine.memory.find_mut(address, bytes).filter(|found| found.device == device)
+            else {
+                return invalid(format!(
+                    "{bytes} bytes at {address:#x} are not inside an allocation of this device"
+                ));
+            };
+            allocation.mapped_for.insert(accessor.0 as usize);
+            Ok(())
+        })
+    }
+
+    fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle> {
+        self.call("aclrtCreateStreamWithConfig", device, |machine, device| {
+            machine.create_queue(device, side)
+        })
+        .map(|key| StreamHandle(handle(key)))
+    }
+
+    fn destroy_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.stream_call("aclrtDestroyStreamForce", device, stream, |machine, key| {
+            machine.destroy_queue(key);
+            Ok(())
+        })
+    }
+
+    fn queue_ids(&self, device: DeviceId, stream: StreamHandle) -> Result<QueueIds> {
+        self.stream_call("aclrtStreamGetId", device, stream, |machine, key| {
+            Ok(machine.queues[key].ids())
+        })
+    }
+
+    fn enqueue(&self, device: DeviceId, stream: StreamHandle, task: StreamTask) -> Result {
+        let call = match task {
+            StreamTask::Copy { reduce: None, .. } => "aclrtMemcpyAsync",
+            StreamTask::Copy { .. } => "aclrtReduceAsync",
+            StreamTask::Record(_) => "aclrtRecordNotify",
+            StreamTask::Wait(..) => "aclrtWaitAndResetNotify",
+            StreamTask::RecordEvent(_) => "aclrtRecordEvent",
+            StreamTask::WaitEvent(_) => "aclrtStreamWaitEvent",
+            _ => "aclrtLaunchKernelWithConfig",
+        };
+        self.stream_call(call, device, stream, |machine, key| {
+            machine.note_caller();
+            while machine.host_feed(key).is_some_and(|host| host.tasks.len() >= HOST_DEPTH) {
+                Machine::await_stream(machine, key, None)?;
+            }
+            let op = machine.host_op(device.0 as usize, task)?;
+            let Some(host) = machine.host_feed(key) else {
+                return invalid("only a kernel queues tasks on a device-only stream");
+            };
+            host.tasks.push_back(op);
+            machine.check(|checker| checker.submit(Actor::Host(device.0 as usize), key, 1));
+            machine.advance(key);
+            if machine.config.schedule == Schedule::Free || machine.hosts.all_blocked() {
+                machine.workers.kick();
+            }
+            Ok(())
+        })
+    }
+
+    fn synchronize(
+        &self,
+        device: DeviceId,
+        stream: StreamHandle,
+        limit: Option<Duration>,
+    ) -> Result<bool> {
+        self.stream_call("aclrtSynchronizeStreamWithTimeout", device, stream, |machine, key| {
+            machine.note_caller();
+            let deadline = limit.map(|limit| machine.agenda.now().saturating_add(nanos(limit)));
+            // As on hardware, a device-only stream is not waited for.
+            while let Some(host) = machine.host_feed(key) {
+                host.error.take().map_or(Ok(()), Err)?;
+                if machine.queues[key].is_drained() {
+                    machine.check(|checker| checker.observe(Actor::Host(device.0 as usize), key));
+                    break;
+                }
+                match deadline.map(|deadline| deadline.saturating_sub(machine.agenda.now())) {
+                    Some(0) => return Ok(false),
+                    left => Machine::await_stream(machine, key, left)?,
+                }
+            }
+            Ok(true)
+        })
+    }
+
+    fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.stream_call("aclrtStreamAbort", device, stream, |machine, key| {
+            machine.abort(key);
+            machine.workers.kick();
+            Ok(())
+        })
+    }
+
+    fn stop_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.stream_call("aclrtStreamStop", device, stream, |machine, key| {
+            machine.halt(key);
+            machine.workers.kick();
+            Ok(())
+        })
+    }
+
+    fn create_event(&self, device: DeviceId) -> Result<EventHandle> {
+        self.call("aclrtCreateEventExWithFlag", device, |machine, device| {
+            Ok(EventHandle(handle(
+                machine.add_signal(device, SignalKind::Event { records_queued: 0 }),
+            )))
+        })
+    }
+
+    fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result {
+        self.call("aclrtDestroyEvent", device, |machine, device| {
+            machine.destroy_signal(device, event.0, "event")
+        })
+    }
+
+    fn create_notify(&self, device: DeviceId, side: Side) -> Result<NotifyHandle> {
+        self.call("aclrtCreateNotify", device, |machine, device| {
+            machine.create_notify(device, side)
+        })
+        .map(|key| NotifyHandle(handle(key)))
+    }
+
+    fn destroy_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result {
+        self.call("aclrtDestroyNotify", device, |machine, device| {
+            machine.destroy_signal(device, notify.0, "notify")
+        })
+    }
+
+    fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32> {
+        self.call("aclrtGetNotifyId", device, |machine, _| {
+            machine.resolve_notify(notify.0).map(|(_, _, id, _)| id)
+        })
+    }
+
+    fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String> {
+        self.call("aclrtNotifyGetExportKey", device, |machine, device| {
+            machine.export_notify(device, notify.0)
+        })
+    }
+
+    fn import_notify(&self, device: DeviceId, key: &str, _: Side) -> Result<NotifyHandle> {
+        self.call("aclrtNotifyImportByKey", device, |machine, device| {
+            machine.import_notify(device, key)
+        })
+        .map(|key| NotifyHandle(handle(key)))
+    }
+
+    fn notify_location(&self, device: DeviceId, notify: NotifyHandle) -> Result<NotifyLocation> {
+        self.call("rtNotifyGetPhyInfoExt", device, |machine, _| {
+            match machine.resolve_notify(notify.0)? {
+                _ if machine.is_a5() => Err((code::UNSUPPORTED, "an A5 has no such call".into())),
+                (_, owner, ..) => {
+                    Ok(NotifyLocation { owner: physical_id(owner), ts_id: 0, flag: 0 })
+                }
+            }
+        })
+    }
+
+    fn notify_address(&self, device: DeviceId, notify: NotifyHandle) -> Result<u64> {
+        self.call("rtGetNotifyAddress", device, |machine, device| {
+            match machine.resolve_notify(notify.0)? {
+                (_, _, _, false) if !machine.is_a5() => {
+                    invalid("on A2 and A3 only a shared notify has an address")
+                }
+                (_, owner, id, _) => Ok(register_address(device, owner, id)),
+            }
+        })
+    }
+
+    fn reset_notifies(&self, device: DeviceId, notifies: &[NotifyHandle]) -> Result {
+        self.call("aclrtNotifyBatchReset", device, |machine, device| {
+            notifies.iter().try_for_each(|notify| {
+                let key = machine.own_signal(device, notify.0, "notify")?;
+                machine.signals[key].value = 0;
+                machine.check(|checker| checker.reset_signal(key));
+                Ok(())
+            })
+        })
+    }
+
+    fn create_count_notify(&self, device: DeviceId) -> Result<(CountNotifyHandle, u32)> {
+        self.call("aclrtCntNotifyCreate", device, |machine, device| {
+            machine.create_count_notify(device)
+        })
+        .map(|(key, id)| (CountNotifyHandle(handle(key)), id))
+    }
+
+    fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result {
+        self.call("aclrtCntNotifyDestroy", device, |machine, device| {
+            machine.destroy_signal(device, notify.0, "count notify")
+        })
+    }
+
+    fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
+        self.call("aclrtBinaryLoadFromFile", device, |machine, device| {
+            machine.libraries.load(device, image)
+        })
+        .map(BinaryHandle)
+    }
+
+    fn unload_binary(&self, device: DeviceId, binary: BinaryHandle) -> Result {
+        self.call("aclrtBinaryUnLoad", device, |machine, _| machine.libraries.unload(binary.0))
+    }
+
+    fn function(
+        &self,
+        device: DeviceId,
+        binary: BinaryHandle,
+        name: &str,
+    ) -> Result<FunctionHandle> {
+        self.call("aclrtBinaryGetFunction", device, |machine, device| {
+            machine.libraries.look_up(device, binary.0, name)
+        })
+        .map(FunctionHandle)
+    }
+}
+
+impl Clock for Npu {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.machine().agenda.now())
+    }
+
+    fn park(&self, token: u64, limit: Option<Duration>) {
+        Machine::park(&mut self.machine(), token, limit.map(nanos));
+    }
+
+    fn unpark(&self, token: u64) {
+        self.machine().unpark(token);
+    }
+
+    fn enrol(&self) -> u64 {
+        self.machine().enrol()
+    }
+
+    fn enter(&self, participant: u64) {
+        Machine::enter(&mut self.machine(), participant);
+    }
+
+    fn leave(&self, participant: u64) {
+        self.machine().leave(participant);
+    }
+}

@@ -1,0 +1,406 @@
+//! What each task does, and how long the model says it takes.
+
+use aicpu_host::runtime::{Side, code};
+use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED};
+use aicpu_shared::sqe::{CountOp, Generation, Sqe, Task};
+use aicpu_shared::{DataType, ReduceOp, Timeout};
+
+use crate::agenda::{Event, MICROSECOND, SECOND, Time};
+use crate::checker::{Actor, Touch};
+use crate::library::Entry;
+use crate::machine::Machine;
+use crate::notify::{self, Claim, SignalKey, SignalKind};
+use crate::program::Program;
+use crate::queue::{QueueKey, TaskFailure};
+use crate::workers::Job;
+
+// Round numbers that order events plausibly. They are not measurements.
+const TASK_TIME: Time = MICROSECOND;
+const LAUNCH_TIME: Time = 5 * MICROSECOND;
+const ON_CHIP_BYTES_PER_NANOSECOND: u64 = 400;
+const LINK_BYTES_PER_NANOSECOND: u64 = 25;
+
+/// A launch with a longer limit has none.
+const LONGEST_LAUNCH_LIMIT: u32 = 1091;
+
+/// A task of either kind of stream, with its ids resolved.
+pub enum Op {
+    Nothing,
+    Record(SignalKey),
+    Wait(SignalKey, Timeout),
+    Count(SignalKey, CountOp, u32),
+    RecordEvent(SignalKey, u32),
+    WaitEvent(SignalKey, u32),
+    Copy { destination: u64, source: u64, len: u64, reduce: Option<(DataType, ReduceOp)> },
+    Write { address: u64, value: u32 },
+    Program(Box<Program>),
+    Launch { entry: Entry, block: Vec<u8>, limit: Timeout },
+    Invalid(ErrorType, String),
+}
+
+/// What came of an attempt.
+pub enum Progress {
+    Done,
+    /// It is tried again when something wakes it, or fails after so long.
+    Stalled(Option<Time>),
+}
+
+fn limit_of(timeout: Timeout) -> Option<Time> {
+    timeout.duration().map(|limit| limit.as_secs() * SECOND)
+}
+
+impl Machine {
+    pub fn decode(&self, key: QueueKey, sqe: &Sqe) -> Op {
+        let (device, generation) = (self.queues[key].device, self.generation());
+        let malformed = |reason: String| Op::Invalid(ErrorType::BAD_SQE, reason);
+        let task = match sqe.decode(generation) {
+            Ok(decoded) if decoded.unusual_byte.is_none() => decoded.task,
+            Ok(decoded) => {
+                return malformed(format!("byte {:?} has unexpected bits", decoded.unusual_byte));
+            }
+            Err(error) => return malformed(error.to_string()),
+        };
+        if generation == Generation::A3 && sqe.id() & 0xFFFF != self.queues[key].ids().stream {
+            return malformed("it has another stream's id".into());
+        }
+        let notify = |id| self.devices[device].notifies.get(id).filter(|&key| self.is_claimed(key));
+        let op = match task {
+            Task::Flip { .. } | Task::Placeholder => Some(Op::Nothing),
+            Task::NotifyRecord { notify_id } => notify(notify_id).map(Op::Record),
+            Task::NotifyWait { notify_id, timeout } => {
+                notify(notify_id).map(|key| Op::Wait(key, Timeout::from_wire(timeout)))
+            }
+            Task::Count { op, notify_id, value } => self.devices[device]
+                .count_notifies
+                .get(notify_id)
+                .map(|key| Op::Count(key, op, value)),
+            // An A2/A3's address is physical, and only notify registers have one here.
+            Task::NotifyRecordRemote { addr }
+                if notify::is_register(addr) || generation == Generation::A3 =>
+            {
+                self.notify_at(device, addr).map(Op::Record)
+            }
+            Task::NotifyRecordRemote { addr } => Some(Op::Write { address: addr, value: 1 }),
+            Task::WriteValue { addr, value } => Some(Op::Write { address: addr, value }),
+            Task::Sdma { src, dst, len, reduce, .. } => match reduce
+                .map(|opcode| (opcode.data_type(), opcode.op().reduce_op()))
+            {
+                Some((_, None)) => return malformed("what `equal` computes is not known".into()),
+                reduce => {
+                    let reduce = reduce.and_then(|(data_type, op)| Some((data_type, op?)));
+                    Some(Op::Copy { destination: dst, source: src, len: len.into(), reduce })
+                }
+            },
+            Task::CondWait { .. } | Task::CondWrite { .. } | Task::Program { .. } => {
+                Some(Op::Program(Box::new(Program::new(sqe, generation))))
+            }
+            _ => return malformed("there is no NIC".into()),
+        };
+        op.unwrap_or_else(|| {
+            Op::Invalid(ErrorType::EXCEPTION, "it names no notify that this device can use".into())
+        })
+    }
+
+    fn is_claimed(&self, key: SignalKey) -> bool {
+        self.is_a5()
+            || !matches!(
+                self.signals[key].kind,
+                SignalKind::Notify { side: Side::Device, claim: Claim::None, .. }
+            )
+    }
+
+    pub fn duration(&mut self, device: usize, op: &Op) -> Time {
+        let usual = match *op {
+            Op::Launch { .. } => LAUNCH_TIME,
+            Op::Copy { destination, source, len, .. } => {
+                let is_remote = |address| {
+                    self.memory
+                        .find(address, 1)
+                        .is_some_and(|allocation| allocation.device != device)
+                };
+                let remote = is_remote(destination) || is_remote(source);
+                TASK_TIME
+                    + len
+                        / if remote {
+                            LINK_BYTES_PER_NANOSECOND
+                        } else {
+                            ON_CHIP_BYTES_PER_NANOSECOND
+                        }
+            }
+            _ => TASK_TIME,
+        };
+        // Mostly a little faster or slower, and now and then so slow that others overtake it.
+        self.random.as_mut().map_or(usual, |random| {
+            random.u64(usual / 4..=usual * 2)
+                + if random.u8(..16) == 0 { random.u64(..100 * TASK_TIME) } else { 0 }
+        })
+    }
+
+    pub fn attempt(&mut self, key: QueueKey, epoch: u64) {
+        let Some(current) = self
+            .queues
+            .get_mut(key)
+            .filter(|queue| queue.epoch == epoch)
+            .and_then(|queue| queue.current.as_mut())
+        else {
+            return;
+        };
+        let mut op = std::mem::replace(&mut current.op, Op::Nothing);
+        let progress = self.perform(key, &mut op);
+        let Some(current) = &mut self.queues[key].current else { return };
+        current.op = op;
+        match progress {
+            Ok(Progress::Stalled(limit)) => {
+                current.timer = current.timer.or_else(|| {
+                    limit.map(|limit| self.agenda.add_timer(limit, Event::Expire(key)))
+                });
+            }
+            ended => self.complete(key, ended.map(drop)),
+        }
+    }
+
+    pub fn expire(&mut self, key: QueueKey) {
+        let (status, reason) = match self.queues[key].current.as_ref().map(|current| &current.op) {
+            Some(Op::Launch { limit, .. }) => {
+                (code::KERNEL_TIMED_OUT, format!("a kernel ran for more than {limit}"))
+            }
+            Some(&Op::Wait(notify, limit)) => (
+                code::WAIT_TIMED_OUT,
+                format!("nobody recorded {} within {limit}", self.signal_name(notify)),
+            ),
+            _ => (code::WAIT_TIMED_OUT, "a task used up its credit".into()),
+        };
+        self.complete(key, Err(TaskFailure::new(ErrorType::TIMEOUT, reason).with_status(status)));
+    }
+
+    /// Has a stalled queue try again.
+    pub fn retry(&mut self, key: QueueKey) {
+        if let Some(queue) = self.queues.get(key) {
+            self.agenda.add_work(0, Event::Attempt(key, queue.epoch));
+        }
+    }
+
+    fn perform(&mut self, key: QueueKey, op: &mut Op) -> Result<Progress, TaskFailure> {
+        match *op {
+            Op::Nothing => Ok(Progress::Done),
+            Op::Invalid(error_type, ref reason) => Err(TaskFailure::new(error_type, reason)),
+            Op::Record(notify) => self.record(key, notify, |_| 1),
+            Op::Wait(notify, timeout) => {
+                self.wait(key, notify, limit_of(timeout), |value| (value == 1).then_some(0))
+            }
+            Op::Count(notify, CountOp::Store, operand) => self.record(key, notify, |_| operand),
+            Op::Count(notify, CountOp::Or, operand) => {
+                self.record(key, notify, |value| value | operand)
+            }
+            Op::Count(notify, CountOp::WaitEqual, operand) => {
+                self.wait(key, notify, None, |value| (value == operand).then_some(0))
+            }
+            // Clearing only its own bits lets one store release several queues, as the vendor's code needs.
+            Op::Count(notify, CountOp::WaitBits, bits) => self
+                .wait(key, notify, None, |value| (value & bits == bits).then_some(value & !bits)),
+            Op::RecordEvent(event, number) => self.record(key, event, |value| value.max(number)),
+            Op::WaitEvent(event, number) => {
+                self.wait(key, event, None, |value| (value >= number).then_some(value))
+            }
+            Op::Copy { destination, source, len, reduce } => {
+                self.reach(key, source, len, Touch::Read)?;
+                if reduce.is_some() {
+                    self.reach(key, destination, len, Touch::Read)?;
+                }
+                self.reach(key, destination, len, Touch::Write)?;
+                self.memory.transfer(destination, source, len, reduce);
+                self.statistics.bytes_moved += len;
+                self.written(Actor::Queue(key), destination, len);
+                Ok(Progress::Done)
+            }
+            Op::Write { address, value } => self
+                .store(key, address, &value.to_le_bytes(), Touch::Write)
+                .map(|()| Progress::Done),
+            Op::Program(ref mut program) => self.run_program(key, program),
+            Op::Launch { entry, ref mut block, limit } => {
+                let (device, epoch) = (self.queues[key].device, self.queues[key].epoch);
+                let Some(cores_left) = self.devices[device].free_cores.checked_sub(1) else {
+                    self.devices[device].waiting_for_core.push_back(key);
+                    return Ok(Progress::Stalled(None));
+                };
+                self.devices[device].free_cores = cores_left;
+                self.workers.job =
+                    Some(Job { device, stream: key, epoch, entry, block: std::mem::take(block) });
+                Ok(Progress::Stalled(
+                    limit_of(limit).filter(|_| limit.to_wire() <= LONGEST_LAUNCH_LIMIT),
+                ))
+            }
+        }
+    }
+
+    pub fn kernel_returned(&mut self, job: &Job, status: u32) {
+        self.devices[job.device].free_cores += 1;
+        for stream in std::mem::take(&mut self.devices[job.device].waiting_for_core) {
+            let waits_for_core =
+                |op: &Op| matches!(op, Op::Launch { block, .. } if !block.is_empty());
+            if self
+                .queues
+                .get(stream)
+                .and_then(|queue| queue.current.as_ref())
+                .is_some_and(|current| waits_for_core(&current.op))
+            {
+                self.retry(stream);
+            }
+        }
+        self.stir(job.device);
+        if self.queues.get(job.stream).is_some_and(|queue| queue.epoch == job.epoch) {
+            let failed = || {
+                TaskFailure::new(ErrorType::EXCEPTION, format!("a kernel returned {status}"))
+                    .with_status(code::KERNEL_FAILED)
+            };
+            self.complete(job.stream, if status == 0 { Ok(()) } else { Err(failed()) });
+        }
+    }
+
+    pub fn signal_name(&self, key: SignalKey) -> String {
+        match self.signals.get(key).map(|signal| (signal.device, &signal.kind)) {
+            Some((device, SignalKind::Notify { id, .. })) => {
+                format!("notify {id} of device {device}")
+            }
+            Some((device, SignalKind::Count { id })) => {
+                format!("count notify {id} of device {device}")
+            }
+            _ => "an event".into(),
+        }
+    }
+
+    fn record(
+        &mut self,
+        key: QueueKey,
+        target: SignalKey,
+        update: impl FnOnce(u32) -> u32,
+    ) -> Result<Progress, TaskFailure> {
+        let owner = self.signals.get(target).ok_or_else(destroyed)?.device;
+        if self.link_is_broken(self.queues[key].device, owner) {
+            return Ok(Progress::Done);
+        }
+        let signal = &mut self.signals[target];
+        signal.value = update(signal.value);
+        let notify_id =
+            if let SignalKind::Notify { id, .. } = signal.kind { Some((owner, id)) } else { None };
+        for waiter in std::mem::take(&mut signal.waiters) {
+            if self.is_waiting_on(waiter, target) {
+                self.retry(waiter);
+            }
+        }
+        self.check(|checker| checker.record(key, target, notify_id));
+        Ok(Progress::Done)
+    }
+
+    fn is_waiting_on(&self, key: QueueKey, target: SignalKey) -> bool {
+        let op = self
+            .queues
+            .get(key)
+            .and_then(|queue| queue.current.as_ref())
+            .map(|current| &current.op);
+        matches!(op, Some(Op::Wait(signal, _) | Op::Count(signal, ..) | Op::WaitEvent(signal, _)) if *signal == target)
+    }
+
+    /// `take` gives the signal's next value if the wait is over.
+    fn wait(
+        &mut self,
+        key: QueueKey,
+        target: SignalKey,
+        limit: Option<Time>,
+        take: impl FnOnce(u32) -> Option<u32>,
+    ) -> Result<Progress, TaskFailure> {
+        let signal = self.signals.get(target).ok_or_else(destroyed)?;
+        if matches!(signal.kind, SignalKind::Notify { .. })
+            && signal.waiters.iter().any(|&other| other != key && self.is_waiting_on(other, target))
+        {
+            return Err(TaskFailure::new(ErrorType::CONFLICT, "two queues wait on one notify"));
+        }
+        let signal = &mut self.signals[target];
+        let Some(value) = take(signal.value) else {
+            signal.waiters.push(key);
+            return Ok(Progress::Stalled(limit));
+        };
+        signal.value = value;
+        self.check(|checker| checker.wait(key, target));
+        Ok(Progress::Done)
+    }
+
+    /// Checks that a queue may touch a range, and tells the checker that it does.
+    pub fn reach(
+        &mut self,
+        key: QueueKey,
+        address: u64,
+        len: u64,
+        touch: Touch,
+    ) -> Result<(), TaskFailure> {
+        let device = self.queues[key].device;
+        let error_code = if matches!(touch, Touch::Read | Touch::Poll) {
+            SDMA_READ_UNANSWERED
+        } else {
+            SDMA_WRITE_UNANSWERED
+        };
+        let failure = |reason: &str| TaskFailure {
+            error_code,
+            ..TaskFailure::new(
+                ErrorType::EXCEPTION,
+                format!("{len} bytes at {address:#x} {reason}"),
+            )
+        };
+        let Some(allocation) = self.memory.find(address, len) else {
+            self.note_stray(Actor::Queue(key), address, len);
+            return Err(failure("are not inside a live allocation"));
+        };
+        let (owner, start) = (allocation.device, allocation.address());
+        if owner != device
+            && (!self.may_reach(device, owner)
+                || self.is_a5() && !allocation.mapped_for.contains(&device))
+        {
+            return Err(failure("belong to a device that this one has no mapping of"));
+        }
+        if self.link_is_broken(device, owner) {
+            return Err(failure("are behind a link that is down").with_status(code::LINK_FAULT));
+        }
+        self.check(|checker| checker.touch(Actor::Queue(key), start, address, len, touch));
+        Ok(())
+    }
+
+    pub fn note_stray(&mut self, actor: Actor, address: u64, len: u64) {
+        if self.checker.is_some() && self.memory.was_freed(address) {
+            self.check(|checker| checker.touch_freed(actor, address, len));
+        }
+    }
+
+    pub fn store(
+        &mut self,
+        key: QueueKey,
+        address: u64,
+        bytes: &[u8],
+        touch: Touch,
+    ) -> Result<(), TaskFailure> {
+        self.reach(key, address, bytes.len() as u64, touch)?;
+        self.memory.write(address, bytes);
+        self.written(Actor::Queue(key), address, bytes.len() as u64);
+        Ok(())
+    }
+
+    /// A write has landed, which may be the commit that a program waits for.
+    pub fn written(&mut self, actor: Actor, address: u64, len: u64) {
+        self.wake_programs(address, len);
+        if let Some(checker) = &mut self.checker
+            && (2..=8).contains(&len)
+        {
+            let mut value = [0; 2];
+            self.memory.read(address, &mut value);
+            checker.release_counter(
+                actor,
+                self.memory.find(address, len).map_or(0, |found| found.address()),
+                address,
+                u16::from_le_bytes(value),
+            );
+        }
+    }
+}
+
+fn destroyed() -> TaskFailure {
+    TaskFailure::new(ErrorType::EXCEPTION, "its notify has been destroyed")
+}

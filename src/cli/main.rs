@@ -1,0 +1,57 @@
+//! The `aicpu` command.
+
+mod machine;
+mod outcome;
+mod run;
+mod sqe;
+mod values;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::outcome::{Failure, Outcome};
+
+/// Communication kernels for the AICPU of Ascend NPUs, and a virtual NPU to run them on.
+///
+/// Exit status: 0 on success, 1 if the run or check failed, 2 if the call or its input was refused.
+#[derive(Parser)]
+#[command(name = "aicpu", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print one JSON object with a boolean `ok`, on failure too
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run one operation and verify its result
+    Run(run::Arguments),
+    /// Encode and decode submission queue entries
+    #[command(subcommand)]
+    Sqe(sqe::Command),
+}
+
+fn main() -> ExitCode {
+    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error)
+            if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") =>
+        {
+            let message = error.to_string();
+            return outcome::finish(
+                Err(Failure::refused(message.trim_start_matches("error: ").trim_end())),
+                true,
+            );
+        }
+        Err(error) => error.exit(),
+    };
+    let outcome: Outcome = match cli.command {
+        Command::Run(arguments) => run::run(&arguments),
+        Command::Sqe(command) => sqe::run(&command),
+    };
+    outcome::finish(outcome, cli.json)
+}

@@ -1,0 +1,86 @@
+//! How a command ends: its text or JSON, and its exit status.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use aicpu::Error;
+use serde_json::{Value, json};
+
+pub type Outcome = Result<Success, Failure>;
+
+pub struct Success {
+    pub lines: Vec<String>,
+    /// An object.
+    pub json: Value,
+}
+
+pub struct Failure {
+    status: u8,
+    message: String,
+    /// An object.
+    json: Value,
+}
+
+impl Failure {
+    /// Nothing has run.
+    pub fn refused(message: impl Display) -> Self {
+        Self { status: 2, message: format!("{message:#}"), json: json!({}) }
+    }
+
+    pub fn failed(kind: &str, ranks: &[u32], message: impl Display) -> Self {
+        let message = format!("{message:#}");
+        Self {
+            status: 1,
+            json: json!({"cause": {"kind": kind, "ranks": ranks, "message": message}}),
+            message,
+        }
+    }
+
+    pub fn with(mut self, key: &str, value: Value) -> Self {
+        self.json[key] = value;
+        self
+    }
+}
+
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::refused(error)
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::Failed(diagnosis) => {
+                Self { status: 1, message: error.to_string(), json: json!(**diagnosis) }
+            }
+            Error::Invalid(_)
+            | Error::Unsupported(_)
+            | Error::Exhausted { .. }
+            | Error::NoCann(_) => Self::refused(error),
+            _ => Self::failed("runtime", &[], error),
+        }
+    }
+}
+
+pub fn finish(outcome: Outcome, as_json: bool) -> ExitCode {
+    let (status, lines, mut object) = match outcome {
+        Ok(Success { lines, json }) => (0, lines, json),
+        Err(Failure { status, message, mut json }) => {
+            eprintln!("error: {message}");
+            json["error"] = message.into();
+            (status, Vec::new(), json)
+        }
+    };
+    object["ok"] = (status == 0).into();
+    let lines = if as_json { vec![object.to_string()] } else { lines };
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    match lines.iter().try_for_each(|line| writeln!(out, "{line}")).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            eprintln!("error: cannot write the result: {error}");
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::from(status),
+    }
+}

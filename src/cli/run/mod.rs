@@ -1,0 +1,205 @@
+//! `aicpu run`: one operation on every rank, from files or generated data.
+
+mod files;
+mod inject;
+mod mc2;
+mod operation;
+mod progress;
+
+use std::path::PathBuf;
+use std::sync::Mutex;
+
+use aicpu::sim::{Schedule, VirtualNpu};
+use aicpu::{Communicator, DataType, KernelLog, Protocol};
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+use serde_json::json;
+
+use self::files::Output;
+use self::inject::Injection;
+pub use self::operation::{Job, Operation};
+use crate::machine::Machine;
+use crate::outcome::{Failure, Outcome, Success};
+use crate::values;
+
+pub const MAX_RANKS: i64 = 256;
+/// All ranks' inputs and results together. The host holds each of them twice.
+pub const MAX_TOTAL_BYTES: u64 = 8 << 30;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(value_enum, ignore_case = true, value_name = "OP")]
+    operation: Operation,
+    /// How many ranks, at most 256 [default: 2 for send, else 4]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS))]
+    ranks: Option<u32>,
+    #[command(flatten)]
+    machine: Machine,
+    /// Through the staging buffer, or between registered buffers
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Mode::Opbase)]
+    mode: Mode,
+    /// The elements' type: i8 to u64, f16, bf16, f32 or f64 [default: u8 for send, else f32]
+    #[arg(long, value_parser = values::data_type)]
+    dtype: Option<DataType>,
+    /// For mc2: how many all-to-alls
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    repeats: u32,
+    /// For mc2: how many turns one commit releases
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
+    step_size: u32,
+    /// Bytes of generated input per rank, rounded to fit [default: 1M]
+    #[arg(long, value_parser = values::size, conflicts_with = "input")]
+    size: Option<u64>,
+    /// Raw little-endian input; {rank} stands for the rank
+    #[arg(long, value_name = "PATH")]
+    input: Option<PathBuf>,
+    /// Where the result goes; {rank} stands for the rank. A failed run leaves it as it was
+    #[arg(long, value_name = "PATH")]
+    output: Option<PathBuf>,
+    /// Look for races, and name the kernel's lines in a diagnosis
+    #[arg(long)]
+    check: bool,
+    /// Vary the schedule, and fix it
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// absent:R, late:R:SECONDS, crash:R, link:A-B, no-commit:R or mismatch:R:dtype|count|op|root
+    #[arg(long, value_name = "FAULT")]
+    inject: Vec<Injection>,
+    /// Write a Chrome trace, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Print the kernels' logs
+    #[arg(short, long)]
+    verbose: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Mode {
+    Opbase,
+    Offload,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let (job, inputs) = prepare(arguments)?;
+    let outputs = files::outputs(arguments.output.as_deref(), &job)?;
+    let trace = arguments.trace.as_deref().map(Output::new).transpose()?;
+    let options = arguments.machine.options()?;
+
+    let needs_sim = [
+        (arguments.check, "--check"),
+        (arguments.seed.is_some(), "--seed"),
+        (trace.is_some(), "--trace"),
+        (
+            arguments.inject.iter().any(|fault| matches!(fault, Injection::Link(..))),
+            "--inject link",
+        ),
+    ];
+    let (runtime, npu) = arguments.machine.start(
+        job.ranks,
+        needs_sim.iter().find(|(used, _)| *used).map(|(_, flag)| *flag),
+        |config| {
+            config
+                .schedule(arguments.seed.map_or(Schedule::Lockstep, Schedule::Seeded))
+                .check(arguments.check)
+                .trace(trace.is_some())
+        },
+    )?;
+    let kernel = if arguments.check { aicpu::traced_kernel() } else { aicpu::standard_kernel() };
+    let ranks = Communicator::create(&runtime, job.ranks, &kernel, &options)?;
+    npu.iter().for_each(|npu| inject::break_links(&arguments.inject, npu));
+
+    let before = npu.as_ref().map(VirtualNpu::statistics);
+    let logs: Mutex<Vec<(u32, KernelLog)>> = Mutex::default();
+    let results = progress::shown(npu.as_ref(), || {
+        aicpu::run_ranks(ranks, |comm| {
+            let result = inject::run_rank(
+                &arguments.inject,
+                &job,
+                comm,
+                &inputs[comm.rank() as usize],
+                &options,
+            );
+            if arguments.verbose || trace.is_some() {
+                logs.lock()
+                    .expect("no holder panics")
+                    .extend(comm.take_logs().into_iter().map(|log| (comm.rank(), log)));
+            }
+            result
+        })
+    });
+    let mut logs = logs.into_inner().expect("no holder panics");
+    logs.sort_by_key(|(rank, log)| (log.time, *rank));
+    if arguments.verbose {
+        logs.iter().for_each(|(rank, log)| eprintln!("rank {rank} {}: {}", log.level, log.message));
+    }
+    // The timeline of a failed run is the one that is wanted most.
+    let traced = trace
+        .zip(npu.as_ref())
+        .map(|(file, npu)| file.fill(|out| npu.write_trace(out, &logs)).and_then(Output::commit));
+    let results = results?;
+    let unwritten = |error| Failure::failed("output", &[], error);
+    traced.transpose().map_err(unwritten)?;
+
+    npu.as_ref().map_or(Ok(()), report_findings)?;
+    let verified = job.verify(&inputs, &results, arguments.input.is_none())?;
+    files::write_all(outputs, &results).map_err(unwritten)?;
+    Ok(summary(&job, verified, npu.as_ref().map(VirtualNpu::statistics).zip(before)))
+}
+
+/// Checks the flags against each other, and reads or makes each rank's input.
+fn prepare(arguments: &Arguments) -> anyhow::Result<(Job, Vec<Vec<u8>>)> {
+    let (operation, is_send) = (arguments.operation, arguments.operation == Operation::Send);
+    let mut job = Job {
+        operation,
+        ranks: arguments.ranks.unwrap_or(if is_send { 2 } else { 4 }),
+        data_type: arguments.dtype.unwrap_or(if is_send { DataType::U8 } else { DataType::F32 }),
+        protocol: if arguments.mode == Mode::Offload {
+            Protocol::Offload
+        } else {
+            Protocol::OpBase
+        },
+        repeats: arguments.repeats,
+        step_size: arguments.step_size,
+        bytes: 0,
+    };
+    job.check()?;
+    arguments.inject.iter().try_for_each(|fault| fault.check(&job)).context("--inject")?;
+    let inputs = match &arguments.input {
+        Some(pattern) => files::inputs(pattern, &mut job)?,
+        None => {
+            job.fit(arguments.size.unwrap_or(1 << 20));
+            ensure!(job.bytes <= job.max_bytes(), "{}", job.too_large("--size"));
+            (0..job.ranks).map(|rank| job.generate(rank)).collect()
+        }
+    };
+    Ok((job, inputs))
+}
+
+fn report_findings(npu: &VirtualNpu) -> Result<(), Failure> {
+    let findings = npu.findings();
+    let Some(first) = findings.first() else { return Ok(()) };
+    let text = Vec::from_iter(findings.iter().take(8).map(ToString::to_string)).join("\n  ");
+    Err(Failure::failed(json!(first.kind).as_str().unwrap_or_default(), &first.devices, text)
+        .with("findings", json!(findings)))
+}
+
+fn summary(
+    job: &Job,
+    verified: bool,
+    statistics: Option<(aicpu::sim::Statistics, aicpu::sim::Statistics)>,
+) -> Success {
+    let Job { operation, ranks, bytes, .. } = job;
+    let sqes = statistics.map(|(after, before)| after.sqes - before.sqes);
+    let micros = statistics
+        .map(|(after, before)| (after.model_time - before.model_time).as_nanos() as f64 / 1000.0);
+    let mut line = format!(
+        "{operation}: {ranks} ranks, {bytes} bytes, {}",
+        if verified { "verified" } else { "not verified" }
+    );
+    if let Some((sqes, micros)) = sqes.zip(micros) {
+        line +=
+            &format!("; the virtual NPU executed {sqes} SQEs in {micros:.1} us of modelled time");
+    }
+    let json = json!({"op": operation.to_string(), "ranks": ranks, "bytes": bytes, "verified": verified, "sqes": sqes, "model_time_us": micros});
+    Success { lines: vec![line], json }
+}

@@ -1,0 +1,143 @@
+//! From a kind and its named arguments to an entry.
+
+use aicpu::sqe::{CountOp, EngineOp, Generation, Opcode, Sqe, Task};
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::{Map, Value};
+use zerocopy::IntoBytes;
+
+use crate::values;
+
+pub fn lines(text: &str) -> Result<Vec<String>> {
+    let hex = |line| encode(line).map(|sqe| hex::encode(sqe.as_bytes()));
+    super::numbered(text)
+        .map(|(number, line)| hex(line).with_context(|| format!("line {number}")))
+        .collect()
+}
+
+/// An object whose members are taken out as they are used.
+struct Fields(Map<String, Value>);
+
+impl Fields {
+    fn take(&mut self, name: &str) -> Result<Value> {
+        self.0.remove(name).with_context(|| format!("`{name}` is missing"))
+    }
+
+    fn name(&mut self, name: &str) -> Result<String> {
+        self.take(name)?
+            .as_str()
+            .map(str::to_ascii_lowercase)
+            .with_context(|| format!("`{name}` must be a string"))
+    }
+
+    /// A JSON integer, or a decimal or `0x` string.
+    fn number<T: TryFrom<u64>>(&mut self, name: &str) -> Result<T> {
+        let value = self.take(name)?;
+        let number = match value.as_str().map(str::to_ascii_lowercase) {
+            Some(text) => text
+                .strip_prefix("0x")
+                .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
+                .ok(),
+            None => value.as_u64(),
+        };
+        number.and_then(|number| T::try_from(number).ok()).with_context(|| {
+            format!("{name} {value} is not a whole number that fits in {} bits", 8 * size_of::<T>())
+        })
+    }
+
+    /// A field that only A2/A3 have.
+    fn a3_number<T: TryFrom<u64> + Default>(
+        &mut self,
+        name: &str,
+        generation: Generation,
+    ) -> Result<T> {
+        if generation == Generation::A3 { self.number(name) } else { Ok(T::default()) }
+    }
+
+    fn opcode(&mut self) -> Result<Opcode> {
+        let (op, data_type) = (self.name("op")?, self.name("dtype")?);
+        let known_op = EngineOp::ALL.into_iter().find(|known| known.name() == op);
+        let opcode = values::data_type(&data_type)
+            .ok()
+            .zip(known_op)
+            .and_then(|(data_type, op)| Opcode::new(data_type, op));
+        opcode.with_context(|| format!("the copy engine has no op {op:?} for dtype {data_type:?}"))
+    }
+}
+
+fn encode(line: &str) -> Result<Sqe> {
+    let mut entry = Fields(serde_json::from_str(line).context("not a JSON object")?);
+    let generation =
+        values::soc(&entry.name("gen")?).map_err(|error| anyhow!("`gen`: {error}"))?.generation();
+    let kind = entry.name("kind")?;
+    let mut args =
+        Fields(serde_json::from_value(entry.take("args")?).context("`args` must be an object")?);
+
+    let task = task(&kind, generation, &mut args)?;
+    let halves = |low: u16, high: u16| u32::from(low) | u32::from(high) << 16;
+    let id = match (generation, task) {
+        (Generation::A3, _) => halves(args.number("stream_id")?, args.number("task_id")?),
+        // The vendor's A5 doorbell has its id in the older form.
+        (Generation::A5, Task::RdmaDoorbell { .. }) => {
+            halves(args.number("stream_id")?, args.number::<u32>("sqe_id")? as u16)
+        }
+        (Generation::A5, _) => args.number("sqe_id")?,
+    };
+    let sqe = task.encode(generation, id)?;
+    if let Some(extra) = args.0.keys().next() {
+        bail!("an {generation} {kind} has no argument `{extra}`");
+    }
+    Ok(sqe)
+}
+
+fn task(kind: &str, generation: Generation, args: &mut Fields) -> Result<Task> {
+    let count = |op, args: &mut Fields| {
+        Ok(Task::Count { op, notify_id: args.number("notify_id")?, value: args.number("value")? })
+    };
+    Ok(match kind {
+        "notify_record" => Task::NotifyRecord { notify_id: args.number("notify_id")? },
+        "notify_wait" => Task::NotifyWait {
+            notify_id: args.number("notify_id")?,
+            timeout: args.number("timeout")?,
+        },
+        "notify_record_remote" => Task::NotifyRecordRemote { addr: args.number("addr")? },
+        "write_value" => {
+            Task::WriteValue { addr: args.number("addr")?, value: args.number("value")? }
+        }
+        "count_record_store" => return count(CountOp::Store, args),
+        "count_record_or" => return count(CountOp::Or, args),
+        "count_wait_bits" => return count(CountOp::WaitBits, args),
+        "count_wait_equal" => return count(CountOp::WaitEqual, args),
+        "rdma_doorbell" => Task::RdmaDoorbell {
+            addr: args.number("addr")?,
+            value: args.number("value")?,
+            wr_len: args.a3_number("wr_len", generation)?,
+            rdma_type: args.a3_number("rdma_type", generation)?,
+        },
+        "ub_doorbell" => Task::UbDoorbell {
+            jetty_id: args.number("jetty_id")?,
+            func_id: args.number("func_id")?,
+            die_id: args.number("die_id")?,
+            pi: args.number("pi")?,
+        },
+        "sdma_copy" | "sdma_reduce" => Task::Sdma {
+            src: args.number("src")?,
+            dst: args.number("dst")?,
+            len: args.number("len")?,
+            reduce: (kind == "sdma_reduce").then(|| args.opcode()).transpose()?,
+            link_type: args.a3_number("link_type", generation)?,
+            qos: args.a3_number("qos", generation)?,
+        },
+        "flip" => Task::Flip { flip_num: args.number("flip_num")? },
+        "placeholder" => Task::Placeholder,
+        "cond_wait" => Task::CondWait {
+            wait_addr: args.number("wait_addr")?,
+            value_addr: args.number("value_addr")?,
+            last: args.take("last")?.as_bool().context("`last` must be true or false")?,
+        },
+        "cond_write" => Task::CondWrite {
+            write_addr: args.number("write_addr")?,
+            value_addr: args.number("value_addr")?,
+        },
+        _ => bail!("there is no kind {kind:?}"),
+    })
+}

@@ -1,0 +1,70 @@
+//! The values that flags take. Names are case-insensitive.
+
+use std::time::Duration;
+
+use aicpu::{DataType, Soc, Timeout};
+
+fn named<T: Copy>(
+    text: &str,
+    choices: impl Iterator<Item = (&'static str, T)> + Clone,
+) -> Result<T, String> {
+    let found = choices.clone().find(|(name, _)| name.eq_ignore_ascii_case(text));
+    found.map(|(_, value)| value).ok_or_else(|| {
+        format!("expected one of {}", Vec::from_iter(choices.map(|(name, _)| name)).join(", "))
+    })
+}
+
+pub fn soc(text: &str) -> Result<Soc, String> {
+    named(text, [("a2", Soc::A2), ("a3", Soc::A3), ("a5", Soc::A5)].into_iter())
+}
+
+/// Our names, and those of `hccl_test`.
+pub fn data_type(text: &str) -> Result<DataType, String> {
+    let ours =
+        text.to_ascii_lowercase().replace("uint", "u").replace("int", "i").replace("fp", "f");
+    named(&ours, DataType::ALL.iter().map(|&data_type| (data_type.name(), data_type)))
+}
+
+/// K, M and G are powers of 1024.
+pub fn size(text: &str) -> Result<u64, String> {
+    parse_size::Config::new()
+        .with_binary()
+        .parse_size(text)
+        .map_err(|error| format!("{error}; a size looks like 4096, 4K or 64MiB"))
+}
+
+pub fn seconds(text: &str) -> Result<Duration, String> {
+    let seconds = text
+        .parse::<f64>()
+        .ok()
+        .filter(|&seconds| (0.0..=Timeout::MAX_SECONDS.into()).contains(&seconds));
+    seconds
+        .map(Duration::from_secs_f64)
+        .ok_or_else(|| format!("expected seconds, from 0 to {}", Timeout::MAX_SECONDS))
+}
+
+pub fn timeout(text: &str) -> Result<Timeout, String> {
+    if text.eq_ignore_ascii_case("never") {
+        return Ok(Timeout::Never);
+    }
+    match seconds(text) {
+        // To HCCL's users it means never, and to others at once.
+        Ok(Duration::ZERO) => Err("0 is ambiguous: say `never`, or at least 1".into()),
+        limit => limit.map(Timeout::after).map_err(|error| format!("{error}, or `never`")),
+    }
+}
+
+/// Runs `$body` with `$element` as the Rust type of a [`DataType`].
+macro_rules! with_element {
+    ($data_type:expr, $element:ident => $body:expr) => {
+        $crate::values::with_element!(@ $data_type, $element, $body; I8 i8, U8 u8, I16 i16, U16 u16, I32 i32, U32 u32,
+            I64 i64, U64 u64, F16 aicpu::f16, Bf16 aicpu::bf16, F32 f32, F64 f64)
+    };
+    (@ $data_type:expr, $element:ident, $body:expr; $($name:ident $type:ty),*) => {
+        match $data_type {
+            $(aicpu::DataType::$name => { type $element = $type; $body })*
+            other => unreachable!("the command line has no type {other}"),
+        }
+    };
+}
+pub(crate) use with_element;
