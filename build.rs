@@ -3,7 +3,7 @@
 use aicpu_linker::{Build, Error};
 
 fn main() -> Result<(), Error> {
-    Build::new("aicpu_standard").max_code_bytes(64 << 10).build()?;
+    Build::new("aicpu_standard").max_code_bytes(128 << 10).build()?;
     Build::new("aicpu_traced").traced().build()?;
     Ok(())
 }

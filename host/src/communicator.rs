@@ -104,6 +104,7 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         self.rank.world.state.update(|state| state.left[self.rank() as usize] = true);
+        crate::split::drop_unclaimed(&self.rank.world);
         // A host thread's stream holds the rank that holds it, for as long as it has work.
         let streams = self.rank.threads.lock().host_streams();
         for stream in streams.iter().filter(|stream| stream.serves(&self.rank)) {

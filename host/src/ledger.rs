@@ -27,6 +27,8 @@ pub struct Call {
     pub root: Option<u32>,
     /// The protocol or algorithm.
     pub method: Option<&'static str>,
+    /// What else shapes a collective's tasks.
+    pub mode: Option<&'static str>,
     /// MC2's repeats and step size.
     pub pacing: Option<(u32, u32)>,
 }
@@ -41,7 +43,7 @@ impl Call {
     }
 
     /// Each field's name and value.
-    pub fn fields(&self) -> [(&'static str, String); 7] {
+    pub fn fields(&self) -> [(&'static str, String); 8] {
         fn text(value: Option<impl fmt::Display>) -> String {
             value.map_or_else(|| "none".into(), |value| value.to_string())
         }
@@ -52,6 +54,7 @@ impl Call {
             ("op", text(self.op)),
             ("root", text(self.root)),
             ("method", text(self.method)),
+            ("mode", text(self.mode)),
             (
                 "pacing",
                 text(

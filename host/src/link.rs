@@ -15,7 +15,7 @@ use crate::context::{Context, Tables};
 use crate::notify::Notify;
 use crate::runtime::Side;
 use crate::world::World;
-use crate::{Device, LinkType, Result, Soc};
+use crate::{Device, LinkType, Options, Result, Soc};
 
 /// The lane of the channel that host streams use. The kernel has those below.
 pub const HOST_LANE: u32 = aicpu_shared::control::LANES;
@@ -27,13 +27,15 @@ pub type ChannelKey = (u32, u32);
 /// still touch it.
 pub struct Endpoint {
     pub device: Device,
+    pub options: Options,
     pub inbox: Region,
     pub outbox: Region,
     notifies: Mutex<BTreeMap<ChannelKey, Vec<Arc<Notify>>>>,
 }
 
 impl Endpoint {
-    pub fn new(device: &Device, peers: &[&Device], staging_bytes: u64) -> Result<Self> {
+    pub fn new(device: &Device, peers: &[&Device], options: &Options) -> Result<Self> {
+        let staging_bytes = options.staging_bytes;
         let links =
             peers.iter().filter(|peer| peer.id() != device.id()).map(|peer| link(device, peer));
         let reads = links.map(|link| Ok(link? == LinkType::Pcie)).collect::<Result<Vec<bool>>>()?;
@@ -41,7 +43,13 @@ impl Endpoint {
         // With both kinds of link, a group can stage a send and a receive at the same time.
         let mixed = reads.contains(&true) && reads.contains(&false);
         let outbox = if mixed { Region::allocate(device, staging_bytes)? } else { inbox.clone() };
-        Ok(Self { device: device.clone(), inbox, outbox, notifies: Mutex::default() })
+        Ok(Self {
+            device: device.clone(),
+            options: options.clone(),
+            inbox,
+            outbox,
+            notifies: Mutex::default(),
+        })
     }
 
     /// The notifies at this end of a channel.

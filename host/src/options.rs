@@ -2,7 +2,7 @@
 
 use std::env;
 
-use crate::{Error, Result, Timeout};
+use crate::{Algorithm, Error, Result, Timeout};
 
 /// A rank's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -12,6 +12,9 @@ pub struct Options {
     pub(crate) timeout: Timeout,
     queue_timeout: Option<Timeout>,
     pub(crate) task_cache_bytes: u64,
+    pub(crate) algorithm: Option<Algorithm>,
+    pub(crate) offload: bool,
+    pub(crate) strict: bool,
 }
 
 /// HCCL's defaults, whatever the environment says.
@@ -22,12 +25,15 @@ impl Default for Options {
             timeout: Timeout::DEFAULT,
             queue_timeout: None,
             task_cache_bytes: 10 << 20,
+            algorithm: None,
+            offload: false,
+            strict: false,
         }
     }
 }
 
 impl Options {
-    /// The defaults, changed by `HCCL_BUFFSIZE` and `HCCL_EXEC_TIMEOUT`.
+    /// The defaults, changed by `HCCL_BUFFSIZE`, `HCCL_EXEC_TIMEOUT` and `HCCL_DETERMINISTIC`.
     pub fn from_env() -> Result<Self> {
         let mut options = Self::default();
         let megabytes = |text: &str| text.parse::<u32>().ok().filter(|&megabytes| megabytes > 0);
@@ -45,6 +51,12 @@ impl Options {
         )? {
             options.timeout = Timeout::from_wire(seconds);
         }
+        // Results are always the same from run to run, so `false` and `true` are alike.
+        let level = |text: &str| {
+            ["false", "true", "strict"].into_iter().find(|level| level.eq_ignore_ascii_case(text))
+        };
+        options.strict =
+            variable("HCCL_DETERMINISTIC", "false, true or strict", level)? == Some("strict");
         Ok(options)
     }
 
@@ -66,6 +78,24 @@ impl Options {
     /// Device memory for the kernel's task cache. 10 MiB by default.
     pub fn task_cache_bytes(self, task_cache_bytes: u64) -> Self {
         Self { task_cache_bytes, ..self }
+    }
+
+    /// The algorithm for every collective that has it, in place of the choice by size and rank
+    /// count. All ranks must choose the same.
+    pub fn algorithm(self, algorithm: Algorithm) -> Self {
+        Self { algorithm: Some(algorithm), ..self }
+    }
+
+    /// Makes collectives read peers' buffers directly. Each call then blocks until every rank has
+    /// made it and registered its buffers. All ranks must choose the same.
+    pub fn offload(self, offload: bool) -> Self {
+        Self { offload, ..self }
+    }
+
+    /// Reduces every element in rank order, whatever the size, so that the bits are those of a
+    /// plain loop over the ranks. It rules out the ring and doubling algorithms for reductions.
+    pub fn strict_order(self, strict: bool) -> Self {
+        Self { strict, ..self }
     }
 
     /// What [`timeout`](Self::timeout) or the environment has set.

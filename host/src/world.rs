@@ -16,6 +16,8 @@ pub struct World {
     pub state: Monitor<State>,
     /// Held while the ranks' queues are read, so that one failure gets one diagnosis.
     pub inquiry: Lock<()>,
+    pub splits: Lock<crate::split::Splits>,
+    pub smallest_staging: u64,
 }
 
 #[derive(Default)]
@@ -56,11 +58,16 @@ impl World {
                 )));
             }
         }
-        let endpoints = members
-            .iter()
-            .map(|(device, options)| Endpoint::new(device, &devices, options.staging_bytes));
+        let endpoints =
+            members.iter().map(|(device, options)| Endpoint::new(device, &devices, options));
         Ok(Self {
             endpoints: endpoints.collect::<Result<_>>()?,
+            splits: Lock::new(first.runtime(), Default::default()),
+            smallest_staging: members
+                .iter()
+                .map(|(_, options)| options.staging_bytes)
+                .min()
+                .unwrap_or(0),
             ranks: OnceLock::new(),
             state: Monitor::new(
                 first.runtime(),

@@ -95,7 +95,7 @@ impl Launch<'_> {
             // An address in both could not be moved with either.
             return operator().map(|()| Cached::Bypassed);
         }
-        let timeout = self.notify_timeout.get();
+        let timeout = Timeout::from_wire(self.notify_timeout.get().seconds());
         if let Some(entry) = index.iter().find(|entry| entry.tag == tag && entry.timeout == timeout)
         {
             return self.replay(entry, &buffers).map(|()| Cached::Replayed);
@@ -143,7 +143,7 @@ impl Launch<'_> {
         let memory = Local::new(self.context.cache_memory);
         (entry.start / RECORD_BYTES..entry.end / RECORD_BYTES).try_for_each(|number| {
             let record: Record = memory.load(number * RECORD_BYTES)?;
-            self.thread(record.thread)?.push(|_| record.moved_to(buffers))
+            self.thread(record.thread)?.push::<8>(|_| record.moved_to(buffers))
         })
     }
 

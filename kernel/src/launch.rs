@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::control::OPERATOR_THREADS;
 use aicpu_shared::launch::hash;
-use aicpu_shared::sqe::Sqe;
+use aicpu_shared::sqe::{Sqe, TimeoutWords};
 
 use crate::raw::block::Block;
 use crate::raw::context::Context;
@@ -62,9 +62,12 @@ pub struct Launch<'a> {
     main: &'a Twin,
     batching: Cell<bool>,
     tag: Cell<Tag>,
-    pub(crate) notify_timeout: Cell<Timeout>,
+    pub(crate) notify_timeout: Cell<TimeoutWords>,
     pub(crate) queue_timeout: Cell<Timeout>,
     pub(crate) written: TwinList<'a>,
+    /// Why the last slow path gave `false`. Returning a whole fault would cost every call site a
+    /// stack slot and several moves.
+    pub(crate) parked_fault: Cell<Fault>,
     on_task: Hook<TaskInfo, Result>,
     pub(crate) on_stall: Hook<Stall, ExecStatus>,
 }
@@ -92,7 +95,8 @@ impl<'a> Launch<'a> {
             main,
             batching: Cell::new(true),
             tag: Cell::new(Tag::DEFAULT),
-            notify_timeout: Cell::new(Timeout::from_wire(block.header.notify_timeout)),
+            notify_timeout: Cell::new(main.encoder.timeout(block.header.notify_timeout)),
+            parked_fault: Cell::new(Fault::Aborted {}),
             queue_timeout: Cell::new(queue_timeout),
             written: TwinList::default(),
             on_task: Hook::new(),
@@ -110,7 +114,7 @@ impl<'a> Launch<'a> {
         self.context.ensure_running()?;
         self.written.insert(self.main);
         self.main.needs_attention.set(false);
-        self.main().wait_id(self.context.go, self.notify_timeout.get())?;
+        self.main().wait_as_usual(self.context.go)?;
         kernel(self)?;
         // A kernel that swallowed a failure of its queues must not look as if it had succeeded.
         self.context.ensure_running()?;
@@ -206,7 +210,12 @@ impl<'a> Launch<'a> {
 
     /// Sets the limit on the notify waits that follow, for this launch.
     pub fn set_notify_timeout(&self, timeout: Timeout) {
-        self.notify_timeout.set(timeout);
+        self.notify_timeout.set(self.main.encoder.timeout(timeout.to_wire()));
+    }
+
+    /// How long a full queue is waited for.
+    pub fn queue_timeout(&self) -> Timeout {
+        self.queue_timeout.get()
     }
 
     /// Sets how long a full queue is waited for, for this launch.
@@ -236,24 +245,37 @@ impl<'a> Launch<'a> {
         self.written.iter().try_for_each(|twin| twin.ring.publish())
     }
 
-    /// Launches everything and starts a new list. After a failure the rest is discarded.
-    #[inline(never)]
+    /// Launches everything and starts a new list.
+    #[inline(always)]
     fn flush(&self) -> Result {
-        let mut result = Ok(());
-        self.written.drain(|twin| {
-            if result.is_ok() {
-                result = twin.ring.publish();
+        while let Some(twin) = self.written.pop() {
+            if !self.launch_at_once(twin) {
+                return Err(self.parked_fault.get());
             }
-            if result.is_err() {
-                twin.ring.discard();
-            }
-        });
-        result
+        }
+        Ok(())
+    }
+
+    /// A doorbell has failed. Nothing that has not left may leak into a later launch.
+    #[cold]
+    #[inline(never)]
+    fn refused(&self, twin: &Twin, fault: Fault) -> bool {
+        self.parked_fault.set(fault);
+        twin.ring.discard();
+        self.discard();
+        false
+    }
+
+    /// Whether `result` is a success; if not, its fault is parked.
+    pub(crate) fn park(&self, result: Result) -> bool {
+        result.map_err(|fault| self.parked_fault.set(fault)).is_ok()
     }
 
     #[cold]
     pub(crate) fn discard(&self) {
-        self.written.drain(|twin| twin.ring.discard());
+        while let Some(twin) = self.written.pop() {
+            twin.ring.discard();
+        }
     }
 
     /// Runs `scope`, calling `callback` after each task that it queues. The callback's fault
@@ -270,27 +292,32 @@ impl<'a> Launch<'a> {
 
     /// What follows an entry, unless its thread is already listed in a plain batch.
     #[inline(never)]
-    pub(crate) fn attend(&self, twin: &'a Twin) -> Result {
+    pub(crate) fn attend(&self, twin: &'a Twin) -> bool {
         if self.on_task.is_set() {
             return self.report_task(twin);
         }
         if !self.batching.get() {
-            return twin.ring.publish().inspect_err(|_| twin.ring.discard());
+            return self.launch_at_once(twin);
         }
         self.written.insert(twin);
         twin.needs_attention.set(false);
-        Ok(())
+        true
+    }
+
+    #[inline(never)]
+    fn launch_at_once(&self, twin: &Twin) -> bool {
+        twin.ring.publish().map_or_else(|fault| self.refused(twin, fault), |()| true)
     }
 
     #[cold]
     #[inline(never)]
-    fn report_task(&self, twin: &'a Twin) -> Result {
+    fn report_task(&self, twin: &'a Twin) -> bool {
         self.written.insert(twin);
         let sq_id = twin.ring.geometry.queue.sq_id;
         let task =
             TaskInfo { thread: twin.id, sq_id, sqe: twin.ring.last(), time: platform::now() };
-        self.on_task.call(&task).transpose()?;
-        if self.batching.get() { Ok(()) } else { twin.ring.publish() }
+        self.park(self.on_task.call(&task).unwrap_or(Ok(())))
+            && (self.batching.get() || self.launch_at_once(twin))
     }
 }
 

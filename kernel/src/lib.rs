@@ -20,6 +20,7 @@
 #[cfg(any(test, feature = "std"))]
 extern crate std;
 
+mod arithmetic;
 mod cache;
 mod channel;
 mod control;
@@ -40,7 +41,7 @@ pub use aicpu_shared::control::ThreadId;
 pub use aicpu_shared::launch::Args;
 pub use aicpu_shared::mc2::Pacing;
 pub use aicpu_shared::sqe::{CountOp, Generation};
-pub use aicpu_shared::{DataType, Fault, LinkType, ReduceOp, Timeout};
+pub use aicpu_shared::{Algorithm, DataType, Fault, LinkType, ReduceOp, Timeout};
 pub use cache::Cached;
 pub use channel::Channel;
 pub use launch::{Launch, Mode, Tag, TaskInfo};
@@ -48,7 +49,7 @@ pub use mc2::Mc2Handler;
 pub use primitives::{CountNotify, Primitive};
 pub use slice::{Local, Remote, Slice};
 pub use stall::{ExecStatus, Stall};
-pub use thread::{NotifyId, NotifyIndex, Thread};
+pub use thread::{NotifyId, NotifyIndex, Reduction, Thread};
 
 /// What a kernel and most of its calls return.
 pub type Result<T = ()> = core::result::Result<T, Fault>;

@@ -63,7 +63,7 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
             paced.block + turn_offset(turn),
             turn == paced.last_turn,
         );
-        paced.thread.push(|encoder| encoder.condition(words))
+        paced.thread.push::<8>(|encoder| encoder.condition(words))
     }
 
     /// If `step` is the first of its group, stalls the queue until that group is committed. Call
@@ -84,7 +84,7 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
         let Some(paced) = &mut self.0 else { return Ok(()) };
         let turn = paced.turn(paced.repeat, paced.finished)?;
         let words = program::write(paced.block + FINISH, paced.block + turn_offset(turn));
-        paced.thread.push(|encoder| encoder.condition(words))?;
+        paced.thread.push::<8>(|encoder| encoder.condition(words))?;
         paced.finished += 1;
         Ok(())
     }

@@ -4,10 +4,9 @@ use aicpu_shared::control::CHANNEL_NOTIFIES;
 use aicpu_shared::sqe::Encoder;
 
 use crate::raw::twin::fitting;
-use crate::thread::opcode;
 use crate::{
-    Channel, CountOp, DataType, Fault, Generation, Launch, Local, NotifyIndex, ReduceOp, Remote,
-    Result, Slice, Thread,
+    Channel, CountOp, Fault, Generation, Launch, Local, NotifyIndex, Reduction, Remote, Result,
+    Slice, Thread,
 };
 
 /// One step of [`Thread::transfer`].
@@ -19,11 +18,11 @@ pub enum Primitive<'a> {
     Write {
         destination: Remote<'a>,
         source: Local<'a>,
-        reduce: Option<(DataType, ReduceOp)>,
+        reduce: Option<Reduction>,
         notify: Option<NotifyIndex>,
     },
     /// Copies or `reduce`s the peer's `source` into local `destination`.
-    Read { destination: Local<'a>, source: Remote<'a>, reduce: Option<(DataType, ReduceOp)> },
+    Read { destination: Local<'a>, source: Remote<'a>, reduce: Option<Reduction> },
     /// Sets a notify of the peer.
     Record(NotifyIndex),
 }
@@ -33,12 +32,12 @@ impl Primitive<'_> {
         fn data<const D: bool, const S: bool>(
             to: Slice<D>,
             from: Slice<S>,
-            reduce: Option<(DataType, ReduceOp)>,
+            reduce: Option<Reduction>,
         ) -> Result {
             if to.len() != from.len() {
                 return Err(Fault::LengthMismatch { destination: to.len(), source: from.len() });
             }
-            reduce.map_or(Ok(()), |(data_type, op)| opcode(to, from, data_type, op).map(drop))
+            reduce.map_or(Ok(()), |reduction| reduction.opcode(to, from).map(drop))
         }
         let signal = |NotifyIndex(index)| match index as usize {
             ..CHANNEL_NOTIFIES => Ok(()),
@@ -75,8 +74,8 @@ impl Thread<'_, '_> {
         steps.iter().try_for_each(|step| match *step {
             Primitive::Write { destination, source, reduce, notify } => {
                 match reduce {
-                    Some((data_type, op)) => {
-                        self.write_reduce(channel, destination, source, data_type, op)?
+                    Some(reduction) => {
+                        self.write_reduce(channel, destination, source, reduction)?
                     }
                     None => self.write(channel, destination, source)?,
                 }
@@ -85,8 +84,8 @@ impl Thread<'_, '_> {
             Primitive::Read { destination, source, reduce: None } => {
                 self.read(channel, destination, source)
             }
-            Primitive::Read { destination, source, reduce: Some((data_type, op)) } => {
-                self.read_reduce(channel, destination, source, data_type, op)
+            Primitive::Read { destination, source, reduce: Some(reduction) } => {
+                self.read_reduce(channel, destination, source, reduction)
             }
             Primitive::Record(index) => self.record_peer(channel, index),
         })
@@ -112,7 +111,7 @@ impl Thread<'_, '_> {
         channel: Channel,
         destination: Remote,
         source: Local,
-        reduce: (DataType, ReduceOp),
+        reduce: Reduction,
         index: NotifyIndex,
     ) -> Result {
         self.transfer(
@@ -135,6 +134,6 @@ impl Thread<'_, '_> {
     /// Records or waits on a count notify. The waits have no timeout of their own.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn count(self, notify: CountNotify, op: CountOp, value: u32) -> Result {
-        self.push(|_| Encoder::count(op, notify.0, value))
+        self.push::<4>(|_| Encoder::count(op, notify.0, value))
     }
 }

@@ -60,3 +60,17 @@ impl<const REMOTE: bool> Slice<'_, REMOTE> {
         Self::new(Range { address: self.address() + offset, len: limit.min(self.len() - offset) })
     }
 }
+
+/// Refuses slices that are not whole, aligned elements. `element` is a power of two.
+#[inline(always)]
+pub(crate) fn check_elements<const D: bool, const S: bool>(
+    to: Slice<D>,
+    from: Slice<S>,
+    element: u64,
+) -> Result {
+    if (to.address() | from.address() | from.len()) & (element - 1) == 0 {
+        return Ok(());
+    }
+    let address = if to.address() & (element - 1) != 0 { to.address() } else { from.address() };
+    Err(Fault::Misaligned { address, len: from.len(), element })
+}

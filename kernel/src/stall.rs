@@ -63,7 +63,11 @@ impl<'a> Launch<'a> {
     /// The slow path of queueing a task.
     #[cold]
     #[inline(never)]
-    pub(crate) fn make_room(&self, twin: &'a Twin) -> Result {
+    pub(crate) fn make_room(&self, twin: &'a Twin) -> bool {
+        self.park(self.try_make_room(twin))
+    }
+
+    fn try_make_room(&self, twin: &'a Twin) -> Result {
         Thread::new(self, twin).queue()?;
         // The ring may get a flip even if the entry itself never follows.
         self.written.insert(twin);

@@ -33,6 +33,36 @@ impl NotifyIndex {
 #[repr(transparent)]
 pub struct NotifyId(pub(crate) u32);
 
+/// A data type and operator that the copy engine has: sum, max and min of `i8`, `i16`, `i32`,
+/// `f16`, `bf16` and `f32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reduction {
+    opcode: u8,
+    element_bytes: u8,
+}
+
+impl Reduction {
+    /// Refuses what the engine lacks; [`Local::compute`] has that.
+    #[inline]
+    pub fn new(data_type: DataType, op: ReduceOp) -> Result<Self> {
+        let unsupported = Fault::UnsupportedReduce { data_type: data_type as u64, op: op as u64 };
+        Ok(Self {
+            opcode: Opcode::for_reduce(data_type, op).ok_or(unsupported)?.byte(),
+            element_bytes: data_type.size() as u8,
+        })
+    }
+
+    /// The engine's code, if the slices are whole elements.
+    #[inline(always)]
+    pub(crate) fn opcode<const D: bool, const S: bool>(
+        self,
+        to: Slice<D>,
+        from: Slice<S>,
+    ) -> Result<u8> {
+        crate::slice::check_elements(to, from, self.element_bytes.into()).map(|()| self.opcode)
+    }
+}
+
 /// A hardware queue. Its methods only queue tasks, which then run one after the other.
 #[derive(Clone, Copy)]
 pub struct Thread<'l, 'a> {
@@ -70,13 +100,18 @@ impl<'l, 'a> Thread<'l, 'a> {
         }
     }
 
+    /// Queues an entry whose words from `WORDS` on are zero.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
-    pub(crate) fn push(self, build: impl FnOnce(&Encoder) -> Sqe) -> Result {
+    pub(crate) fn push<const WORDS: usize>(self, build: impl FnOnce(&Encoder) -> Sqe) -> Result {
         let Self { launch, twin } = self;
-        twin.ring.push(|| launch.make_room(twin), || build(&twin.encoder))?;
-        twin.lines.note(|| twin.ring.last());
-        if twin.needs_attention.get() { launch.attend(twin) } else { Ok(()) }
+        if twin.ring.push::<WORDS>(|| launch.make_room(twin), || build(&twin.encoder)) {
+            twin.lines.note(|| twin.ring.last());
+            if !twin.needs_attention.get() || launch.attend(twin) {
+                return Ok(());
+            }
+        }
+        Err(launch.parked_fault.get())
     }
 
     /// Hands this thread's queued tasks to the hardware. They are in its ring already, so a
@@ -96,21 +131,27 @@ impl<'l, 'a> Thread<'l, 'a> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait(self, index: NotifyIndex) -> Result {
-        self.wait_id(self.notify(index)?, self.launch.notify_timeout.get())
+        self.wait_as_usual(self.notify(index)?)
     }
 
     /// Sets any notify of this device.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn record_id(self, id: NotifyId) -> Result {
-        self.push(|encoder| encoder.record(id.0))
+        self.push::<2>(|encoder| encoder.record(id.0))
     }
 
     /// Stalls on any notify of this device, with a timeout of its own.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait_id(self, id: NotifyId, timeout: Timeout) -> Result {
-        self.push(|encoder| encoder.wait(id.0, timeout.to_wire()))
+        self.push::<4>(|encoder| encoder.wait(id.0, encoder.timeout(timeout.to_wire())))
+    }
+
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub(crate) fn wait_as_usual(self, id: NotifyId) -> Result {
+        self.push::<4>(|encoder| encoder.wait(id.0, self.launch.notify_timeout.get()))
     }
 
     /// Sets a notify at the peer's end of `channel`.
@@ -118,21 +159,21 @@ impl<'l, 'a> Thread<'l, 'a> {
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn record_peer(self, channel: Channel, index: NotifyIndex) -> Result {
         let address = index.pick(&channel.0.remote)?;
-        self.push(|encoder| encoder.write_value(address, 1))
+        self.push::<6>(|encoder| encoder.write_value(address, 1))
     }
 
     /// Stalls until the peer has set a notify at this end of `channel`, and clears it.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait_peer(self, channel: Channel, index: NotifyIndex) -> Result {
-        self.wait_id(index.pick(&channel.0.local)?, self.launch.notify_timeout.get())
+        self.wait_as_usual(index.pick(&channel.0.local)?)
     }
 
     /// Copies within this device. Nothing is queued for no bytes, or for a slice onto itself.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn copy(self, destination: Local, source: Local) -> Result {
-        if destination == source {
+        if destination.address() == source.address() && same_length(destination, source) {
             return Ok(());
         }
         self.sdma(destination, source, 0, LinkType::OnChip)
@@ -152,23 +193,11 @@ impl<'l, 'a> Thread<'l, 'a> {
         self.sdma(destination, source, 0, channel.link())
     }
 
-    /// `destination[i] = op(destination[i], source[i])` within this device. The copy engine has
-    /// sum, max and min of `i8`, `i16`, `i32`, `f16`, `bf16` and `f32`.
+    /// `destination[i] = op(destination[i], source[i])` within this device.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
-    pub fn reduce(
-        self,
-        destination: Local,
-        source: Local,
-        data_type: DataType,
-        op: ReduceOp,
-    ) -> Result {
-        self.sdma(
-            destination,
-            source,
-            opcode(destination, source, data_type, op)?,
-            LinkType::OnChip,
-        )
+    pub fn reduce(self, destination: Local, source: Local, reduction: Reduction) -> Result {
+        self.sdma(destination, source, reduction.opcode(destination, source)?, LinkType::OnChip)
     }
 
     /// [`reduce`](Self::reduce) into the peer's memory.
@@ -179,10 +208,9 @@ impl<'l, 'a> Thread<'l, 'a> {
         channel: Channel,
         destination: Remote,
         source: Local,
-        data_type: DataType,
-        op: ReduceOp,
+        reduction: Reduction,
     ) -> Result {
-        self.sdma(destination, source, opcode(destination, source, data_type, op)?, channel.link())
+        self.sdma(destination, source, reduction.opcode(destination, source)?, channel.link())
     }
 
     /// [`reduce`](Self::reduce) from the peer's memory.
@@ -193,10 +221,9 @@ impl<'l, 'a> Thread<'l, 'a> {
         channel: Channel,
         destination: Local,
         source: Remote,
-        data_type: DataType,
-        op: ReduceOp,
+        reduction: Reduction,
     ) -> Result {
-        self.sdma(destination, source, opcode(destination, source, data_type, op)?, channel.link())
+        self.sdma(destination, source, reduction.opcode(destination, source)?, channel.link())
     }
 
     #[inline(always)]
@@ -215,7 +242,7 @@ impl<'l, 'a> Thread<'l, 'a> {
         if !(1..MAX_TASK_BYTES).contains(&len) {
             return self.split_sdma(to.address(), from.address(), len, [opcode, link as u8]);
         }
-        self.push(|encoder| {
+        self.push::<8>(|encoder| {
             encoder.sdma(to.address(), from.address(), len as u32, opcode, link as u8)
         })
     }
@@ -227,27 +254,18 @@ impl<'l, 'a> Thread<'l, 'a> {
         let mut done = 0;
         while done < len {
             let part = (len - done).min(MAX_TASK_BYTES);
-            self.push(|encoder| encoder.sdma(to + done, from + done, part as u32, opcode, link))?;
+            self.push::<8>(|encoder| {
+                encoder.sdma(to + done, from + done, part as u32, opcode, link)
+            })?;
             done += part;
         }
         Ok(())
     }
 }
 
-/// The engine's code for a reduction, if it has one and the slices are whole elements.
-#[inline(always)]
-pub(crate) fn opcode<const D: bool, const S: bool>(
-    to: Slice<D>,
-    from: Slice<S>,
-    data_type: DataType,
-    op: ReduceOp,
-) -> Result<u8> {
-    let unsupported = Fault::UnsupportedReduce { data_type: data_type as u64, op: op as u64 };
-    let opcode = Opcode::for_reduce(data_type, op).ok_or(unsupported)?;
-    let element = data_type.size();
-    if (to.address() | from.address() | from.len()) & (element - 1) != 0 {
-        let address = if to.address() & (element - 1) != 0 { to.address() } else { from.address() };
-        return Err(Fault::Misaligned { address, len: from.len(), element });
-    }
-    Ok(opcode.byte())
+/// Out of line, so that a copy between two places pays for one comparison.
+#[cold]
+#[inline(never)]
+fn same_length(a: Local, b: Local) -> bool {
+    a.len() == b.len()
 }

@@ -1,4 +1,4 @@
-//! Element types, reductions and link types, under the vendor's numbers.
+//! Closed sets that have wire numbers: the vendor's, where it has them.
 
 use core::fmt;
 
@@ -20,7 +20,7 @@ macro_rules! numbered {
                 match code { $($code => Some(Self::$member),)* _ => None }
             }
 
-            /// The short lower-case name.
+            /// Its short name.
             pub const fn name(self) -> &'static str {
                 match self { $(Self::$member => $text,)* }
             }
@@ -96,6 +96,62 @@ numbered! {
         Max = 2, "max";
         /// The smaller.
         Min = 3, "min";
+    }
+}
+
+numbered! {
+    /// How a collective is carried out.
+    Algorithm {
+        /// Each rank reads all that it needs straight from where it starts.
+        OneShot = 0, "one-shot";
+        /// Each rank first gets one block, and then the others read it.
+        TwoShot = 1, "two-shot";
+        /// Blocks pass from neighbour to neighbour, so a rank needs only two channels.
+        Ring = 2, "ring";
+        /// Partners at doubling distances combine everything, in a logarithmic number of steps.
+        Doubling = 3, "doubling";
+    }
+}
+
+numbered! {
+    /// An operation of all ranks, numbered as `HcclCMDType`.
+    Collective {
+        /// The root's buffer goes to every rank.
+        Broadcast = 1, "Broadcast";
+        /// Every rank gets the reduction.
+        AllReduce = 2, "AllReduce";
+        /// The root gets the reduction.
+        Reduce = 3, "Reduce";
+        /// Every rank gets every rank's block.
+        AllGather = 6, "AllGather";
+        /// Each rank gets the reduction of its block.
+        ReduceScatter = 7, "ReduceScatter";
+        /// Each rank has a block of any size for each other.
+        AllToAllV = 8, "AlltoAllV";
+        /// Each rank has an equal block for each other.
+        AllToAll = 10, "AlltoAll";
+        /// Each rank gets its block of the root's buffer.
+        Scatter = 12, "Scatter";
+        /// `AllGather` of blocks of any size.
+        AllGatherV = 16, "AllGatherV";
+        /// `ReduceScatter` of blocks of any size.
+        ReduceScatterV = 17, "ReduceScatterV";
+        /// No rank goes on before all have come.
+        Barrier = 18, "Barrier";
+    }
+}
+
+impl Collective {
+    /// The algorithms that it has.
+    pub const fn algorithms(self) -> &'static [Algorithm] {
+        use Algorithm::{Doubling, OneShot, Ring, TwoShot};
+        match self {
+            Self::AllReduce => &[OneShot, TwoShot, Ring, Doubling],
+            Self::AllGather | Self::ReduceScatter => &[OneShot, Ring],
+            Self::Broadcast => &[OneShot, TwoShot],
+            Self::Barrier => &[Doubling],
+            _ => &[OneShot],
+        }
     }
 }
 

@@ -39,6 +39,6 @@ pub mod sqe;
 pub mod status;
 mod timeout;
 
-pub use data::{DataType, LinkType, ReduceOp};
+pub use data::{Algorithm, Collective, DataType, LinkType, ReduceOp};
 pub use fault::{Fault, FaultRecord};
 pub use timeout::Timeout;

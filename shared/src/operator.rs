@@ -9,6 +9,13 @@ pub const MAX_SLICE_BYTES: u64 = 256 << 20;
 /// The most transfers in one group or batch.
 pub const MAX_GROUP_TRANSFERS: usize = 2048;
 
+/// The most ranks in a collective.
+pub const MAX_RANKS: usize = 256;
+
+/// A collective's staging buffer has this many parts: for peers to read, for a ring's partial
+/// results, and for what the AICPU reduces itself.
+pub const STAGING_PARTS: u64 = 3;
+
 /// How a message travels. Both ends must choose the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[repr(u8)]
@@ -99,6 +106,34 @@ wire_structs! {
         pub pacing: Pacing,
     }
 
+    /// A collective from local range 0 to local range 1.
+    ///
+    /// If its blocks differ in size, the words are as for [`Mc2AllToAll`], and in offload mode
+    /// remote range `r` is exactly what is read from rank `r`. Otherwise the remote ranges are
+    /// every rank's input, and then every rank's output.
+    pub struct CollectiveArgs {
+        /// A [`Collective`](crate::Collective).
+        pub collective: u8,
+        /// An [`Algorithm`](crate::Algorithm).
+        pub algorithm: u8,
+        /// A [`DataType`](crate::DataType).
+        pub data_type: u8,
+        /// A [`ReduceOp`](crate::ReduceOp).
+        pub op: u8,
+        /// Threads that share the reads, the main one included.
+        pub threads: u8,
+        /// 1 to read peers' buffers instead of their staging buffers.
+        pub offload: u8,
+        /// 1 to reduce every element in rank order.
+        pub strict: u8,
+        /// Zero.
+        pub reserved: u8,
+        /// The root, if it has one.
+        pub root: u64,
+        /// The smallest staging buffer of any rank.
+        pub staging_bytes: u64,
+    }
+
     /// One end of a coarse MC2 turn, through the block in local range 0.
     pub struct Mc2Turn {
         /// One step per repeat.
@@ -109,10 +144,18 @@ wire_structs! {
         pub finish: u32,
     }
 }
-pin_sizes!(Transfer = 8, SendRecv = 16, Group = 8, Mc2AllToAll = 16, Mc2Turn = 24);
+pin_sizes!(
+    Transfer = 8,
+    SendRecv = 16,
+    Group = 8,
+    Mc2AllToAll = 16,
+    Mc2Turn = 24,
+    CollectiveArgs = 24
+);
 entry_points! {
     SendRecv => "aicpu_send_recv",
     Group => "aicpu_group",
     Mc2AllToAll => "aicpu_mc2_all_to_all",
+    CollectiveArgs => "aicpu_collective",
     Mc2Turn => "aicpu_mc2_turn",
 }

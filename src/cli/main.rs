@@ -1,5 +1,6 @@
 //! The `aicpu` command.
 
+mod bench;
 mod machine;
 mod outcome;
 mod run;
@@ -29,6 +30,8 @@ struct Cli {
 enum Command {
     /// Run one operation and verify its result
     Run(run::Arguments),
+    /// Time one operation over a range of sizes, as hccl_test does
+    Bench(bench::Arguments),
     /// Encode and decode submission queue entries
     #[command(subcommand)]
     Sqe(sqe::Command),
@@ -51,6 +54,7 @@ fn main() -> ExitCode {
     };
     let outcome: Outcome = match cli.command {
         Command::Run(arguments) => run::run(&arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
         Command::Sqe(command) => sqe::run(&command),
     };
     outcome::finish(outcome, cli.json)

@@ -17,6 +17,7 @@ pub struct Success {
 
 pub struct Failure {
     status: u8,
+    lines: Vec<String>,
     message: String,
     /// An object.
     json: Value,
@@ -25,16 +26,22 @@ pub struct Failure {
 impl Failure {
     /// Nothing has run.
     pub fn refused(message: impl Display) -> Self {
-        Self { status: 2, message: format!("{message:#}"), json: json!({}) }
+        Self { status: 2, lines: Vec::new(), message: format!("{message:#}"), json: json!({}) }
     }
 
     pub fn failed(kind: &str, ranks: &[u32], message: impl Display) -> Self {
         let message = format!("{message:#}");
         Self {
             status: 1,
+            lines: Vec::new(),
             json: json!({"cause": {"kind": kind, "ranks": ranks, "message": message}}),
             message,
         }
+    }
+
+    /// Results that are still worth printing.
+    pub fn after(self, lines: Vec<String>) -> Self {
+        Self { lines, ..self }
     }
 
     pub fn with(mut self, key: &str, value: Value) -> Self {
@@ -52,9 +59,12 @@ impl From<anyhow::Error> for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match &error {
-            Error::Failed(diagnosis) => {
-                Self { status: 1, message: error.to_string(), json: json!(**diagnosis) }
-            }
+            Error::Failed(diagnosis) => Self {
+                status: 1,
+                lines: Vec::new(),
+                message: error.to_string(),
+                json: json!(**diagnosis),
+            },
             Error::Invalid(_)
             | Error::Unsupported(_)
             | Error::Exhausted { .. }
@@ -67,10 +77,10 @@ impl From<Error> for Failure {
 pub fn finish(outcome: Outcome, as_json: bool) -> ExitCode {
     let (status, lines, mut object) = match outcome {
         Ok(Success { lines, json }) => (0, lines, json),
-        Err(Failure { status, message, mut json }) => {
+        Err(Failure { status, lines, message, mut json }) => {
             eprintln!("error: {message}");
             json["error"] = message.into();
-            (status, Vec::new(), json)
+            (status, lines, json)
         }
     };
     object["ok"] = (status == 0).into();

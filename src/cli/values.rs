@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aicpu::{DataType, Soc, Timeout};
+use aicpu::{DataType, ReduceOp, Soc, Timeout};
 
 fn named<T: Copy>(
     text: &str,
@@ -23,6 +23,10 @@ pub fn data_type(text: &str) -> Result<DataType, String> {
     let ours =
         text.to_ascii_lowercase().replace("uint", "u").replace("int", "i").replace("fp", "f");
     named(&ours, DataType::ALL.iter().map(|&data_type| (data_type.name(), data_type)))
+}
+
+pub fn reduce_op(text: &str) -> Result<ReduceOp, String> {
+    named(text, ReduceOp::ALL.iter().map(|&op| (op.name(), op)))
 }
 
 /// K, M and G are powers of 1024.

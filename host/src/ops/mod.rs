@@ -1,6 +1,8 @@
 //! The operations of a communicator: each checks its arguments and fills one launch block.
 
 mod call;
+mod collective;
+mod collective_plan;
 mod executor;
 mod group;
 mod mc2;
@@ -79,6 +81,11 @@ impl Blocks {
             Some((std::mem::replace(next, next.saturating_add(count as u64)), count as u64))
         };
         Self(counts.into_iter().scan(0, place).collect())
+    }
+
+    /// The same `count` elements for every rank.
+    fn repeated(count: usize, ranks: u32) -> Self {
+        Self(vec![(0, count as u64); ranks as usize])
     }
 
     fn even(what: &str, count: u64, ranks: u32) -> Result<Self> {

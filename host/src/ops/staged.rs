@@ -91,10 +91,8 @@ impl<'a> StagedAllToAll<'a> {
         use LoaderTask::{Copy, Record, RxAck, RxAsync, RxDataSignal, TxAck, TxDataSignal, Wait};
         let (own, ranks, subs) =
             (self.comm.rank() as usize, self.comm.ranks() as usize, self.subs());
-        let smallest =
-            (0..self.comm.ranks()).map(|rank| self.comm.rank.world.endpoint(rank).outbox.len).min();
-        let (part, block) =
-            (smallest.unwrap_or(0) as usize / subs.len().max(1), input.len() / ranks);
+        let part = self.comm.rank.world.smallest_staging as usize / subs.len().max(1);
+        let block = input.len() / ranks;
         let link_to = |peer: usize| peer - usize::from(peer > own);
         let piece = |buffer: &Buffer<u8>, peer: usize, offset: usize, len: usize| {
             buffer.slice(peer * block + offset..peer * block + offset + len)

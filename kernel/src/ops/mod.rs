@@ -1,9 +1,14 @@
 //! The built-in operators. They know only threads, channels and slices, and a kernel may call them.
 
+mod collective;
+mod exchange;
 mod group;
 mod message;
 mod paced;
 
+pub use collective::Collectives;
+#[doc(hidden)]
+pub use collective::collective_entry;
 pub use message::{Route, recv, send};
 #[doc(hidden)]
 pub use {

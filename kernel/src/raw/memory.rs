@@ -73,4 +73,35 @@ impl Local<'_> {
         flush(address, size_of::<T>() as u64);
         Ok(())
     }
+
+    /// `self[i] = combine(self[i], source[i])`, now, with the AICPU itself.
+    #[inline(always)]
+    pub(crate) fn combine<T: FromBytes + IntoBytes + Copy>(
+        self,
+        source: Local,
+        combine: impl Fn(T, T) -> T,
+    ) -> Result {
+        self.acquire_pair(source, size_of::<T>() as u64)?;
+        let (to, from) = (self.address() as *mut T, source.address() as *const T);
+        for index in 0..self.len() as usize / size_of::<T>() {
+            // SAFETY: both are live, aligned and this long, and any bytes are a `T`.
+            unsafe { to.add(index).write(combine(to.add(index).read(), from.add(index).read())) };
+        }
+        flush(self.address(), self.len());
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn acquire_pair(self, source: Local, element: u64) -> Result {
+        crate::slice::check_elements(self, source, element)?;
+        if self.len() != source.len() {
+            return Err(Fault::LengthMismatch { destination: self.len(), source: source.len() });
+        }
+        for (slice, how) in [(source, access::READ), (self, access::READ), (self, access::WRITE)] {
+            note(slice.address(), slice.len(), how);
+        }
+        flush(source.address(), source.len());
+        flush(self.address(), self.len());
+        Ok(())
+    }
 }

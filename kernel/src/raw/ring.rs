@@ -1,14 +1,13 @@
 //! A submission queue's ring, written in place.
 //!
-//! Entries are counted from 0 for the ring's whole life. An entry's slot and id both follow from
-//! its number, and one limit stands for every reason to stop: the end of the ring, a full ring, a
+//! One limit on the cursor stands for every reason to stop: the end of the ring, a full ring, a
 //! doorbell that is due and a task id that wraps. So the hot path is one comparison.
 
 use core::cell::Cell;
 
 use aicpu_shared::driver::property;
 use aicpu_shared::sqe::{Encoder, Generation, Sqe};
-use volatile_register::RW;
+use volatile_register::{RW, WO};
 
 use super::driver::Queue;
 use super::platform::store_barrier;
@@ -16,6 +15,12 @@ use crate::{Fault, Result};
 
 type Slot = [RW<u64>; 8];
 const SLOT_BYTES: u64 = size_of::<Slot>() as u64;
+
+/// Two words that one instruction stores.
+#[cfg(target_arch = "x86_64")]
+type Pair = core::arch::x86_64::__m128i;
+#[cfg(target_arch = "aarch64")]
+type Pair = core::arch::aarch64::uint64x2_t;
 
 /// The most entries that wait for one doorbell.
 const DOORBELL_EVERY: u64 = 128;
@@ -51,21 +56,25 @@ impl Geometry {
 }
 
 /// Only the holder of the communicator's lock touches the cells.
+///
+/// Places are addresses as if the ring went on in both directions. At the end of a lap they all
+/// move back by its length, so one from the lap before lies below the base.
 pub struct Ring {
-    /// Entries written.
-    written: Cell<u64>,
-    /// `written` may grow to this with no further check.
+    /// Where the next entry goes.
+    cursor: Cell<u64>,
+    /// The cursor may advance to here with no further check.
     limit: Cell<u64>,
-    /// Entry `n` of this lap is at `origin + 64 * n`, wrapping.
-    origin: Cell<u64>,
-    /// Entry `n` has the id `n * id_step | id_base`, both in place for word 0.
+    /// The next entry's id, in place for word 0, and how much each entry adds to it.
+    next_id: Cell<u64>,
     id_step: u64,
-    id_base: u64,
-    /// Entries that the doorbell has announced.
+    /// How far the doorbell has announced.
     published: Cell<u64>,
-    /// `written` may grow to this before the head must be read again.
+    end: u64,
+    /// The cursor may advance to here before the head must be read again.
     room_until: Cell<u64>,
-    flips: bool,
+    /// Where the very first entry would be, wrapping. Ids count from it.
+    origin: Cell<u64>,
+    generation: Generation,
     pub geometry: Geometry,
 }
 
@@ -74,120 +83,130 @@ impl Ring {
         let (base, depth) = (queue.query(property::BASE)?, queue.query(property::DEPTH)?);
         let geometry = Geometry { queue, base, depth };
         let (head, tail) = geometry.ends()?;
-        if depth < 2 || base == 0 || !base.is_multiple_of(8) {
+        if depth < 2 || base < depth * SLOT_BYTES || !base.is_multiple_of(align_of::<Pair>() as u64)
+        {
             return Err(Fault::BadQueue { depth, head, tail });
         }
-        let ring = Self::new(geometry, generation);
-        ring.origin.set(base + tail * SLOT_BYTES);
-        Ok(ring)
+        Ok(Self::new(geometry, tail, generation))
     }
 
     /// A ring with no slots, for a thread whose queue belongs to the host.
     pub fn absent(queue: Queue, generation: Generation) -> Self {
-        Self::new(Geometry { queue, base: 0, depth: 0 }, generation)
+        Self::new(Geometry { queue, base: 0, depth: 0 }, 0, generation)
     }
 
-    fn new(geometry: Geometry, generation: Generation) -> Self {
-        let (id_step, id_base) = match generation {
-            Generation::A3 => (1 << 48, u64::from(geometry.queue.stream_id as u16) << 32),
-            // The lower half of the ids is the host's.
-            Generation::A5 => (1 << 32, 1 << 63),
-        };
+    fn new(geometry: Geometry, tail: u64, generation: Generation) -> Self {
+        let start = Cell::new(geometry.base + tail * SLOT_BYTES);
         Self {
-            written: Cell::new(0),
-            limit: Cell::new(0),
-            origin: Cell::new(0),
-            id_step,
-            id_base,
-            published: Cell::new(0),
-            room_until: Cell::new(0),
-            flips: generation == Generation::A3,
+            cursor: start.clone(),
+            limit: start.clone(),
+            next_id: Cell::new(0),
+            id_step: if generation == Generation::A3 { 1 << 48 } else { 1 << 32 },
+            published: start.clone(),
+            end: geometry.base + geometry.depth * SLOT_BYTES,
+            room_until: start.clone(),
+            origin: start,
+            generation,
             geometry,
         }
     }
 
-    /// Writes an entry whose id is 0, after calling `make_room` if [`Self::advance_limit`] is due.
+    /// Writes an entry whose id is 0, and whose words from `WORDS` on are too. If
+    /// [`Self::advance_limit`] is due, it calls `make_room` first, and gives up if that does.
     #[inline(always)]
-    pub fn push(&self, make_room: impl Fn() -> Result, build: impl FnOnce() -> Sqe) -> Result {
-        while self.written.get() == self.limit.get() {
-            make_room()?;
-        }
-        self.write(build());
-        Ok(())
-    }
-
-    /// The callers have shown that the next slot is free and inside this lap.
-    #[inline(always)]
-    fn write(&self, Sqe(mut words): Sqe) {
-        let number = self.written.get();
-        self.written.set(number + 1);
-        words[0] |= number.wrapping_mul(self.id_step) | self.id_base;
-        let slot = self.address_of(number) as *const Slot;
-        // SAFETY: the slot is in the ring, and the scheduler reads none past the published tail.
-        unsafe {
-            for (register, word) in (*slot).iter().zip(words) {
-                register.write(word);
+    pub fn push<const WORDS: usize>(
+        &self,
+        make_room: impl Fn() -> bool,
+        build: impl FnOnce() -> Sqe,
+    ) -> bool {
+        while self.cursor.get() == self.limit.get() {
+            if !make_room() {
+                return false;
             }
         }
+        self.write::<WORDS>(build());
+        true
     }
 
+    /// The callers have shown that the cursor's slot is free and inside the ring.
     #[inline(always)]
-    fn address_of(&self, number: u64) -> u64 {
-        self.origin.get().wrapping_add(number.wrapping_mul(SLOT_BYTES))
-    }
-
-    /// Where entry `number` lies from the start of this lap; negative in the lap before.
-    #[inline(always)]
-    fn position_of(&self, number: u64) -> i64 {
-        self.address_of(number).wrapping_sub(self.geometry.base) as i64 >> SLOT_BYTES.ilog2()
+    fn write<const WORDS: usize>(&self, Sqe(mut words): Sqe) {
+        const { assert!(WORDS.is_multiple_of(2)) };
+        debug_assert!(words.iter().skip(WORDS).all(|&word| word == 0));
+        let slot = self.cursor.replace(self.cursor.get() + SLOT_BYTES);
+        words[0] = words[0]
+            .wrapping_add(self.next_id.replace(self.next_id.get().wrapping_add(self.id_step)));
+        // SAFETY: the slot is in the ring and aligned, and the scheduler reads none past the
+        // published tail. Zeros are a valid vector.
+        unsafe {
+            let store_pair = |pair: usize, low, high| {
+                let place = (slot as *const WO<Pair>).add(pair);
+                if 2 * pair < WORDS {
+                    (*place.cast::<WO<u64>>()).write(low);
+                    (*place.cast::<WO<u64>>().add(1)).write(high);
+                } else {
+                    (*place).write(core::mem::zeroed());
+                }
+            };
+            store_pair(0, words[0], words[1]);
+            store_pair(1, words[2], words[3]);
+            store_pair(2, words[4], words[5]);
+            store_pair(3, words[6], words[7]);
+        }
     }
 
     fn shift_laps(&self, laps: i64) {
-        self.origin.set(
-            self.origin.get().wrapping_add_signed(laps * (self.geometry.depth * SLOT_BYTES) as i64),
-        );
+        for place in [&self.cursor, &self.limit, &self.published, &self.room_until, &self.origin] {
+            place.set(
+                place.get().wrapping_add_signed(laps * (self.end - self.geometry.base) as i64),
+            );
+        }
     }
 
     /// The entry written last.
     pub fn last(&self) -> Sqe {
-        self.geometry.entry((self.position_of(self.written.get()) - 1) as u64)
+        self.geometry
+            .entry((self.cursor.get() - self.geometry.base) / SLOT_BYTES + self.geometry.depth - 1)
     }
 
     /// Lets more entries be written, or gives `false` if the ring is full.
     pub fn advance_limit(&self) -> Result<bool> {
-        let written = self.written.get();
-        if written - self.published.get() >= DOORBELL_EVERY {
+        if self.cursor.get() - self.published.get() >= DOORBELL_EVERY * SLOT_BYTES {
             self.publish()?;
         }
         if !self.has_room(1)? {
             return Ok(false);
         }
-        if self.position_of(written) as u64 == self.geometry.depth {
+        if self.cursor.get() == self.end {
             self.shift_laps(-1);
         }
-        if self.flips && written != 0 && written.is_multiple_of(TASK_IDS) {
+        let cursor = self.cursor.get();
+        let number = cursor.wrapping_sub(self.origin.get()) / SLOT_BYTES;
+        let id_base = match self.generation {
+            Generation::A3 => u64::from(self.geometry.queue.stream_id as u16) << 32,
+            // The lower half of the ids is the host's.
+            Generation::A5 => 1 << 63,
+        };
+        self.next_id.set(number.wrapping_mul(self.id_step) | id_base);
+        if self.generation == Generation::A3 && number != 0 && number.is_multiple_of(TASK_IDS) {
             // The flip takes task id 0, and the caller comes round again for its own entry.
-            self.write(Encoder::flip((written / TASK_IDS) as u16));
-            self.limit.set(written + 1);
+            self.write::<4>(Encoder::flip((number / TASK_IDS) as u16));
+            self.limit.set(self.cursor.get());
             return Ok(true);
         }
-        let lap_end = written + self.geometry.depth - self.position_of(written) as u64;
-        let next_wrap = (written | (TASK_IDS - 1)) + 1;
-        self.limit.set(
-            lap_end
-                .min(next_wrap)
-                .min(self.room_until.get())
-                .min(self.published.get() + DOORBELL_EVERY),
-        );
+        let next_wrap = cursor + (TASK_IDS - number % TASK_IDS) * SLOT_BYTES;
+        let next_doorbell = self.published.get() + DOORBELL_EVERY * SLOT_BYTES;
+        self.limit.set(self.end.min(self.room_until.get()).min(next_wrap).min(next_doorbell));
         Ok(true)
     }
 
     /// Whether so many entries fit. Reads the head only if the last reading says no.
     pub fn has_room(&self, entries: u64) -> Result<bool> {
-        let wanted = self.written.get() + entries;
+        let wanted = self.cursor.get() + entries * SLOT_BYTES;
         if wanted > self.room_until.get() {
             // One slot stays free, or a full ring would look empty.
-            self.room_until.set(self.published.get() + self.geometry.depth - 1 - self.in_flight()?);
+            let free = self.geometry.depth - 1 - self.in_flight()?;
+            self.room_until.set(self.published.get() + free * SLOT_BYTES);
         }
         Ok(wanted <= self.room_until.get())
     }
@@ -195,38 +214,34 @@ impl Ring {
     /// Published entries that have not finished.
     pub fn in_flight(&self) -> Result<u64> {
         let (depth, head) = (self.geometry.depth, self.geometry.queue.query(property::HEAD)?);
-        let tail = self.position_of(self.published.get());
+        let tail_two_laps_on =
+            (self.published.get() + 2 * depth * SLOT_BYTES - self.geometry.base) / SLOT_BYTES;
         if head >= depth {
-            return Err(Fault::BadQueue { depth, head, tail: tail as u64 });
+            return Err(Fault::BadQueue { depth, head, tail: tail_two_laps_on - 2 * depth });
         }
-        Ok((tail + 2 * depth as i64 - head as i64) as u64 % depth)
+        Ok((tail_two_laps_on - head) % depth)
     }
 
     /// Hands the written entries to the scheduler. They are in the ring, so this never blocks.
     #[inline(always)]
     pub fn publish(&self) -> Result {
-        let written = self.written.get();
-        if written == self.published.get() {
+        let cursor = self.cursor.get();
+        if cursor == self.published.get() {
             return Ok(());
         }
-        let tail = self.position_of(written) as u64;
+        let tail = if cursor == self.end { 0 } else { (cursor - self.geometry.base) / SLOT_BYTES };
         store_barrier();
-        self.geometry.queue.ring_doorbell(if tail == self.geometry.depth {
-            0
-        } else {
-            tail as u32
-        })?;
-        self.published.set(written);
+        self.geometry.queue.ring_doorbell(tail as u32)?;
+        self.published.set(cursor);
         Ok(())
     }
 
     /// Takes back the unpublished entries, with their ids.
     pub fn discard(&self) {
-        let published = self.published.get();
-        if self.position_of(published) < 0 {
+        if self.published.get() < self.geometry.base {
             self.shift_laps(1);
         }
-        self.written.set(published);
-        self.limit.set(published);
+        self.cursor.set(self.published.get());
+        self.limit.set(self.published.get());
     }
 }

@@ -145,6 +145,7 @@ impl Twin {
 #[derive(Default)]
 pub struct TwinList<'a> {
     first: Cell<Option<&'a Twin>>,
+    /// Stale while the list is empty.
     last: Cell<Option<&'a Twin>>,
 }
 
@@ -155,7 +156,7 @@ impl<'a> TwinList<'a> {
             return;
         }
         twin.next_listed.set(None);
-        match self.last.replace(Some(twin)) {
+        match self.first.get().and(self.last.replace(Some(twin))) {
             Some(last) => last.next_listed.set(Some(twin.into())),
             None => self.first.set(Some(twin)),
         }
@@ -169,16 +170,14 @@ impl<'a> TwinList<'a> {
         })
     }
 
-    /// Empties the list, giving each twin to `each`.
+    /// Takes the first twin off the list. Its next entry will put it back.
     #[inline(always)]
-    pub fn drain(&self, mut each: impl FnMut(&'a Twin)) {
-        for twin in self.iter() {
-            twin.listed.set(false);
-            twin.needs_attention.set(true);
-            each(twin);
-        }
-        self.first.set(None);
-        self.last.set(None);
+    pub fn pop(&self) -> Option<&'a Twin> {
+        let twin = self.first.get()?;
+        self.first.set(self.iter().nth(1));
+        twin.listed.set(false);
+        twin.needs_attention.set(true);
+        Some(twin)
     }
 }
 

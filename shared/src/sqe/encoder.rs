@@ -46,6 +46,17 @@ impl CountOp {
     }
 }
 
+/// A timeout where one generation's wait entry has it.
+#[derive(Clone, Copy, Debug)]
+pub struct TimeoutWords(u64, u64);
+
+impl TimeoutWords {
+    /// The seconds again.
+    pub const fn seconds(self) -> u32 {
+        (self.0 | self.1) as u32
+    }
+}
+
 /// Builds entries with id 0, and checks nothing.
 ///
 /// It holds a generation's differences as data, so the generation is chosen once and no entry
@@ -97,11 +108,16 @@ impl Encoder {
         Sqe([kind::RECORD as u64, LONGEST_CREDIT | notify_id as u64, 0, 0, 0, 0, 0, 0])
     }
 
-    /// Waits for a notify of this device and clears it; 0 seconds is for ever.
+    /// A timeout in seconds, 0 for never, ready for any number of waits.
     #[inline(always)]
-    pub const fn wait(&self, notify_id: u32, seconds: u32) -> Sqe {
-        let (flags, seconds) = (self.wait_flags | notify_id as u64, seconds as u64);
-        Sqe([kind::WAIT as u64, flags, seconds & self.on_a3, seconds & self.on_a5, 0, 0, 0, 0])
+    pub const fn timeout(&self, seconds: u32) -> TimeoutWords {
+        TimeoutWords(seconds as u64 & self.on_a3, seconds as u64 & self.on_a5)
+    }
+
+    /// Waits for a notify of this device and clears it.
+    #[inline(always)]
+    pub const fn wait(&self, notify_id: u32, TimeoutWords(a3, a5): TimeoutWords) -> Sqe {
+        Sqe([kind::WAIT as u64, self.wait_flags | notify_id as u64, a3, a5, 0, 0, 0, 0])
     }
 
     /// Writes 32 bits. A 1 written to a peer's notify register records it.

@@ -10,7 +10,7 @@ pub mod program;
 mod task;
 
 pub use decode::{DecodeError, Decoded};
-pub use encoder::{CountOp, Encoder};
+pub use encoder::{CountOp, Encoder, TimeoutWords};
 pub use opcode::{EngineOp, Opcode};
 pub use task::{EncodeError, Task};
 

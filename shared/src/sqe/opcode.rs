@@ -49,27 +49,28 @@ pub struct Opcode {
 
 impl Opcode {
     /// `None` for unsigned and 64-bit types.
+    #[inline]
     pub const fn new(data_type: DataType, op: EngineOp) -> Option<Self> {
-        let type_code = match data_type {
-            DataType::I8 => 0x00,
-            DataType::I16 => 0x10,
-            DataType::I32 => 0x20,
-            DataType::F16 => 0x60,
-            DataType::F32 => 0x70,
-            DataType::Bf16 => 0x80,
-            _ => return None,
-        };
-        Some(Self { data_type, op, byte: type_code | op as u8 })
+        // A table, by `DataType` number, costs a kernel less than a jump.
+        const NONE: u8 = 0xFF;
+        const TYPE_CODES: [u8; 12] =
+            [0x00, 0x10, 0x20, 0x60, 0x70, NONE, NONE, NONE, NONE, NONE, NONE, 0x80];
+        match TYPE_CODES[data_type as usize] {
+            NONE => None,
+            type_code => Some(Self { data_type, op, byte: type_code | op as u8 }),
+        }
     }
 
     /// As [`new`](Self::new), and also `None` for a product.
+    #[inline]
     pub const fn for_reduce(data_type: DataType, op: ReduceOp) -> Option<Self> {
-        match op {
-            ReduceOp::Sum => Self::new(data_type, EngineOp::Sum),
-            ReduceOp::Max => Self::new(data_type, EngineOp::Max),
-            ReduceOp::Min => Self::new(data_type, EngineOp::Min),
-            ReduceOp::Prod => None,
-        }
+        let op = match op {
+            ReduceOp::Sum => EngineOp::Sum,
+            ReduceOp::Max => EngineOp::Max,
+            ReduceOp::Min => EngineOp::Min,
+            ReduceOp::Prod => return None,
+        };
+        Self::new(data_type, op)
     }
 
     pub(super) fn from_byte(byte: u8) -> Option<Self> {

@@ -140,7 +140,9 @@ impl Task {
         let encoder = Encoder::new(generation);
         match *self {
             Self::NotifyRecord { notify_id } => encoder.record(notify_id),
-            Self::NotifyWait { notify_id, timeout } => encoder.wait(notify_id, timeout),
+            Self::NotifyWait { notify_id, timeout } => {
+                encoder.wait(notify_id, encoder.timeout(timeout))
+            }
             Self::NotifyRecordRemote { addr } => encoder.write_value(addr, 1),
             Self::WriteValue { addr, value } => encoder.write_value(addr, value),
             Self::Count { op, notify_id, value } => Encoder::count(op, notify_id, value),

@@ -109,7 +109,7 @@ pub fn run_rank(
             Injection::Absent(who) if who == rank => return stay_away(comm, options),
             Injection::Late(who, by) if who == rank => device.sleep(by),
             Injection::Mismatch(who, field) if who == rank => {
-                job.change(field, comm.rank());
+                job.change(field);
                 input.to_mut().resize(job.input_bytes(rank) as usize, 0);
             }
             _ => {}

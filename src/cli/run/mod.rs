@@ -1,5 +1,6 @@
 //! `aicpu run`: one operation on every rank, from files or generated data.
 
+mod expected;
 mod files;
 mod inject;
 mod mc2;
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use aicpu::sim::{Schedule, VirtualNpu};
-use aicpu::{Communicator, DataType, KernelLog, Protocol};
+use aicpu::{Communicator, DataType, KernelLog, Protocol, ReduceOp};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use serde_json::json;
@@ -41,6 +42,15 @@ pub struct Arguments {
     /// The elements' type: i8 to u64, f16, bf16, f32 or f64 [default: u8 for send, else f32]
     #[arg(long, value_parser = values::data_type)]
     dtype: Option<DataType>,
+    /// The reduction: sum, prod, max or min
+    #[arg(long, value_parser = values::reduce_op, default_value = "sum")]
+    op: ReduceOp,
+    /// The root of reduce, broadcast and scatter
+    #[arg(long, default_value_t = 0)]
+    root: u32,
+    /// one-shot, two-shot, ring or doubling; for send, pipelined [default: by size and rank count]
+    #[arg(long, value_name = "NAME")]
+    algorithm: Option<String>,
     /// For mc2: how many all-to-alls
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
@@ -83,7 +93,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let (job, inputs) = prepare(arguments)?;
     let outputs = files::outputs(arguments.output.as_deref(), &job)?;
     let trace = arguments.trace.as_deref().map(Output::new).transpose()?;
-    let options = arguments.machine.options()?;
+    let options = job.adjust(arguments.machine.options()?);
 
     let needs_sim = [
         (arguments.check, "--check"),
@@ -160,8 +170,12 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<(Job, Vec<Vec<u8>>)> {
         },
         repeats: arguments.repeats,
         step_size: arguments.step_size,
+        op: arguments.op,
+        root: arguments.root,
+        algorithm: None,
         bytes: 0,
     };
+    arguments.algorithm.as_deref().map(|name| job.choose(name)).transpose()?;
     job.check()?;
     arguments.inject.iter().try_for_each(|fault| fault.check(&job)).context("--inject")?;
     let inputs = match &arguments.input {

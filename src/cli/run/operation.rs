@@ -1,14 +1,16 @@
-//! What each operation takes and gives, how it is queued, and what its result should be.
+//! What each operation takes and gives, and how it is queued.
 
 use std::fmt;
 
-use aicpu::{Buffer, Communicator, DataType, Protocol, Stream, TransferOptions};
-use anyhow::ensure;
+use aicpu::{
+    Algorithm, Buffer, Collective, Communicator, DataType, Element, Options, Protocol, ReduceOp,
+    Stream, TransferOptions,
+};
+use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
 use super::MAX_TOTAL_BYTES;
 use super::inject::{Field, lookalike};
-use crate::outcome::Failure;
 use crate::values::with_element;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -18,6 +20,41 @@ pub enum Operation {
     Send,
     /// An all-to-all paced by a compute side
     Mc2,
+    #[value(alias = "all_reduce")]
+    AllReduce,
+    Reduce,
+    #[value(alias = "reduce_scatter")]
+    ReduceScatter,
+    #[value(alias = "all_gather")]
+    AllGather,
+    Broadcast,
+    Scatter,
+    AllToAll,
+    Barrier,
+}
+
+impl Operation {
+    fn collective(self) -> Option<Collective> {
+        Some(match self {
+            Self::Send | Self::Mc2 => return None,
+            Self::AllReduce => Collective::AllReduce,
+            Self::Reduce => Collective::Reduce,
+            Self::ReduceScatter => Collective::ReduceScatter,
+            Self::AllGather => Collective::AllGather,
+            Self::Broadcast => Collective::Broadcast,
+            Self::Scatter => Collective::Scatter,
+            Self::AllToAll => Collective::AllToAll,
+            Self::Barrier => Collective::Barrier,
+        })
+    }
+
+    pub fn reduces(self) -> bool {
+        matches!(self, Self::AllReduce | Self::Reduce | Self::ReduceScatter)
+    }
+
+    fn has_root(self) -> bool {
+        matches!(self, Self::Reduce | Self::Broadcast | Self::Scatter)
+    }
 }
 
 impl fmt::Display for Operation {
@@ -32,7 +69,10 @@ pub struct Job {
     pub operation: Operation,
     pub ranks: u32,
     pub data_type: DataType,
+    pub op: ReduceOp,
+    pub root: u32,
     pub protocol: Protocol,
+    pub algorithm: Option<Algorithm>,
     pub repeats: u32,
     pub step_size: u32,
     /// The input of a rank that has one.
@@ -40,9 +80,33 @@ pub struct Job {
 }
 
 impl Job {
+    /// Takes `--algorithm`. Its hyphen is optional.
+    pub fn choose(&mut self, name: &str) -> anyhow::Result<()> {
+        let is = |known: &str| {
+            known.replace('-', "").eq_ignore_ascii_case(&name.replace(['-', '_'], ""))
+        };
+        if self.operation == Operation::Send {
+            ensure!(
+                is("pipelined") && self.protocol == Protocol::OpBase,
+                "the only --algorithm of send is pipelined, with --mode opbase"
+            );
+            self.protocol = Protocol::Pipelined;
+            return Ok(());
+        }
+        let known =
+            self.operation.collective().context("mc2 has no choice of --algorithm")?.algorithms();
+        let names = Vec::from_iter(known.iter().map(|algorithm| algorithm.name())).join(", ");
+        let found = known.iter().find(|algorithm| is(algorithm.name()));
+        self.algorithm = Some(*found.with_context(|| {
+            format!("{} has no algorithm {name:?}, only {names}", self.operation)
+        })?);
+        Ok(())
+    }
+
     pub fn check(&self) -> anyhow::Result<()> {
-        let Self { operation, ranks, repeats, step_size, .. } = *self;
+        let Self { operation, ranks, repeats, step_size, root, .. } = *self;
         ensure!(operation != Operation::Send || ranks > 1, "send needs at least 2 ranks");
+        ensure!(root < ranks, "the root is rank {root}, but there are {ranks} ranks");
         if operation == Operation::Mc2 {
             ensure!(
                 ranks.is_multiple_of(step_size),
@@ -62,30 +126,53 @@ impl Job {
         Ok(())
     }
 
+    pub fn adjust(&self, options: Options) -> Options {
+        self.algorithm
+            .into_iter()
+            .fold(options.offload(self.protocol == Protocol::Offload), Options::algorithm)
+    }
+
     /// The ranks below this take part.
     pub fn participants(&self) -> u32 {
         if self.operation == Operation::Send { 2 } else { self.ranks }
     }
 
     pub fn has_input(&self, rank: u32) -> bool {
-        self.operation != Operation::Send || rank == 0
+        match self.operation {
+            Operation::Send => rank == 0,
+            Operation::Broadcast | Operation::Scatter => rank == self.root,
+            other => other != Operation::Barrier,
+        }
     }
 
     pub fn has_result(&self, rank: u32) -> bool {
-        self.operation != Operation::Send || rank == 1
+        match self.operation {
+            Operation::Send => rank == 1,
+            Operation::Reduce => rank == self.root,
+            other => other != Operation::Barrier,
+        }
     }
 
     pub fn has_field(&self, field: Field) -> bool {
-        matches!(field, Field::Dtype | Field::Count)
+        match field {
+            Field::Dtype | Field::Count => self.operation != Operation::Barrier,
+            Field::Op => self.operation.reduces(),
+            Field::Root => self.operation.has_root(),
+        }
     }
 
     /// An input is a whole number of these.
     pub fn unit(&self) -> u64 {
-        let blocks = if self.operation == Operation::Mc2 { self.ranks * self.repeats } else { 1 };
-        self.data_type.size() * u64::from(blocks)
+        let in_blocks = matches!(
+            self.operation,
+            Operation::Mc2 | Operation::ReduceScatter | Operation::Scatter | Operation::AllToAll
+        );
+        self.data_type.size() * u64::from(if in_blocks { self.ranks * self.repeats } else { 1 })
     }
 
+    /// Rounds down, but not to nothing.
     pub fn fit(&mut self, bytes: u64) {
+        let bytes = if self.operation == Operation::Barrier { 0 } else { bytes };
         self.bytes = (bytes / self.unit()).max((bytes > 0).into()) * self.unit();
     }
 
@@ -93,8 +180,13 @@ impl Job {
         if self.has_input(rank) { self.bytes } else { 0 }
     }
 
-    fn result_bytes(&self, rank: u32) -> u64 {
-        if self.has_result(rank) { self.bytes } else { 0 }
+    pub fn result_bytes(&self, rank: u32) -> u64 {
+        match self.operation {
+            _ if !self.has_result(rank) => 0,
+            Operation::ReduceScatter | Operation::Scatter => self.bytes / u64::from(self.ranks),
+            Operation::AllGather => self.bytes * u64::from(self.ranks),
+            _ => self.bytes,
+        }
     }
 
     pub fn max_bytes(&self) -> u64 {
@@ -114,27 +206,29 @@ impl Job {
     }
 
     /// Makes one argument differ from the other ranks'.
-    pub fn change(&mut self, field: Field, _rank: u32) {
+    pub fn change(&mut self, field: Field) {
         match field {
             Field::Dtype => self.data_type = lookalike(self.data_type),
-            _ => self.bytes += self.unit(),
+            Field::Count => self.bytes += self.unit(),
+            Field::Op => {
+                self.op = if self.op == ReduceOp::Max { ReduceOp::Min } else { ReduceOp::Max }
+            }
+            Field::Root => self.root = (self.root + 1) % self.ranks,
         }
-    }
-
-    pub fn generate(&self, rank: u32) -> Vec<u8> {
-        let mut bytes = vec![0; self.input_bytes(rank) as usize];
-        fastrand::Rng::with_seed(rank.into()).fill(&mut bytes);
-        bytes
     }
 
     pub fn result_buffer(
         &self,
         comm: &Communicator,
-        _input: &Buffer<u8>,
+        input: &Buffer<u8>,
     ) -> aicpu::Result<Buffer<u8>> {
+        if self.operation == Operation::Broadcast && comm.rank() == self.root {
+            return Ok(input.clone());
+        }
         comm.device().alloc(self.result_bytes(comm.rank()) as usize)
     }
 
+    /// Any operation but `mc2`, which needs a compute side.
     pub fn queue(
         &self,
         comm: &Communicator,
@@ -142,40 +236,30 @@ impl Job {
         result: &Buffer<u8>,
         stream: &Stream,
     ) -> aicpu::Result {
-        let options = TransferOptions::default().protocol(self.protocol);
-        with_element!(self.data_type, T => match comm.rank() {
-            0 => comm.send_with::<T>(&input.cast()?, 1, options, stream),
-            1 => comm.recv_with::<T>(&result.cast()?, 0, options, stream),
-            _ => Ok(()),
-        })
+        with_element!(self.data_type, T => self.queue_typed::<T>(comm, &input.cast()?, &result.cast()?, stream))
     }
 
-    /// Compares with a plain computation.
-    pub fn verify(
+    fn queue_typed<T: Element>(
         &self,
-        inputs: &[Vec<u8>],
-        results: &[Vec<u8>],
-        _generated: bool,
-    ) -> Result<bool, Failure> {
-        for rank in (0..self.ranks).filter(|&rank| self.has_result(rank)) {
-            let ranks = self.ranks as usize;
-            let block = self.bytes as usize / (ranks * self.repeats as usize);
-            let expected = match self.operation {
-                Operation::Send => vec![&inputs[0][..]],
-                Operation::Mc2 => Vec::from_iter((0..ranks * self.repeats as usize).map(|index| {
-                    &inputs[index % ranks][(index - index % ranks + rank as usize) * block..]
-                        [..block]
-                })),
-            };
-            let mut rest = &results[rank as usize][..];
-            if !expected.iter().all(|piece| rest.split_off(..piece.len()) == Some(piece)) {
-                return Err(Failure::failed(
-                    "wrong-result",
-                    &[rank],
-                    format!("the result of rank {rank} differs from a plain computation"),
-                ));
-            }
+        comm: &Communicator,
+        input: &Buffer<T>,
+        result: &Buffer<T>,
+        stream: &Stream,
+    ) -> aicpu::Result {
+        let (Self { op, root, .. }, transfer) =
+            (self.clone(), TransferOptions::default().protocol(self.protocol));
+        match self.operation {
+            Operation::Send if comm.rank() == 0 => comm.send_with(input, 1, transfer, stream),
+            Operation::Send if comm.rank() == 1 => comm.recv_with(result, 0, transfer, stream),
+            Operation::Send | Operation::Mc2 => Ok(()),
+            Operation::AllReduce => comm.all_reduce(input, result, op, stream),
+            Operation::Reduce => comm.reduce(input, Some(result), op, root, stream),
+            Operation::ReduceScatter => comm.reduce_scatter(input, result, op, stream),
+            Operation::AllGather => comm.all_gather(input, result, stream),
+            Operation::Broadcast => comm.broadcast(result, root, stream),
+            Operation::Scatter => comm.scatter(Some(input), result, root, stream),
+            Operation::AllToAll => comm.all_to_all(input, result, stream),
+            Operation::Barrier => comm.barrier(stream),
         }
-        Ok(true)
     }
 }

@@ -1,0 +1,269 @@
+//! From a collective's arguments to an algorithm, its resources and one launch.
+
+use std::sync::Arc;
+
+use aicpu_shared::control::OPERATOR_THREADS;
+use aicpu_shared::operator::{COMMON_LANE, CollectiveArgs, MAX_RANKS, STAGING_PARTS};
+
+use super::{Blocks, Data, exchange_words};
+use crate::buffer::Region;
+use crate::context::Tables;
+use crate::error::require;
+use crate::ledger::{Call, Seat, Series};
+use crate::rank::Rank;
+use crate::{Algorithm, Collective, Communicator, ReduceOp, Result, Stream};
+
+/// With more ranks, a channel to each costs more than the extra steps of other algorithms.
+const MESH_RANKS: u32 = 16;
+/// Up to this size, handshakes take longer than the bytes.
+const SMALL_BYTES: u64 = 64 << 10;
+/// A helper thread is worth its start and join for this many bytes of each peer.
+const BYTES_PER_THREAD: u64 = 256 << 10;
+
+pub(super) struct Request<'a> {
+    rank: &'a Arc<Rank>,
+    collective: Collective,
+    input: Data,
+    output: Data,
+    /// The elements in one block, if all are equal.
+    count: Option<u64>,
+    /// Otherwise, what each rank reads from the input, and where what it gives goes in the output.
+    blocks: Option<[Blocks; 2]>,
+    op: Option<ReduceOp>,
+    root: Option<u32>,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(comm: &'a Communicator, collective: Collective, input: Data, output: Data) -> Self {
+        Self {
+            rank: &comm.rank,
+            collective,
+            input,
+            output,
+            count: None,
+            blocks: None,
+            op: None,
+            root: None,
+        }
+    }
+
+    pub fn reducing(self, op: ReduceOp) -> Self {
+        Self { op: Some(op), ..self }
+    }
+
+    pub fn rooted(self, root: u32) -> Self {
+        Self { root: Some(root), ..self }
+    }
+
+    /// The input and the output are so many equal blocks.
+    pub fn sized(self, input_blocks: u32, output_blocks: u32) -> Result<Self> {
+        let (input, output) = (self.input.count(), self.output.count());
+        let count = input.checked_div(input_blocks.into()).unwrap_or(output);
+        require!(
+            (input, output) == (count * u64::from(input_blocks), count * u64::from(output_blocks)),
+            "rank {}: {} takes {input_blocks} and gives {output_blocks} equal blocks, but the input has {input} elements and the output {output}",
+            self.rank.number(),
+            self.collective
+        );
+        Ok(Self { count: Some(count), ..self })
+    }
+
+    /// The buffers may overlap only if the smaller is exactly this block of the larger.
+    pub fn in_place_at(self, block: u32) -> Result<Self> {
+        let (input, output) = (&self.input.region, &self.output.region);
+        let (small, large) =
+            if input.len <= output.len { (input, output) } else { (output, input) };
+        let in_place = small.address == large.address + u64::from(block) * small.len;
+        require!(
+            in_place || !input.overlaps(output),
+            "the buffers of {} overlap, and one is not exactly block {block} of the other",
+            self.collective
+        );
+        Ok(self)
+    }
+
+    pub fn uneven(self, blocks: [Blocks; 2]) -> Result<Self> {
+        require!(
+            !self.input.region.overlaps(&self.output.region),
+            "{} cannot run in place",
+            self.collective
+        );
+        Ok(Self { blocks: Some(blocks), ..self })
+    }
+
+    pub fn queue(self, stream: &Stream) -> Result {
+        let (rank, ranks, data_type) = (self.rank, self.rank.world.size(), self.input.data_type);
+        let options = &rank.context.options;
+        self.input.check(rank, "input")?;
+        self.output.check(rank, "output")?;
+        require!(
+            ranks as usize <= MAX_RANKS,
+            "a collective has at most {MAX_RANKS} ranks, not {ranks}"
+        );
+        let algorithm = self.algorithm();
+        if self.collective != Collective::Barrier && ranks > 1 {
+            let slots =
+                if matches!(algorithm, Algorithm::Ring | Algorithm::Doubling) { 2 } else { ranks };
+            rank.require_staging(
+                0..ranks,
+                STAGING_PARTS * (u64::from(slots) * data_type.size()).next_multiple_of(8),
+            )?;
+        }
+        let (threads, idle) = (self.threads(algorithm), self.count == Some(0));
+        if !idle {
+            rank.provide(
+                threads - 1,
+                self.peers(algorithm).into_iter().map(|peer| (peer, COMMON_LANE)),
+            )?;
+        }
+
+        let mut turn = rank.turn(stream)?;
+        let name = self.collective.name();
+        let strict = options.strict && self.op.is_some();
+        let mode = [["opbase", "opbase, strict order"], ["offload", "offload, strict order"]]
+            [usize::from(options.offload)][usize::from(strict)];
+        let Self { count, op, root, .. } = self;
+        let mut post = turn.post(Call {
+            data_type: Some(data_type),
+            count,
+            op,
+            root,
+            method: Some(algorithm.name()),
+            mode: Some(mode),
+            ..Call::new(name)
+        });
+        post.counts = self.blocks.as_ref().map(|blocks| blocks.each_ref().map(Blocks::counts));
+        let offload = options.offload && !idle && self.collective != Collective::Barrier;
+        if offload {
+            post.buffers = self.offered();
+        }
+        // Even with nothing to move it is entered, or a rank that alone has a count of 0 would go unnoticed.
+        let seat = rank.post(Series::Collective, post)?;
+        if idle {
+            return turn.begin(name, None);
+        }
+        let remotes = if offload {
+            self.remotes(&seat, strict || algorithm == Algorithm::OneShot)?
+        } else {
+            Vec::new()
+        };
+        let args = CollectiveArgs {
+            collective: self.collective as u8,
+            algorithm: algorithm as u8,
+            data_type: data_type as u8,
+            op: op.unwrap_or(ReduceOp::Sum) as u8,
+            threads: threads as u8,
+            offload: (!remotes.is_empty()).into(),
+            strict: strict.into(),
+            reserved: 0,
+            root: root.unwrap_or(0).into(),
+            staging_bytes: rank.world.smallest_staging,
+        };
+        let words = self
+            .blocks
+            .as_ref()
+            .map(|blocks| exchange_words(blocks, data_type))
+            .unwrap_or_default();
+        turn.launch(
+            (name, None),
+            &args,
+            Tables {
+                locals: &[self.input.region, self.output.region],
+                remotes: &remotes,
+                words: &words,
+            },
+            &[],
+        )
+    }
+
+    fn block_bytes(&self) -> u64 {
+        let largest = || self.blocks.iter().flatten().flat_map(Blocks::counts).max();
+        self.count.or_else(largest).unwrap_or(0) * self.input.data_type.size()
+    }
+
+    /// It depends only on what all ranks agree on.
+    fn algorithm(&self) -> Algorithm {
+        use Algorithm::{Doubling, OneShot, Ring, TwoShot};
+        let options = &self.rank.context.options;
+        let preferred: &[Algorithm] =
+            match (self.rank.world.size() > MESH_RANKS, self.block_bytes() <= SMALL_BYTES) {
+                (false, true) => &[OneShot, Doubling],
+                (false, false) => &[TwoShot, OneShot],
+                (true, true) => &[Doubling, Ring, OneShot],
+                (true, false) => &[Ring, TwoShot, OneShot],
+            };
+        let keeps_order = |algorithm| {
+            !options.strict || self.op.is_none() || matches!(algorithm, OneShot | TwoShot)
+        };
+        let usable = |&algorithm: &Algorithm| {
+            self.collective.algorithms().contains(&algorithm) && keeps_order(algorithm)
+        };
+        options.algorithm.iter().chain(preferred).copied().find(usable).unwrap_or(OneShot)
+    }
+
+    fn threads(&self, algorithm: Algorithm) -> usize {
+        let ranks = u64::from(self.rank.world.size());
+        let from_each_peer = match (algorithm, self.collective) {
+            (Algorithm::TwoShot, _) => self.block_bytes() / ranks,
+            (Algorithm::Ring | Algorithm::Doubling, _)
+            | (_, Collective::Broadcast | Collective::Scatter) => 0,
+            _ => self.block_bytes(),
+        };
+        (from_each_peer / BYTES_PER_THREAD).min(ranks - 1).clamp(1, OPERATOR_THREADS as u64 - 1)
+            as usize
+    }
+
+    /// The ranks that this one shakes hands with.
+    fn peers(&self, algorithm: Algorithm) -> Vec<u32> {
+        let (own, ranks) = (self.rank.number(), self.rank.world.size());
+        let both_ways =
+            |distance: u32| [(own + distance) % ranks, (own + ranks - distance) % ranks];
+        let powers = (0..=ranks.ilog2()).map(|power| 1 << power);
+        let mut peers = match (algorithm, self.root) {
+            _ if self.collective == Collective::Barrier => powers.flat_map(both_ways).collect(),
+            (Algorithm::Ring, _) => both_ways(1).to_vec(),
+            (Algorithm::Doubling, _) => powers.map(|distance| own ^ distance).collect(),
+            (Algorithm::OneShot, Some(root)) if root != own => vec![root],
+            _ => Vec::from_iter(0..ranks),
+        };
+        peers.retain(|&peer| peer != own && peer < ranks);
+        peers
+    }
+
+    /// What peers may read in offload mode: both buffers, or each one's own uneven block.
+    fn offered(&self) -> Vec<Region> {
+        let Some([sent, _]) = &self.blocks else {
+            return vec![self.input.region.clone(), self.output.region.clone()];
+        };
+        let block = |rank| sent.bytes(rank, self.input.data_type);
+        (0..sent.0.len())
+            .map(block)
+            .map(|[offset, len]| self.input.region.chunk(offset, len))
+            .collect()
+    }
+
+    /// The launch's remote ranges, or none if it must go through the staging buffers after all.
+    fn remotes(&self, seat: &Seat, in_rank_order: bool) -> Result<Vec<Region>> {
+        let rank = self.rank;
+        let all = rank.buffers_of_all(seat)?;
+        let remotes = if self.blocks.is_some() {
+            Vec::from_iter(all.values().map(|offered| offered[rank.number() as usize].clone()))
+        } else if self.op.is_some()
+            && in_rank_order
+            && all.values().any(|buffers| buffers[0].overlaps(&buffers[1]))
+        {
+            // An input would be overwritten while it is still needed.
+            return Ok(Vec::new());
+        } else {
+            Vec::from_iter(
+                (0..2).flat_map(|side| all.values().map(move |buffers| buffers[side].clone())),
+            )
+        };
+        let mut foreign =
+            remotes.iter().filter(|region| region.device().id() != rank.device().id());
+        foreign
+            .try_for_each(|region| region.share_with(rank.device()))
+            .map_err(|error| rank.fail_with(&error))?;
+        Ok(remotes)
+    }
+}
