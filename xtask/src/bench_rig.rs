@@ -1,0 +1,142 @@
+//! Rank 0 of 8 on the stub driver, set up as the host would do it.
+
+use aicpu_shared::LinkType;
+use aicpu_shared::control::{
+    ChannelDescriptor, Connect, Init, NotifyDescriptor, OpenThread, ThreadDescriptor, ThreadId,
+    layout,
+};
+use aicpu_shared::launch::{Args, Header, Range};
+use aicpu_shared::operator::COMMON_LANE;
+use aicpu_shared::sqe::Generation;
+use anyhow::{Result, ensure};
+use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
+use zerocopy::{FromZeros, IntoBytes};
+
+pub const STAGING_BYTES: u64 = 400 << 20;
+const RANKS: u32 = 8;
+
+pub struct Rig {
+    context: u64,
+}
+
+/// Memory that the kernel reads or writes itself.
+fn allocate(bytes: u64, content: &[u8]) -> Range {
+    let memory = vec![0_u128; bytes as usize / 16 + 1].leak().as_mut_bytes();
+    memory[..content.len()].copy_from_slice(content);
+    Range { address: memory.as_mut_ptr() as u64, len: bytes }
+}
+
+/// Memory that only tasks would touch, and none runs.
+fn pretend(number: u32, len: u64) -> Range {
+    Range { address: u64::from(number + 1) << 32, len }
+}
+
+fn notify(id: u64) -> NotifyDescriptor {
+    NotifyDescriptor { id, address: 0x10000 + 8 * id, ..FromZeros::new_zeroed() }
+}
+
+/// # Safety
+/// The symbol has the type `T`.
+unsafe fn symbol<T: Copy>(name: &str) -> Result<T> {
+    // SAFETY: the caller's promise; and the libraries are never unloaded.
+    Ok(*unsafe { Library::this().get::<T>(name) }?)
+}
+
+impl Rig {
+    pub fn new(generation: Generation) -> Result<Self> {
+        for name in ["driver", "floor", "cost"] {
+            // SAFETY: the build script made these, and they have no initialisers.
+            unsafe {
+                Library::open(
+                    Some(format!("{}/lib{name}.so", env!("OUT_DIR"))),
+                    RTLD_NOW | RTLD_GLOBAL,
+                )
+            }?
+            .into_raw();
+        }
+        let rig = Self { context: allocate(layout::context_bytes(RANKS), &[]).address };
+        let staging = |rank| pretend(rank, STAGING_BYTES);
+        let init = Init {
+            generation: generation as u32,
+            ranks: RANKS,
+            inbox: staging(0),
+            outbox: staging(0),
+            go: notify(1),
+            done: notify(2),
+            ..FromZeros::new_zeroed()
+        };
+        rig.launch(&init, 0, 1)?;
+
+        let twin = allocate(layout::TWIN_BYTES + 64, &[]);
+        let thread = ThreadDescriptor {
+            stamp: ThreadDescriptor::STAMP,
+            stream_type: ThreadDescriptor::DEVICE_STREAM,
+            notifies: 2,
+            twin,
+            ..FromZeros::new_zeroed()
+        };
+        let descriptor = [thread.as_bytes(), [notify(3), notify(4)].as_bytes()].concat();
+        rig.launch(
+            &OpenThread {
+                id: ThreadId::new(1, 0),
+                descriptor: allocate(descriptor.len() as u64, &descriptor).address,
+            },
+            0,
+            1,
+        )?;
+
+        let channel = |peer, lane: u32| ChannelDescriptor {
+            stamp: ChannelDescriptor::STAMP,
+            peer,
+            lane: lane as u16,
+            link: LinkType::Hccs as u16,
+            inbox: staging(peer),
+            outbox: staging(peer),
+            local: [10, 11, 12, 13].map(notify),
+            remote: [20, 21, 22, 23].map(notify),
+        };
+        let channels = Vec::from_iter(
+            (1..RANKS).flat_map(|peer| [channel(peer, 0), channel(peer, COMMON_LANE)]),
+        );
+        let descriptors = allocate(channels.as_bytes().len() as u64, channels.as_bytes()).address;
+        rig.launch(&Connect { descriptors, count: channels.len() as u64 }, 0, 1)?;
+        Ok(rig)
+    }
+
+    /// Calls an entry point so many `times`, with an input and an output of `bytes` each.
+    pub fn launch<A: Args>(&self, args: &A, bytes: u64, times: u32) -> Result<()> {
+        let header = Header {
+            stamp: Header::STAMP,
+            args_stamp: A::STAMP,
+            context: self.context,
+            notify_timeout: 1836,
+            queue_timeout: 1856,
+            locals: 2,
+            ..FromZeros::new_zeroed()
+        };
+        let block = [
+            header.as_bytes(),
+            args.as_bytes(),
+            [pretend(RANKS, bytes), pretend(RANKS + 1, bytes)].as_bytes(),
+        ]
+        .concat();
+        // SAFETY: entry points have this type, and all that the block lets the kernel touch is allocated.
+        unsafe {
+            let entry = symbol::<unsafe extern "C" fn(*const u8) -> u32>(A::ENTRY)?;
+            ensure!((0..times).all(|_| entry(block.as_ptr()) == 0), "{} failed", A::ENTRY);
+        }
+        Ok(())
+    }
+
+    pub fn floor(&self, kind: u32, iterations: u32) -> Result<()> {
+        // SAFETY: the type is that in floor.c.
+        let floor = unsafe { symbol::<extern "C" fn(u32, u32, u64, u64, u64)>("floor_workload") }?;
+        floor(kind, iterations, 3, pretend(0, 0).address, pretend(1, 0).address);
+        Ok(())
+    }
+
+    pub fn announced_entries(&self) -> Result<u64> {
+        // SAFETY: the type is that in driver.c.
+        Ok(unsafe { symbol::<extern "C" fn() -> u64>("announced_entries") }?())
+    }
+}

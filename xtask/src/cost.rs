@@ -1,0 +1,199 @@
+//! Instructions for each way of writing SQEs, beside the floor and the vendor's figures.
+
+use std::process::Command;
+
+use aicpu_shared::launch::Args;
+use aicpu_shared::operator::{CollectiveArgs, SendRecv, Transfer};
+use aicpu_shared::sqe::Generation;
+use aicpu_shared::{Algorithm, Collective, DataType, ReduceOp};
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use crate::bench_rig::{Rig, STAGING_BYTES};
+
+struct Workload {
+    name: &'static str,
+    unit: &'static str,
+    /// The entry point whose instructions count.
+    entry: &'static str,
+    iterations: u32,
+    units_per_iteration: u32,
+    limit: f64,
+    /// Stated for HCOMM 9.2, not measured here: on A3, and on A5.
+    vendor: [&'static str; 2],
+}
+
+const LOOP: &str = cost_kernel::Workload::ENTRY;
+const WORKLOADS: [Workload; 5] = [
+    Workload {
+        name: "batch1024",
+        unit: "SQE",
+        entry: LOOP,
+        iterations: 200,
+        units_per_iteration: 1024,
+        limit: 35.0,
+        vendor: ["1065", "485"],
+    },
+    Workload {
+        name: "batch3",
+        unit: "batch",
+        entry: LOOP,
+        iterations: 50_000,
+        units_per_iteration: 1,
+        limit: 220.0,
+        vendor: ["5918", "3128"],
+    },
+    Workload {
+        name: "eager",
+        unit: "SQE",
+        entry: LOOP,
+        iterations: 50_000,
+        units_per_iteration: 3,
+        limit: 90.0,
+        vendor: ["-", "1388"],
+    },
+    Workload {
+        name: "send1k",
+        unit: "call",
+        entry: SendRecv::ENTRY,
+        iterations: 20_000,
+        units_per_iteration: 1,
+        limit: 600.0,
+        vendor: ["-", "2537"],
+    },
+    Workload {
+        name: "allreduce8",
+        unit: "call",
+        entry: CollectiveArgs::ENTRY,
+        iterations: 2_000,
+        units_per_iteration: 1,
+        limit: 6000.0,
+        vendor: ["-", "-"],
+    },
+];
+
+/// Prints how many entries the driver was told of.
+pub fn run_workload(name: &str, subject: &str) -> Result<()> {
+    let kind =
+        WORKLOADS.iter().position(|workload| workload.name == name).context("no such workload")?;
+    let Workload { entry, iterations, .. } = WORKLOADS[kind];
+    let rig = Rig::new(if subject == "a3" { Generation::A3 } else { Generation::A5 })?;
+    if subject == "floor" {
+        rig.floor(kind as u32, iterations)?;
+    } else if entry == LOOP {
+        rig.launch(&cost_kernel::Workload { kind: kind as u32, iterations }, 1024, 1)?;
+    } else if entry == SendRecv::ENTRY {
+        let transfer = Transfer {
+            peer: 1,
+            sending: 1,
+            data_type: DataType::U8 as u8,
+            protocol: 0,
+            reserved: 0,
+        };
+        rig.launch(
+            &SendRecv { transfer, thread: aicpu_shared::control::ThreadId(0) },
+            1024,
+            iterations,
+        )?;
+    } else {
+        // What the host chooses at this size.
+        let args = CollectiveArgs {
+            collective: Collective::AllReduce as u8,
+            algorithm: Algorithm::TwoShot as u8,
+            data_type: DataType::F32 as u8,
+            op: ReduceOp::Sum as u8,
+            threads: 1,
+            staging_bytes: STAGING_BYTES,
+            ..zerocopy::FromZeros::new_zeroed()
+        };
+        rig.launch(&args, 1 << 20, iterations)?;
+    }
+    println!("{}", rig.announced_entries()?);
+    Ok(())
+}
+
+/// Instructions per unit, and entries per iteration.
+fn measure(workload: &Workload, subject: &str) -> Result<(f64, u64)> {
+    let profile = tempfile::NamedTempFile::new()?;
+    let function = if subject == "floor" { "floor_workload" } else { workload.entry };
+    let output = Command::new("valgrind")
+        .args(["--tool=callgrind", "--quiet", &format!("--toggle-collect={function}")])
+        .arg(format!("--callgrind-out-file={}", profile.path().display()))
+        .arg(std::env::current_exe()?)
+        .args(["workload", workload.name, subject])
+        // Callgrind would count a `rep movsb` once for each byte.
+        .env("GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=0x7fffffff:glibc.cpu.x86_rep_stosb_threshold=0x7fffffff")
+        .output()
+        .context("cannot run valgrind")?;
+    ensure!(
+        output.status.success(),
+        "{} failed: {}",
+        workload.name,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    let entries =
+        String::from_utf8(output.stdout)?.trim().parse::<u64>()? / u64::from(workload.iterations);
+    let profile = std::fs::read_to_string(profile.path())?;
+    let total: u64 = profile
+        .lines()
+        .find_map(|line| line.strip_prefix("totals: "))
+        .context("callgrind gave no total")?
+        .trim()
+        .parse()?;
+    ensure!(
+        entries >= workload.units_per_iteration.max(3).into() && total > 0,
+        "{} did not do its work",
+        workload.name
+    );
+    let per_unit = total as f64 / f64::from(workload.iterations * workload.units_per_iteration);
+    Ok(((per_unit * 10.0).round() / 10.0, entries))
+}
+
+pub fn report(as_json: bool) -> Result<()> {
+    let row = |cells: [&dyn std::fmt::Display; 9]| {
+        let line =
+            cells.iter().skip(2).fold(format!("{:<11}{:<6}", cells[0], cells[1]), |line, cell| {
+                format!("{line}{cell:>10}")
+            });
+        if !as_json {
+            println!("{line}");
+        }
+    };
+    row([
+        &"workload",
+        &"per",
+        &"SQEs",
+        &"a3",
+        &"a5",
+        &"limit",
+        &"floor",
+        &"vendor a3",
+        &"vendor a5",
+    ]);
+    let (mut figures, mut over) = (json!({"a3": {}, "a5": {}}), Vec::<&str>::new());
+    for workload in &WORKLOADS {
+        let ((a3, entries), (a5, _)) = (measure(workload, "a3")?, measure(workload, "a5")?);
+        let floor = if workload.entry == LOOP {
+            measure(workload, "floor")?.0.to_string()
+        } else {
+            "-".into()
+        };
+        let Workload { name, unit, limit, vendor, .. } = workload;
+        row([name, unit, &entries, &a3, &a5, limit, &floor, &vendor[0], &vendor[1]]);
+        (figures["a3"][name], figures["a5"][name]) = (a3.into(), a5.into());
+        over.extend((a3.max(a5) > *limit).then_some(*name));
+    }
+    if as_json {
+        println!("{figures}");
+    } else {
+        println!(
+            "\nInstructions on {}. The vendor's are stated figures for its shared libraries;",
+            std::env::consts::ARCH
+        );
+        println!(
+            "linked statically with LTO, its A5 path takes 300, 2057 and 991. Its send1k writes no SQE."
+        );
+    }
+    ensure!(over.is_empty(), "over the limit: {over:?}");
+    Ok(())
+}
