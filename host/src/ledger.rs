@@ -180,7 +180,12 @@ impl Rank {
                 .then_some(())
         });
         self.ensure_ready()?;
-        let (missing, meeting) = (missing(), seat.meeting.lock());
+        let mut missing = missing();
+        if ended.is_some() {
+            // The others may yet have come.
+            self.world.state.with(|state| missing.retain(|&rank| state.left[rank as usize]));
+        }
+        let meeting = seat.meeting.lock();
         if missing.is_empty() && !meeting.disputed {
             return Ok(meeting
                 .posts

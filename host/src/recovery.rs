@@ -122,7 +122,8 @@ impl Rank {
         let streams = self.busy_streams();
         streams.iter().for_each(|stream| stream.raw.abort());
         if let Err(error) = self.context.control(&abort, Tables::default()) {
-            tracing::warn!("{error}");
+            tracing::warn!("a kernel may still be running, so its memory is never freed: {error}");
+            std::mem::forget(self.world.rank(self.number()));
         }
         threads.stop_queues();
         // Dropping the last handle of a stream may come back here.

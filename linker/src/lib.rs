@@ -56,7 +56,7 @@ impl Build {
         Self {
             name: name.into(),
             kernel_crate: None,
-            kernel_features: Vec::new(),
+            kernel_features: vec!["linked".into()],
             max_code_bytes: u64::MAX,
         }
     }

@@ -388,10 +388,10 @@ impl Runtime for Npu {
             let deadline = limit.map(|limit| machine.agenda.now().saturating_add(nanos(limit)));
             // As on hardware, a device-only stream is not waited for.
             while let Some(host) = machine.host_feed(key) {
-                host.error.take().map_or(Ok(()), Err)?;
-                if machine.queues[key].is_drained() {
+                let error = host.error.take();
+                if error.is_some() || machine.queues[key].is_drained() {
                     machine.check(|checker| checker.observe(Actor::Host(device.0 as usize), key));
-                    break;
+                    return error.map_or(Ok(true), Err);
                 }
                 match deadline.map(|deadline| deadline.saturating_sub(machine.agenda.now())) {
                     Some(0) => return Ok(false),

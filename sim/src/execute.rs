@@ -224,6 +224,8 @@ impl Machine {
                     return Ok(Progress::Stalled(None));
                 };
                 self.devices[device].free_cores = cores_left;
+                // It may set a flag that another kernel spins on.
+                self.stir(device);
                 self.workers.job =
                     Some(Job { device, stream: key, epoch, entry, block: std::mem::take(block) });
                 Ok(Progress::Stalled(

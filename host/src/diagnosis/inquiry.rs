@@ -207,7 +207,11 @@ fn explain_ends(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {
         .ends
         .iter()
         .filter(|end| std::mem::discriminant(*end) == std::mem::discriminant(&first));
-    let ranks = Vec::from_iter(BTreeSet::from_iter(alike.map(End::rank)));
+    let mut ranks = BTreeSet::from_iter(alike.map(End::rank));
+    if let End::Idle(idle) = first {
+        ranks.extend(fellow_absentees(world, graph, reach.nodes[0].0, idle));
+    }
+    let ranks = Vec::from_iter(ranks);
     let who = rank_list(&ranks);
     let (kind, message) = match first {
         End::NoCommit(node) => {
@@ -243,6 +247,20 @@ fn explain_ends(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {
         }
     };
     Diagnosis::plain(kind, ranks, message)
+}
+
+/// A queue waits for one rank at a time. If that is `idle`, who has not called a collective, this
+/// gives the others who are away in the same way.
+fn fellow_absentees(world: &World, graph: &Graph, waiter: u32, idle: u32) -> Vec<u32> {
+    world.state.with(|state| {
+        let missing = state.ledger.absence(waiter, world.size()).map(|absence| absence.cause.ranks);
+        let mut missing = missing.filter(|missing| missing.contains(&idle)).unwrap_or_default();
+        missing.retain(|&rank| {
+            graph.0[rank as usize].queues.is_empty()
+                && state.left[rank as usize] == state.left[idle as usize]
+        });
+        missing
+    })
 }
 
 /// Tries a small copy over each link.

@@ -120,8 +120,27 @@ pub const fn same_name(a: &str, b: &str) -> bool {
 #[macro_export]
 macro_rules! entry {
     ($name:ident, $args:ty, $kernel:path) => {
-        $crate::export!($name, $args, $crate::macro_support::operate::<$args>, $kernel);
+        $crate::when_linked! {
+            $crate::export!($name, $args, $crate::macro_support::operate::<$args>, $kernel);
+        }
+        const _: fn(&$crate::Launch, &$args) -> $crate::Result = $kernel;
     };
+}
+
+/// Keeps items only in a kernel library. A host program that depends on a kernel crate, for its
+/// argument types, has no driver to link them to.
+#[doc(hidden)]
+#[macro_export]
+#[cfg(feature = "linked")]
+macro_rules! when_linked {
+    ($($items:tt)*) => { $($items)* };
+}
+
+#[doc(hidden)]
+#[macro_export]
+#[cfg(not(feature = "linked"))]
+macro_rules! when_linked {
+    ($($items:tt)*) => {};
 }
 
 #[doc(hidden)]

@@ -54,8 +54,10 @@ fn hex_in(line: &str) -> Result<Vec<u8>> {
         groups.iter_mut().for_each(|word| word.reverse());
     }
     // A log has other numbers too, but only a dump has so many, or calls them `sqe[i]`.
-    let (bytes, indexed) =
-        (groups.concat(), label.rsplit(' ').next().is_some_and(|name| name.starts_with("sqe[")));
+    let (bytes, indexed) = (
+        groups.concat(),
+        label.rsplit([' ', ':']).next().is_some_and(|name| name.starts_with("sqe[")),
+    );
     Ok(if label.is_empty() || indexed || bytes.len() >= 16 { bytes } else { Vec::new() })
 }
 

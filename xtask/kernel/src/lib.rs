@@ -20,7 +20,6 @@ impl Args for Workload {
     const ENTRY: &'static str = "aicpu_workload";
 }
 
-#[cfg(panic = "abort")]
 aicpu_kernel::entry!(aicpu_workload, Workload, run);
 
 /// Each call reads its arguments from memory anew, so no check can leave the loop.
@@ -55,8 +54,7 @@ impl Operands<'_, '_> {
     }
 }
 
-/// See [`Workload`].
-pub fn run(launch: &Launch, args: &Workload) -> Result {
+fn run(launch: &Launch, args: &Workload) -> Result {
     let operands = &mut Operands {
         thread: launch.main(),
         index: NotifyIndex(1),

@@ -1,0 +1,21 @@
+//! Launches a kernel of our own, written on the primitives: see `kernel/src/lib.rs` beside this.
+
+use aicpu::sim::{Config, VirtualNpu};
+use aicpu::{Communicator, Options, Result, Soc};
+use example_kernel::PrefixSum;
+
+fn main() -> Result {
+    let npu = VirtualNpu::new(Config::new(Soc::A5, 4).check(true))?;
+    let ranks =
+        Communicator::create(&npu.runtime(), 4, &fixtures::example_kernel(), &Options::default())?;
+    let results = aicpu::run_ranks(ranks, |comm| {
+        let (data, stream) =
+            (comm.device().upload(&[comm.rank() as i32 + 1])?, comm.device().stream()?);
+        let neighbours = (0..comm.ranks()).filter(|peer| peer.abs_diff(comm.rank()) == 1);
+        comm.call(PrefixSum).buffer(&data).peers(neighbours).launch(&stream)?;
+        stream.synchronize()?;
+        data.to_vec()
+    })?;
+    assert_eq!((results.concat(), npu.findings()), (vec![1, 3, 6, 10], Vec::new()));
+    Ok(())
+}

@@ -1,0 +1,68 @@
+//! The `aicpu` command, as a user runs it.
+
+mod bench;
+mod run;
+mod sqe;
+
+use std::io::Write;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+
+struct Ran {
+    status: i32,
+    stdout: String,
+    stderr: String,
+}
+
+/// Runs in `folder`, with arguments that are split at spaces.
+fn aicpu_in(folder: &Path, arguments: &str, variables: &[(&str, &str)], input: &[u8]) -> Ran {
+    // An emulator, when these tests are built for another architecture.
+    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let mut words = runner
+        .split_whitespace()
+        .chain([env!("CARGO_BIN_EXE_aicpu")])
+        .chain(arguments.split_whitespace());
+    let mut command = Command::new(words.next().unwrap());
+    for variable in ["ASCEND_HOME_PATH", "HCCL_BUFFSIZE", "HCCL_DETERMINISTIC", "HCCL_EXEC_TIMEOUT"]
+    {
+        command.env_remove(variable);
+    }
+    command.args(words).current_dir(folder).envs(variables.iter().copied());
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Ran { status: output.status.code().unwrap(), stdout, stderr }
+}
+
+fn aicpu(arguments: &str) -> Ran {
+    aicpu_in(&std::env::temp_dir(), arguments, &[], b"")
+}
+
+impl Ran {
+    #[track_caller]
+    fn expect(self, status: i32, in_stderr: &str) -> Self {
+        assert!(
+            self.status == status && self.stderr.contains(in_stderr),
+            "status {}, wanted {status} and {in_stderr:?}:\n{}",
+            self.status,
+            self.stderr
+        );
+        self
+    }
+
+    #[track_caller]
+    fn json(&self) -> Value {
+        let object: Value = serde_json::from_str(&self.stdout).unwrap();
+        assert_eq!(object["ok"], self.status == 0);
+        object
+    }
+}

@@ -1,0 +1,83 @@
+//! The virtual NPU as a CANN installation.
+
+use std::ffi::{CString, c_char};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use aicpu::runtime::Runtime;
+use aicpu::{Cann, Communicator, Error, Options};
+use libloading::Library;
+
+/// The libraries hold one machine for the whole process, so tests take turns.
+pub struct Installation {
+    library: &'static Library,
+    root: tempfile::TempDir,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Installation {
+    pub fn start(spec: &serde_json::Value) -> Self {
+        static TURN: Mutex<()> = Mutex::new(());
+        let turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let (path, root) = (
+            std::env::current_exe().unwrap().with_file_name("libaicpu_capi.so"),
+            tempfile::tempdir().unwrap(),
+        );
+        aicpu_capi::link_as_cann(&path, root.path()).unwrap();
+        let spec = CString::new(spec.to_string()).unwrap();
+        // SAFETY: the library is ours, and the function takes a string.
+        let library = unsafe {
+            let library = Box::leak(Box::new(Library::new(&path).unwrap()));
+            assert_eq!(
+                library.get::<unsafe extern "C" fn(*const c_char) -> i32>("aicpuSimInit").unwrap()(
+                    spec.as_ptr()
+                ),
+                0
+            );
+            library
+        };
+        Self { library, root, _turn: turn }
+    }
+
+    pub fn runtime(&self) -> Arc<dyn Runtime> {
+        Cann::load_from(self.root.path()).unwrap()
+    }
+}
+
+impl Drop for Installation {
+    fn drop(&mut self) {
+        // SAFETY: it takes nothing.
+        unsafe { self.library.get::<extern "C" fn() -> i32>("aclFinalize").unwrap()() };
+    }
+}
+
+#[test]
+fn links_that_need_a_nic_are_refused_by_name() {
+    for (soc, link, name) in [("a5", "hccs", "UB"), ("a2", "roce", "RoCE")] {
+        let installation = Installation::start(&serde_json::json!({"soc": soc, "link": link}));
+        let refused = Communicator::create(
+            &installation.runtime(),
+            2,
+            &aicpu::standard_kernel(),
+            &Options::default(),
+        );
+        assert!(
+            matches!(&refused, Err(Error::Unsupported(reason)) if reason.contains(name)),
+            "{refused:?}"
+        );
+    }
+}
+
+#[test]
+fn the_old_library_name_is_tried_second_and_a_missing_one_is_named() {
+    let installation = Installation::start(&serde_json::json!({"devices": 3}));
+    let library = |name| installation.root.path().join("lib64").join(name);
+    std::fs::remove_file(library("libacl_rt.so")).unwrap();
+    assert_eq!(installation.runtime().device_count(), Ok(3));
+
+    let elsewhere = tempfile::tempdir().unwrap();
+    let error = Cann::load_from(elsewhere.path()).err().unwrap().to_string();
+    assert!(
+        error.contains(elsewhere.path().join("lib64/libascendcl.so").to_str().unwrap()),
+        "{error}"
+    );
+}
