@@ -71,12 +71,11 @@ fn fits(count: usize, capacity: usize) -> Result {
 /// # Safety
 /// `first` is null, or the first of `count` items that last for `'a`.
 unsafe fn items<'a, T>(first: *const T, count: usize) -> Result<&'a [T]> {
-    // SAFETY: the caller's promise.
     if first.is_null() {
-        Err(invalid("a pointer is null"))
-    } else {
-        Ok(unsafe { std::slice::from_raw_parts(first, count) })
+        return Err(invalid("a pointer is null"));
     }
+    // SAFETY: the caller's promise.
+    Ok(unsafe { std::slice::from_raw_parts(first, count) })
 }
 
 export! {

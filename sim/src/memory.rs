@@ -5,13 +5,14 @@ use std::collections::{BTreeMap, VecDeque};
 
 use aicpu_shared::sqe::Sqe;
 use aicpu_shared::{DataType, ReduceOp};
-use memmap2::{MmapOptions, MmapRaw, UncheckedAdvice};
+use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
 use rustc_hash::FxHashSet;
 
 use crate::arithmetic;
 
 /// Allocations up to this size start as junk. Larger ones stay untouched, and so cost nothing.
 const JUNK_LIMIT: u64 = 4096;
+const HUGE_WRITE: usize = 4 << 20;
 /// So many freed allocations keep their addresses, so that a stale one names nothing.
 const QUARANTINE: usize = 256;
 
@@ -116,6 +117,19 @@ impl Memory {
         address as *mut u8
     }
 
+    /// A long write is going to touch these pages anyway, and huge ones fault and copy faster.
+    fn destination(&self, address: u64, len: usize) -> *mut u8 {
+        if let Some(found) = self.find(address, len as u64).filter(|_| len >= HUGE_WRITE) {
+            // Only advice: without it the write is slower, and no less right.
+            let _ = found.pages.0.advise_range(
+                Advice::HugePage,
+                (address - found.address()) as usize,
+                len,
+            );
+        }
+        self.pointer(address, len)
+    }
+
     pub fn read(&self, address: u64, bytes: &mut [u8]) {
         // SAFETY: the range is live while `self` is borrowed, and `bytes` is host memory.
         unsafe {
@@ -131,7 +145,12 @@ impl Memory {
     pub fn write(&mut self, address: u64, bytes: &[u8]) {
         // SAFETY: as for `read`.
         unsafe {
-            arithmetic::apply(self.pointer(address, bytes.len()), bytes.as_ptr(), bytes.len(), None)
+            arithmetic::apply(
+                self.destination(address, bytes.len()),
+                bytes.as_ptr(),
+                bytes.len(),
+                None,
+            )
         }
     }
 
@@ -144,7 +163,7 @@ impl Memory {
         reduce: Option<(DataType, ReduceOp)>,
     ) {
         let (to, mut from) =
-            (self.pointer(destination, len as usize), self.pointer(source, len as usize));
+            (self.destination(destination, len as usize), self.pointer(source, len as usize));
         // Nobody knows what hardware does with an overlap. This reads the source first.
         let mut copy = Vec::<u64>::new();
         if destination.abs_diff(source) < len {

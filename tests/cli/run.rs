@@ -250,7 +250,7 @@ fn a_failed_run_still_writes_its_trace_and_a_seed_fixes_the_time() {
             .as_array()
             .unwrap()
             .iter()
-            .any(|event| event["args"]["failed"] == true && event["dur"] == 1836_000_001.0)
+            .any(|event| event["args"]["failed"] == true && event["dur"] == 1_836_000_001.0)
     );
 
     let time = |seed| {

@@ -13,6 +13,12 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
+    /// Time the virtual NPU beside Open MPI and memcpy
+    Peers {
+        /// Also draw the figures into this SVG file
+        #[arg(long)]
+        plot: Option<std::path::PathBuf>,
+    },
     /// Run one workload; `cost` calls this under callgrind
     #[command(hide = true)]
     Workload { name: String, subject: String },
@@ -21,6 +27,14 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Cost { json } => cost::report(json),
+        Task::Peers { plot } => {
+            // It needs an optimised build, which this program is not.
+            let mut cargo = std::process::Command::new(env!("CARGO"));
+            cargo.args(["bench", "--quiet", "--package", "aicpu", "--bench", "peers"]);
+            cargo.envs(plot.map(std::path::absolute).transpose()?.map(|path| ("PEERS_PLOT", path)));
+            anyhow::ensure!(cargo.status()?.success(), "the benchmark failed");
+            Ok(())
+        }
         Task::Workload { name, subject } => cost::run_workload(&name, &subject),
     }
 }

@@ -1,5 +1,6 @@
 //! When the tasks of host threads leave: at once, in batches, or again by name.
 
+use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
@@ -179,8 +180,8 @@ fn launch(rank: &Arc<Rank>, steps: &[Step], on_task: &mut Option<Callback>) -> R
     let mut lists: Vec<(Stream, VecDeque<(&Step, bool)>)> = Vec::new();
     for step in steps {
         step.target.map(|target| threads.notify_count(target)).transpose()?;
-        if !places.contains_key(&step.thread) {
-            places.insert(step.thread, (lists.len(), threads.is_master(step.thread)?));
+        if let Entry::Vacant(new) = places.entry(step.thread) {
+            new.insert((lists.len(), threads.is_master(step.thread)?));
             lists.push((threads.stream(step.thread)?, VecDeque::new()));
         }
         let (place, master) = places[&step.thread];

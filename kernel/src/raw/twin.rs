@@ -165,9 +165,8 @@ impl<'a> TwinList<'a> {
     #[inline(always)]
     pub fn iter(&self) -> impl Iterator<Item = &'a Twin> + use<'a> {
         // SAFETY: `insert` made each link from a `&'a Twin`.
-        core::iter::successors(self.first.get(), |twin| {
-            twin.next_listed.get().map(|next| unsafe { next.as_ref() })
-        })
+        let follow = |next: NonNull<Twin>| unsafe { next.as_ref() };
+        core::iter::successors(self.first.get(), move |twin| twin.next_listed.get().map(follow))
     }
 
     /// Takes the first twin off the list. Its next entry will put it back.
