@@ -11,7 +11,7 @@ use super::{Job, Operation, mc2};
 use crate::values;
 
 /// Long enough for the first tasks to run.
-const CRASH_AFTER: Duration = Duration::from_micros(10);
+const CRASH_AFTER: Duration = Duration::from_micros(20);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Injection {
