@@ -136,6 +136,10 @@ export! {
     };
 
     fn aclrtCreateEventExWithFlag(event: Option<&mut u64>, _flags: u32) |runtime, device| give(event, || Ok(runtime.create_event(device)?.0));
+    fn aclrtSynchronizeEventWithTimeout(event: u64, millis: i32) |runtime, device| {
+        let reached = runtime.synchronize_event(device, EventHandle(event), u64::try_from(millis).map_or(Duration::MAX, Duration::from_millis))?;
+        if reached { Ok(()) } else { Err(refusal(code::EVENT_TIMED_OUT, "the event has not been reached")) }
+    };
     fn aclrtDestroyEvent(event: u64) |runtime, device| runtime.destroy_event(device, EventHandle(event));
     fn aclrtRecordEvent(event: u64, stream: u64) |runtime, device| runtime.enqueue(device, StreamHandle(stream), StreamTask::RecordEvent(EventHandle(event)));
     fn aclrtStreamWaitEvent(stream: u64, event: u64) |runtime, device| runtime.enqueue(device, StreamHandle(stream), StreamTask::WaitEvent(EventHandle(event)));

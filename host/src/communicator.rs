@@ -106,10 +106,7 @@ impl Drop for Communicator {
         self.rank.world.state.update(|state| state.left[self.rank() as usize] = true);
         crate::split::drop_unclaimed(&self.rank.world);
         // A host thread's stream holds the rank that holds it, for as long as it has work.
-        let streams = self.rank.threads.lock().host_streams();
-        for stream in streams.iter().filter(|stream| stream.serves(&self.rank)) {
-            stream.synchronize().unwrap_or_else(Error::warn_if_lost);
-        }
+        self.rank.drain_host_threads();
     }
 }
 
@@ -122,8 +119,10 @@ impl std::fmt::Debug for Communicator {
 /// Runs `body` for each rank on an OS thread of its own, and gives the results in rank order, or
 /// the earliest error. A rank that fails or panics aborts the communicator, so no other hangs.
 ///
+/// Work that fails while its stream is being dropped counts as an error too.
+///
 /// The virtual NPU knows these threads, and skips ahead in time whenever all of them wait.
-pub fn run_ranks<T: Send, E: Display + Send>(
+pub fn run_ranks<T: Send, E: Display + From<Error> + Send>(
     ranks: Vec<Communicator>,
     body: impl Fn(&Communicator) -> std::result::Result<T, E> + Sync,
 ) -> std::result::Result<Vec<T>, E> {
@@ -134,7 +133,11 @@ pub fn run_ranks<T: Send, E: Display + Send>(
     let outcomes = Monitor::new(&runtime, Vec::new());
     let finished = Monitor::new(&runtime, 0);
     let run = |index: usize, comm: Communicator| {
-        let outcome = panic::catch_unwind(AssertUnwindSafe(|| body(&comm)));
+        let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            let result = body(&comm).inspect(|_| comm.rank.drain_host_threads());
+            let unheard = comm.rank.take_unheard();
+            result.and_then(|value| unheard.map_or(Ok(value), |error| Err(error.into())))
+        }));
         let reason = match &outcome {
             Ok(result) => result.as_ref().err().map(E::to_string),
             Err(_) => Some("its thread panicked".into()),

@@ -51,7 +51,7 @@ impl Error {
         }
     }
 
-    /// For an error in a `drop`. A communicator keeps its own state, and gives it at the next call.
+    /// For an error in a `drop`. A communicator keeps its own failure or suspension for the next call.
     pub(crate) fn warn_if_lost(self) {
         if !matches!(self, Self::Failed(_) | Self::Suspended { .. }) {
             tracing::warn!("work that nobody waited for has failed: {self}");

@@ -11,11 +11,12 @@ use parking_lot::Mutex;
 use crate::buffer::Region;
 use crate::diagnosis::{self, Diagnosis};
 use crate::rank::Rank;
+use crate::stream::poll_interval;
 use crate::world::State;
-use crate::{DataType, ReduceOp, Result};
+use crate::{DataType, ReduceOp, Result, Timeout};
 
 /// How long a rank that has found a disagreement waits for the others, to see who is the odd one.
-const VOTE_LIMIT: Duration = Duration::from_secs(10);
+const VOTE_LIMIT: Duration = Duration::from_secs(120);
 
 /// What the ranks of one operation must agree on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,6 +92,20 @@ pub struct Meeting {
     disputed: bool,
 }
 
+impl Meeting {
+    /// Which of `members` keep `rank` waiting, if any.
+    fn absence(
+        &self,
+        rank: u32,
+        members: impl Iterator<Item = u32>,
+        timed_out: Option<Timeout>,
+    ) -> Option<Diagnosis> {
+        let missing = Vec::from_iter(members.filter(|member| !self.posts.contains_key(member)));
+        (!missing.is_empty())
+            .then(|| diagnosis::never_called(rank, &self.posts[&rank], missing, timed_out))
+    }
+}
+
 #[derive(Default)]
 pub struct Ledger {
     /// How many operations of a series a rank has called.
@@ -113,8 +128,7 @@ impl Ledger {
             *series == Series::Collective && meeting.lock().posts.contains_key(&rank)
         });
         let meeting = waiting.min_by_key(|((_, index), _)| *index)?.1.lock();
-        let missing = (0..ranks).filter(|rank| !meeting.posts.contains_key(rank)).collect();
-        Some(diagnosis::never_called(rank, &meeting.posts[&rank], missing, None))
+        meeting.absence(rank, 0..ranks, None)
     }
 }
 
@@ -154,8 +168,11 @@ impl Rank {
         }
         if disputed {
             let all_voted = |state: &mut State| {
-                (meeting.lock().posts.len() == members || state.ensure_healthy().is_err())
-                    .then_some(())
+                let posts = &meeting.lock().posts;
+                let to_come = self
+                    .members(series)
+                    .any(|rank| !posts.contains_key(&rank) && !state.left[rank as usize]);
+                (!to_come || state.ensure_healthy().is_err()).then_some(())
             };
             self.world.state.wait_for(Some(VOTE_LIMIT), all_voted);
             let diagnosis = diagnosis::mismatch(&meeting.lock().posts);
@@ -166,45 +183,42 @@ impl Rank {
 
     /// Waits until every rank of the operation has called it, and gives their buffers by rank.
     pub(crate) fn buffers_of_all(&self, seat: &Seat) -> Result<BTreeMap<u32, Vec<Region>>> {
-        let missing = || {
-            let meeting = seat.meeting.lock();
-            Vec::from_iter(
-                self.members(seat.series).filter(|rank| !meeting.posts.contains_key(rank)),
-            )
+        let (own, timeout, epoch) = (self.number(), self.context.options.timeout, self.epoch());
+        let start = self.device().now();
+        let outcome = loop {
+            let waited = self.device().now() - start;
+            let all_agree = |_: &mut State| {
+                let meeting = seat.meeting.lock();
+                let complete =
+                    !meeting.disputed && meeting.posts.len() == self.members(seat.series).count();
+                complete.then(|| {
+                    meeting.posts.iter().map(|(&rank, post)| (rank, post.buffers.clone())).collect()
+                })
+            };
+            if let Some(buffers) = self.world.state.wait_for(Some(poll_interval(waited)), all_agree)
+            {
+                break self.ensure_ready().map(|()| buffers);
+            }
+            let expired = timeout.duration().is_some_and(|limit| waited >= limit);
+            let absence = seat.meeting.lock().absence(
+                own,
+                self.members(seat.series),
+                expired.then_some(timeout),
+            );
+            if let Some(absence) = absence {
+                if expired {
+                    break Err(self.fail(absence));
+                }
+                self.world.state.with(|state| {
+                    state.host_waits.extend(absence.waits.into_iter().map(|wait| (own, wait)))
+                });
+            }
+            if let Err(error) = self.poll(epoch, waited) {
+                break Err(self.lose_work(epoch, &error));
+            }
         };
-        let timeout = self.context.options.timeout;
-        let ended = self.world.state.wait_for(timeout.duration(), |state| {
-            let (missing, healthy) = (missing(), state.ensure_healthy().is_ok());
-            let all_agree = missing.is_empty() && !seat.meeting.lock().disputed;
-            (all_agree || !healthy || missing.iter().any(|&rank| state.left[rank as usize]))
-                .then_some(())
-        });
-        self.ensure_ready()?;
-        let mut missing = missing();
-        if ended.is_some() {
-            // The others may yet have come.
-            self.world.state.with(|state| missing.retain(|&rank| state.left[rank as usize]));
-        }
-        let meeting = seat.meeting.lock();
-        if missing.is_empty() && !meeting.disputed {
-            return Ok(meeting
-                .posts
-                .iter()
-                .map(|(&rank, post)| (rank, post.buffers.clone()))
-                .collect());
-        }
-        let diagnosis = if meeting.disputed {
-            diagnosis::mismatch(&meeting.posts)
-        } else {
-            diagnosis::never_called(
-                self.number(),
-                &meeting.posts[&self.number()],
-                missing,
-                ended.is_none().then_some(timeout),
-            )
-        };
-        drop(meeting);
-        Err(self.fail(diagnosis))
+        self.world.state.with(|state| state.host_waits.remove(&own));
+        outcome
     }
 
     fn members(&self, series: Series) -> impl Iterator<Item = u32> + use<> {

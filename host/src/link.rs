@@ -64,9 +64,8 @@ impl Endpoint {
         Ok(all.entry(key).or_insert(notifies.collect::<Result<_>>()?).clone())
     }
 
-    /// The ranks that it has a channel with.
-    pub fn peers(&self) -> Vec<u32> {
-        self.notifies.lock().keys().map(|&(peer, _)| peer).collect()
+    pub fn channels(&self) -> Vec<ChannelKey> {
+        self.notifies.lock().keys().copied().collect()
     }
 
     pub fn all_notifies(&self) -> Vec<Arc<Notify>> {

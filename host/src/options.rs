@@ -109,22 +109,8 @@ impl Options {
         self.queue_timeout.unwrap_or(self.timeout.extended(20))
     }
 
-    pub(crate) fn kernel_limit(&self) -> Timeout {
-        self.longest().extended(30)
-    }
-
     pub(crate) fn host_limit(&self) -> Timeout {
-        self.longest().extended(50)
-    }
-
-    fn longest(&self) -> Timeout {
-        match (self.timeout, self.queue_timeout) {
-            (Timeout::Seconds(notify), Some(Timeout::Seconds(queue))) => {
-                Timeout::Seconds(notify.max(queue))
-            }
-            (_, Some(Timeout::Never)) => Timeout::Never,
-            (timeout, _) => timeout,
-        }
+        self.timeout.extended(50)
     }
 }
 

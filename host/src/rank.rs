@@ -19,7 +19,7 @@ use crate::stream::{self, Held};
 use crate::sync::{Guard, Lock};
 use crate::thread::Registry;
 use crate::world::World;
-use crate::{Device, Kernel, Options, Result, Stream};
+use crate::{Device, Kernel, Options, Result, Stream, Timeout};
 
 /// More operations than a stream holds at once.
 const HISTORY: usize = 1024;
@@ -193,12 +193,14 @@ impl Turn<'_> {
             .chain(also_held.iter().cloned());
         let queued = self.begin(name, peer).and_then(|()| {
             rank.history.lock().launched = sequence;
-            stream.enqueue(StreamTask::Record(context.go.handle), held)?;
+            stream.enqueue(StreamTask::Record(context.go.handle), [])?;
+            // Neither has a limit, which would cap the whole of an operation that is making
+            // progress. Each wait inside has its own, and the polls see it run out.
             stream.enqueue(
-                StreamTask::Launch { function, block: &block, limit: options.kernel_limit() },
+                StreamTask::Launch { function, block: &block, limit: Timeout::Never },
                 [],
             )?;
-            stream.enqueue(StreamTask::Wait(context.done.handle, options.host_limit()), [])
+            stream.enqueue(StreamTask::Wait(context.done.handle, Timeout::Never), held)
         });
         queued.map_err(|error| rank.fail_with(&error))
     }

@@ -10,7 +10,6 @@ use crate::diagnosis::{self, CauseKind, Diagnosis};
 use crate::error::require;
 use crate::ledger::Ledger;
 use crate::rank::Rank;
-use crate::runtime::{RuntimeError, code};
 use crate::stream::{self, Stream};
 use crate::{Error, Result};
 
@@ -20,11 +19,49 @@ pub struct Health {
     epoch: u64,
     suspended: bool,
     stopped: bool,
+    /// Whether a call has returned the communicator's failure.
+    reported: bool,
+    /// That failure, if so far only a `drop` has met it.
+    unheard: Option<Error>,
     /// The streams that may have its work.
     streams: Vec<Weak<stream::Shared>>,
 }
 
+impl Drop for Health {
+    fn drop(&mut self) {
+        if let Some(error) = &self.unheard {
+            tracing::warn!("work that nobody waited for has failed: {error}");
+        }
+    }
+}
+
 impl Rank {
+    pub(crate) fn has_reported_failure(&self) -> bool {
+        self.health.lock().reported
+    }
+
+    pub(crate) fn keep_unheard(&self, error: &Error) {
+        self.health.lock().unheard = Some(error.clone());
+    }
+
+    pub(crate) fn take_unheard(&self) -> Option<Error> {
+        self.health.lock().unheard.take()
+    }
+
+    fn report(&self, failure: Error) -> Error {
+        let mut health = self.health.lock();
+        (health.reported, health.unheard) = (true, None);
+        failure
+    }
+
+    /// Waits for the streams that still have this rank's work and that only it may be holding.
+    pub(crate) fn drain_host_threads(&self) {
+        let owned = self.threads.lock().host_streams();
+        let mut busy = self.busy_streams();
+        busy.retain(|busy| owned.iter().any(|stream| stream.is(&Arc::downgrade(busy))));
+        busy.iter().for_each(|stream| stream.synchronize_unheard());
+    }
+
     /// Makes waits for `stream` poll this rank.
     pub(crate) fn watch_from(self: &Arc<Self>, stream: &Stream) {
         let mut health = self.health.lock();
@@ -39,7 +76,7 @@ impl Rank {
 
     /// Refuses if the communicator has failed or this rank is suspended.
     pub(crate) fn ensure_ready(&self) -> Result {
-        self.world.ensure_healthy()?;
+        self.world.ensure_healthy().map_err(|failure| self.report(failure))?;
         if self.health.lock().suspended { Err(self.suspended()) } else { Ok(()) }
     }
 
@@ -84,14 +121,10 @@ impl Rank {
     }
 
     pub(crate) fn fail_with(&self, error: &Error) -> Error {
-        // Waits that the host queued itself leave no trace in the kernel's rings.
-        if let Error::Runtime { error: RuntimeError { code: code::WAIT_TIMED_OUT, .. }, .. } = error
-            && let Some(absence) = self
-                .world
-                .state
-                .with(|state| state.ledger.absence(self.number(), self.world.size()))
+        if let Error::Runtime { error, .. } = error
+            && let Some(diagnosis) = diagnosis::explain_host_task(self, error)
         {
-            return self.fail(absence);
+            return self.fail(diagnosis);
         }
         let kind = if matches!(error, Error::Runtime { .. }) {
             CauseKind::Runtime
@@ -109,7 +142,7 @@ impl Rank {
     pub(crate) fn fail(&self, diagnosis: Diagnosis) -> Error {
         let error = self.world.fail(diagnosis);
         self.stop(Abort { suspend: 0 });
-        error
+        self.report(error)
     }
 
     /// Afterwards nothing of this rank runs, so its memory can go.

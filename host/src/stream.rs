@@ -1,19 +1,23 @@
 //! Streams, and waiting for one while watching what the runtime does not report.
 
 use std::any::Any;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::issue::HostTask;
+use crate::notify::Event;
 use crate::rank::Rank;
 use crate::runtime::{Side, StreamHandle, StreamTask};
 use crate::{Buffer, Device, Element, Result};
 
 /// Below a stream's depth of 2048, where the runtime would block and nobody would poll.
 const TASK_BUDGET: u32 = 2000;
+
+/// So many tasks share an event, which tells how far a stream that has not drained has got.
+const CHECKPOINT_EVERY: u32 = 100;
 
 /// Something that queued work uses.
 pub(crate) type Held = Arc<dyn Any + Send + Sync>;
@@ -68,15 +72,35 @@ pub(crate) struct Shared {
 }
 
 /// What belongs to the work that has not been seen to finish.
-#[derive(Clone, Default)]
+#[derive(Default)]
 struct Pending {
-    tasks: u32,
-    /// By address, so that a buffer used many times is held once.
-    held: BTreeMap<usize, Held>,
+    /// Counts every addition, and never starts again.
+    version: u64,
+    /// The oldest first.
+    checkpoints: VecDeque<(Arc<Event>, Stretch)>,
+    latest: Stretch,
     /// Each with its epoch when the work was queued.
     ranks: Vec<(Arc<Rank>, u64)>,
     /// Streams that this one joins, whose errors are its own.
     helpers: Vec<Stream>,
+}
+
+/// Some tasks in a row.
+#[derive(Default)]
+struct Stretch {
+    tasks: u32,
+    /// By address, so that a buffer used many times is held once.
+    held: BTreeMap<usize, Held>,
+}
+
+impl Pending {
+    fn tasks(&self) -> u32 {
+        self.checkpoints.len() as u32 * (CHECKPOINT_EVERY + 1) + self.latest.tasks
+    }
+
+    fn take(&mut self) -> Self {
+        std::mem::replace(self, Self { version: self.version + 1, ..Self::default() })
+    }
 }
 
 impl Device {
@@ -117,22 +141,43 @@ impl Stream {
         &self.0.raw
     }
 
-    pub(crate) fn serves(&self, rank: &Rank) -> bool {
-        self.0.serves(rank)
-    }
-
     pub(crate) fn has_room(&self, tasks: u32) -> bool {
-        self.0.pending.lock().tasks + tasks <= TASK_BUDGET
+        self.0.pending.lock().tasks() + tasks <= TASK_BUDGET
     }
 
-    /// Waits for the queued work if `tasks` more might not fit.
+    /// Waits for the oldest work if `tasks` more might not fit. The newest may be waiting for
+    /// something that the caller has yet to queue.
     pub(crate) fn make_room(&self, tasks: u32) -> Result {
-        if self.has_room(tasks) { Ok(()) } else { self.synchronize() }
+        let mut start = None;
+        while !self.has_room(tasks) {
+            let now = self.device().now();
+            self.try_make_room(now - *start.get_or_insert(now))?;
+        }
+        Ok(())
     }
 
-    /// Waits at most `limit`, and then polls once; `waited` is how long the caller has been at it.
-    pub(crate) fn try_synchronize(&self, limit: Duration, waited: Duration) -> Result<bool> {
-        self.0.try_synchronize(limit, waited)
+    /// Waits for the oldest checkpoint for one poll interval, and polls if it is not reached.
+    /// `waited` is how long the caller has been at it.
+    pub(crate) fn try_make_room(&self, waited: Duration) -> Result<bool> {
+        let Some(event) = self.0.pending.lock().checkpoints.front().map(|(event, _)| event.clone())
+        else {
+            return Ok(true);
+        };
+        let interval = poll_interval(waited);
+        if !self
+            .device()
+            .call(|runtime, id| runtime.synchronize_event(id, event.handle, interval))?
+        {
+            return self.0.try_synchronize(Duration::ZERO, waited + interval);
+        }
+        let reached = self
+            .0
+            .pending
+            .lock()
+            .checkpoints
+            .pop_front_if(|(oldest, _)| Arc::ptr_eq(oldest, &event));
+        drop(reached);
+        Ok(true)
     }
 
     pub(crate) fn enqueue(&self, task: StreamTask, held: impl IntoIterator<Item = Held>) -> Result {
@@ -141,14 +186,16 @@ impl Stream {
 
     /// Polls `rank` while waiting, until the queued work has run.
     pub(crate) fn watch(&self, rank: &Arc<Rank>, epoch: u64) {
-        let ranks = &mut self.0.pending.lock().ranks;
+        let Pending { version, ranks, .. } = &mut *self.0.pending.lock();
+        *version += 1;
         if !ranks.iter().any(|(known, then)| Arc::ptr_eq(known, rank) && *then == epoch) {
             ranks.push((rank.clone(), epoch));
         }
     }
 
     pub(crate) fn join_helper(&self, helper: &Stream) {
-        let helpers = &mut self.0.pending.lock().helpers;
+        let Pending { version, helpers, .. } = &mut *self.0.pending.lock();
+        *version += 1;
         if !helpers.iter().any(|known| Arc::ptr_eq(&known.0, &helper.0)) {
             helpers.push(helper.clone());
         }
@@ -159,9 +206,16 @@ impl Shared {
     pub fn enqueue(&self, task: StreamTask, held: impl IntoIterator<Item = Held>) -> Result {
         // The budget keeps this from blocking, and the lock keeps the count true to the queue.
         let mut pending = self.pending.lock();
+        if pending.latest.tasks == CHECKPOINT_EVERY {
+            let event = Event::new(&self.raw.device)?;
+            self.raw.enqueue(StreamTask::RecordEvent(event.handle))?;
+            let stretch = std::mem::take(&mut pending.latest);
+            pending.checkpoints.push_back((event, stretch));
+        }
         self.raw.enqueue(task)?;
-        pending.tasks += 1;
-        pending.held.extend(held.into_iter().map(|item| (Arc::as_ptr(&item).addr(), item)));
+        pending.version += 1;
+        pending.latest.tasks += 1;
+        pending.latest.held.extend(held.into_iter().map(|item| (Arc::as_ptr(&item).addr(), item)));
         Ok(())
     }
 
@@ -178,15 +232,34 @@ impl Shared {
         Ok(())
     }
 
-    fn try_synchronize(&self, limit: Duration, waited: Duration) -> Result<bool> {
-        let (tasks, ranks, helpers) = {
-            let pending = self.pending.lock();
-            (pending.tasks, pending.ranks.clone(), pending.helpers.clone())
-        };
-        let mut outcome = self.raw.synchronize(Some(limit));
-        if let Ok(true) = outcome {
-            outcome = helpers.iter().try_for_each(Stream::synchronize).map(|()| true);
+    /// Waits where there is nobody to give an error to. The ranks keep it for later.
+    pub fn synchronize_unheard(&self) {
+        let ranks = self.pending.lock().ranks.clone();
+        let unaware = Vec::from_iter(ranks.iter().filter(|(rank, _)| !rank.has_reported_failure()));
+        match self.synchronize() {
+            Err(error @ crate::Error::Failed(_)) => {
+                unaware.iter().for_each(|(rank, _)| rank.keep_unheard(&error))
+            }
+            other => other.unwrap_or_else(crate::Error::warn_if_lost),
         }
+    }
+
+    /// Waits at most `limit`, and then polls once; `waited` is how long the caller has been at it.
+    pub fn try_synchronize(&self, limit: Duration, waited: Duration) -> Result<bool> {
+        let (version, ranks, helpers) = {
+            let pending = self.pending.lock();
+            (pending.version, pending.ranks.clone(), pending.helpers.clone())
+        };
+        let outcome = self.raw.synchronize(Some(limit)).and_then(|drained| {
+            let check = |helper: &Stream| {
+                if drained {
+                    helper.synchronize()
+                } else {
+                    helper.0.try_synchronize(Duration::ZERO, waited).map(drop)
+                }
+            };
+            helpers.iter().try_for_each(check).map(|()| drained)
+        });
         // A rank's own account of a failure says more than the runtime's.
         let checked = ranks.iter().try_for_each(|(rank, epoch)| match outcome {
             Ok(true) => rank.after_success(*epoch),
@@ -197,7 +270,7 @@ impl Shared {
             Ok(true) => {
                 // If another thread has queued more meanwhile, the next wait releases it all.
                 let mut pending = self.pending.lock();
-                let finished = (pending.tasks == tasks).then(|| std::mem::take(&mut *pending));
+                let finished = (pending.version == version).then(|| pending.take());
                 drop((pending, finished));
                 Ok(true)
             }
@@ -208,7 +281,7 @@ impl Shared {
     /// Stops everything that could still touch the held memory, then lets go of it.
     pub fn give_up(&self, error: crate::Error) -> crate::Error {
         self.raw.abort();
-        let pending = std::mem::take(&mut *self.pending.lock());
+        let pending = self.pending.lock().take();
         for helper in &pending.helpers {
             helper.0.give_up(error.clone());
         }
@@ -221,13 +294,13 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if self.pending.get_mut().tasks == 0 {
+        if self.pending.get_mut().tasks() == 0 {
             return;
         }
         if std::thread::panicking() {
             self.give_up(crate::Error::Invalid("its thread panicked".into()));
         } else {
-            self.synchronize().unwrap_or_else(crate::Error::warn_if_lost);
+            self.synchronize_unheard();
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What the ranks of one communicator share on the host.
 
+use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use crate::ledger::Ledger;
 use crate::link::Endpoint;
 use crate::rank::Rank;
 use crate::sync::{Lock, Monitor};
-use crate::{Device, Diagnosis, Error, Options, Result};
+use crate::{Device, Diagnosis, Error, Options, Result, Wait};
 
 pub struct World {
     endpoints: Vec<Endpoint>,
@@ -26,6 +27,8 @@ pub struct State {
     failure: Option<Arc<Diagnosis>>,
     /// By rank: whether its `Communicator` has been dropped.
     pub left: Vec<bool>,
+    /// The ranks whose host thread is waiting for another rank's call.
+    pub host_waits: HashMap<u32, Wait>,
     /// Arrivals at all barriers so far.
     arrivals: u64,
     /// When a long wait is next examined for a hang.

@@ -114,13 +114,13 @@ fn check_queue(context: &Context, twin: &Twin) -> Result {
     }
     check_completions(twin)?;
 
-    // An MC2 wait has no timeout field, so its deadline counts from the first poll that sees it.
+    // MC2 and count waits have no timeout field. Theirs counts from the first poll that sees them.
     let entry = twin.ring.geometry.entry(head);
     let since = match twin.turn_wait.get() {
         Some((id, since)) if id == entry.id() => since,
         _ => platform::now(),
     };
-    let waiting = entry.kind() == kind::CONDITION;
+    let waiting = entry.kind() == kind::CONDITION || entry.is_count_wait();
     twin.turn_wait.set(waiting.then_some((entry.id(), since)));
     let seconds = context.turn_timeout.load(Relaxed);
     if waiting && Deadline::since(since, Timeout::from_wire(seconds)).passed() {

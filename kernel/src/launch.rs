@@ -213,11 +213,6 @@ impl<'a> Launch<'a> {
         self.notify_timeout.set(self.main.encoder.timeout(timeout.to_wire()));
     }
 
-    /// How long a full queue is waited for.
-    pub fn queue_timeout(&self) -> Timeout {
-        self.queue_timeout.get()
-    }
-
     /// Sets how long a full queue is waited for, for this launch.
     pub fn set_queue_timeout(&self, timeout: Timeout) {
         self.queue_timeout.set(timeout);

@@ -131,7 +131,7 @@ impl Thread<'_, '_> {
         Err(Fault::DrainNeedsNic {})
     }
 
-    /// Records or waits on a count notify. The waits have no timeout of their own.
+    /// Records or waits on a count notify. The host's polls enforce its timeout on the waits.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn count(self, notify: CountNotify, op: CountOp, value: u32) -> Result {
         self.push::<4>(|_| Encoder::count(op, notify.0, value))

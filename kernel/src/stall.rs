@@ -143,7 +143,10 @@ impl Thread<'_, '_> {
         if self.launch.spin(twin, timeout, &|| Ok(twin.ring.in_flight()? == 0))? {
             Ok(())
         } else {
-            Err(Fault::JoinTimeout { seconds: timeout.to_wire().into() })
+            Err(self
+                .launch
+                .context
+                .fail(Fault::JoinTimeout { seconds: timeout.to_wire().into() }, Some(twin)))
         }
     }
 }

@@ -62,7 +62,7 @@ faults! {
     7 QueueFull { seconds, depth } "a queue of depth {depth} stayed full for {seconds} s"
     8 TaskFailed { error_type, error_code, sqe_type }
         "a task of type {sqe_type} failed with error type {error_type:#x}, code {error_code:#x}"
-    9 TurnTimeout { seconds } "an MC2 wait lasted {seconds} s"
+    9 TurnTimeout { seconds } "an MC2 or count wait lasted {seconds} s"
     10 Busy { seconds } "another launch held the communicator for {seconds} s"
     11 Aborted {} "the host aborted the communicator"
     12 Suspended {} "the communicator is suspended"

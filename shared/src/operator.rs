@@ -134,14 +134,13 @@ wire_structs! {
         pub staging_bytes: u64,
     }
 
-    /// One end of a coarse MC2 turn, through the block in local range 0.
+    /// What lies between two coarse MC2 repeats, through the block in local range 0: the finish of
+    /// the one before, if there is one, and the wait for the next, if there is one.
     pub struct Mc2Turn {
         /// One step per repeat.
         pub pacing: Pacing,
-        /// From 1.
-        pub repeat: u32,
-        /// 0 to wait for the commit, 1 to write the finish.
-        pub finish: u32,
+        /// How many repeats lie before it.
+        pub done: u32,
     }
 }
 pin_sizes!(
@@ -149,7 +148,7 @@ pin_sizes!(
     SendRecv = 16,
     Group = 8,
     Mc2AllToAll = 16,
-    Mc2Turn = 24,
+    Mc2Turn = 20,
     CollectiveArgs = 24
 );
 entry_points! {

@@ -117,7 +117,7 @@ impl Machine {
     fn host_op(&mut self, device: usize, task: StreamTask) -> Answer<Op> {
         let mut event = |EventHandle(event), more| {
             let key = self.own_signal(device, event, "event")?;
-            let SignalKind::Event { records_queued } = &mut self.signals[key].kind else {
+            let SignalKind::Event { records_queued, .. } = &mut self.signals[key].kind else {
                 return invalid("the handle names no event");
             };
             *records_queued += more;
@@ -420,9 +420,39 @@ impl Runtime for Npu {
 
     fn create_event(&self, device: DeviceId) -> Result<EventHandle> {
         self.call("aclrtCreateEventExWithFlag", device, |machine, device| {
-            Ok(EventHandle(handle(
-                machine.add_signal(device, SignalKind::Event { records_queued: 0 }),
-            )))
+            Ok(EventHandle(handle(machine.add_signal(
+                device,
+                SignalKind::Event { records_queued: 0, host_waiters: Vec::new() },
+            ))))
+        })
+    }
+
+    fn synchronize_event(
+        &self,
+        device: DeviceId,
+        event: EventHandle,
+        limit: Duration,
+    ) -> Result<bool> {
+        self.call("aclrtSynchronizeEventWithTimeout", device, |machine, device| {
+            machine.note_caller();
+            let key = machine.own_signal(device, event.0, "event")?;
+            let SignalKind::Event { records_queued, .. } = machine.signals[key].kind else {
+                return invalid("the handle names no event");
+            };
+            let reached = |machine: &Machine| {
+                machine.signals.get(key).is_some_and(|signal| signal.value >= records_queued)
+            };
+            if !reached(machine) {
+                Machine::block(machine, Some(nanos(limit)), |machine, waiter| {
+                    if let SignalKind::Event { host_waiters, .. } = &mut machine.signals[key].kind {
+                        host_waiters.push(waiter);
+                    }
+                });
+            }
+            if reached(machine) {
+                machine.check(|checker| checker.observe_event(device, key));
+            }
+            Ok(reached(machine))
         })
     }
 

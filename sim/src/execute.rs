@@ -290,6 +290,9 @@ impl Machine {
                 self.retry(waiter);
             }
         }
+        if let SignalKind::Event { host_waiters, .. } = &mut self.signals[target].kind {
+            std::mem::take(host_waiters).into_iter().for_each(|waiter| self.wake(waiter));
+        }
         self.check(|checker| checker.record(key, target, notify_id));
         Ok(Progress::Done)
     }

@@ -27,7 +27,7 @@ pub enum SignalKind {
     Notify { id: u32, side: Side, exported: bool, claim: Claim },
     Imported(SignalKey),
     Count { id: u32 },
-    Event { records_queued: u32 },
+    Event { records_queued: u32, host_waiters: Vec<crate::hosts::WaiterKey> },
 }
 
 /// How far an A2/A3 kernel has got with the calls that it owes the driver for a notify.

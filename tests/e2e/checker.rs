@@ -155,7 +155,8 @@ fn mutant(
     let seen = waits.clone();
     rig.npu().tamper(move |device, sqe| {
         let task = sqe.decode(machine.soc.generation()).unwrap().task;
-        let is_wait = device == 1 && matches!(task, Task::NotifyWait { .. } | Task::CondWait { .. });
+        let is_wait =
+            device == 1 && matches!(task, Task::NotifyWait { .. } | Task::CondWait { .. });
         (!is_wait || seen.fetch_add(1, Ordering::Relaxed) != dropped).then_some(sqe)
     });
     let outcome = rig.run(&options.clone().timeout(Timeout::seconds(1)), body);

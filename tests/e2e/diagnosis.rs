@@ -308,3 +308,62 @@ fn an_error_or_a_panic_in_one_ranks_thread_frees_the_others() {
         );
     }
 }
+
+#[test]
+fn a_wait_for_one_late_rank_does_not_hide_an_absent_one() {
+    for op in [ReduceOp::Sum, ReduceOp::Prod] {
+        let report = failure(&machine(Soc::A3, 3).direct(), &Options::default(), |comm| {
+            let (data, stream) = (comm.device().upload(&[1; 9])?, comm.device().stream()?);
+            comm.device().sleep([Duration::ZERO, HOUR / 36, 2 * HOUR][comm.rank() as usize]);
+            comm.all_reduce(&data, &data, op, &stream).and(stream.synchronize())
+        });
+        assert_cause(&report, CauseKind::Absent, &[2]);
+        assert!(
+            report.waits[0].notify.is_some() && report.waits[0].timed_out_after == Some(1836),
+            "{report}"
+        );
+    }
+}
+
+#[test]
+fn two_ranks_that_both_send_first_in_offload_mode_get_the_cycle_too() {
+    let offload = TransferOptions::default().protocol(aicpu::Protocol::Offload);
+    let report = failure(&machine(Soc::A3, 2).direct(), &never(), |comm| {
+        pass(comm, (comm.rank(), 1 - comm.rank()), 5, offload)
+    });
+    assert_cause(&report, CauseKind::Deadlock, &[0, 1]);
+}
+
+#[test]
+fn a_count_wait_has_the_communicators_timeout() {
+    let report = failure(&machine(Soc::A5, 1).direct(), &Options::default(), |comm| {
+        let (call, stream) = (
+            comm.call(script_kernel::Script { first_word: 1, cached: 0 }),
+            comm.device().stream()?,
+        );
+        call.count_notify(&comm.device().count_notify()?)
+            .words(crate::rig::words(&[(Do::CountWaitEqual, 0, 0, 3)]))
+            .launch(&stream)?;
+        stream.synchronize()
+    });
+    assert_cause(&report, CauseKind::Timeout, &[0]);
+    assert!(report.cause.message.contains("0x3 on count notify"), "{report}");
+}
+
+#[test]
+fn work_that_fails_while_its_stream_is_dropped_is_still_an_error() {
+    let outcome = machine(Soc::A3, 2).direct().run(&Options::default(), |comm| match comm.rank() {
+        0 => comm.send(&comm.device().upload(&[1])?, 1, &comm.device().stream()?),
+        _ => Ok(()),
+    });
+    assert_cause(&diagnosis(outcome), CauseKind::Absent, &[1]);
+}
+
+#[test]
+fn a_late_rank_still_gets_its_vote_on_who_is_odd() {
+    let report = failure(&machine(Soc::A3, 3).direct(), &Options::default(), |comm| {
+        comm.device().sleep(Duration::from_secs(if comm.rank() == 2 { 60 } else { 0 }));
+        run_cases(comm, &[Case::new(Kind::AllReduce, if comm.rank() == 0 { 5 } else { 6 })])
+    });
+    assert_cause(&report, CauseKind::Mismatch, &[0]);
+}

@@ -12,7 +12,8 @@ use crate::rig::{Machine, SOCS, machine, pattern, scaled};
 fn ten_thousand_communicators_leave_nothing_behind() {
     for soc in [Soc::A3, Soc::A5] {
         let rig = machine(soc, 2).direct();
-        for _ in 0..scaled(5000) {
+        // An emulator is slower still at mapping memory.
+        for _ in 0..scaled(scaled(5000)) {
             rig.run(&Options::default(), |comm| pass(comm, (0, 1), 1, TransferOptions::default()))
                 .unwrap();
             assert_eq!(rig.npu().usage(), Default::default());

@@ -130,3 +130,61 @@ fn m1_m5_the_compute_side_is_held_to_its_turns() {
         mc2.finish().and(stream.synchronize())
     });
 }
+
+#[test]
+fn operations_queued_ahead_of_their_commits_never_fill_the_stream() {
+    for (repeats, uses) in [(4, 200), (255, 2)] {
+        machine(Soc::A3, 2).direct().each_rank(|comm| {
+            let (mc2, stream, compute) =
+                (Mc2::coarse(comm, repeats)?, comm.device().stream()?, comm.device().stream()?);
+            (0..uses).try_for_each(|_| {
+                mc2.around(&stream, |_| comm.barrier(&stream))?;
+                (0..repeats).try_for_each(|_| mc2.commit(&compute))?;
+                mc2.finish()
+            })
+        });
+    }
+}
+
+#[test]
+fn the_timeout_limits_each_turn_and_not_the_whole_operation() {
+    let rig = Machine { depth: Some(8), ..machine(Soc::A3, 2) }.direct();
+    let slow = |comm: &Communicator| {
+        let (device, mc2, stream, compute) = (
+            comm.device(),
+            Mc2::fine(comm, 5, 1)?,
+            comm.device().stream()?,
+            comm.device().stream()?,
+        );
+        mc2.all_to_all(&device.upload(&[0_u8; 10])?, &device.alloc(10)?, &stream)?;
+        (0..10).try_for_each(|_| {
+            device.sleep(Duration::from_secs(50));
+            mc2.commit(&compute).and(mc2.wait())
+        })?;
+        mc2.finish().and(stream.synchronize())
+    };
+    rig.run(&Options::default().timeout(aicpu::Timeout::seconds(60)), slow).unwrap();
+}
+
+#[test]
+fn the_compute_side_learns_that_earlier_work_on_the_stream_has_failed() {
+    let outcome = machine(Soc::A3, 2).direct().run(
+        &Options::default().timeout(aicpu::Timeout::Never),
+        |comm| {
+            let (sub, mc2, stream, compute) = (
+                comm.split(&[0, 1])?,
+                Mc2::coarse(comm, 1)?,
+                comm.device().stream()?,
+                comm.device().stream()?,
+            );
+            if comm.rank() == 1 {
+                return Ok(());
+            }
+            sub.barrier(&stream)
+                .and(mc2.around(&stream, |_| Ok(())))
+                .and(mc2.commit(&compute))
+                .and(mc2.wait())
+        },
+    );
+    assert_eq!(crate::rig::diagnosis(outcome).cause.ranks, [1]);
+}

@@ -76,14 +76,38 @@ on_both_backends! {
 }
 
 #[test]
-fn a_staged_all_to_all_names_the_rank_that_never_came() {
+fn a_staged_all_to_all_that_cannot_finish_says_why_in_time() {
     // A host stream goes on after a wait has run out, which the checker would rightly report.
-    let outcome =
-        Rig::new(machine(Soc::A3, 3).config().check(false)).run(&Options::default(), |comm| {
-            if comm.rank() == 2 { Ok(()) } else { exchange(comm, 4, &[true]) }
-        });
-    let cause = diagnosis(outcome).cause;
-    assert_eq!((cause.kind, cause.ranks), (CauseKind::Absent, vec![2]));
+    let run =
+        |timeout, prepare: &dyn Fn(&Rig), rank_2: &(dyn Fn(&Communicator) -> Result + Sync)| {
+            let rig = Rig::new(machine(Soc::A3, 3).config().check(false));
+            let ranks = rig.create(&Options::default().staging_bytes(48).timeout(timeout));
+            prepare(&rig);
+            let report = aicpu::run_ranks(ranks, |comm| {
+                let start = comm.device().now();
+                let outcome =
+                    if comm.rank() == 2 { rank_2(comm) } else { exchange(comm, 3000, &[true]) };
+                assert!(comm.rank() == 2 || (comm.device().now() - start).as_secs() < 110);
+                outcome
+            });
+            let cause = diagnosis(report).cause;
+            (cause.kind, cause.ranks)
+        };
+    let sleep = |comm: &Communicator| {
+        comm.device().sleep(std::time::Duration::from_secs(1000));
+        Ok(())
+    };
+    let join_in = |comm: &Communicator| exchange(comm, 3000, &[true]);
+    assert_eq!(run(Timeout::seconds(100), &|_| (), &sleep), (CauseKind::Absent, vec![2]));
+    assert_eq!(run(Timeout::Never, &|_| (), &|_| Ok(())), (CauseKind::Absent, vec![2]));
+    assert_eq!(
+        run(Timeout::Never, &|rig| rig.npu().break_link(0, 2), &join_in),
+        (CauseKind::Link, vec![0, 2])
+    );
+    assert_eq!(
+        run(Timeout::Never, &|rig| rig.npu().refuse_call("aclrtRecordNotify", 0), &join_in).0,
+        CauseKind::Runtime
+    );
 }
 
 #[test]

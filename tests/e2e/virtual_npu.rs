@@ -151,10 +151,10 @@ fn no_damage_to_an_entry_or_its_program_crashes_or_hangs_the_executor() {
 #[test]
 fn staging_memory_costs_nothing_until_it_is_touched() {
     // Two terabytes in all, which no test machine has.
-    machine(Soc::A3, 64)
+    machine(Soc::A3, scaled(64).max(2))
         .direct()
-        .run(&Options::default().staging_bytes(32 << 30), |comm| {
-            pass(comm, (0, 63), 1000, TransferOptions::default())
+        .run(&Options::default().staging_bytes(u64::from(scaled(32)) << 30), |comm| {
+            pass(comm, (0, comm.ranks() - 1), 1000, TransferOptions::default())
         })
         .unwrap();
 }

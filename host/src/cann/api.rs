@@ -58,6 +58,7 @@ functions! {
         aclrtStreamAbort(Handle);
         aclrtStreamStop(Handle);
         aclrtCreateEventExWithFlag(*mut Handle, u32);
+        aclrtSynchronizeEventWithTimeout(Handle, i32);
         aclrtDestroyEvent(Handle);
         aclrtRecordEvent(Handle, Handle);
         aclrtStreamWaitEvent(Handle, Handle);

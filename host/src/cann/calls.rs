@@ -52,6 +52,17 @@ fn refused(call: &'static str, error: impl ToString) -> RuntimeError {
     RuntimeError { call, code: code::BAD_PARAMETER, detail: error.to_string() }
 }
 
+/// CANN takes no limit of 0.
+fn millis(limit: Duration) -> i32 {
+    limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as i32
+}
+
+fn in_time(waited: Result, timed_out: i32) -> Result<bool> {
+    waited
+        .map(|()| true)
+        .or_else(|error| if error.code == timed_out { Ok(false) } else { Err(error) })
+}
+
 fn notify_flag(side: Side) -> u64 {
     if side == Side::Device { abi::NOTIFY_DEVICE_USE } else { 0 }
 }
@@ -263,12 +274,10 @@ impl Runtime for Cann {
         limit: Option<Duration>,
     ) -> Result<bool> {
         self.bind(device)?;
-        let millis = limit
-            .map_or(-1, |limit| limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as i32);
-        match call!(self.acl.aclrtSynchronizeStreamWithTimeout(stream.0 as _, millis)) {
-            Err(RuntimeError { code: code::SYNCHRONIZE_TIMED_OUT, .. }) => Ok(false),
-            result => result.map(|()| true),
-        }
+        let waited = call!(
+            self.acl.aclrtSynchronizeStreamWithTimeout(stream.0 as _, limit.map_or(-1, millis))
+        );
+        in_time(waited, code::SYNCHRONIZE_TIMED_OUT)
     }
 
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
@@ -285,6 +294,19 @@ impl Runtime for Cann {
         self.bind(device)?;
         handle(|event| call!(self.acl.aclrtCreateEventExWithFlag(event, abi::EVENT_FOR_ORDERING)))
             .map(EventHandle)
+    }
+
+    fn synchronize_event(
+        &self,
+        device: DeviceId,
+        event: EventHandle,
+        limit: Duration,
+    ) -> Result<bool> {
+        self.bind(device)?;
+        in_time(
+            call!(self.acl.aclrtSynchronizeEventWithTimeout(event.0 as _, millis(limit))),
+            code::EVENT_TIMED_OUT,
+        )
     }
 
     fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result {

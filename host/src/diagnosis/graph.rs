@@ -64,6 +64,13 @@ impl Graph {
                     recorder => (recorder, None),
                 }
             }
+            Awaits::Call(peer) => match self
+                .nodes_of(peer)
+                .find(|&node| matches!(self.queue(node).awaits, Awaits::Call(_)))
+            {
+                Some(blocked) => (vec![blocked], None),
+                None => (Vec::new(), Some(End::Idle(peer))),
+            },
             Awaits::Unseen => (others.collect(), Some(End::Unrecorded(node))),
             Awaits::Peer(peer) => match &self.0[peer as usize] {
                 theirs if self.came_late(node, theirs) => (Vec::new(), Some(End::Late(peer))),

@@ -13,6 +13,7 @@ use super::graph::{End, Graph, Reach};
 use super::snapshot::{Snapshot, thread_name};
 use super::{CauseKind, Diagnosis, rank_list};
 use crate::buffer::Region;
+use crate::link::HOST_LANE;
 use crate::rank::Rank;
 use crate::runtime::{RuntimeError, Side, StreamTask, code};
 use crate::stream::RawStream;
@@ -63,6 +64,34 @@ pub fn explain_crash(rank: &Rank, reason: &dyn std::fmt::Display) -> Diagnosis {
     }
 }
 
+/// Tasks that the host queued itself leave no trace in the kernel's rings.
+pub fn explain_host_task(rank: &Rank, error: &RuntimeError) -> Option<Diagnosis> {
+    let world = &*rank.world;
+    let absence = || world.state.with(|state| state.ledger.absence(rank.number(), world.size()));
+    let about_a_peer = matches!(error.code, code::WAIT_TIMED_OUT | code::LINK_FAULT)
+        && world.ensure_healthy().is_ok();
+    about_a_peer.then(|| broken_host_link(world).or_else(absence)).flatten()
+}
+
+fn broken_host_link(world: &World) -> Option<Diagnosis> {
+    let channels = (0..world.size())
+        .flat_map(|rank| world.endpoint(rank).channels().into_iter().map(move |key| (rank, key)));
+    broken_link(
+        world,
+        channels.filter(|(_, (_, lane))| *lane == HOST_LANE).map(|(rank, (peer, _))| (rank, peer)),
+    )
+}
+
+/// A collective that some rank is in, and that a rank which has left never called.
+fn deserted(world: &World) -> Option<Diagnosis> {
+    world.state.with(|state| {
+        let mut absences = (0..world.size())
+            .filter(|_| state.left.contains(&true))
+            .filter_map(|rank| state.ledger.absence(rank, world.size()));
+        absences.find(|absence| absence.cause.ranks.iter().all(|&rank| state.left[rank as usize]))
+    })
+}
+
 /// Fails the communicator if some wait can never end, without waiting for its timeout.
 pub fn look_for_hang(rank: &Rank, waited: Duration) {
     let world = &*rank.world;
@@ -71,6 +100,10 @@ pub fn look_for_hang(rank: &Rank, waited: Duration) {
         (now >= *next).then(|| *next = now + waited.min(LONGEST_INTERVAL)).is_some()
     };
     if waited < FIRST_INQUIRY || !world.state.with(|state| due(&mut state.next_inquiry)) {
+        return;
+    }
+    // The rank that found it is waiting to see who is the odd one.
+    if world.state.with(|state| state.ledger.dispute().is_some()) {
         return;
     }
     let hopeless = |graph: &Graph| {
@@ -90,7 +123,9 @@ pub fn look_for_hang(rank: &Rank, waited: Duration) {
     };
     inquire(world, |graph| {
         // The ranks are read one after the other, so one snapshot can show waits that never overlapped.
-        let (_, heads) = hopeless(&graph)?;
+        let Some((_, heads)) = hopeless(&graph) else {
+            return deserted(world).or_else(|| broken_host_link(world));
+        };
         rank.device().sleep(SETTLING_TIME);
         let graph = snapshots(world)
             .ok()
@@ -165,7 +200,10 @@ fn explain_fault(
     let location = location.map_or_else(String::new, |location| format!(", queued at {location}"));
     let what =
         format!("a task of rank {rank}{thread} failed in {place}: {reason}: {task}{location}");
-    match broken_link(world, world.endpoint(rank).peers().into_iter().map(|peer| (rank, peer))) {
+    match broken_link(
+        world,
+        world.endpoint(rank).channels().into_iter().map(|(peer, _)| (rank, peer)),
+    ) {
         Some(mut link) => {
             link.cause.message += &format!("; {what}");
             link

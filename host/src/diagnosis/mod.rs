@@ -11,7 +11,7 @@ mod snapshot;
 use std::fmt;
 
 pub(crate) use disagreement::{count_conflict, mismatch, never_called};
-pub(crate) use inquiry::{explain_crash, explain_failure, look_for_hang};
+pub(crate) use inquiry::{explain_crash, explain_failure, explain_host_task, look_for_hang};
 use serde::Serialize;
 
 /// Waits that the text shows. The JSON has them all.

@@ -47,6 +47,8 @@ pub enum Awaits {
     /// A record that is in no ring: the host's, or one that is yet to be written.
     Unseen,
     Commit,
+    /// It is a host thread, which waits for this rank to call.
+    Call(u32),
 }
 
 pub fn thread_name(thread: ThreadId) -> String {
@@ -93,6 +95,16 @@ impl Snapshot {
                 }
             }
             snapshot.queues.push(queue);
+        }
+        if let Some(wait @ Wait { peer: Some(peer), .. }) =
+            rank.world.state.with(|state| state.host_waits.get(&rank.number()).cloned())
+        {
+            snapshot.queues.push(Queue {
+                thread: ThreadId(u64::MAX),
+                head_id: wait.sequence as u32,
+                awaits: Awaits::Call(peer),
+                wait,
+            });
         }
         Ok(snapshot)
     }
@@ -165,9 +177,12 @@ impl Snapshot {
 /// If the fault is a wait that ran out, after how many seconds.
 fn expiry(fault: Fault, failure: &Failure, head: Option<Task>) -> Option<u32> {
     match (fault, head) {
-        (Fault::QueueFull { seconds, .. } | Fault::TurnTimeout { seconds }, _) => {
-            Some(seconds as u32)
-        }
+        (
+            Fault::QueueFull { seconds, .. }
+            | Fault::TurnTimeout { seconds }
+            | Fault::JoinTimeout { seconds },
+            _,
+        ) => Some(seconds as u32),
         // The error type of an expired wait is not documented, but nothing else can fail one.
         (
             Fault::TaskFailed { error_type, .. },

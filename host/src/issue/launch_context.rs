@@ -104,7 +104,7 @@ impl<'a> LaunchContext<'a> {
     /// The limit on [`wait`](Self::wait). Until it is set, it is 50 s more than the
     /// communicator's timeout, so that a wait on the device runs out first.
     pub fn notify_timeout(&self) -> Timeout {
-        self.notify_timeout.unwrap_or(self.rank.context.options.timeout.extended(50))
+        self.notify_timeout.unwrap_or(self.rank.context.options.host_limit())
     }
 
     /// Sets that limit; it is then used as it is.

@@ -160,7 +160,16 @@ impl Worker {
                     |mailbox| if mailbox.exit { Some(None) } else { mailbox.job.take().map(Some) },
                 )
             {
-                let result = job.run();
+                let rank = job.rank.clone();
+                // Other workers may be blocked behind a record that will now never be issued.
+                let result = job.run().map_err(|error| {
+                    if matches!(error, Error::Runtime { .. }) {
+                        rank.fail_with(&error)
+                    } else {
+                        error
+                    }
+                });
+                drop(rank);
                 own.update(|mailbox| mailbox.result = Some(result));
             }
             drop(bound);

@@ -151,11 +151,10 @@ pub(crate) fn issue_interleaved<T>(
             return Ok(());
         }
         for (stream, _) in &lists {
-            let interval = poll_interval(waited);
-            if stream.try_synchronize(interval, waited)? {
+            if stream.try_make_room(waited)? {
                 break;
             }
-            waited += interval;
+            waited += poll_interval(waited);
         }
     }
 }

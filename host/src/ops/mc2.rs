@@ -1,6 +1,6 @@
 //! Communication that a compute kernel paces, and the compute side of it.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use aicpu_shared::mc2::{COMMIT, FINISH, Pacing, TURN_TABLE, turn_offset};
@@ -15,7 +15,7 @@ use crate::error::require;
 use crate::issue::HostTask;
 use crate::ledger::{Call, Series};
 use crate::rank::Rank;
-use crate::stream::poll_interval;
+use crate::stream::{self, poll_interval};
 use crate::{Buffer, Communicator, Element, Error, Result, Stream};
 
 /// Two counters in device memory, through which computation and communication overlap.
@@ -33,8 +33,8 @@ pub struct Mc2<'a> {
 
 #[derive(Default)]
 struct Progress {
-    /// The rank's epoch when the operation was queued.
-    queued_in: Option<u64>,
+    /// The rank's epoch when the operation was queued, and its stream.
+    queued_in: Option<(u64, Weak<stream::Shared>)>,
     committed: u32,
     awaited: u32,
 }
@@ -124,7 +124,7 @@ impl<'a> Mc2<'a> {
         rank.provide(0, rank.peers().map(|peer| (peer, COMMON_LANE)))?;
 
         let turn = rank.turn(stream)?;
-        self.claim()?;
+        self.claim(stream)?;
         let name = "MC2 AlltoAllV";
         let mut post = turn.post(Call {
             data_type: Some(input.data_type),
@@ -139,32 +139,33 @@ impl<'a> Mc2<'a> {
 
     /// For each repeat of a [`coarse`](Self::coarse) pacing, counted from 0, queues a wait for its
     /// commit, whatever `operation` queues on `stream`, and the news that it has finished.
+    ///
+    /// A stream holds about 300 repeats of one operation. With more, this returns only once
+    /// another OS thread has committed the first ones.
     pub fn around(&self, stream: &Stream, mut operation: impl FnMut(u32) -> Result) -> Result {
         require!(self.pacing.steps == 1, "wrapping an operation needs a coarse pacing");
         self.rank.device().require_own("stream", stream.device())?;
-        self.claim()?;
+        self.claim(stream)?;
         let locals = [self.block.clone()];
-        let queue = |name, repeat: u32, finish| {
-            let args = Mc2Turn { pacing: self.pacing, repeat: repeat + 1, finish };
-            self.rank.turn(stream)?.launch(
-                (name, None),
-                &args,
+        let queue_turn = |done| {
+            let (args, tables) = (
+                Mc2Turn { pacing: self.pacing, done },
                 Tables { locals: &locals, ..Tables::default() },
-                &[],
-            )
+            );
+            self.rank.turn(stream)?.launch(("MC2 turn", None), &args, tables, &[])
         };
+        queue_turn(0)?;
         (0..self.pacing.repeats).try_for_each(|repeat| {
-            queue("MC2 wait", repeat, 0)?;
             // The wait is queued, and would hold the stream up until its timeout.
             operation(repeat).map_err(|error| self.rank.fail_with(&error))?;
-            queue("MC2 write", repeat, 1)
+            queue_turn(repeat + 1)
         })
     }
 
-    fn claim(&self) -> Result {
+    fn claim(&self, stream: &Stream) -> Result {
         let queued_in = &mut self.progress.lock().queued_in;
         require!(queued_in.is_none(), "these counters still pace an operation: finish it first");
-        *queued_in = Some(self.rank.epoch());
+        *queued_in = Some((self.rank.epoch(), stream.downgrade()));
         Ok(())
     }
 
@@ -206,8 +207,8 @@ impl<'a> Mc2<'a> {
     }
 
     fn wait_for(&self, turn: u32) -> Result {
-        let queued_in = self.progress.lock().queued_in;
-        let epoch = queued_in.ok_or_else(|| {
+        let queued_in = self.progress.lock().queued_in.clone();
+        let (epoch, stream) = queued_in.ok_or_else(|| {
             Error::Invalid("no operation has been queued on these counters".into())
         })?;
         let device = self.rank.device();
@@ -215,6 +216,11 @@ impl<'a> Mc2<'a> {
         while self.query()? < turn {
             let waited = device.now() - start;
             if waited >= next_poll {
+                // Earlier work on the stream may be what has failed.
+                stream
+                    .upgrade()
+                    .map(|stream| stream.try_synchronize(Duration::ZERO, waited))
+                    .transpose()?;
                 self.rank
                     .poll(epoch, waited)
                     .map_err(|error| self.rank.lose_work(epoch, &error))?;

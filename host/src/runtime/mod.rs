@@ -32,6 +32,7 @@ pub mod code {
     pub const KERNEL_TIMED_OUT: i32 = 507_017;
     pub const KERNEL_FAILED: i32 = 507_018;
     pub const SYNCHRONIZE_TIMED_OUT: i32 = 507_046;
+    pub const EVENT_TIMED_OUT: i32 = 507_047;
     pub const LINK_FAULT: i32 = 507_056;
 }
 
@@ -181,6 +182,13 @@ pub trait Runtime: Send + Sync {
 
     /// `aclrtCreateEventExWithFlag`
     fn create_event(&self, device: DeviceId) -> Result<EventHandle>;
+    /// `aclrtSynchronizeEventWithTimeout`: `false` if `limit` ran out first.
+    fn synchronize_event(
+        &self,
+        device: DeviceId,
+        event: EventHandle,
+        limit: Duration,
+    ) -> Result<bool>;
     /// `aclrtDestroyEvent`
     fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result;
 

@@ -246,7 +246,8 @@ impl<'a> Collectives<'_, 'a> {
         for (index, read) in reads.iter().enumerate() {
             main.read(read.channel, operand(index + usize::from(index >= own_place))?, read.from)?;
         }
-        main.join(self.launch.queue_timeout())?;
+        // Each wait in the queue has a timeout of its own, which ends this too.
+        main.join(Timeout::Never)?;
         (0..reads.len())
             .try_for_each(|index| operand(0)?.compute(operand(index + 1)?, data_type, op))?;
         main.copy(result, operand(0)?)

@@ -70,6 +70,13 @@ fn exchange(
 /// See [`Mc2Turn`].
 pub fn mc2_turn_entry(launch: &Launch, args: &Mc2Turn) -> Result {
     let mut handler = Mc2Handler::new(launch.main(), launch.local(0)?, args.pacing)?;
-    handler.start_repeat(args.repeat)?;
-    if args.finish == 0 { handler.wait(0) } else { handler.write() }
+    if args.done > 0 {
+        handler.start_repeat(args.done)?;
+        handler.write()?;
+    }
+    if args.done < args.pacing.repeats {
+        handler.start_repeat(args.done + 1)?;
+        handler.wait(0)?;
+    }
+    Ok(())
 }

@@ -63,7 +63,7 @@ impl Sqe {
         let notify_id = w1 as u32 & ((1 << generation.notify_id_bits()) - 1);
         let addr = w2 & ((1 << ADDRESS_BITS) - 1);
         Ok(match self.kind() {
-            kind::RECORD | kind::WAIT if !a3 && w1 >> 30 & 1 == 1 => {
+            kind::RECORD | kind::WAIT if !a3 && w1 & super::encoder::A5_COUNT_NOTIFY != 0 => {
                 let mode = (w2 >> 32) as u8;
                 let op =
                     CountOp::ALL.into_iter().find(|op| op.kind_and_mode() == (self.kind(), mode));

@@ -7,7 +7,7 @@ const LONGEST_CREDIT: u64 = 254 << 48;
 const NO_CREDIT: u64 = 255 << 48;
 const A3_SDMA_CREDIT: u64 = 240 << 48;
 
-const A5_COUNT_NOTIFY: u64 = 1 << 30;
+pub(super) const A5_COUNT_NOTIFY: u64 = 1 << 30;
 const A5_CLEAR: u64 = 1 << 31;
 const A5_VIRTUAL_ADDRESS: u64 = 1 << 63;
 

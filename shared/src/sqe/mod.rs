@@ -95,6 +95,11 @@ impl Sqe {
         self
     }
 
+    /// Whether it waits on an A5's count notify.
+    pub const fn is_count_wait(&self) -> bool {
+        self.kind() == kind::WAIT && self.0[1] & encoder::A5_COUNT_NOTIFY != 0
+    }
+
     /// The hardware watchdog, in steps of 2^32 ns; `None` if it is off.
     pub const fn credit(&self) -> Option<u8> {
         match (self.0[1] >> 48) as u8 {

@@ -284,6 +284,13 @@ impl Checker {
         }
     }
 
+    /// A device's host side has seen an event reached.
+    pub fn observe_event(&mut self, device: usize, event: SignalKey) {
+        if let Some((index, state)) = self.index(Actor::Host(device)).zip(self.signals.get(event)) {
+            self.actors[index].clock.join(&state.clock);
+        }
+    }
+
     pub fn reset_signal(&mut self, signal: SignalKey) {
         self.signals.remove(signal);
     }
@@ -401,9 +408,8 @@ impl Checker {
         let Some(shadow) = self.shadows.remove(&start) else { return };
         // A rank may be the last to let go of a peer's buffer. That tells the peer's host nothing.
         let mut known = self.actors[device].clock.clone();
-        if let (machine, last) = LAST_DEVICE.get()
-            && machine == self.machine
-        {
+        let (machine, last) = LAST_DEVICE.get();
+        if machine == self.machine {
             known.join(&self.actors[last].clock);
         }
         if let Some(Clash::Write(access) | Clash::Read(access)) =

@@ -87,6 +87,10 @@ impl Output {
         open().with_context(|| format!("cannot write {}", path.display()))
     }
 
+    pub fn replaces(&self, other: &Self) -> bool {
+        self.draft.is_some() && self.path == other.path
+    }
+
     pub fn fill(self, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
         let file = File::options().write(true).open(self.draft.as_deref().unwrap_or(&self.path));
         file.and_then(|mut file| write(&mut file))

@@ -10,7 +10,7 @@ mod progress;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use aicpu::sim::{Schedule, VirtualNpu};
+use aicpu::sim::{Finding, Schedule, VirtualNpu};
 use aicpu::{Communicator, DataType, KernelLog, Protocol, ReduceOp};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
@@ -23,6 +23,7 @@ use crate::machine::Machine;
 use crate::outcome::{Failure, Outcome, Success};
 use crate::values;
 
+const FINDINGS_SHOWN: usize = 8;
 pub const MAX_RANKS: i64 = 256;
 /// All ranks' inputs and results together. The host holds each of them twice.
 pub const MAX_TOTAL_BYTES: u64 = 8 << 30;
@@ -93,6 +94,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let (job, inputs) = prepare(arguments)?;
     let outputs = files::outputs(arguments.output.as_deref(), &job)?;
     let trace = arguments.trace.as_deref().map(Output::new).transpose()?;
+    if trace.as_ref().is_some_and(|trace| outputs.iter().any(|(_, output)| output.replaces(trace)))
+    {
+        return Err(Failure::refused("--trace and --output name the same file"));
+    }
     let options = job.adjust(arguments.machine.options()?);
 
     let needs_sim = [
@@ -146,11 +151,16 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let traced = trace
         .zip(npu.as_ref())
         .map(|(file, npu)| file.fill(|out| npu.write_trace(out, &logs)).and_then(Output::commit));
-    let results = results?;
+    let findings = npu.as_ref().map(VirtualNpu::findings).unwrap_or_default();
+    // What the checker found before a hang may well be its reason.
+    let results = results.map_err(|error| {
+        findings.iter().take(FINDINGS_SHOWN).for_each(|finding| eprintln!("checker: {finding}"));
+        Failure::from(error).with("findings", json!(findings))
+    })?;
     let unwritten = |error| Failure::failed("output", &[], error);
     traced.transpose().map_err(unwritten)?;
 
-    npu.as_ref().map_or(Ok(()), report_findings)?;
+    report_findings(&findings)?;
     let verified = job.verify(&inputs, &results, arguments.input.is_none())?;
     files::write_all(outputs, &results).map_err(unwritten)?;
     Ok(summary(&job, verified, npu.as_ref().map(VirtualNpu::statistics).zip(before)))
@@ -189,10 +199,10 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<(Job, Vec<Vec<u8>>)> {
     Ok((job, inputs))
 }
 
-fn report_findings(npu: &VirtualNpu) -> Result<(), Failure> {
-    let findings = npu.findings();
+fn report_findings(findings: &[Finding]) -> Result<(), Failure> {
     let Some(first) = findings.first() else { return Ok(()) };
-    let text = Vec::from_iter(findings.iter().take(8).map(ToString::to_string)).join("\n  ");
+    let text =
+        Vec::from_iter(findings.iter().take(FINDINGS_SHOWN).map(ToString::to_string)).join("\n  ");
     Err(Failure::failed(json!(first.kind).as_str().unwrap_or_default(), &first.devices, text)
         .with("findings", json!(findings)))
 }
