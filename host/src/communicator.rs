@@ -15,7 +15,7 @@ use crate::{Device, Error, Kernel, KernelLog, LinkType, Options, Result, Threads
 ///
 /// Operations only queue work on a [`Stream`](crate::Stream), and run in the order of the calls
 /// whichever streams they are on. If one fails on any rank, the communicator has failed for good
-/// on all of them, and every later call gives the same [`Diagnosis`].
+/// on all of them, and every later call gives the same [`Diagnosis`](crate::Diagnosis).
 pub struct Communicator {
     pub(crate) rank: Arc<Rank>,
 }

@@ -1,7 +1,7 @@
 //! The entry points that set a communicator up and watch it, and the descriptors they read.
 //!
 //! The host launches them one at a time on a stream of its own. Each leaves its result in the
-//! communicator's [`Status`](crate::status::Status).
+//! communicator's [`Status`].
 
 use crate::launch::{Range, Stamp, entry_points};
 use crate::status::{Log, Status};

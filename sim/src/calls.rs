@@ -9,28 +9,21 @@ use aicpu_host::runtime::{
     Side, StreamHandle, StreamTask, code,
 };
 use aicpu_shared::LinkType;
-use aicpu_shared::launch::MAX_BLOCK_BYTES;
 use parking_lot::{Mutex, MutexGuard};
 use slotmap::Key;
 
 use crate::agenda::nanos;
 use crate::checker::{Actor, Touch};
 use crate::config::{Config, Link, Schedule};
-use crate::device::{from_physical_id, physical_id, soc_name};
-use crate::execute::Op;
-use crate::machine::{Machine, Refusal};
+use crate::device::{physical_id, soc_name};
+use crate::host_requests::{Answer, invalid};
+use crate::machine::Machine;
 use crate::notify::{SignalKind, register_address};
 use crate::queue::{HOST_DEPTH, QueueKey};
 use crate::workers::{self, SharedMachine};
 
-type Answer<T = ()> = std::result::Result<T, Refusal>;
-
 /// The host's handle on a machine. Dropping it stops the workers.
 pub struct Npu(SharedMachine);
-
-fn invalid<T>(reason: impl Into<String>) -> Answer<T> {
-    Err((code::BAD_PARAMETER, reason.into()))
-}
 
 fn handle(key: impl Key) -> u64 {
     key.data().as_ffi()
@@ -86,103 +79,6 @@ impl Npu {
 impl Drop for Npu {
     fn drop(&mut self) {
         workers::stop(&self.0);
-    }
-}
-
-impl Machine {
-    fn peer(&self, peer: PhysicalId) -> Answer<usize> {
-        from_physical_id(peer, self.devices.len())
-            .ok_or((code::BAD_DEVICE, format!("no device has the physical id {}", peer.0)))
-    }
-
-    /// Checks a range that the host copies to or from.
-    fn host_access(&mut self, device: usize, address: u64, len: usize, touch: Touch) -> Answer {
-        let (actor, len) = (Actor::Host(device), len as u64);
-        self.note_caller();
-        let Some(start) = self
-            .memory
-            .find(address, len)
-            .filter(|found| found.device == device)
-            .map(|found| found.address())
-        else {
-            self.note_stray(actor, address, len);
-            return invalid(format!(
-                "{len} bytes at {address:#x} are not inside an allocation of this device"
-            ));
-        };
-        self.check(|checker| checker.touch(actor, start, address, len, touch));
-        Ok(())
-    }
-
-    fn host_op(&mut self, device: usize, task: StreamTask) -> Answer<Op> {
-        let mut event = |EventHandle(event), more| {
-            let key = self.own_signal(device, event, "event")?;
-            let SignalKind::Event { records_queued, .. } = &mut self.signals[key].kind else {
-                return invalid("the handle names no event");
-            };
-            *records_queued += more;
-            Ok((key, *records_queued))
-        };
-        Ok(match task {
-            StreamTask::RecordEvent(handle) => {
-                event(handle, 1).map(|(key, number)| Op::RecordEvent(key, number))?
-            }
-            StreamTask::WaitEvent(handle) => {
-                event(handle, 0).map(|(key, number)| Op::WaitEvent(key, number))?
-            }
-            StreamTask::Copy { destination, source, bytes, reduce } => {
-                let reduce = reduce
-                    .map(|opcode| {
-                        opcode
-                            .op()
-                            .reduce_op()
-                            .map(|op| (opcode.data_type(), op))
-                            .map_or_else(|| invalid("no such reduction"), Ok)
-                    })
-                    .transpose()?;
-                if reduce.is_some_and(|(data_type, _)| {
-                    !(destination | source | bytes).is_multiple_of(data_type.size())
-                }) {
-                    return invalid("a reduce needs whole, aligned elements");
-                }
-                Op::Copy { destination, source, len: bytes, reduce }
-            }
-            StreamTask::Record(notify) => {
-                self.own_signal(device, notify.0, "notify")?;
-                Op::Record(self.resolve_notify(notify.0)?.0)
-            }
-            StreamTask::Wait(notify, timeout) => {
-                let key = self.own_signal(device, notify.0, "notify")?;
-                if !matches!(self.signals[key].kind, SignalKind::Notify { side: Side::Host, .. }) {
-                    return invalid(
-                        "a host stream waits only on its own device's notifies for host use",
-                    );
-                }
-                Op::Wait(key, timeout)
-            }
-            StreamTask::Launch { block, .. } if !(1..=MAX_BLOCK_BYTES).contains(&block.len()) => {
-                return invalid("a launch has 1 byte to 64 KiB of arguments");
-            }
-            StreamTask::Launch { function, block, limit } => Op::Launch {
-                entry: self.libraries.entry(device, function.0)?,
-                block: block.to_vec(),
-                limit,
-            },
-            _ => return Err((code::UNSUPPORTED, "the virtual NPU does not know this task".into())),
-        })
-    }
-
-    /// Blocks until something happens to a host stream. It is an error if that was an abort.
-    fn await_stream(machine: &mut MutexGuard<Self>, key: QueueKey, limit: Option<u64>) -> Answer {
-        let aborts = machine.host_feed(key).map(|host| host.aborts);
-        let mut own = None;
-        Self::block(machine, limit, |machine, waiter| {
-            own = Some(waiter);
-            machine.host_feed(key).into_iter().for_each(|host| host.waiters.push(waiter));
-        });
-        let host = machine.host_feed(key).filter(|host| Some(host.aborts) == aborts);
-        host.ok_or((code::STREAM_ABORTED, "the stream was aborted".into()))
-            .map(|host| host.waiters.retain(|&waiter| Some(waiter) != own))
     }
 }
 
@@ -561,31 +457,5 @@ impl Runtime for Npu {
             machine.libraries.look_up(device, binary.0, name)
         })
         .map(FunctionHandle)
-    }
-}
-
-impl Clock for Npu {
-    fn now(&self) -> Duration {
-        Duration::from_nanos(self.machine().agenda.now())
-    }
-
-    fn park(&self, token: u64, limit: Option<Duration>) {
-        Machine::park(&mut self.machine(), token, limit.map(nanos));
-    }
-
-    fn unpark(&self, token: u64) {
-        self.machine().unpark(token);
-    }
-
-    fn enrol(&self) -> u64 {
-        self.machine().enrol()
-    }
-
-    fn enter(&self, participant: u64) {
-        Machine::enter(&mut self.machine(), participant);
-    }
-
-    fn leave(&self, participant: u64) {
-        self.machine().leave(participant);
     }
 }

@@ -3,12 +3,15 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
+use aicpu_host::runtime::Clock;
 use parking_lot::{Condvar, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::{Key, KeyData, SlotMap};
 
-use crate::agenda::{Event, Time, Timer};
+use crate::agenda::{Event, Time, Timer, nanos};
+use crate::calls::Npu;
 use crate::config::Schedule;
 use crate::machine::Machine;
 
@@ -185,5 +188,31 @@ impl Machine {
             Some(&key) => self.wake(key),
             None => _ = self.hosts.unparked.insert(token),
         }
+    }
+}
+
+impl Clock for Npu {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.machine().agenda.now())
+    }
+
+    fn park(&self, token: u64, limit: Option<Duration>) {
+        Machine::park(&mut self.machine(), token, limit.map(nanos));
+    }
+
+    fn unpark(&self, token: u64) {
+        self.machine().unpark(token);
+    }
+
+    fn enrol(&self) -> u64 {
+        self.machine().enrol()
+    }
+
+    fn enter(&self, participant: u64) {
+        Machine::enter(&mut self.machine(), participant);
+    }
+
+    fn leave(&self, participant: u64) {
+        self.machine().leave(participant);
     }
 }

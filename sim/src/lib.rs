@@ -14,6 +14,7 @@ mod device;
 #[allow(unsafe_code)]
 mod driver;
 mod execute;
+mod host_requests;
 mod hosts;
 #[allow(unsafe_code)]
 mod library;
