@@ -14,7 +14,7 @@ use crate::ledger::{Call, Post};
 use crate::link::{ChannelKey, Channels};
 use crate::notify::Event;
 use crate::recovery::Health;
-use crate::runtime::StreamTask;
+use crate::runtime::{StreamHandle, StreamTask};
 use crate::stream::{self, Held};
 use crate::sync::{Guard, Lock};
 use crate::thread::Registry;
@@ -54,6 +54,7 @@ pub struct Issued {
     name: &'static str,
     peer: Option<u32>,
     pub at: Duration,
+    pub stream: StreamHandle,
 }
 
 impl History {
@@ -158,7 +159,12 @@ impl Turn<'_> {
         if history.recent.len() == HISTORY {
             history.recent.pop_front();
         }
-        history.recent.push_back(Issued { name, peer, at: rank.device().now() });
+        history.recent.push_back(Issued {
+            name,
+            peer,
+            at: rank.device().now(),
+            stream: stream.raw().handle,
+        });
         drop(history);
 
         rank.watch_from(stream);

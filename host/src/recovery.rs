@@ -163,7 +163,7 @@ impl Rank {
         drop(threads);
     }
 
-    fn busy_streams(&self) -> Vec<Arc<stream::Shared>> {
+    pub(crate) fn busy_streams(&self) -> Vec<Arc<stream::Shared>> {
         let streams = self.health.lock().streams.clone();
         streams.iter().filter_map(Weak::upgrade).filter(|stream| stream.serves(self)).collect()
     }

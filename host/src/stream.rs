@@ -219,6 +219,11 @@ impl Shared {
         Ok(())
     }
 
+    /// The ranks that may have work on it.
+    pub fn ranks(&self) -> Vec<Arc<Rank>> {
+        self.pending.lock().ranks.iter().map(|(rank, _)| rank.clone()).collect()
+    }
+
     pub fn serves(&self, rank: &Rank) -> bool {
         self.pending.lock().ranks.iter().any(|(known, _)| std::ptr::eq(&**known, rank))
     }
@@ -234,11 +239,11 @@ impl Shared {
 
     /// Waits where there is nobody to give an error to. The ranks keep it for later.
     pub fn synchronize_unheard(&self) {
-        let ranks = self.pending.lock().ranks.clone();
-        let unaware = Vec::from_iter(ranks.iter().filter(|(rank, _)| !rank.has_reported_failure()));
+        let mut unaware = self.ranks();
+        unaware.retain(|rank| !rank.has_reported_failure());
         match self.synchronize() {
             Err(error @ crate::Error::Failed(_)) => {
-                unaware.iter().for_each(|(rank, _)| rank.keep_unheard(&error))
+                unaware.iter().for_each(|rank| rank.keep_unheard(&error))
             }
             other => other.unwrap_or_else(crate::Error::warn_if_lost),
         }
@@ -288,7 +293,8 @@ impl Shared {
         let errors = Vec::from_iter(
             pending.ranks.iter().map(|(rank, epoch)| rank.lose_work(*epoch, &error)),
         );
-        errors.into_iter().next().unwrap_or(error)
+        // A diagnosis is the cause, and the other communicators on this stream only suffer from it.
+        errors.into_iter().next().filter(|_| error.diagnosis().is_none()).unwrap_or(error)
     }
 }
 

@@ -367,3 +367,34 @@ fn a_late_rank_still_gets_its_vote_on_who_is_odd() {
     });
     assert_cause(&report, CauseKind::Mismatch, &[0]);
 }
+
+#[test]
+fn a_cycle_through_two_communicators_on_one_stream_is_a_deadlock_and_a_slow_one_is_not() {
+    let rig = machine(Soc::A3, 2).direct();
+    let run = |crossed: bool| {
+        rig.run(&never(), |comm| {
+            let (sub, stream) = (comm.split(&[0, 1])?, comm.device().stream()?);
+            let order = if crossed && comm.rank() == 1 { [&sub, comm] } else { [comm, &sub] };
+            // Each rank is alone in this one, which holds rank 1's stream up for a long time.
+            let (own, compute) = (comm.split(&[comm.rank()])?, comm.device().stream()?);
+            let mc2 = Mc2::coarse(&own, 1)?;
+            mc2.around(&stream, |_| Ok(()))?;
+            order.iter().try_for_each(|comm| comm.barrier(&stream))?;
+            comm.device().sleep(Duration::from_secs(500) * comm.rank());
+            mc2.commit(&compute).map(|()| stream.synchronize().err())
+        })
+    };
+    assert!(run(false).unwrap().iter().all(Option::is_none));
+    // One communicator finds it, and a rank may hear first of another that lost its work to that.
+    let reports = Vec::from_iter(
+        run(true).unwrap().into_iter().map(|error| diagnosis::<()>(Err(error.unwrap()))),
+    );
+    assert!(reports.iter().all(|report| report.cause.message.contains("deadlock")), "{reports:?}");
+    let report = reports.into_iter().find(|report| !report.waits.is_empty()).unwrap();
+    assert_cause(&report, CauseKind::Deadlock, &[0, 1]);
+    assert_eq!(
+        Vec::from_iter(report.waits.iter().map(|wait| &*wait.thread)),
+        ["main", "main in another communicator"],
+        "{report}"
+    );
+}

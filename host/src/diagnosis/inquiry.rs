@@ -9,6 +9,7 @@ use aicpu_shared::completion::{
 use aicpu_shared::sqe::{Task, kind};
 use aicpu_shared::status::Failure;
 
+use super::crossing::crossing;
 use super::graph::{End, Graph, Reach};
 use super::snapshot::{Snapshot, thread_name};
 use super::{CauseKind, Diagnosis, rank_list};
@@ -106,34 +107,31 @@ pub fn look_for_hang(rank: &Rank, waited: Duration) {
     if world.state.with(|state| state.ledger.dispute().is_some()) {
         return;
     }
-    let hopeless = |graph: &Graph| {
-        let left = world.state.with(|state| state.left.clone());
-        let for_good = |reach: &Reach| {
-            reach.ends.iter().all(|end| matches!(*end, End::Idle(rank) if left[rank as usize]))
-        };
-        let mut nodes = (0..world.size()).flat_map(|rank| graph.nodes_of(rank));
-        let reach = nodes.find_map(|node| Some(graph.reach([node])).filter(for_good))?;
-        let heads = Vec::from_iter(
-            reach
-                .nodes
-                .iter()
-                .map(|&node| (node.0, graph.queue(node).thread, graph.queue(node).head_id)),
-        );
-        Some((reach, heads))
-    };
     inquire(world, |graph| {
-        // The ranks are read one after the other, so one snapshot can show waits that never overlapped.
-        let Some((_, heads)) = hopeless(&graph) else {
+        let Some((_, heads)) = hopeless(world, graph) else {
             return deserted(world).or_else(|| broken_host_link(world));
         };
+        // The ranks are read one after the other, so one reading can show waits that never overlapped.
         rank.device().sleep(SETTLING_TIME);
         let graph = snapshots(world)
             .ok()
             .filter(|graph| graph.0.iter().all(|snapshot| snapshot.fault.is_none()))?;
-        hopeless(&graph)
-            .filter(|(_, again)| *again == heads)
-            .map(|(reach, _)| explain_waits(world, &graph, &reach))
+        hopeless(world, graph).filter(|(_, again)| *again == heads).map(|(diagnosis, _)| diagnosis)
     });
+}
+
+/// The diagnosis of some waits that seem unable to end, and the ids of the entries at their heads.
+fn hopeless(world: &World, graph: Graph) -> Option<(Diagnosis, Vec<u32>)> {
+    let left = world.state.with(|state| state.left.clone());
+    let for_good = |reach: &Reach| {
+        reach.ends.iter().all(|end| matches!(*end, End::Idle(rank) if left[rank as usize]))
+    };
+    let found = (0..world.size())
+        .flat_map(|rank| graph.nodes_of(rank))
+        .find_map(|node| Some(graph.reach([node])).filter(for_good));
+    let Some(reach) = found else { return crossing(world, graph) };
+    let heads = reach.nodes.iter().map(|&node| graph.queue(node).head_id).collect();
+    Some((explain_waits(world, &graph, &reach), heads))
 }
 
 fn inquire(world: &World, judge: impl FnOnce(Graph) -> Option<Diagnosis>) {
@@ -147,7 +145,7 @@ fn inquire(world: &World, judge: impl FnOnce(Graph) -> Option<Diagnosis>) {
     }
 }
 
-fn snapshots(world: &World) -> std::result::Result<Graph, Diagnosis> {
+pub(super) fn snapshots(world: &World) -> std::result::Result<Graph, Diagnosis> {
     let take = |number| match world.rank(number) {
         Some(rank) => Snapshot::take(&rank).map_err(|error| {
             Diagnosis::plain(

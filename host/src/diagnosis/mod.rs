@@ -3,6 +3,7 @@
 //! It is worked out from the ranks' queues and their lists of operations, through the runtime
 //! and the kernel alone, so it works on any back end.
 
+mod crossing;
 mod disagreement;
 mod graph;
 mod inquiry;
