@@ -31,6 +31,7 @@ pub(crate) fn static_library(build: &Build, work: &Path) -> Result<PathBuf, Erro
     let target_dir =
         env::var_os("AICPU_KERNEL_TARGET_DIR").map_or(work.join("target"), PathBuf::from);
     run(cargo(work)?
+        .env("CARGO_ENCODED_RUSTFLAGS", renamed_paths(build)?)
         .args(["build", "--quiet", "--release", "--target", &target, "--target-dir"])
         .arg(&target_dir))?;
 
@@ -102,13 +103,23 @@ fn package_name(folder: &Path) -> Result<Value, Error> {
     package.map(|package| package["name"].clone()).ok_or_else(missing)
 }
 
+/// Panics and traced builds name files, and should not name the machine that built them.
+fn renamed_paths(build: &Build) -> Result<String, Error> {
+    let mut flags =
+        format!("--remap-path-prefix={}=aicpu-kernel", variable("DEP_AICPU_KERNEL_SOURCE")?);
+    if let Some(folder) = &build.kernel_crate {
+        let folder = PathBuf::from(variable("CARGO_MANIFEST_DIR")?).join(folder);
+        let folder = folder.canonicalize().map_err(at(&folder))?;
+        let name = folder.file_name().unwrap_or_default();
+        flags += &format!("\x1f--remap-path-prefix={}={}", folder.display(), name.display());
+    }
+    Ok(flags)
+}
+
 /// Cargo without the outer build's flags and wrappers, such as clippy or coverage.
 fn cargo(folder: &Path) -> Result<Command, Error> {
     let mut command = Command::new(variable("CARGO")?);
-    // A traced build names files, and should not name the machine that it was built on.
-    let flags =
-        format!("--remap-path-prefix={}=aicpu-kernel", variable("DEP_AICPU_KERNEL_SOURCE")?);
-    command.current_dir(folder).env("DEFMT_LOG", "debug").env("CARGO_ENCODED_RUSTFLAGS", flags);
+    command.current_dir(folder).env("DEFMT_LOG", "debug");
     command.env_remove("RUSTC_WORKSPACE_WRAPPER").env_remove("RUSTFLAGS");
     Ok(command)
 }

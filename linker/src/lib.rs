@@ -64,6 +64,7 @@ impl Build {
     /// Adds the entry points of the `no_std` library crate in `folder`.
     pub fn kernel_crate(mut self, folder: impl Into<PathBuf>) -> Self {
         self.kernel_crate = Some(folder.into());
+        self.kernel_features.push("catch-panics".into());
         self
     }
 
