@@ -2,7 +2,7 @@
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Communicator, Engine, LaunchMode, Options, ReduceOp, Result, Soc};
-use example_kernel::SplitCopy;
+use example_kernel::launch_context::SplitCopy;
 
 fn main() -> Result {
     let npu = VirtualNpu::new(Config::new(Soc::A3, 1))?;
@@ -24,7 +24,9 @@ fn main() -> Result {
 
     for value in [1.5, 2.5] {
         let (input, output) = (device.upload(&[value; 1000])?, device.alloc::<f32>(1000)?);
-        comm.call(SplitCopy).buffer(&input).buffer(&output).helpers(1).launch(&stream)?;
+        comm.call(SplitCopy { input: input.arg(), output: output.arg() })
+            .helpers(1)
+            .launch(&stream)?;
         stream.synchronize()?;
         assert_eq!(output.to_vec()?, [value; 1000]);
     }

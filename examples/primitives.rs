@@ -1,8 +1,8 @@
-//! Launches a kernel of our own, written on the primitives: see `kernel/src/lib.rs` beside this.
+//! Launches a kernel of our own, written on the primitives: see `kernel/src/primitives.rs` beside this.
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Communicator, Options, Result, Soc};
-use example_kernel::PrefixSum;
+use example_kernel::primitives::PrefixSum;
 
 fn main() -> Result {
     let npu = VirtualNpu::new(Config::new(Soc::A5, 4).check(true))?;
@@ -12,7 +12,7 @@ fn main() -> Result {
         let (data, stream) =
             (comm.device().upload(&[comm.rank() as i32 + 1])?, comm.device().stream()?);
         let neighbours = (0..comm.ranks()).filter(|peer| peer.abs_diff(comm.rank()) == 1);
-        comm.call(PrefixSum).buffer(&data).peers(neighbours).launch(&stream)?;
+        comm.call(PrefixSum { data: data.arg() }).peers(neighbours).launch(&stream)?;
         stream.synchronize()?;
         data.to_vec()
     })?;

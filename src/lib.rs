@@ -23,17 +23,17 @@
 //!
 //! For real devices, [`Cann::load`] takes the place of `npu.runtime()`. Nothing here has run on one.
 
-use std::sync::LazyLock;
-
 pub use aicpu_host::*;
 pub use aicpu_shared::sqe;
 pub use aicpu_sim as sim;
 
-macro_rules! embedded {
+/// The [`Kernel`] that this crate's build script made with `aicpu_linker::Build::new(name)`.
+#[macro_export]
+macro_rules! include_kernel {
     ($name:literal) => {{
-        static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
+        static KERNEL: ::std::sync::LazyLock<$crate::Kernel> = ::std::sync::LazyLock::new(|| {
             let library = include_bytes!(concat!(env!("OUT_DIR"), "/lib", $name, ".so"));
-            Kernel::new($name, library.as_slice()).expect("the build script has checked it")
+            $crate::Kernel::new($name, library.as_slice()).expect("the build script has checked it")
         });
         KERNEL.clone()
     }};
@@ -41,11 +41,11 @@ macro_rules! embedded {
 
 /// The kernel with the built-in operators, for this program's architecture.
 pub fn standard_kernel() -> Kernel {
-    embedded!("aicpu_standard")
+    include_kernel!("aicpu_standard")
 }
 
 /// A slower build of [`standard_kernel`] that writes the same entries, and lets a [`Diagnosis`]
 /// name the kernel's file and line.
 pub fn traced_kernel() -> Kernel {
-    embedded!("aicpu_traced")
+    include_kernel!("aicpu_traced")
 }

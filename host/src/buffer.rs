@@ -4,35 +4,13 @@ use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
+use aicpu_shared::arguments::Resource;
 use aicpu_shared::launch::Range;
-use half::{bf16, f16};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::require;
-use crate::{DataType, Device, Error, Result, Soc};
-
-/// A type that device buffers hold.
-pub trait Element:
-    FromBytes + IntoBytes + Immutable + Copy + Send + Sync + sealed::Sealed + 'static
-{
-    /// Its name on the wire.
-    const DATA_TYPE: DataType;
-}
-
-mod sealed {
-    pub trait Sealed {}
-}
-
-macro_rules! elements {
-    ($($type:ty => $name:ident),*) => {$(
-        impl sealed::Sealed for $type {}
-        impl Element for $type {
-            const DATA_TYPE: DataType = DataType::$name;
-        }
-    )*};
-}
-elements!(i8 => I8, u8 => U8, i16 => I16, u16 => U16, i32 => I32, u32 => U32, i64 => I64, u64 => U64);
-elements!(f16 => F16, bf16 => Bf16, f32 => F32, f64 => F64);
+use crate::{Device, Element, Error, Result, Soc};
 
 #[derive(Debug)]
 pub(crate) struct Allocation {
@@ -152,9 +130,20 @@ impl Device {
     }
 }
 
+impl<T> Resource<T> for Buffer<T> {
+    fn handle(&self) -> &dyn std::any::Any {
+        &self.region
+    }
+}
+
 impl<T: Element> Buffer<T> {
     pub(crate) fn new(region: Region) -> Self {
         Self { region, element: PhantomData }
+    }
+
+    /// It as a field of a kernel's arguments.
+    pub fn arg<'a, Field: From<&'a Self>>(&'a self) -> Field {
+        self.into()
     }
 
     /// The number of elements.

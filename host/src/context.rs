@@ -1,8 +1,8 @@
 //! A rank's state on its device, and the launches that use it.
 
 use aicpu_shared::control::{Init, layout};
-use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES};
-use aicpu_shared::status::Status;
+use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Stamp};
+use aicpu_shared::status::{PanicNote, Status};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
@@ -20,6 +20,20 @@ use crate::{Device, Error, Fault, Kernel, KernelLog, Options, Result, Timeout};
 /// How long a control launch waits for an operation to leave.
 const CONTROL_LOCK_LIMIT: Timeout = Timeout::from_wire(20);
 
+/// An entry point, and the bytes of its arguments.
+#[derive(Clone, Copy)]
+pub(crate) struct Entry<'a> {
+    pub symbol: &'static str,
+    pub stamp: Stamp,
+    pub args: &'a [u8],
+}
+
+impl<'a, A: Args> From<&'a A> for Entry<'a> {
+    fn from(args: &'a A) -> Self {
+        Self { symbol: A::ENTRY, stamp: A::STAMP, args: args.as_bytes() }
+    }
+}
+
 /// What follows the arguments in a launch block.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Tables<'a> {
@@ -29,9 +43,9 @@ pub(crate) struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    pub fn check_size<A>(&self) -> Result {
+    pub fn check_size(&self, args: Stamp) -> Result {
         let ranges = self.locals.len() + self.remotes.len();
-        let bytes = size_of::<Header>() + size_of::<A>() + 16 * ranges + size_of_val(self.words);
+        let bytes = size_of::<Header>() + args.bytes() + 16 * ranges + size_of_val(self.words);
         require!(
             bytes <= MAX_BLOCK_BYTES,
             "a launch with {bytes} bytes of arguments is over the limit of {MAX_BLOCK_BYTES}"
@@ -83,6 +97,7 @@ impl Context {
             ranks: world.size(),
             inbox: endpoint.inbox.range(),
             outbox: endpoint.outbox.range(),
+            smallest_staging: world.smallest_staging,
             task_cache: self.task_cache.range(),
             go: self.go.descriptor(&self.device, self.rank)?,
             done: self.done.descriptor(&self.device, self.rank)?,
@@ -92,16 +107,16 @@ impl Context {
     }
 
     /// `tables` has passed [`Tables::check_size`].
-    pub fn block<A: Args>(
+    pub fn block(
         &self,
-        args: &A,
+        entry: Entry,
         tables: Tables,
         sequence: u64,
         queue_timeout: Timeout,
     ) -> Vec<u8> {
         let header = Header {
             stamp: Header::STAMP,
-            args_stamp: A::STAMP,
+            args_stamp: entry.stamp,
             context: self.memory.address,
             sequence,
             notify_timeout: self.options.timeout.to_wire(),
@@ -110,7 +125,7 @@ impl Context {
             remotes: tables.remotes.len() as u16,
             words: tables.words.len() as u32,
         };
-        let mut block = [header.as_bytes(), args.as_bytes()].concat();
+        let mut block = [header.as_bytes(), entry.args].concat();
         for region in tables.locals.iter().chain(tables.remotes) {
             block.extend_from_slice(region.range().as_bytes());
         }
@@ -120,7 +135,7 @@ impl Context {
 
     /// Runs a control entry point and gives its answer.
     pub fn control<A: Args>(&self, args: &A, tables: Tables) -> Result<Status> {
-        self.run_control(A::ENTRY, &self.block(args, tables, 0, CONTROL_LOCK_LIMIT))
+        self.run_control(A::ENTRY, &self.block(args.into(), tables, 0, CONTROL_LOCK_LIMIT))
     }
 
     fn run_control(&self, entry: &'static str, block: &[u8]) -> Result<Status> {
@@ -145,6 +160,11 @@ impl Context {
             Some(fault) => Err(Error::Setup { rank: self.rank, entry, fault }),
             None => self.collect_logs().map(|()| status),
         }
+    }
+
+    /// What the kernel said, once its fault is a panic.
+    pub fn panic_note(&self) -> Result<PanicNote> {
+        self.memory.load(layout::PANIC)
     }
 
     pub fn collect_logs(&self) -> Result {

@@ -28,11 +28,13 @@ mod sync;
 mod thread;
 mod world;
 
+pub use aicpu_shared::arguments::Arguments;
 pub use aicpu_shared::control::ThreadId;
-pub use aicpu_shared::launch::Args;
 pub use aicpu_shared::operator::Protocol;
-pub use aicpu_shared::{Algorithm, Collective, DataType, Fault, LinkType, ReduceOp, Timeout};
-pub use buffer::{Buffer, Element};
+pub use aicpu_shared::{
+    Algorithm, Collective, DataType, Element, Fault, LinkType, ReduceOp, Timeout,
+};
+pub use buffer::Buffer;
 pub use cann::Cann;
 pub use communicator::{Communicator, run_ranks};
 pub use device::{Device, Soc};

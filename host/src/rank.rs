@@ -1,14 +1,14 @@
 //! One rank: queueing its operations, in one order whichever streams they are on.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use aicpu_shared::launch::Args;
 use parking_lot::Mutex;
 
-use crate::context::{Context, Tables};
+use crate::buffer::Region;
+use crate::context::{Context, Entry, Tables};
 use crate::error::require;
 use crate::ledger::{Call, Post};
 use crate::link::{ChannelKey, Channels};
@@ -30,6 +30,8 @@ const TASKS_PER_OPERATION: u32 = 5;
 pub struct Rank {
     pub threads: Lock<Registry>,
     pub channels: Lock<Channels>,
+    /// By entry point.
+    pub scratch: Mutex<HashMap<&'static str, Region>>,
     pub context: Context,
     pub world: Arc<World>,
     /// The stream of the last operation. Held while one is being queued.
@@ -93,6 +95,7 @@ impl Rank {
             context,
             world: world.clone(),
             last_stream: Lock::new(&runtime, Weak::new()),
+            scratch: Mutex::default(),
             health: Mutex::default(),
             history: Mutex::default(),
         }))
@@ -182,17 +185,18 @@ impl Turn<'_> {
     }
 
     /// Queues the operation as a launch between the two hand-overs.
-    pub fn launch<A: Args>(
+    pub fn launch<'e>(
         mut self,
         (name, peer): (&'static str, Option<u32>),
-        args: &A,
+        entry: impl Into<Entry<'e>>,
         tables: Tables,
         also_held: &[Held],
     ) -> Result {
         let Self { rank, stream, sequence, .. } = self;
         let (context, options) = (&rank.context, &rank.context.options);
-        let function = context.kernel.function(A::ENTRY)?;
-        let block = context.block(args, tables, sequence, options.queue_limit());
+        let entry = entry.into();
+        let function = context.kernel.function(entry.symbol)?;
+        let block = context.block(entry, tables, sequence, options.queue_limit());
         let regions = tables.locals.iter().chain(tables.remotes);
         let held = regions
             .map(|region| region.allocation.clone() as Held)

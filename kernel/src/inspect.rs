@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::control::{Inspect, Poll};
 use aicpu_shared::sqe::{Sqe, kind};
-use aicpu_shared::status::{Inspection, QueueReport};
+use aicpu_shared::status::{Inspection, QueueReport, SourceLine};
 
 use crate::control::{Control, poll};
 use crate::raw::context::Context;
@@ -33,20 +33,12 @@ fn report(context: &Context, twin: &Twin, head: Sqe) -> QueueReport {
     let recorder = context.queues().find(|other| {
         head.kind() == kind::WAIT && other.id != twin.id && will_record(other, &head)
     });
-    let mut report = QueueReport {
+    QueueReport {
         thread: twin.id,
         recorder: recorder.map_or(ThreadId(0), |twin| twin.id),
         head,
-        line: 0,
-        file: [0; _],
-    };
-    if let Some(location) = twin.lines.of(&head) {
-        report.line = location.line();
-        let file = location.file().bytes();
-        let cut = file.len().saturating_sub(report.file.len());
-        report.file.iter_mut().zip(file.skip(cut)).for_each(|(to, from)| *to = from);
+        source: SourceLine::new(twin.lines.of(&head)),
     }
-    report
 }
 
 fn will_record(twin: &Twin, wait: &Sqe) -> bool {

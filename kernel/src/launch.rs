@@ -139,7 +139,13 @@ impl<'a> Launch<'a> {
         self.context.generation
     }
 
-    /// The launch's `index`th buffer.
+    /// The memory that the host asked for with `KernelCall::scratch`. It starts as zeros, and
+    /// keeps its bytes from one launch of this entry point to the next.
+    pub fn scratch(&self) -> Result<Local<'a>> {
+        self.local(usize::from(self.block.header.locals).wrapping_sub(1))
+    }
+
+    /// The `index`th buffer that the host added with `KernelCall::buffer`.
     #[inline(always)]
     pub fn local(&self, index: usize) -> Result<Local<'a>> {
         self.block.local(index).map(Local::new)
@@ -147,11 +153,11 @@ impl<'a> Launch<'a> {
 
     /// The launch's `index`th buffer of a peer.
     #[inline(always)]
-    pub fn remote(&self, index: usize) -> Result<Remote<'a>> {
+    pub(crate) fn remote(&self, index: usize) -> Result<Remote<'a>> {
         self.block.remote(index).map(Remote::new)
     }
 
-    /// The launch's `index`th word.
+    /// The `index`th word that the host added with `KernelCall::words`.
     #[inline(always)]
     pub fn word(&self, index: usize) -> Result<u64> {
         self.block.word(index)
@@ -283,6 +289,12 @@ impl<'a> Launch<'a> {
         self.written.iter().for_each(|twin| twin.needs_attention.set(true));
         self.on_task
             .with(|task, outer| outer.unwrap_or(Ok(())).and_then(|()| callback(task)), scope)
+    }
+
+    #[cfg(feature = "catch-panics")]
+    pub(crate) fn forget_callbacks(&self) {
+        self.on_task.forget();
+        self.on_stall.forget();
     }
 
     /// What follows an entry, unless its thread is already listed in a plain batch.

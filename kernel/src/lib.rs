@@ -4,15 +4,18 @@
 //! which are hardware queues; a wait stalls the queue and never the kernel.
 //!
 //! ```
-//! use aicpu_kernel::{Launch, NotifyIndex, Result};
+//! use aicpu_kernel::{Buffer, Launch, NotifyIndex, Result};
 //!
-//! /// Writes this rank's buffer into the next rank's inbox, once that rank is ready.
-//! fn push(launch: &Launch) -> Result {
-//!     let (thread, data) = (launch.main(), launch.local(0)?);
-//!     let next = launch.channel((launch.rank() + 1) % launch.ranks())?;
-//!     thread.wait_peer(next, NotifyIndex::ACK)?;
-//!     thread.write(next, next.inbox().slice(0, data.len())?, data)?;
-//!     thread.record_peer(next, NotifyIndex::DATA)
+//! aicpu_kernel::entry! {
+//!     /// Writes `data` into the inbox of `peer`, once that rank is ready.
+//!     pub struct Push<'a> { pub data: Buffer<'a, f32>, pub peer: u32 } => push
+//! }
+//!
+//! fn push(launch: &Launch, args: &Push) -> Result {
+//!     let (thread, data, peer) = (launch.main(), args.data.bytes(), launch.channel(args.peer)?);
+//!     thread.wait_peer(peer, NotifyIndex::ACK)?;
+//!     thread.write(peer, peer.inbox().slice(0, data.len())?, data)?;
+//!     thread.record_peer(peer, NotifyIndex::DATA)
 //! }
 //! ```
 #![no_std]
@@ -20,6 +23,7 @@
 #[cfg(any(test, feature = "std"))]
 extern crate std;
 
+mod arguments;
 mod arithmetic;
 mod cache;
 mod channel;
@@ -38,12 +42,14 @@ mod tests;
 mod thread;
 
 pub use aicpu_shared::control::ThreadId;
-pub use aicpu_shared::launch::Args;
+
 pub use aicpu_shared::mc2::Pacing;
 pub use aicpu_shared::sqe::{CountOp, Generation};
-pub use aicpu_shared::{Algorithm, DataType, Fault, LinkType, ReduceOp, Timeout};
+pub use aicpu_shared::{Algorithm, DataType, Element, Fault, LinkType, ReduceOp, Timeout};
+pub use arguments::{Buffer, Mc2};
 pub use cache::Cached;
 pub use channel::Channel;
+pub use half::{bf16, f16};
 pub use launch::{Launch, Mode, Tag, TaskInfo};
 pub use mc2::Mc2Handler;
 pub use primitives::{CountNotify, Primitive};
@@ -57,9 +63,14 @@ pub type Result<T = ()> = core::result::Result<T, Fault>;
 /// What the macros expand to.
 #[doc(hidden)]
 pub mod macro_support {
+    pub use crate::arguments::{Field, Layout, Reader, stamp};
     pub use crate::control::{abort, close_threads, connect, open_thread, poll};
     pub use crate::inspect::inspect;
+    #[cfg(not(feature = "catch-panics"))]
+    pub use crate::raw::entry::handle_panic;
     pub use crate::raw::entry::{control, init, operate, same_name};
     pub use crate::raw::log;
+    #[cfg(feature = "catch-panics")]
+    pub use crate::raw::{entry::operate_guarded, panic::handle as handle_panic};
     pub use {aicpu_shared as shared, defmt};
 }

@@ -27,7 +27,7 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
     }
 
     /// Paces `thread` through an MC2 `block`, whose table must reach the last turn.
-    pub fn new(thread: Thread<'l, 'a>, block: Local<'a>, pacing: Pacing) -> Result<Self> {
+    pub(crate) fn new(thread: Thread<'l, 'a>, block: Local, pacing: Pacing) -> Result<Self> {
         let last_turn = pacing.last_turn()?;
         let last_entry = block.slice(turn_offset(last_turn), 4)?;
         fitting(last_entry.address(), ADDRESS_BITS)?;

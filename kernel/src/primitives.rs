@@ -69,29 +69,34 @@ impl Launch<'_> {
 
 impl Thread<'_, '_> {
     /// Queues `steps` in order, or none of them if one is invalid.
+    #[cfg_attr(feature = "traced", track_caller)]
     pub fn transfer(self, channel: Channel, steps: &[Primitive]) -> Result {
         steps.iter().try_for_each(Primitive::check)?;
-        steps.iter().try_for_each(|step| match *step {
-            Primitive::Write { destination, source, reduce, notify } => {
-                match reduce {
-                    Some(reduction) => {
-                        self.write_reduce(channel, destination, source, reduction)?
-                    }
-                    None => self.write(channel, destination, source)?,
+        for step in steps {
+            match *step {
+                Primitive::Write { destination, source, reduce: None, .. } => {
+                    self.write(channel, destination, source)?
                 }
-                notify.map_or(Ok(()), |index| self.record_peer(channel, index))
+                Primitive::Write { destination, source, reduce: Some(reduction), .. } => {
+                    self.write_reduce(channel, destination, source, reduction)?
+                }
+                Primitive::Read { destination, source, reduce: None } => {
+                    self.read(channel, destination, source)?
+                }
+                Primitive::Read { destination, source, reduce: Some(reduction) } => {
+                    self.read_reduce(channel, destination, source, reduction)?
+                }
+                Primitive::Record(_) => {}
             }
-            Primitive::Read { destination, source, reduce: None } => {
-                self.read(channel, destination, source)
+            if let Primitive::Record(index) | Primitive::Write { notify: Some(index), .. } = *step {
+                self.record_peer(channel, index)?;
             }
-            Primitive::Read { destination, source, reduce: Some(reduction) } => {
-                self.read_reduce(channel, destination, source, reduction)
-            }
-            Primitive::Record(index) => self.record_peer(channel, index),
-        })
+        }
+        Ok(())
     }
 
     /// Copies to the peer, then sets its notify.
+    #[cfg_attr(feature = "traced", track_caller)]
     pub fn write_with_notify(
         self,
         channel: Channel,
@@ -106,6 +111,7 @@ impl Thread<'_, '_> {
     }
 
     /// Reduces into the peer's memory, then sets its notify.
+    #[cfg_attr(feature = "traced", track_caller)]
     pub fn write_reduce_with_notify(
         self,
         channel: Channel,

@@ -25,6 +25,12 @@ impl<const REMOTE: bool> Slice<'_, REMOTE> {
         Self { range, launch: PhantomData }
     }
 
+    /// For an operator that keeps its operands beside the launch's own slices, until it returns.
+    #[inline(always)]
+    pub(crate) fn rebound<'b>(self) -> Slice<'b, REMOTE> {
+        Slice::new(self.range)
+    }
+
     /// The length in bytes.
     #[inline(always)]
     pub fn len(self) -> u64 {
@@ -51,6 +57,12 @@ impl<const REMOTE: bool> Slice<'_, REMOTE> {
             }
             _ => Err(Fault::OutOfBounds { offset, len, size: self.len() }),
         }
+    }
+
+    /// Pieces of `bytes` each, of which the last may be short; none if `bytes` is 0.
+    pub fn chunks(self, bytes: u64) -> impl Iterator<Item = Self> {
+        let count = if bytes == 0 { 0 } else { self.len().div_ceil(bytes) };
+        (0..count).map(move |number| self.chunk(number * bytes, bytes))
     }
 
     /// At most `limit` bytes from `offset` on: a short piece at the end, and nothing past it.

@@ -106,7 +106,7 @@ impl<'l, 'a> Thread<'l, 'a> {
     pub(crate) fn push<const WORDS: usize>(self, build: impl FnOnce(&Encoder) -> Sqe) -> Result {
         let Self { launch, twin } = self;
         if twin.ring.push::<WORDS>(|| launch.make_room(twin), || build(&twin.encoder)) {
-            twin.lines.note(|| twin.ring.last());
+            twin.lines.note(&twin.ring);
             if !twin.needs_attention.get() || launch.attend(twin) {
                 return Ok(());
             }

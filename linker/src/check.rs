@@ -31,6 +31,7 @@ const OPTIONAL_IMPORTS: &[&str] = &[
     "aicpuHookAccess",
     "aicpuHookClock",
     "aicpuHookRelax",
+    "aicpuHookSource",
     "halResourceIdCheck",
     "halResourceIdInfoGet",
     "halResourceIdRestore",

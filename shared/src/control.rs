@@ -4,16 +4,18 @@
 //! communicator's [`Status`].
 
 use crate::launch::{Range, Stamp, entry_points};
-use crate::status::{Log, Status};
+use crate::status::{Log, PanicNote, Status};
 
 /// Where the parts of a communicator's device memory lie. No two writers share a cache line.
 pub mod layout {
-    use super::{LANES, Log, Status};
+    use super::{LANES, Log, PanicNote, Status};
 
     /// The [`Status`].
     pub const STATUS: u64 = 0;
+    /// The [`PanicNote`].
+    pub const PANIC: u64 = (size_of::<Status>() as u64).next_multiple_of(64);
     /// The [`Log`].
-    pub const LOG: u64 = (size_of::<Status>() as u64).next_multiple_of(64);
+    pub const LOG: u64 = PANIC + (size_of::<PanicNote>() as u64).next_multiple_of(64);
     /// The kernel's own state.
     pub const STATE: u64 = LOG + (size_of::<Log>() as u64).next_multiple_of(64);
     /// The kernel's table of channels.
@@ -63,6 +65,8 @@ wire_structs! {
         pub inbox: Range,
         /// Where peers read. The same as `inbox` unless one group could need both at once.
         pub outbox: Range,
+        /// The smallest staging buffer of any rank.
+        pub smallest_staging: u64,
         /// Memory for recorded tasks.
         pub task_cache: Range,
         /// The host's stream records this before each operation.
@@ -164,7 +168,7 @@ wire_structs! {
     }
 }
 pin_sizes!(
-    Init = 128,
+    Init = 136,
     OpenThread = 16,
     CloseThreads = 0,
     Connect = 16,

@@ -86,6 +86,8 @@ faults! {
     30 TagTooLong { len, limit } "a cache tag of {len} bytes is longer than {limit}"
     31 DrainNeedsNic {} "draining a channel needs a RoCE NIC, and this is a mapped link"
     32 HostThread { handle } "thread {handle:#x} runs on the host: a kernel can only record its notifies"
+    33 Panic {} "the kernel panicked"
+    34 NoLaunchSlot { slots } "more than {slots} launches are running at once"
 }
 
 impl core::error::Error for Fault {}

@@ -53,9 +53,18 @@ pin_sizes!(Stamp = 8, Header = 48, Range = 16);
 impl Stamp {
     /// The stamp of type `T`, whose magic number is a hash of `name`.
     pub const fn of<T>(name: &str) -> Self {
-        assert!(size_of::<T>() <= u16::MAX as usize);
-        let magic = hash(name.as_bytes()) & 0xFFFF_FFFF;
-        Self(magic | (VERSION as u64) << 32 | (size_of::<T>() as u64) << 48)
+        Self::new(hash(name.as_bytes()), size_of::<T>())
+    }
+
+    /// The stamp of so many `bytes`, whose layout has the hash `layout`.
+    pub const fn new(layout: u64, bytes: usize) -> Self {
+        assert!(bytes <= u16::MAX as usize);
+        Self((layout ^ layout >> 32) & 0xFFFF_FFFF | (VERSION as u64) << 32 | (bytes as u64) << 48)
+    }
+
+    /// The size that it states.
+    pub const fn bytes(self) -> usize {
+        (self.0 >> 48) as usize
     }
 }
 
@@ -64,7 +73,7 @@ impl Header {
     pub const STAMP: Stamp = Stamp::of::<Self>("launch");
 }
 
-/// The arguments of one entry point. Host and kernel share the type.
+/// The arguments of a built-in entry point. Host and kernel share the type.
 pub trait Args: FromBytes + IntoBytes + Immutable + Copy {
     /// The exported symbol, which begins with [`ENTRY_PREFIX`].
     const ENTRY: &'static str;
@@ -88,8 +97,6 @@ macro_rules! entry_points {
     ($($type:ty => $entry:literal),* $(,)?) => {
         $(impl $crate::launch::Args for $type { const ENTRY: &'static str = $entry; })*
 
-        /// The names of this module's entry points.
-        pub const ENTRIES: &[&str] = &[$($entry),*];
-    };
+        };
 }
 pub(crate) use entry_points;

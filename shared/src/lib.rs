@@ -27,10 +27,12 @@ macro_rules! wire_structs {
     )*};
 }
 
+pub mod arguments;
 pub mod completion;
 pub mod control;
 mod data;
 pub mod driver;
+mod element;
 mod fault;
 pub mod launch;
 pub mod mc2;
@@ -40,5 +42,6 @@ pub mod status;
 mod timeout;
 
 pub use data::{Algorithm, Collective, DataType, LinkType, ReduceOp};
+pub use element::Element;
 pub use fault::{Fault, FaultRecord};
 pub use timeout::Timeout;

@@ -130,8 +130,7 @@ wire_structs! {
         pub reserved: u8,
         /// The root, if it has one.
         pub root: u64,
-        /// The smallest staging buffer of any rank.
-        pub staging_bytes: u64,
+
     }
 
     /// What lies between two coarse MC2 repeats, through the block in local range 0: the finish of
@@ -149,7 +148,7 @@ pin_sizes!(
     Group = 8,
     Mc2AllToAll = 16,
     Mc2Turn = 20,
-    CollectiveArgs = 24
+    CollectiveArgs = 16
 );
 entry_points! {
     SendRecv => "aicpu_send_recv",

@@ -53,9 +53,23 @@ wire_structs! {
         pub recorder: ThreadId,
         /// The entry at the head.
         pub head: Sqe,
-        /// From a traced kernel, the line that queued that entry; else 0.
+        /// From a traced kernel, what queued that entry.
+        pub source: SourceLine,
+    }
+
+    /// What a user's kernel said when it panicked.
+    pub struct PanicNote {
+        /// Where.
+        pub place: SourceLine,
+        /// The start of the message, padded with zeros.
+        pub message: [u8; 256],
+    }
+
+    /// A line of a kernel's source.
+    pub struct SourceLine {
+        /// From 1; 0 if it is not known.
         pub line: u32,
-        /// The end of that line's file name, padded with zeros.
+        /// The end of the file's name, padded with zeros.
         pub file: [u8; 124],
     }
 
@@ -89,6 +103,7 @@ pin_sizes!(
     Status = 168,
     QueueReport = 208,
     Failure = 112,
+    PanicNote = 384,
     LogCursor = 16,
     LogRecord = 128,
     Log = 8208
@@ -97,4 +112,27 @@ pin_sizes!(
 impl Status {
     /// The stamp of this layout.
     pub const STAMP: Stamp = Stamp::of::<Self>("status");
+}
+
+impl SourceLine {
+    /// `location`, if there is one.
+    pub fn new(location: Option<&core::panic::Location>) -> Self {
+        let mut source = Self { line: 0, file: [0; _] };
+        if let Some(location) = location {
+            let file = location.file().bytes();
+            let cut = file.len().saturating_sub(source.file.len());
+            source.file.iter_mut().zip(file.skip(cut)).for_each(|(to, from)| *to = from);
+            source.line = location.line();
+        }
+        source
+    }
+}
+
+impl core::fmt::Display for SourceLine {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        self.file
+            .utf8_chunks()
+            .try_for_each(|part| f.write_str(part.valid().trim_end_matches('\0')))?;
+        write!(f, ":{}", self.line)
+    }
 }

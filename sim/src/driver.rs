@@ -8,6 +8,8 @@ use aicpu_shared::driver::{
     BAD_VALUE, OK, QueueInfo, ReportRequest, ResourceKey, TIMED_OUT, UNSUPPORTED, access, property,
 };
 
+use aicpu_shared::status::SourceLine;
+
 use crate::agenda::{MICROSECOND, Time};
 use crate::checker::{Actor, Touch};
 use crate::device::{from_physical_id, local_id, physical_id};
@@ -103,6 +105,10 @@ unsafe extern "C" fn serve(call: u32, a: u64, b: u64, c: u64) -> u64 {
                 7 => {
                     return if machine.workers.stopping { Time::MAX } else { machine.agenda.now() };
                 }
+                10 => (b as *const SourceLine).as_ref().map(|line| {
+                    machine.check(|checker| checker.note_source(a, line));
+                    OK
+                }),
                 _ => {
                     machine.kernel_access(caller, a, b, c as u32);
                     Some(OK)

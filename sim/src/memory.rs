@@ -35,9 +35,13 @@ impl Pages {
             .is_some_and(|end| end <= self.0.len() as u64)
     }
 
-    /// The entry in a slot, if these pages are a ring.
+    /// Where a slot is, if these pages are a ring.
+    pub fn slot_address(&self, slot: u32) -> u64 {
+        self.address() + u64::from(slot) * size_of::<Sqe>() as u64
+    }
+
     pub fn entry(&self, slot: u32) -> Sqe {
-        let address = self.address() + u64::from(slot) * size_of::<Sqe>() as u64;
+        let address = self.slot_address(slot);
         assert!(self.holds(address, size_of::<Sqe>() as u64));
         // SAFETY: it is inside the pages, and no kernel runs while the scheduler does.
         unsafe { (address as *const Sqe).read_volatile() }

@@ -229,7 +229,8 @@ impl Machine {
         queue.current = Some(Current { op, sqe, since: self.agenda.model_time(), timer: None });
         queue.started += 1;
         self.agenda.add_work(duration, Event::Attempt(key, queue.epoch));
-        self.check(|checker| checker.start_task(key));
+        let slot = self.ring(key).map(|ring| ring.pages.slot_address(ring.head));
+        self.check(|checker| checker.start_task(key, slot));
     }
 
     fn leave_task(&mut self, key: QueueKey) -> Option<Current> {

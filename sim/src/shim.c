@@ -19,4 +19,5 @@ int32_t halSqCqConfig(uint32_t device, void *info) { return (int32_t)serve(5, de
 int32_t halCqReportRecv(uint32_t device, void *request) { return (int32_t)serve(6, device, ADDRESS(request), 0); }
 uint64_t aicpuHookClock(void) { return serve(7, 0, 0, 0); }
 void aicpuHookRelax(uint64_t deadline) { serve(8, deadline, 0, 0); }
+void aicpuHookSource(uint64_t slot, const void *line) { serve(10, slot, ADDRESS(line), 0); }
 void aicpuHookAccess(uint64_t address, uint64_t len, uint32_t how) { serve(9, address, len, how); }

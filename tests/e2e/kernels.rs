@@ -1,6 +1,6 @@
 //! A user's kernel: primitives, batching, the task cache and logs.
 
-use aicpu::{Args, CauseKind, Error, Kernel, Options, Soc, TransferOptions};
+use aicpu::{CauseKind, Error, Kernel, Options, Soc, TransferOptions};
 use script_kernel::{Do, Script};
 
 use crate::messages::pass;
@@ -103,7 +103,7 @@ on_both_backends! {
         });
         let cause = diagnosis(outcome).cause;
         assert_eq!((cause.kind, cause.ranks), (CauseKind::Kernel, vec![0]));
-        assert!(cause.message.contains("operation 1 (aicpu_script)") && cause.message.contains("code 17"), "{}", cause.message);
+        assert!(cause.message.contains("operation 1 (Script)") && cause.message.contains("code 17"), "{}", cause.message);
     }
 }
 
@@ -133,15 +133,6 @@ fn the_traced_kernel_writes_the_same_entries() {
 }
 
 #[test]
-fn a_kernel_that_can_panic_does_not_link() {
-    assert!(
-        fixtures::PANICKING_VERDICT.contains("a panic is reachable"),
-        "{}",
-        fixtures::PANICKING_VERDICT
-    );
-}
-
-#[test]
 fn bad_kernels_and_launches_are_refused_on_the_host() {
     assert_error!(Kernel::new("text", b"not a library".as_slice()), "not a shared library");
     assert_error!(
@@ -149,18 +140,12 @@ fn bad_kernels_and_launches_are_refused_on_the_host() {
         "letters, digits"
     );
 
-    #[derive(Clone, Copy, zerocopy::FromBytes, zerocopy::IntoBytes, zerocopy::Immutable)]
-    #[repr(C)]
-    struct Forged;
-    impl Args for Forged {
-        const ENTRY: &'static str = "aicpu_init";
-    }
     let rig = machine(Soc::A3, 1).direct();
     let (plain, scripted) =
         (rig.create(&Options::default()), rig.create_scripted(&Options::default()));
     let stream = plain[0].device().stream().unwrap();
-    assert_error!(script(&plain[0], &[], &[]).launch(&stream), "no entry point aicpu_script");
-    assert_error!(plain[0].call(Forged).launch(&stream), "not an operation");
+    assert_error!(script(&plain[0], &[], &[]).launch(&stream), "no entry point aicpu_op_Script");
+    assert_error!(script(&scripted[0], &[], &[]).notifies(65).launch(&stream), "the limit is 64");
     assert_error!(script(&scripted[0], &[], &[]).words(0..9000).launch(&stream), "limit of 65536");
     assert_error!(script(&scripted[0], &[], &[]).helpers(8).launch(&stream), "7 helper threads");
 }

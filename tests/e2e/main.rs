@@ -20,4 +20,5 @@ mod messages;
 mod oracle;
 mod task_loader;
 mod threads;
+mod user_kernels;
 mod virtual_npu;

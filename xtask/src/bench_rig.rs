@@ -5,14 +5,14 @@ use aicpu_shared::control::{
     ChannelDescriptor, Connect, Init, NotifyDescriptor, OpenThread, ThreadDescriptor, ThreadId,
     layout,
 };
-use aicpu_shared::launch::{Args, Header, Range};
+use aicpu_shared::launch::{Args, Header, Range, Stamp};
 use aicpu_shared::operator::COMMON_LANE;
 use aicpu_shared::sqe::Generation;
 use anyhow::{Result, ensure};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use zerocopy::{FromZeros, IntoBytes};
 
-pub const STAGING_BYTES: u64 = 400 << 20;
+const STAGING_BYTES: u64 = 400 << 20;
 const RANKS: u32 = 8;
 
 pub struct Rig {
@@ -61,6 +61,7 @@ impl Rig {
             ranks: RANKS,
             inbox: staging(0),
             outbox: staging(0),
+            smallest_staging: STAGING_BYTES,
             go: notify(1),
             done: notify(2),
             ..FromZeros::new_zeroed()
@@ -105,9 +106,20 @@ impl Rig {
 
     /// Calls an entry point so many `times`, with an input and an output of `bytes` each.
     pub fn launch<A: Args>(&self, args: &A, bytes: u64, times: u32) -> Result<()> {
+        self.call((A::ENTRY, A::STAMP), args.as_bytes(), bytes, times)
+    }
+
+    /// As `launch`, for any entry point and the stamp of its arguments.
+    pub fn call(
+        &self,
+        (name, args_stamp): (&str, Stamp),
+        args: &[u8],
+        bytes: u64,
+        times: u32,
+    ) -> Result<()> {
         let header = Header {
             stamp: Header::STAMP,
-            args_stamp: A::STAMP,
+            args_stamp,
             context: self.context,
             notify_timeout: 1836,
             queue_timeout: 1856,
@@ -116,14 +128,14 @@ impl Rig {
         };
         let block = [
             header.as_bytes(),
-            args.as_bytes(),
+            args,
             [pretend(RANKS, bytes), pretend(RANKS + 1, bytes)].as_bytes(),
         ]
         .concat();
         // SAFETY: entry points have this type, and all that the block lets the kernel touch is allocated.
         unsafe {
-            let entry = symbol::<unsafe extern "C" fn(*const u8) -> u32>(A::ENTRY)?;
-            ensure!((0..times).all(|_| entry(block.as_ptr()) == 0), "{} failed", A::ENTRY);
+            let entry = symbol::<unsafe extern "C" fn(*const u8) -> u32>(name)?;
+            ensure!((0..times).all(|_| entry(block.as_ptr()) == 0), "{name} failed");
         }
         Ok(())
     }

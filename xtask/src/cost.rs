@@ -9,7 +9,10 @@ use aicpu_shared::{Algorithm, Collective, DataType, ReduceOp};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
-use crate::bench_rig::{Rig, STAGING_BYTES};
+use aicpu_shared::arguments::Arguments;
+use zerocopy::IntoBytes;
+
+use crate::bench_rig::Rig;
 
 struct Workload {
     name: &'static str,
@@ -81,7 +84,8 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
     if subject == "floor" {
         rig.floor(kind as u32, iterations)?;
     } else if entry == LOOP {
-        rig.launch(&cost_kernel::Workload { kind: kind as u32, iterations }, 1024, 1)?;
+        let fields = [kind as u64, iterations.into()];
+        rig.call((LOOP, cost_kernel::Workload::STAMP), fields.as_bytes(), 1024, 1)?;
     } else if entry == SendRecv::ENTRY {
         let transfer = Transfer {
             peer: 1,
@@ -103,7 +107,7 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
             data_type: DataType::F32 as u8,
             op: ReduceOp::Sum as u8,
             threads: 1,
-            staging_bytes: STAGING_BYTES,
+
             ..zerocopy::FromZeros::new_zeroed()
         };
         rig.launch(&args, 1 << 20, iterations)?;

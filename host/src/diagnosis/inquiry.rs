@@ -167,6 +167,13 @@ fn explain_fault(
 ) -> Diagnosis {
     let snapshot = &graph.0[rank as usize];
     let place = format!("operation {} ({})", failure.sequence, snapshot.operation_name());
+    if let Some((location, message)) = &snapshot.panic {
+        let message =
+            format!("the kernel of rank {rank} panicked at {location} in {place}: {message}");
+        let mut diagnosis = Diagnosis::plain(CauseKind::Panic, [rank], message);
+        diagnosis.cause.location = Some(location.clone());
+        return diagnosis;
+    }
     let Fault::TaskFailed { error_type, error_code, sqe_type } = fault else {
         return Diagnosis::plain(
             CauseKind::Kernel,

@@ -41,6 +41,9 @@ pub struct Cause {
     /// For a mismatch, what the ranks disagree on.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub field: Option<&'static str>,
+    /// For a panic, its `file:line`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<String>,
 }
 
 /// The kinds of cause.
@@ -66,6 +69,8 @@ pub enum CauseKind {
     Task,
     /// A kernel gave up.
     Kernel,
+    /// A user's kernel panicked.
+    Panic,
     /// A runtime call failed.
     Runtime,
 }
@@ -102,7 +107,13 @@ impl Diagnosis {
     ) -> Self {
         let ranks: std::collections::BTreeSet<u32> = ranks.into_iter().collect();
         Self {
-            cause: Cause { kind, ranks: ranks.into_iter().collect(), message, field: None },
+            cause: Cause {
+                kind,
+                ranks: ranks.into_iter().collect(),
+                message,
+                field: None,
+                location: None,
+            },
             waits: Vec::new(),
         }
     }

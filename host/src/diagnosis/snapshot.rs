@@ -27,6 +27,8 @@ pub struct Snapshot {
     pub behind: bool,
     /// A fault that is a cause in itself, as a wait that ran out is not.
     pub fault: Option<(Fault, Failure, Option<Task>)>,
+    /// If that is a panic, its place and message.
+    pub panic: Option<(String, String)>,
 }
 
 pub struct Queue {
@@ -86,6 +88,11 @@ impl Snapshot {
             .fault()
             .filter(|_| timed_out_after.is_none())
             .map(|fault| (fault, failure, head));
+        if let Some(Fault::Panic {}) = failure.fault.fault() {
+            let note = rank.context.panic_note()?;
+            let message = String::from_utf8_lossy(&note.message).trim_end_matches('\0').into();
+            snapshot.panic = Some((note.place.to_string(), message));
+        }
         for index in 0..inspection.queues {
             let mut queue = snapshot.describe(rank, &answer[0].load(header + index * stride)?)?;
             if queue.thread == failure.thread {
@@ -114,14 +121,12 @@ impl Snapshot {
     }
 
     fn describe(&self, rank: &Rank, report: &QueueReport) -> Result<Queue> {
-        let file = String::from_utf8_lossy(&report.file);
         let mut wait = Wait {
             rank: rank.number(),
             thread: thread_name(report.thread),
             operation: self.operation_name(),
             sequence: self.started,
-            location: (report.line != 0)
-                .then(|| format!("{}:{}", file.trim_end_matches('\0'), report.line)),
+            location: (report.source.line != 0).then(|| report.source.to_string()),
             ..Wait::default()
         };
         let local = |what: String| match report.recorder {

@@ -1,17 +1,23 @@
 //! Launching an entry point of a user's kernel.
 
+use std::any::Any;
 use std::sync::Arc;
 
-use aicpu_shared::operator::COMMON_LANE;
+use aicpu_shared::arguments::Writer;
+use aicpu_shared::operator::{COMMON_LANE, send_lane};
+use zerocopy::IntoBytes;
 
+use super::mc2::Counters;
 use crate::buffer::Region;
-use crate::context::Tables;
+use crate::context::{Entry, Tables};
 use crate::error::require;
+use crate::link::ChannelKey;
 use crate::rank::Rank;
 use crate::stream::Held;
-use crate::{Args, Buffer, Communicator, CountNotify, Element, Result, Stream};
+use crate::{Arguments, Buffer, Communicator, CountNotify, Element, Result, Stream, Threads};
 
-/// One launch of a kernel's entry point, and what it needs.
+/// One launch of a kernel's entry point, and what it needs. A communicator creates each thread,
+/// notify, channel and scratch memory when it is first asked for, and keeps it.
 #[must_use]
 pub struct KernelCall<'a, A> {
     rank: &'a Arc<Rank>,
@@ -20,12 +26,14 @@ pub struct KernelCall<'a, A> {
     words: Vec<u64>,
     count_notifies: Vec<CountNotify>,
     helpers: usize,
-    peers: Vec<u32>,
+    notifies: u32,
+    channels: Vec<ChannelKey>,
+    scratch_bytes: u64,
 }
 
 impl Communicator {
     /// Starts to describe a launch of the entry point that takes `args`.
-    pub fn call<A: Args>(&self, args: A) -> KernelCall<'_, A> {
+    pub fn call<A: Arguments>(&self, args: A) -> KernelCall<'_, A> {
         KernelCall {
             rank: &self.rank,
             args,
@@ -33,19 +41,52 @@ impl Communicator {
             words: Vec::new(),
             count_notifies: Vec::new(),
             helpers: 0,
-            peers: Vec::new(),
+            notifies: 0,
+            channels: Vec::new(),
+            scratch_bytes: 0,
         }
     }
 }
 
-impl<A: Args> KernelCall<'_, A> {
-    /// Adds a buffer, which the kernel gets from `Launch::local` in this order.
+impl<A: Arguments> KernelCall<'_, A> {
+    /// Asks for a channel to each of these ranks, for `Launch::channel` and the collectives.
+    pub fn peers(mut self, peers: impl IntoIterator<Item = u32>) -> Self {
+        self.channels.extend(peers.into_iter().map(|peer| (peer, COMMON_LANE)));
+        self
+    }
+
+    /// Asks for the channels that the kernel's `ops::send` and `ops::recv` use with these ranks.
+    pub fn messages(mut self, peers: impl IntoIterator<Item = u32>) -> Self {
+        let own = self.rank.number();
+        let both_ways = |peer| [(peer, send_lane(own, peer)), (peer, send_lane(peer, own))];
+        self.channels.extend(peers.into_iter().flat_map(both_ways));
+        self
+    }
+
+    /// Asks for helper threads 1 to `helpers`, at most 7.
+    pub fn helpers(self, helpers: usize) -> Self {
+        Self { helpers, ..self }
+    }
+
+    /// Asks for at least so many notifies, at most 64, on the main thread and on each helper.
+    /// Without this the main thread has eight, and a helper two.
+    pub fn notifies(self, notifies: u32) -> Self {
+        Self { notifies, ..self }
+    }
+
+    /// Asks for memory that belongs to this entry point, for `Launch::scratch`. It starts as zeros,
+    /// and again whenever a launch asks for more than any before it.
+    pub fn scratch(self, scratch_bytes: u64) -> Self {
+        Self { scratch_bytes, ..self }
+    }
+
+    /// Adds one of a varying number of buffers, which the kernel gets from `Launch::local`.
     pub fn buffer<T: Element>(mut self, buffer: &Buffer<T>) -> Self {
         self.locals.push(buffer.region.clone());
         self
     }
 
-    /// Adds words, which the kernel gets from `Launch::word` in this order.
+    /// Adds to a table of varying length, which the kernel gets from `Launch::word`.
     pub fn words(mut self, words: impl IntoIterator<Item = u64>) -> Self {
         self.words.extend(words);
         self
@@ -57,39 +98,80 @@ impl<A: Args> KernelCall<'_, A> {
         self.words([notify.0.id.into()])
     }
 
-    /// Asks for helper threads 1 to `helpers`, at most 7. Each has two notifies, and the main
-    /// thread has eight.
-    pub fn helpers(self, helpers: usize) -> Self {
-        Self { helpers, ..self }
-    }
-
-    /// Asks for a channel to each of these ranks.
-    pub fn peers(mut self, peers: impl IntoIterator<Item = u32>) -> Self {
-        self.peers.extend(peers);
-        self
-    }
-
     /// Creates what is asked for and missing, and queues the launch.
     pub fn launch(self, stream: &Stream) -> Result {
         let (rank, device) = (self.rank, self.rank.device());
-        // Their arguments hold addresses that the kernel trusts.
-        require!(
-            !aicpu_shared::control::ENTRIES.contains(&A::ENTRY),
-            "{} is not an operation",
-            A::ENTRY
-        );
         rank.context.kernel.function(A::ENTRY)?;
-        self.locals.iter().try_for_each(|region| device.require_own("buffer", region.device()))?;
+        let mut fields = Fields { locals: self.locals, ..Fields::default() };
+        self.args.write(&mut fields);
+        // A hand-written `Arguments` could make the kernel read past the block, or trust its words.
+        require!(
+            A::ENTRY.starts_with("aicpu_op_") && size_of_val(&*fields.words) == A::STAMP.bytes(),
+            "the arguments of {} were not declared by entry! and filled by arg()",
+            A::NAME
+        );
+        fields
+            .locals
+            .iter()
+            .try_for_each(|region| device.require_own("buffer", region.device()))?;
         self.count_notifies
             .iter()
             .try_for_each(|notify| device.require_own("count notify", &notify.0.device))?;
-        self.peers.iter().try_for_each(|&peer| rank.require_other(peer))?;
-        let tables = Tables { locals: &self.locals, remotes: &[], words: &self.words };
-        tables.check_size::<A>()?;
+        self.channels.iter().try_for_each(|&(peer, _)| rank.require_other(peer))?;
+        fields.locals.push(rank.scratch_of(A::ENTRY, self.scratch_bytes)?);
+        let tables = Tables { locals: &fields.locals, remotes: &[], words: &self.words };
+        tables.check_size(A::STAMP)?;
+        rank.provide(self.helpers, self.channels)?;
+        Threads::new(rank).top_up_operators(self.helpers, self.notifies)?;
 
-        rank.provide(self.helpers, self.peers.iter().map(|&peer| (peer, COMMON_LANE)))?;
         let held =
             Vec::from_iter(self.count_notifies.iter().map(|notify| notify.0.clone() as Held));
-        rank.turn(stream)?.launch((A::ENTRY, None), &self.args, tables, &held)
+        let turn = rank.turn(stream)?;
+        fields.counters.iter().try_for_each(|counters| counters.claim(rank, stream))?;
+        let entry = Entry { symbol: A::ENTRY, stamp: A::STAMP, args: fields.words.as_bytes() };
+        turn.launch((A::NAME, None), entry, tables, &held)
+    }
+}
+
+/// Memory goes into the table of local ranges, and the field's word is its place there.
+#[derive(Default)]
+struct Fields {
+    words: Vec<u64>,
+    locals: Vec<Region>,
+    counters: Vec<Arc<Counters>>,
+}
+
+impl Writer for Fields {
+    fn word(&mut self, word: u64) {
+        self.words.push(word);
+    }
+
+    fn resource(&mut self, handle: &dyn Any) {
+        if let Some(region) = handle.downcast_ref::<Region>() {
+            self.word(self.locals.len() as u64);
+            self.locals.push(region.clone());
+        } else if let Some(counters) = handle.downcast_ref::<Arc<Counters>>() {
+            self.resource(&counters.block);
+            let pacing: [u64; 2] = zerocopy::transmute!(counters.pacing);
+            self.words.extend(pacing);
+            self.counters.push(counters.clone());
+        }
+    }
+}
+
+impl Rank {
+    fn scratch_of(&self, entry: &'static str, bytes: u64) -> Result<Region> {
+        let kept = self.scratch.lock().get(entry).filter(|kept| kept.len >= bytes).cloned();
+        if let Some(kept) = kept {
+            return Ok(kept.chunk(0, bytes));
+        }
+        let new = Region::allocate(self.device(), bytes)?;
+        let zeros = vec![0; bytes.min(16 << 20) as usize];
+        for offset in (0..bytes).step_by(zeros.len().max(1)) {
+            let piece = new.chunk(offset, zeros.len() as u64);
+            piece.write(&zeros[..piece.len as usize])?;
+        }
+        self.scratch.lock().insert(entry, new.clone());
+        Ok(new)
     }
 }

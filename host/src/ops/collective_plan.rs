@@ -157,7 +157,6 @@ impl<'a> Request<'a> {
             strict: strict.into(),
             reserved: 0,
             root: root.unwrap_or(0).into(),
-            staging_bytes: rank.world.smallest_staging,
         };
         let words = self
             .blocks

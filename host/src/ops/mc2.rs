@@ -3,6 +3,8 @@
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use aicpu_shared::arguments::Resource;
+use aicpu_shared::launch::Args;
 use aicpu_shared::mc2::{COMMIT, FINISH, Pacing, TURN_TABLE, turn_offset};
 use aicpu_shared::operator::{COMMON_LANE, Mc2AllToAll, Mc2Turn};
 use parking_lot::Mutex;
@@ -25,10 +27,30 @@ use crate::{Buffer, Communicator, Element, Error, Result, Stream};
 /// time, and [`finish`](Self::finish) readies them for the next.
 pub struct Mc2<'a> {
     rank: &'a Arc<Rank>,
-    block: Region,
-    pacing: Pacing,
+    counters: Arc<Counters>,
+}
+
+pub(super) struct Counters {
+    pub block: Region,
+    pub pacing: Pacing,
     last_turn: u32,
     progress: Mutex<Progress>,
+}
+
+impl Counters {
+    /// They now pace an operation of `rank` on `stream`.
+    pub fn claim(&self, rank: &Rank, stream: &Stream) -> Result {
+        let queued_in = &mut self.progress.lock().queued_in;
+        require!(queued_in.is_none(), "these counters still pace an operation: finish it first");
+        *queued_in = Some((rank.epoch(), stream.downgrade()));
+        Ok(())
+    }
+}
+
+impl Resource<Pacing> for Mc2<'_> {
+    fn handle(&self) -> &dyn std::any::Any {
+        &self.counters
+    }
 }
 
 #[derive(Default)]
@@ -64,13 +86,19 @@ impl<'a> Mc2<'a> {
             comm.device(),
             &[&[0; TURN_TABLE as usize], table.as_bytes()].concat(),
         )?;
-        Ok(Self { rank: &comm.rank, block, pacing, last_turn, progress: Mutex::default() })
+        let counters = Counters { block, pacing, last_turn, progress: Mutex::default() };
+        Ok(Self { rank: &comm.rank, counters: Arc::new(counters) })
+    }
+
+    /// It as a field of the arguments of a kernel that queues the waits and finishes itself.
+    pub fn arg<'s, Field: From<&'s Self>>(&'s self) -> Field {
+        self.into()
     }
 
     /// The counters, for a real compute kernel: the commit count is element 1 and the finish
     /// count element 9.
     pub fn counters(&self) -> Buffer<u64> {
-        Buffer::new(self.block.chunk(0, TURN_TABLE))
+        Buffer::new(self.counters.block.chunk(0, TURN_TABLE))
     }
 
     /// Queues the all-to-alls of a [`fine`](Self::fine) pacing. Each buffer holds one equal share
@@ -106,7 +134,7 @@ impl<'a> Mc2<'a> {
         blocks: Option<[&Blocks; 2]>,
         stream: &Stream,
     ) -> Result {
-        let (rank, Pacing { steps, step_size, repeats, .. }) = (self.rank, self.pacing);
+        let (rank, Pacing { steps, step_size, repeats, .. }) = (self.rank, self.counters.pacing);
         require!(steps == rank.world.size(), "an all-to-all needs a fine pacing");
         for count in [input.count(), output.count()] {
             require!(
@@ -118,13 +146,13 @@ impl<'a> Mc2<'a> {
         let count = blocks.is_none().then_some(input.count());
         let blocks = exchange_blocks(rank, [&input, &output], shares, blocks)?;
         let words = exchange_words(&blocks, input.data_type);
-        let locals = [input.region, output.region, self.block.clone()];
+        let locals = [input.region, output.region, self.counters.block.clone()];
         let tables = Tables { locals: &locals, remotes: &[], words: &words };
-        tables.check_size::<Mc2AllToAll>()?;
+        tables.check_size(Mc2AllToAll::STAMP)?;
         rank.provide(0, rank.peers().map(|peer| (peer, COMMON_LANE)))?;
 
         let turn = rank.turn(stream)?;
-        self.claim(stream)?;
+        self.counters.claim(self.rank, stream)?;
         let name = "MC2 AlltoAllV";
         let mut post = turn.post(Call {
             data_type: Some(input.data_type),
@@ -134,7 +162,7 @@ impl<'a> Mc2<'a> {
         });
         post.counts = Some(blocks.each_ref().map(Blocks::counts));
         rank.post(Series::Collective, post)?;
-        turn.launch((name, None), &Mc2AllToAll { pacing: self.pacing }, tables, &[])
+        turn.launch((name, None), &Mc2AllToAll { pacing: self.counters.pacing }, tables, &[])
     }
 
     /// For each repeat of a [`coarse`](Self::coarse) pacing, counted from 0, queues a wait for its
@@ -143,71 +171,70 @@ impl<'a> Mc2<'a> {
     /// A stream holds about 300 repeats of one operation. With more, this returns only once
     /// another OS thread has committed the first ones.
     pub fn around(&self, stream: &Stream, mut operation: impl FnMut(u32) -> Result) -> Result {
-        require!(self.pacing.steps == 1, "wrapping an operation needs a coarse pacing");
+        require!(self.counters.pacing.steps == 1, "wrapping an operation needs a coarse pacing");
         self.rank.device().require_own("stream", stream.device())?;
-        self.claim(stream)?;
-        let locals = [self.block.clone()];
+        self.counters.claim(self.rank, stream)?;
+        let locals = [self.counters.block.clone()];
         let queue_turn = |done| {
             let (args, tables) = (
-                Mc2Turn { pacing: self.pacing, done },
+                Mc2Turn { pacing: self.counters.pacing, done },
                 Tables { locals: &locals, ..Tables::default() },
             );
             self.rank.turn(stream)?.launch(("MC2 turn", None), &args, tables, &[])
         };
         queue_turn(0)?;
-        (0..self.pacing.repeats).try_for_each(|repeat| {
+        (0..self.counters.pacing.repeats).try_for_each(|repeat| {
             // The wait is queued, and would hold the stream up until its timeout.
             operation(repeat).map_err(|error| self.rank.fail_with(&error))?;
             queue_turn(repeat + 1)
         })
     }
 
-    fn claim(&self, stream: &Stream) -> Result {
-        let queued_in = &mut self.progress.lock().queued_in;
-        require!(queued_in.is_none(), "these counters still pace an operation: finish it first");
-        *queued_in = Some((self.rank.epoch(), stream.downgrade()));
-        Ok(())
-    }
-
     /// Queues on `compute`, after the work that makes the input, the commit of the next turns.
     /// That is not the stream of the paced operation, which waits for this.
     pub fn commit(&self, compute: &Stream) -> Result {
-        let total = self.progress.lock().committed + self.pacing.step_size;
-        require!(total <= self.last_turn, "all {} turns have been committed", self.last_turn);
-        let (counter, value) =
-            (self.block.chunk(COMMIT, 2), self.block.chunk(turn_offset(total), 2));
+        let total = self.counters.progress.lock().committed + self.counters.pacing.step_size;
+        require!(
+            total <= self.counters.last_turn,
+            "all {} turns have been committed",
+            self.counters.last_turn
+        );
+        let (counter, value) = (
+            self.counters.block.chunk(COMMIT, 2),
+            self.counters.block.chunk(turn_offset(total), 2),
+        );
         HostTask::copy(compute.device(), &counter, &value, None)?.issue(compute)?;
-        self.progress.lock().committed = total;
+        self.counters.progress.lock().committed = total;
         Ok(())
     }
 
     /// How many turns have finished.
     pub fn query(&self) -> Result<u32> {
-        Ok(self.block.load::<u16>(FINISH)?.into())
+        Ok(self.counters.block.load::<u16>(FINISH)?.into())
     }
 
     /// Blocks until the turns of one more commit have finished.
     pub fn wait(&self) -> Result {
-        let Progress { committed, awaited, .. } = *self.progress.lock();
+        let Progress { committed, awaited, .. } = *self.counters.progress.lock();
         require!(
             awaited < committed,
             "only {committed} turns have been committed, and all have been waited for"
         );
-        self.wait_for(awaited + self.pacing.step_size)?;
-        self.progress.lock().awaited = awaited + self.pacing.step_size;
+        self.wait_for(awaited + self.counters.pacing.step_size)?;
+        self.counters.progress.lock().awaited = awaited + self.counters.pacing.step_size;
         Ok(())
     }
 
     /// Blocks until the last turn has finished, and zeroes the counters for another operation.
     pub fn finish(&self) -> Result {
-        self.wait_for(self.last_turn)?;
-        self.block.chunk(FINISH, 2).write(&[0; 2])?;
-        *self.progress.lock() = Progress::default();
+        self.wait_for(self.counters.last_turn)?;
+        self.counters.block.chunk(FINISH, 2).write(&[0; 2])?;
+        *self.counters.progress.lock() = Progress::default();
         Ok(())
     }
 
     fn wait_for(&self, turn: u32) -> Result {
-        let queued_in = self.progress.lock().queued_in.clone();
+        let queued_in = self.counters.progress.lock().queued_in.clone();
         let (epoch, stream) = queued_in.ok_or_else(|| {
             Error::Invalid("no operation has been queued on these counters".into())
         })?;

@@ -147,6 +147,16 @@ impl<'a> Threads<'a> {
         self.add_notifies(thread, more)
     }
 
+    /// Gives the main thread and so many helpers at least `notifies` each.
+    pub(crate) fn top_up_operators(self, helpers: usize, notifies: u32) -> Result {
+        require_notifies(notifies)?;
+        let mut threads = Vec::from_iter(self.0.threads.lock().owned_by(Owner::Operators));
+        threads.retain(|thread| thread.slot() <= helpers);
+        threads.into_iter().try_for_each(|thread| {
+            self.add_notifies(thread, notifies.saturating_sub(self.notify_count(thread)?))
+        })
+    }
+
     fn add_notifies(self, thread: ThreadId, more: u32) -> Result {
         if more == 0 {
             return Ok(());

@@ -18,7 +18,7 @@ enum Peers {
 }
 
 /// The collectives, on the main thread. Every rank makes the same calls, and the host has
-/// connected the channels that they use.
+/// asked for a channel to each rank with `KernelCall::peers`.
 #[derive(Clone, Copy)]
 pub struct Collectives<'l, 'a> {
     pub(super) launch: &'l Launch<'a>,
@@ -31,9 +31,9 @@ pub struct Collectives<'l, 'a> {
 }
 
 impl<'l, 'a> Collectives<'l, 'a> {
-    /// Through the first `staging_bytes` of every rank's outbox.
-    pub fn new(launch: &'l Launch<'a>, staging_bytes: u64) -> Self {
-        let part = staging_bytes / STAGING_PARTS;
+    /// They stage through the outbox, which may be the inbox too.
+    pub fn new(launch: &'l Launch<'a>) -> Self {
+        let part = launch.context.smallest_staging / STAGING_PARTS;
         // Whole cache lines, unless that would leave too little.
         let part_bytes = part & if part >= 4096 { !63 } else { !7 };
         Self {
@@ -49,11 +49,12 @@ impl<'l, 'a> Collectives<'l, 'a> {
     /// Every rank gets the reduction of all inputs.
     pub fn all_reduce(
         &self,
-        input: Local<'a>,
-        output: Local<'a>,
+        input: Local,
+        output: Local,
         operator: Operator,
         algorithm: Algorithm,
     ) -> Result {
+        let (input, output) = (input.rebound(), output.rebound());
         let (launch, all) = (self.launch, self.all());
         let cut = self.even_cut(input, operator.0);
         let own_block = cut.block(launch, output, launch.rank())?;
@@ -75,13 +76,8 @@ impl<'l, 'a> Collectives<'l, 'a> {
     }
 
     /// `root` gets the reduction of all inputs; other ranks pass an empty `output`.
-    pub fn reduce(
-        &self,
-        input: Local<'a>,
-        output: Local<'a>,
-        operator: Operator,
-        root: u32,
-    ) -> Result {
+    pub fn reduce(&self, input: Local, output: Local, operator: Operator, root: u32) -> Result {
+        let (input, output) = (input.rebound(), output.rebound());
         let offer = whole(Ranks::one(root), input);
         self.combine(
             offer,
@@ -96,23 +92,26 @@ impl<'l, 'a> Collectives<'l, 'a> {
     /// Each rank gets the reduction of its block of the inputs.
     pub fn reduce_scatter(
         &self,
-        input: Local<'a>,
-        output: Local<'a>,
+        input: Local,
+        output: Local,
         operator: Operator,
         algorithm: Algorithm,
     ) -> Result {
+        let (input, output) = (input.rebound(), output.rebound());
         self.reduce_blocks(input, Cut::Even(output.len()), output, operator, algorithm)
     }
 
     /// Every rank gets every input, in rank order.
-    pub fn all_gather(&self, input: Local<'a>, output: Local<'a>, algorithm: Algorithm) -> Result {
+    pub fn all_gather(&self, input: Local, output: Local, algorithm: Algorithm) -> Result {
+        let (input, output) = (input.rebound(), output.rebound());
         let (launch, cut) = (self.launch, Cut::Even(input.len()));
         launch.main().copy(cut.block(launch, output, launch.rank())?, input)?;
         self.spread_blocks(output, cut, algorithm)
     }
 
     /// Every rank's `data` becomes `root`'s.
-    pub fn broadcast(&self, data: Local<'a>, root: u32, algorithm: Algorithm) -> Result {
+    pub fn broadcast(&self, data: Local, root: u32, algorithm: Algorithm) -> Result {
+        let data = data.rebound();
         let (launch, cut) = (self.launch, self.even_cut(data, DataType::U8));
         if algorithm != Algorithm::TwoShot {
             return self.hand_out(data, Cut::Whole, data, root);
@@ -134,12 +133,14 @@ impl<'l, 'a> Collectives<'l, 'a> {
     }
 
     /// Each rank gets its block of `root`'s input; other ranks pass an empty `input`.
-    pub fn scatter(&self, input: Local<'a>, output: Local<'a>, root: u32) -> Result {
+    pub fn scatter(&self, input: Local, output: Local, root: u32) -> Result {
+        let (input, output) = (input.rebound(), output.rebound());
         self.hand_out(input, Cut::Even(output.len()), output, root)
     }
 
     /// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
-    pub fn all_to_all(&self, input: Local<'a>, output: Local<'a>) -> Result {
+    pub fn all_to_all(&self, input: Local, output: Local) -> Result {
+        let (input, output) = (input.rebound(), output.rebound());
         let cut = Cut::Even(input.len() / u64::from(self.launch.ranks()));
         self.swap_blocks(
             (input, cut),
@@ -390,7 +391,7 @@ pub fn collective_entry(launch: &Launch, args: &CollectiveArgs) -> Result {
         threads: args.threads.into(),
         offload: args.offload != 0,
         strict: args.strict != 0,
-        ..Collectives::new(launch, args.staging_bytes)
+        ..Collectives::new(launch)
     };
     let (sent, received) = (Cut::Listed(0), Cut::Listed(2));
     let picked_out = |peer| ops.peers(Peers::Input, peer);

@@ -23,7 +23,8 @@ pub enum Route<'a> {
     Direct(Option<Remote<'a>>),
 }
 
-/// Sends `data` to `peer`, which calls [`recv`] with the same length, type and route.
+/// Sends `data` to `peer`, whose kernel calls [`recv`] with the same length, type and route. Both
+/// hosts have asked for the channels with `KernelCall::messages`.
 #[inline(always)]
 pub fn send(
     launch: &Launch,

@@ -28,7 +28,7 @@ impl Block<'_> {
                 return None;
             }
             let header = bytes.cast::<Header>().read_unaligned();
-            let args_bytes = (header.args_stamp.0 >> 48) as usize;
+            let args_bytes = header.args_stamp.bytes();
             Some(Self {
                 header,
                 tables: bytes.add(size_of::<Header>() + args_bytes),
@@ -40,10 +40,20 @@ impl Block<'_> {
     /// The arguments, if they are an `A`.
     #[inline(always)]
     pub fn args<A: Args>(&self) -> Result<A> {
-        const { assert!(A::STAMP.0 >> 48 == size_of::<A>() as u64 && size_of::<A>() < MAX_BLOCK_BYTES) };
+        const { assert!(A::STAMP.bytes() == size_of::<A>() && size_of::<A>() < MAX_BLOCK_BYTES) };
         expect_stamp(self.header.args_stamp, A::STAMP)?;
         // SAFETY: the stamp holds their size, and any bytes are an `A`.
         Ok(unsafe { self.tables.sub(size_of::<A>()).cast::<A>().read_unaligned() })
+    }
+
+    /// One word of a user's arguments.
+    pub fn argument(&self, index: usize) -> Result<u64> {
+        let bytes = self.header.args_stamp.bytes();
+        if index >= bytes / 8 {
+            return Err(Fault::MissingArgument { index: index as u64, count: bytes as u64 / 8 });
+        }
+        // SAFETY: the stamp states that so many bytes lie before the tables.
+        Ok(unsafe { self.tables.sub(bytes).cast::<u64>().add(index).read_unaligned() })
     }
 
     #[inline(always)]

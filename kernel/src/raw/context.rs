@@ -40,6 +40,7 @@ pub struct Context {
     pub done: NotifyId,
     pub inbox: Range,
     pub outbox: Range,
+    pub smallest_staging: u64,
     pub cache_memory: Range,
     /// Held by whoever writes rings or changes a twin.
     lock: SpinMutex<()>,
@@ -95,6 +96,7 @@ impl Context {
                 done,
                 inbox: init.inbox,
                 outbox: init.outbox,
+                smallest_staging: init.smallest_staging,
                 cache_memory: init.task_cache,
                 lock: SpinMutex::new(()),
                 stopped: AtomicU8::new(0),

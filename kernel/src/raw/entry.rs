@@ -8,7 +8,7 @@ use zerocopy::FromZeros;
 
 use super::block::Block;
 use super::context::Context;
-use super::log;
+use super::{log, slot};
 use crate::control::Control;
 use crate::{Fault, Launch, Local, Result};
 
@@ -29,12 +29,22 @@ pub unsafe fn operate<A: Args>(block: *const u8, kernel: impl Fn(&Launch, &A) ->
     unsafe { operate_erased(block, &|launch| kernel(launch, &launch.block.args()?)) }
 }
 
+/// Runs one operation of a user's, whose panic becomes a fault.
+///
+/// # Safety
+/// As for [`operate`].
+#[cfg(feature = "catch-panics")]
+pub unsafe fn operate_guarded(block: *const u8, kernel: fn(&Launch) -> Result) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { operate_erased(block, &|launch| super::panic::guarded(launch, kernel)) }
+}
+
 /// One copy serves every entry point.
 #[inline(never)]
 unsafe fn operate_erased(block: *const u8, kernel: &dyn Fn(&Launch) -> Result) -> u32 {
     // SAFETY: the promise of `operate`'s caller.
     let Some((block, context)) = (unsafe { open(block) }) else { return UNREADABLE };
-    log::scope(
+    slot::scope(
         context,
         || if Launch::run(context, block, kernel).is_ok() { SUCCESS } else { FAILED },
     )
@@ -63,7 +73,7 @@ pub unsafe fn control<A: Args>(block: *const u8, handler: fn(&Control, &A) -> Re
 unsafe fn control_erased(block: *const u8, handler: &dyn Fn(&Control) -> Result) -> u32 {
     // SAFETY: the promise of `control`'s caller.
     let Some((block, context)) = (unsafe { open(block) }) else { return UNREADABLE };
-    let result = log::scope(context, || handler(&Control { context, block }));
+    let result = slot::scope(context, || handler(&Control { context, block }));
     answer(context.shared_memory(), Some(context), result)
 }
 
@@ -82,7 +92,7 @@ pub unsafe fn init(block: *const u8) -> u32 {
     let created = block.args::<Init>().and_then(|init| unsafe { Context::create(memory, &init) });
     if let Ok(context) = created {
         log::publish_cursor(context, 0);
-        log::scope(context, || {
+        slot::scope(context, || {
             defmt::info!("rank {=u32} of {=u32} is ready", context.rank, context.ranks)
         });
     }
@@ -113,32 +123,18 @@ pub const fn same_name(a: &str, b: &str) -> bool {
     aicpu_shared::launch::hash(a.as_bytes()) == aicpu_shared::launch::hash(b.as_bytes())
 }
 
-/// Exports a kernel function: `entry!(aicpu_scale, ScaleArgs, scale)`.
-///
-/// The name must be the arguments' [`Args::ENTRY`]. The function has the type
-/// `fn(&Launch, &ScaleArgs) -> Result`, and starts inside a batch.
-#[macro_export]
-macro_rules! entry {
-    ($name:ident, $args:ty, $kernel:path) => {
-        $crate::when_linked! {
-            $crate::export!($name, $args, $crate::macro_support::operate::<$args>, $kernel);
-        }
-        const _: fn(&$crate::Launch, &$args) -> $crate::Result = $kernel;
-    };
-}
-
 /// Keeps items only in a kernel library. A host program that depends on a kernel crate, for its
 /// argument types, has no driver to link them to.
 #[doc(hidden)]
 #[macro_export]
-#[cfg(feature = "linked")]
+#[cfg(feature = "catch-panics")]
 macro_rules! when_linked {
     ($($items:tt)*) => { $($items)* };
 }
 
 #[doc(hidden)]
 #[macro_export]
-#[cfg(not(feature = "linked"))]
+#[cfg(not(feature = "catch-panics"))]
 macro_rules! when_linked {
     ($($items:tt)*) => {};
 }
@@ -148,7 +144,7 @@ macro_rules! when_linked {
 macro_rules! export {
     ($name:ident, $args:ty, $run:expr $(, $function:path)?) => {
         const _: () = {
-            assert!($crate::macro_support::same_name(stringify!($name), <$args as $crate::Args>::ENTRY));
+            assert!($crate::macro_support::same_name(stringify!($name), <$args as $crate::macro_support::shared::launch::Args>::ENTRY));
             #[allow(unsafe_code)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name(block: *const u8) -> u32 {
@@ -187,23 +183,50 @@ macro_rules! library {
             $crate::export!(aicpu_poll, Poll, support::control::<Poll>, support::poll);
             $crate::export!(aicpu_inspect, Inspect, support::control::<Inspect>, support::inspect);
             $crate::export!(aicpu_abort, Abort, support::control::<Abort>, support::abort);
-            $crate::entry!(aicpu_send_recv, SendRecv, ops::send_recv_entry);
-            $crate::entry!(aicpu_group, Group, ops::group_entry);
-            $crate::entry!(aicpu_mc2_all_to_all, Mc2AllToAll, ops::mc2_all_to_all_entry);
-            $crate::entry!(aicpu_mc2_turn, Mc2Turn, ops::mc2_turn_entry);
-            $crate::entry!(aicpu_collective, CollectiveArgs, ops::collective_entry);
+            $crate::export!(
+                aicpu_send_recv,
+                SendRecv,
+                support::operate::<SendRecv>,
+                ops::send_recv_entry
+            );
+            $crate::export!(aicpu_group, Group, support::operate::<Group>, ops::group_entry);
+            $crate::export!(
+                aicpu_mc2_all_to_all,
+                Mc2AllToAll,
+                support::operate::<Mc2AllToAll>,
+                ops::mc2_all_to_all_entry
+            );
+            $crate::export!(
+                aicpu_mc2_turn,
+                Mc2Turn,
+                support::operate::<Mc2Turn>,
+                ops::mc2_turn_entry
+            );
+            $crate::export!(
+                aicpu_collective,
+                CollectiveArgs,
+                support::operate::<CollectiveArgs>,
+                ops::collective_entry
+            );
             $crate::logger!();
 
-            // Nothing defines this symbol, so a panic that survives optimisation fails the link check.
             #[panic_handler]
-            fn panic(_: &core::panic::PanicInfo) -> ! {
-                unsafe extern "C" {
-                    safe fn a_panic_is_reachable() -> !;
-                }
-                a_panic_is_reachable()
+            fn panic(info: &core::panic::PanicInfo) -> ! {
+                support::handle_panic(info)
             }
         };
     };
+}
+
+/// Nothing defines the symbol that this calls, so a panic that survives optimisation fails the
+/// link check.
+#[cfg(not(feature = "catch-panics"))]
+#[inline(always)]
+pub fn handle_panic(_: &core::panic::PanicInfo) -> ! {
+    unsafe extern "C" {
+        safe fn a_panic_is_reachable() -> !;
+    }
+    a_panic_is_reachable()
 }
 
 #[doc(hidden)]

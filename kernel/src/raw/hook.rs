@@ -17,6 +17,12 @@ impl<In, Out> Hook<In, Out> {
         self.0.get().is_some()
     }
 
+    /// For when the frame of a `with` has been dropped without its destructors.
+    #[cfg(feature = "catch-panics")]
+    pub fn forget(&self) {
+        self.0.set(None);
+    }
+
     pub fn call(&self, input: &In) -> Option<Out> {
         // SAFETY: the pointer is there only while `with` is running, which holds the borrow.
         self.0.get().map(|callback| unsafe { callback.as_ref() }(input))

@@ -16,6 +16,7 @@ pub static OPTIONAL: Optional = Optional {
     clock: Some(clock),
     relax: Some(relax),
     access: None,
+    source: None,
     restore: None,
     check: Some(check),
     info_get: Some(info_get),

@@ -10,7 +10,10 @@ pub mod memory;
 #[cfg(any(test, feature = "std"))]
 #[cfg_attr(not(test), allow(dead_code))]
 pub mod mock;
+#[cfg(feature = "catch-panics")]
+pub mod panic;
 pub mod platform;
 pub mod ring;
+pub mod slot;
 pub mod source_lines;
 pub mod twin;

@@ -2,15 +2,17 @@
 
 use aicpu_shared::Timeout;
 use aicpu_shared::driver::ResourceKey;
+use aicpu_shared::status::SourceLine;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
-/// Weak imports. Only the virtual NPU has the first three, and A5 or old drivers lack the rest.
+/// Weak imports. Only the virtual NPU has the first four, and A5 or old drivers lack the rest.
 #[repr(C)]
 pub struct Optional {
     pub clock: Option<extern "C" fn() -> u64>,
     pub relax: Option<extern "C" fn(deadline: u64)>,
     pub access: Option<extern "C" fn(address: u64, len: u64, how: u32)>,
+    pub source: Option<extern "C" fn(slot: u64, &SourceLine)>,
     pub restore: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub check: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub info_get: Option<extern "C" fn(&mut ResourceKey, u32, &mut u64) -> i32>,
@@ -25,7 +27,7 @@ mod weak {
         ".globl optional_imports",
         ".hidden optional_imports",
         "optional_imports:",
-        ".irp name, aicpuHookClock, aicpuHookRelax, aicpuHookAccess, halResourceIdRestore, halResourceIdCheck, halResourceIdInfoGet",
+        ".irp name, aicpuHookClock, aicpuHookRelax, aicpuHookAccess, aicpuHookSource, halResourceIdRestore, halResourceIdCheck, halResourceIdInfoGet",
         ".weak \\name",
         ".quad \\name",
         ".endr",

@@ -169,6 +169,11 @@ impl Ring {
             .entry((self.cursor.get() - self.geometry.base) / SLOT_BYTES + self.geometry.depth - 1)
     }
 
+    /// Where that entry is, until the next one is queued.
+    pub fn last_address(&self) -> u64 {
+        self.cursor.get() - SLOT_BYTES
+    }
+
     /// Lets more entries be written, or gives `false` if the ring is full.
     pub fn advance_limit(&self) -> Result<bool> {
         if self.cursor.get() - self.published.get() >= DOORBELL_EVERY * SLOT_BYTES {

@@ -6,7 +6,10 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::control::layout::TRACE_BYTES;
 use aicpu_shared::sqe::Sqe;
+use aicpu_shared::status::SourceLine;
 
+use super::platform::OPTIONAL;
+use super::ring::Ring;
 use crate::Local;
 
 type Table = [AtomicPtr<Location<'static>>; TRACE_BYTES as usize / 8];
@@ -41,11 +44,19 @@ impl SourceLines {
 
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
-    pub fn note(&self, entry: impl FnOnce() -> Sqe) {
-        if cfg!(feature = "traced")
-            && let Some(place) = self.place(&entry())
-        {
-            place.store(core::ptr::from_ref(Location::caller()).cast_mut(), Relaxed);
+    pub fn note(&self, ring: &Ring) {
+        if cfg!(feature = "traced") {
+            self.note_at(ring, Location::caller());
+        }
+    }
+
+    #[inline(never)]
+    fn note_at(&self, ring: &Ring, location: &'static Location<'static>) {
+        if let Some(place) = self.place(&ring.last()) {
+            place.store(core::ptr::from_ref(location).cast_mut(), Relaxed);
+        }
+        if let Some(hook) = OPTIONAL.source {
+            hook(ring.last_address(), &SourceLine::new(Some(location)));
         }
     }
 

@@ -96,6 +96,7 @@ impl Setup {
         let own = Range { address: OWN_STAGING, len: self.staging[0] };
         let task_cache = allocate(self.cache_bytes, &[]);
         let init = Init {
+            smallest_staging: self.staging[0].min(self.staging[1]),
             generation: self.generation as u32,
             ranks: 2,
             inbox: own,

@@ -11,6 +11,7 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 
+use aicpu_shared::status::SourceLine;
 use rustc_hash::FxHashMap;
 use serde::Serialize;
 use slotmap::SecondaryMap;
@@ -86,6 +87,8 @@ struct ActorState {
     device: usize,
     name: Arc<str>,
     task: u64,
+    /// From a traced kernel, the line that queued that task.
+    source: Option<Arc<str>>,
     /// For the tasks that have not started: how many came together, and their submitter's clock.
     submitted: VecDeque<(u32, Option<VectorClock>)>,
 }
@@ -108,6 +111,8 @@ pub struct Checker {
     signals: SecondaryMap<SignalKey, SignalState>,
     /// By the allocation's address.
     shadows: FxHashMap<u64, Shadow>,
+    /// By the address of an entry that has not started.
+    sources: FxHashMap<u64, Arc<str>>,
     findings: Vec<Finding>,
 }
 
@@ -116,7 +121,8 @@ impl fmt::Display for Access {
         match self.task {
             0 => f.write_str(&self.actor_name),
             task => write!(f, "task {task} of {}", self.actor_name),
-        }
+        }?;
+        self.source.iter().try_for_each(|source| write!(f, " (at {source})"))
     }
 }
 
@@ -133,6 +139,7 @@ impl Checker {
             spare: vec![Vec::new(); devices],
             signals: SecondaryMap::new(),
             shadows: FxHashMap::default(),
+            sources: FxHashMap::default(),
             findings: Vec::new(),
         };
         for device in 0..devices {
@@ -153,8 +160,14 @@ impl Checker {
             .map(|old| std::mem::take(&mut old.clock))
             .unwrap_or_default();
         clock.tick(index);
-        let state =
-            ActorState { clock, device, name: name.into(), task: 0, submitted: VecDeque::new() };
+        let state = ActorState {
+            clock,
+            device,
+            name: name.into(),
+            task: 0,
+            source: None,
+            submitted: VecDeque::new(),
+        };
         self.actors.splice(index..self.actors.len().min(index + 1), [state]);
         index
     }
@@ -194,11 +207,12 @@ impl Checker {
     }
 
     fn access(&self, index: usize, range: std::ops::Range<u64>) -> Access {
-        let ActorState { clock, name, task, .. } = &self.actors[index];
+        let ActorState { clock, name, task, source, .. } = &self.actors[index];
         Access {
             step: Step { actor: index, tick: clock.get(index) },
             actor_name: name.clone(),
             task: *task,
+            source: source.clone(),
             range,
         }
     }
@@ -218,8 +232,14 @@ impl Checker {
         self.actors[self.queues[queue]].submitted.extend((tasks > 0).then_some((tasks, clock)));
     }
 
-    pub fn start_task(&mut self, queue: QueueKey) {
+    pub fn note_source(&mut self, slot: u64, line: &SourceLine) {
+        self.sources.insert(slot, line.to_string().into());
+    }
+
+    /// `slot` is the entry's address, if the queue is a kernel's.
+    pub fn start_task(&mut self, queue: QueueKey, slot: Option<u64>) {
         let state = &mut self.actors[self.queues[queue]];
+        state.source = slot.and_then(|slot| self.sources.remove(&slot));
         state.task += 1;
         if let Some((left, clock)) = state.submitted.front_mut() {
             clock.take().inspect(|clock| state.clock.join(clock));

@@ -13,6 +13,7 @@ pub struct Access {
     pub actor_name: Arc<str>,
     /// The task's number in its queue; 0 for the host.
     pub task: u64,
+    pub source: Option<Arc<str>>,
     pub range: Range<u64>,
 }
 

@@ -3,24 +3,17 @@
 
 use core::hint::black_box;
 
-use aicpu_kernel::{Args, Launch, Local, Mode, NotifyIndex, Result, Tag, Thread};
-use zerocopy::{FromBytes, Immutable, IntoBytes};
+use aicpu_kernel::{Launch, Local, Mode, NotifyIndex, Result, Tag, Thread};
 
-/// Runs one workload on local ranges 0 and 1.
-#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
-#[repr(C)]
-pub struct Workload {
-    /// 0 for `batch1024`, 1 for `batch3`, 2 for `eager`.
-    pub kind: u32,
-    /// How often.
-    pub iterations: u32,
+aicpu_kernel::entry! {
+    /// Runs one workload on local ranges 0 and 1.
+    pub struct Workload {
+        /// 0 for `batch1024`, 1 for `batch3`, 2 for `eager`.
+        pub kind: u32,
+        /// How often.
+        pub iterations: u32,
+    } => run
 }
-
-impl Args for Workload {
-    const ENTRY: &'static str = "aicpu_workload";
-}
-
-aicpu_kernel::entry!(aicpu_workload, Workload, run);
 
 /// Each call reads its arguments from memory anew, so no check can leave the loop.
 struct Operands<'l, 'a> {

@@ -1,0 +1,7 @@
+use aicpu_kernel::{Launch, Local};
+
+fn kernel(launch: &Launch) -> Local<'static> {
+    launch.inbox()
+}
+
+fn main() {}
