@@ -1,8 +1,13 @@
-//! Builds the library that lends kernels their driver imports.
+//! Builds the library that lends kernels their driver imports, and tells dependent build scripts
+//! where this crate's source is.
 
 use std::path::PathBuf;
 
 fn main() {
+    println!(
+        "cargo::metadata=source={}",
+        std::env::var("CARGO_MANIFEST_DIR").expect("set by cargo")
+    );
     println!("cargo::rerun-if-changed=src/shim.c");
     let library = PathBuf::from(std::env::var_os("OUT_DIR").expect("set by cargo")).join("shim.so");
     let mut compiler = cc::Build::new().opt_level(2).debug(false).get_compiler().to_command();

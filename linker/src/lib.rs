@@ -10,6 +10,11 @@
 
 mod check;
 mod compile;
+#[cfg(feature = "tooling")]
+mod sources;
+#[cfg(feature = "tooling")]
+#[doc(hidden)]
+pub mod tooling;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -4,6 +4,7 @@ mod bench;
 mod machine;
 mod outcome;
 mod run;
+mod sources;
 mod sqe;
 mod values;
 
