@@ -39,7 +39,8 @@ fn manifest(path: &Path, place: impl Fn(&str) -> Option<String>) -> io::Result<T
                 section.retain(|key, _| !["readme", "resolver", "workspace"].contains(&key))
             }
             "lib" => {
-                section.extend(["test", "doctest", "bench"].map(|key| (key.into(), false.into())))
+                section.remove("edition");
+                section.extend(["test", "doctest", "bench"].map(|key| (key.into(), false.into())));
             }
             "dependencies" | "build-dependencies" => {
                 for (name, dependency) in section {
