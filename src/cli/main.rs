@@ -2,8 +2,10 @@
 
 mod bench;
 mod machine;
+mod new;
 mod outcome;
 mod run;
+mod sources;
 mod sqe;
 mod values;
 
@@ -32,6 +34,8 @@ enum Command {
     Run(run::Arguments),
     /// Time one operation over a range of sizes, as hccl_test does
     Bench(bench::Arguments),
+    /// Make a project with a kernel, its host code and a test
+    New(new::Arguments),
     /// Encode and decode submission queue entries
     #[command(subcommand)]
     Sqe(sqe::Command),
@@ -55,6 +59,7 @@ fn main() -> ExitCode {
     let outcome: Outcome = match cli.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::New(arguments) => new::run(&arguments),
         Command::Sqe(command) => sqe::run(&command),
     };
     outcome::finish(outcome, cli.json)

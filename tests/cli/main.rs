@@ -1,6 +1,7 @@
 //! The `aicpu` command, as a user runs it.
 
 mod bench;
+mod new;
 mod run;
 mod sqe;
 

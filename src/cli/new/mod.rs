@@ -1,0 +1,136 @@
+//! `aicpu new`: a project with a kernel, its host code and a test.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde_json::json;
+
+use crate::outcome::{Outcome, Success};
+use crate::sources;
+
+const FILES: [(&str, &str); 7] = [
+    (".gitignore", include_str!("template/gitignore")),
+    ("Cargo.toml", include_str!("template/Cargo.toml.in")),
+    ("build.rs", include_str!("template/build.rs.in")),
+    ("kernel/Cargo.toml", include_str!("template/kernel.toml.in")),
+    ("kernel/src/lib.rs", include_str!("template/kernel.rs.in")),
+    ("src/lib.rs", include_str!("template/lib.rs.in")),
+    ("tests/shift.rs", include_str!("template/test.rs.in")),
+];
+const VENDORED: &str = "vendor/aicpu";
+/// Beside Rust's keywords, what the project's own code needs to name.
+const TAKEN_NAMES: [&str; 7] =
+    ["aicpu", "aicpu_kernel", "aicpu_linker", "alloc", "core", "std", "test"];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Where the project goes; it must be missing or empty
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
+    /// The package's name [default: the folder's]
+    #[arg(long)]
+    name: Option<String>,
+    /// A checkout or a repository of aicpu [default: a copy of this version, in DIR/vendor]
+    #[arg(long, value_name = "PATH_OR_GIT_URL")]
+    source: Option<String>,
+}
+
+enum Source {
+    Vendored,
+    Checkout(PathBuf),
+    Git(String),
+}
+
+impl Source {
+    fn new(text: Option<&str>) -> Result<Self> {
+        let Some(text) = text else { return Ok(Self::Vendored) };
+        if text.contains("://") {
+            return Ok(Self::Git(text.into()));
+        }
+        let advice = "give the folder of a checkout, or a URL such as https://.. or ssh://..";
+        let folder =
+            fs::canonicalize(text).with_context(|| format!("--source {text}: {advice}"))?;
+        for part in ["", "kernel", "linker"] {
+            let manifest = folder.join(part).join("Cargo.toml");
+            ensure!(manifest.is_file(), "there is no {}: {advice}", manifest.display());
+        }
+        ensure!(folder.to_str().is_some(), "cargo needs a path in UTF-8, not {folder:?}");
+        Ok(Self::Checkout(folder))
+    }
+
+    /// The dependency on the crate in `part`, for a manifest whose project is at `up`.
+    fn dependency(&self, up: &str, part: &str) -> String {
+        let (key, value) = match self {
+            Self::Vendored => ("path", format!("{up}{VENDORED}{part}")),
+            Self::Checkout(folder) => ("path", format!("{}{part}", folder.display())),
+            Self::Git(url) => ("git", url.clone()),
+        };
+        // A JSON string is also one in TOML.
+        format!("{key} = {}", json!(value))
+    }
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let folder = &arguments.folder;
+    let (name, source) = (package_name(arguments)?, Source::new(arguments.source.as_deref())?);
+    create(folder, &name, &source)
+        .with_context(|| format!("cannot make a project in {}", folder.display()))?;
+    Ok(Success {
+        lines: vec![format!("made {name} in {}; run `cargo test` there", folder.display())],
+        json: json!({"name": name, "folder": folder.to_string_lossy()}),
+    })
+}
+
+fn package_name(Arguments { folder, name, .. }: &Arguments) -> Result<String> {
+    let absolute = std::path::absolute(folder)?;
+    let of_folder = || absolute.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let name = name.clone().unwrap_or_else(of_folder);
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    ensure!(
+        plain && name.starts_with(|first: char| first.is_ascii_alphabetic()) && name.len() <= 48,
+        "{name:?} cannot name a package: give --name a letter, then up to 47 letters, digits, - and _"
+    );
+    let identifier = name.replace('-', "_");
+    ensure!(
+        !TAKEN_NAMES.contains(&&*identifier)
+            && !check_keyword::CheckKeyword::is_keyword(&identifier),
+        "the name {name:?} is taken by Rust or by aicpu: give another with --name"
+    );
+    Ok(name)
+}
+
+/// Everything is written beside its place first, so a failure leaves nothing behind.
+fn create(folder: &Path, name: &str, source: &Source) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    let mut entries = fs::read_dir(folder)?.flatten();
+    if let Some(entry) = entries.find(|entry| entry.file_name() != ".git") {
+        anyhow::bail!("it already has {}", entry.file_name().display());
+    }
+    let staging = tempfile::Builder::new().prefix(".aicpu-new-").tempdir_in(folder)?;
+    let value = |key: &str| match key {
+        "package" => name.into(),
+        "crate" => name.replace('-', "_"),
+        "aicpu" => source.dependency("", ""),
+        "kernel_from_kernel" => source.dependency("../", "/kernel"),
+        part => source.dependency("", &format!("/{part}")),
+    };
+    for (path, template) in FILES {
+        // One pass, so that braces in a user's path stay text.
+        let fill = |piece: &str| match piece.split_once("}}") {
+            Some((key, rest)) => value(key) + rest,
+            None => piece.into(),
+        };
+        let path = staging.path().join(path);
+        fs::create_dir_all(path.parent().unwrap_or(folder))?;
+        fs::write(path, template.split("{{").map(fill).collect::<String>())?;
+    }
+    if let Source::Vendored = source {
+        sources::unpack(&staging.path().join(VENDORED))?;
+    }
+    for entry in fs::read_dir(&staging)? {
+        let entry = entry?;
+        fs::rename(entry.path(), folder.join(entry.file_name()))?;
+    }
+    Ok(())
+}
