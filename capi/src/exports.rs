@@ -17,8 +17,8 @@ use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, Timeout};
 use parking_lot::Mutex;
 
-use crate::kernels;
 use crate::process::{self, CURRENT_DEVICE, give, invalid, refusal, status, text};
+use crate::{installed, kernels};
 
 /// A launch without a limit of its own has this one.
 const DEFAULT_LAUNCH_SECONDS: u32 = 1091;
@@ -78,9 +78,19 @@ unsafe fn items<'a, T>(first: *const T, count: usize) -> Result<&'a [T]> {
     Ok(unsafe { std::slice::from_raw_parts(first, count) })
 }
 
+/// # Safety
+/// As for [`items`].
+unsafe fn attributes(list: Option<&Attributes>) -> Result<&[Attribute]> {
+    // SAFETY: the caller's promise.
+    list.map_or(Ok(&[]), |list| unsafe { items(list.first, list.count) })
+}
+
 export! {
     fn aclrtGetDeviceCount(count: Option<&mut u32>) |runtime| give(count, || runtime.device_count());
-    fn aclrtSetDevice(device: u32) |runtime| runtime.open_device(DeviceId(device)).map(|_| CURRENT_DEVICE.set(Some(DeviceId(device))));
+    fn aclrtSetDevice(device: u32) |runtime| {
+        installed::libraries()?;
+        runtime.open_device(DeviceId(device)).map(|_| CURRENT_DEVICE.set(Some(DeviceId(device))))
+    };
     fn aclrtResetDevice(device: u32) |runtime| runtime.close_device(DeviceId(device));
     fn aclrtGetCurrentContext(context: Option<&mut u64>) |_, device| give(context, || Ok(CONTEXT_BASE + u64::from(device.0)));
     fn aclrtSetCurrentContext(context: u64) |runtime| match context.checked_sub(CONTEXT_BASE) {
@@ -181,9 +191,17 @@ export! {
         runtime.destroy_count_notify(device, CountNotifyHandle(notify))
     };
 
-    fn aclrtBinaryLoadFromFile(path: *const c_char, _options: *const Attributes, binary: Option<&mut u64>) |runtime, device| {
-        let path = text(path)?;
-        give(binary, || Ok(kernels::load(runtime, device, path.as_ref())?.0))
+    fn aclrtBinaryLoadFromFile(path: *const c_char, options: Option<&Attributes>, binary: Option<&mut u64>) |runtime, device| {
+        let (path, options) = (text(path)?, attributes(options)?);
+        give(binary, || Ok(kernels::load_file(runtime, device, path.as_ref(), options)?.0))
+    };
+    fn aclrtBinaryLoadFromData(bytes: *const u8, count: usize, options: Option<&Attributes>, binary: Option<&mut u64>) |runtime, device| {
+        let (bytes, options) = (items(bytes, count)?, attributes(options)?);
+        give(binary, || Ok(kernels::load_data(runtime, device, bytes, options)?.0))
+    };
+    fn aclrtRegisterCpuFunc(binary: u64, symbol: *const c_char, _name: *const c_char, function: Option<&mut u64>) |runtime, device| {
+        let symbol = text(symbol)?;
+        give(function, || Ok(kernels::register(runtime, device, BinaryHandle(binary), symbol)?.0))
     };
     fn aclrtBinaryUnLoad(binary: u64) |runtime, device| kernels::unload(runtime, device, BinaryHandle(binary));
     fn aclrtBinaryGetFunction(binary: u64, name: *const c_char, function: Option<&mut u64>) |runtime, device| {
@@ -204,8 +222,7 @@ export! {
         if blocks != 1 || arguments != function {
             return Err(invalid("an AICPU kernel runs as one block, with arguments that were made for it"));
         }
-        let attributes = config.map_or(Ok(&[][..]), |config| items(config.first, config.count))?;
-        let limit = attributes.iter().find(|attribute| attribute.id == Attribute::TIMEOUT_SECONDS);
+        let limit = attributes(config)?.iter().find(|attribute| attribute.id == Attribute::TIMEOUT_SECONDS);
         let limit = Timeout::from_wire(limit.map_or(DEFAULT_LAUNCH_SECONDS, |attribute| attribute.value[0] & 0xFFFF));
         ARGUMENTS.with_borrow(|block| runtime.enqueue(device, StreamHandle(stream), StreamTask::Launch { function: FunctionHandle(function), block, limit }))
     };

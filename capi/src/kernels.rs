@@ -1,12 +1,17 @@
-//! Finding a kernel from its JSON description.
+//! Loading a kernel in each of the three CPU kernel modes.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use aicpu_host::runtime::{BinaryHandle, DeviceId, FunctionHandle, KernelImage, Result, Runtime};
+use aicpu_host::LoadMode;
+use aicpu_host::runtime::abi::Attribute;
+use aicpu_host::runtime::{
+    BinaryHandle, DeviceId, FunctionHandle, KernelImage, Result, Runtime, package,
+};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
+use crate::installed;
 use crate::process::invalid;
 
 /// By binary, the symbol of each name in its description.
@@ -22,12 +27,48 @@ struct Description {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Info {
+    op_kernel_lib: String,
     kernel_so: String,
     function_name: String,
 }
 
-/// The library lies beside its description, where a device would have it installed.
-pub fn load(runtime: &dyn Runtime, device: DeviceId, path: &Path) -> Result<BinaryHandle> {
+fn mode(options: &[Attribute]) -> Option<u32> {
+    options
+        .iter()
+        .find(|option| option.id == Attribute::CPU_KERNEL_MODE)
+        .map(|option| option.value[0])
+}
+
+/// Mode 2.
+pub fn load_data(
+    runtime: &dyn Runtime,
+    device: DeviceId,
+    bytes: &[u8],
+    options: &[Attribute],
+) -> Result<BinaryHandle> {
+    if mode(options) != Some(LoadMode::Memory as u32) {
+        return Err(invalid("a kernel in memory needs CPU kernel mode 2"));
+    }
+    upload(runtime, device, bytes)
+}
+
+fn upload(runtime: &dyn Runtime, device: DeviceId, bytes: &[u8]) -> Result<BinaryHandle> {
+    let file_name = &format!("{:016x}.so", aicpu_shared::launch::hash(bytes));
+    runtime.load_binary(device, KernelImage { file_name, bytes, entry_points: &[] })
+}
+
+/// Mode 0 takes the library from the installed archives, and mode 1 from beside the description.
+pub fn load_file(
+    runtime: &dyn Runtime,
+    device: DeviceId,
+    path: &Path,
+    options: &[Attribute],
+) -> Result<BinaryHandle> {
+    let mode = match mode(options) {
+        Some(0) => LoadMode::Installed,
+        Some(1) => LoadMode::File,
+        _ => return Err(invalid("a description needs CPU kernel mode 0 or 1")),
+    };
     let read = |path: &Path| {
         std::fs::read(path).map_err(|error| invalid(format!("{}: {error}", path.display())))
     };
@@ -44,14 +85,18 @@ pub fn load(runtime: &dyn Runtime, device: DeviceId, path: &Path) -> Result<Bina
     {
         return Err(invalid("every kernelSo of a description must be the same plain file name"));
     }
-    let binary = runtime.load_binary(
-        device,
-        KernelImage {
-            file_name,
-            bytes: &read(&path.with_file_name(file_name))?,
-            entry_points: &[],
-        },
-    )?;
+    let kind = package::library_kind(mode);
+    if kernels.values().any(|kernel| kernel.op_info.op_kernel_lib != kind) {
+        return Err(invalid(format!("in this mode every opKernelLib must be {kind}")));
+    }
+    let binary = if mode == LoadMode::File {
+        upload(runtime, device, &read(&path.with_extension("so"))?)?
+    } else {
+        let libraries = installed::libraries()?;
+        let absent = || invalid(format!("no archive on the allow-list has {file_name}"));
+        let bytes = libraries.get(file_name).ok_or_else(absent)?;
+        runtime.load_binary(device, KernelImage { file_name, bytes, entry_points: &[] })?
+    };
     SYMBOLS.lock().insert(
         binary,
         kernels.into_iter().map(|(name, kernel)| (name, kernel.op_info.function_name)).collect(),
@@ -76,4 +121,17 @@ pub fn function(
         binary,
         &symbol.ok_or_else(|| invalid(format!("the description has no kernel {name}")))?,
     )
+}
+
+/// Mode 2 has no description, so its functions are named by their symbols.
+pub fn register(
+    runtime: &dyn Runtime,
+    device: DeviceId,
+    binary: BinaryHandle,
+    symbol: &str,
+) -> Result<FunctionHandle> {
+    if SYMBOLS.lock().contains_key(&binary) {
+        return Err(invalid("only a kernel that was loaded in mode 2 can register functions"));
+    }
+    runtime.function(device, binary, symbol)
 }

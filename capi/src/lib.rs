@@ -7,6 +7,7 @@
 #![allow(unsafe_code)]
 
 mod exports;
+mod installed;
 mod kernels;
 mod process;
 mod spec;
@@ -16,10 +17,13 @@ use std::path::Path;
 
 pub use spec::Spec;
 
-/// Lays `root` out as a CANN installation whose libraries are all `library`.
+/// Lays `root` out as a CANN installation whose libraries are all `library`, with an allow-list.
 pub fn link_as_cann(library: &Path, root: &Path) -> io::Result<()> {
     let (library, folder) = (library.canonicalize()?, root.join("lib64"));
     std::fs::create_dir_all(&folder)?;
+    let list = root.join(aicpu_host::runtime::allow_list::PATH);
+    std::fs::create_dir_all(list.parent().unwrap_or(root))?;
+    std::fs::File::options().create(true).append(true).open(list)?;
     ["libacl_rt.so", "libascendcl.so", "libruntime.so"]
         .iter()
         .try_for_each(|name| std::os::unix::fs::symlink(&library, folder.join(name)))

@@ -39,6 +39,7 @@ pub fn start(spec: Option<&str>) -> Result {
 
 pub fn stop() {
     RUNTIME.write().take();
+    crate::installed::forget();
 }
 
 pub fn runtime() -> Result<Arc<dyn Runtime>> {

@@ -6,12 +6,15 @@ use std::sync::Arc;
 
 use aicpu_shared::control::{Init, TRACED_MARKER};
 use aicpu_shared::launch::{Args, ENTRY_PREFIX};
-use object::Object;
+use object::{Architecture, Object};
 use parking_lot::Mutex;
 
 use crate::error::require;
 use crate::runtime::{BinaryHandle, FunctionHandle, KernelImage};
 use crate::{Device, Error, Result};
+
+/// `aicpu-linker` exports this, followed by a digest of the sources.
+const SOURCES_MARKER: &str = "aicpu_sources_";
 
 /// A kernel library that `aicpu-linker` built. It is native code that the virtual NPU runs in
 /// this process, so trust it as you would any library.
@@ -19,6 +22,9 @@ use crate::{Device, Error, Result};
 pub struct Kernel(Arc<Library>);
 
 struct Library {
+    name: String,
+    sources: String,
+    architecture: &'static str,
     file_name: String,
     bytes: Cow<'static, [u8]>,
     entry_points: Vec<String>,
@@ -33,30 +39,42 @@ impl Kernel {
             "the kernel name {name:?} must be 1 to 64 letters, digits and ._-"
         );
         let bytes = bytes.into();
-        let exports = object::File::parse(&*bytes).and_then(|elf| elf.exports());
-        let exports = exports.map_err(|error| {
+        let read =
+            object::File::parse(&*bytes).and_then(|elf| Ok((elf.exports()?, elf.architecture())));
+        let (exports, architecture) = read.map_err(|error| {
             Error::Invalid(format!("kernel {name} is not a shared library: {error}"))
         })?;
         let names =
             exports.iter().map(|export| String::from_utf8_lossy(export.name()).into_owned());
-        let entry_points: Vec<String> =
-            names.filter(|name| name.starts_with(ENTRY_PREFIX)).collect();
+        let (markers, entry_points): (Vec<String>, Vec<String>) = names
+            .filter(|name| name.starts_with(ENTRY_PREFIX))
+            .partition(|name| name.starts_with(SOURCES_MARKER));
         require!(
             entry_points.iter().any(|entry| entry == Init::ENTRY),
             "kernel {name} does not export {}",
             Init::ENTRY
         );
 
-        // A device caches a library by its file name, so the name changes with the content.
-        let digest = aicpu_shared::launch::hash(&bytes);
+        let content = aicpu_shared::launch::hash(&bytes);
+        let marked =
+            |marker: &String| u64::from_str_radix(&marker[SOURCES_MARKER.len()..], 16).ok();
+        let sources = format!("{:016x}", markers.iter().find_map(marked).unwrap_or(content));
         Ok(Self(Arc::new(Library {
-            file_name: format!("lib{name}_{digest:016x}.so"),
+            name: name.into(),
+            // A device caches a library by its file name, so the name changes with the content.
+            file_name: format!("lib{name}_{sources}_{:08x}.so", content >> 32),
+            sources,
+            architecture: match architecture {
+                Architecture::Aarch64 => "aarch64",
+                Architecture::X86_64 => "x86_64",
+                _ => "another architecture",
+            },
             bytes,
             entry_points,
         })))
     }
 
-    /// The name under which a device looks for it.
+    /// The name of this build on a device: `lib<name>_<digest of the sources>_<digest of the bytes>.so`.
     pub fn file_name(&self) -> &str {
         &self.0.file_name
     }
@@ -64,6 +82,25 @@ impl Kernel {
     /// The library itself.
     pub fn bytes(&self) -> &[u8] {
         &self.0.bytes
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// A digest that every build of the same sources has.
+    pub(crate) fn sources(&self) -> &str {
+        &self.0.sources
+    }
+
+    /// Named as in `std::env::consts::ARCH`.
+    pub(crate) fn architecture(&self) -> &'static str {
+        self.0.architecture
+    }
+
+    pub(crate) fn image(&self) -> KernelImage<'_> {
+        let Library { file_name, bytes, entry_points, .. } = &*self.0;
+        KernelImage { file_name, bytes, entry_points }
     }
 
     fn exports(&self, name: &str) -> bool {
@@ -82,6 +119,7 @@ impl std::fmt::Debug for Kernel {
 }
 
 pub(crate) struct LoadedKernel {
+    /// The build that the device runs, whose logs and traces these are.
     pub kernel: Kernel,
     device: Device,
     binary: BinaryHandle,
@@ -90,16 +128,9 @@ pub(crate) struct LoadedKernel {
 
 impl LoadedKernel {
     pub fn load(kernel: &Kernel, device: &Device) -> Result<Self> {
-        let Library { file_name, bytes, entry_points } = &*kernel.0;
-        let binary = device.call(|runtime, id| {
-            runtime.load_binary(id, KernelImage { file_name, bytes, entry_points })
-        })?;
-        Ok(Self {
-            kernel: kernel.clone(),
-            device: device.clone(),
-            binary,
-            functions: Mutex::default(),
-        })
+        let kernel = device.runtime().device_build(kernel)?;
+        let binary = device.call(|runtime, id| runtime.load_binary(id, kernel.image()))?;
+        Ok(Self { kernel, device: device.clone(), binary, functions: Mutex::default() })
     }
 
     pub fn function(&self, entry: &'static str) -> Result<FunctionHandle> {

@@ -33,7 +33,7 @@ pub use aicpu_shared::launch::Args;
 pub use aicpu_shared::operator::Protocol;
 pub use aicpu_shared::{Algorithm, Collective, DataType, Fault, LinkType, ReduceOp, Timeout};
 pub use buffer::{Buffer, Element};
-pub use cann::Cann;
+pub use cann::{Cann, LoadMode};
 pub use communicator::{Communicator, run_ranks};
 pub use device::{Device, Soc};
 pub use diagnosis::{Cause, CauseKind, Diagnosis, Wait};

@@ -10,7 +10,6 @@
 
 mod check;
 mod compile;
-#[cfg(feature = "tooling")]
 mod sources;
 #[cfg(feature = "tooling")]
 #[doc(hidden)]
@@ -21,6 +20,7 @@ use std::process::Command;
 use std::{env, fs, io};
 
 pub use check::{Summary, check};
+use sources::Crates;
 
 /// Why there is no library.
 #[derive(thiserror::Error)]
@@ -37,6 +37,8 @@ pub enum Error {
     Tool { program: String, output: String },
     #[error("the kernel library is not fit to load:\n  {}", .0.join("\n  "))]
     Unfit(Vec<String>),
+    #[error("{what} is missing. Install it with:\n  {command}")]
+    MissingTool { what: String, command: String },
 }
 
 /// A build script's `main` prints its error with `Debug`, and compiler output needs its lines.
@@ -91,9 +93,14 @@ impl Build {
     pub fn build(&self) -> Result<PathBuf, Error> {
         let out = PathBuf::from(variable("OUT_DIR")?);
         let work = out.join(&self.name);
-        let archive = compile::static_library(self, &work)?;
+        let crates = self.crates()?;
+        for folder in crates.folders() {
+            println!("cargo::rerun-if-changed={}", folder.join("src").display());
+        }
+        let digest = crates.digest()?;
+        let archive = compile::static_library(&crates, &self.kernel_features, &work)?;
         let library = out.join(format!("lib{}.so", self.name));
-        link(&archive, &work, &library)?;
+        link(c_compiler(&mut cc::Build::new())?, &archive, &digest, &work, &library)?;
 
         let code_bytes = check(&fs::read(&library).map_err(at(&library))?)?.code_bytes;
         if code_bytes > self.max_code_bytes {
@@ -104,18 +111,38 @@ impl Build {
         }
         Ok(library)
     }
+
+    fn crates(&self) -> Result<Crates, Error> {
+        let outer = PathBuf::from(variable("CARGO_MANIFEST_DIR")?);
+        let user = self.kernel_crate.as_ref().map(|folder| outer.join(folder));
+        Ok(Crates {
+            kernel: variable("DEP_AICPU_KERNEL_SOURCE")?.into(),
+            shared: variable("DEP_AICPU_KERNEL_SHARED_SOURCE")?.into(),
+            user: user.map(|folder| folder.canonicalize().map_err(at(&folder))).transpose()?,
+        })
+    }
+}
+
+fn c_compiler(choice: &mut cc::Build) -> Result<Command, Error> {
+    let compiler = choice.cargo_metadata(false).try_get_compiler();
+    compiler.map(|compiler| compiler.to_command()).map_err(|error| Error::Tool {
+        program: "the C compiler".into(),
+        output: error.to_string(),
+    })
 }
 
 /// rustc's own export list for a `cdylib` breaks on defmt's symbol names, so the C compiler links.
-fn link(archive: &Path, work: &Path, library: &Path) -> Result<(), Error> {
+fn link(
+    mut command: Command,
+    archive: &Path,
+    digest: &str,
+    work: &Path,
+    library: &Path,
+) -> Result<(), Error> {
     write(&work.join("kernel.ld"), include_str!("kernel.ld"))?;
     write(&work.join("exports.map"), include_str!("exports.map"))?;
-    let compiler = cc::Build::new().cargo_metadata(false).try_get_compiler();
-    let compiler = compiler.map_err(|error| Error::Tool {
-        program: "the C compiler".into(),
-        output: error.to_string(),
-    })?;
-    let mut command = compiler.to_command();
+    // By this name the host finds the device's build of the same sources.
+    command.arg(format!("-Wl,--defsym=aicpu_sources_{digest}=aicpu_init"));
     command
         .current_dir(work)
         .args(["-shared", "-nostartfiles", "-u", "aicpu_init"])

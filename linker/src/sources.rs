@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 use crate::{Error, at};
@@ -29,4 +30,35 @@ pub fn source_files(folder: &Path) -> Result<Files, Error> {
         }
     }
     Ok(files)
+}
+
+/// The folders of the crates in a kernel library.
+pub struct Crates {
+    pub kernel: PathBuf,
+    pub shared: PathBuf,
+    pub user: Option<PathBuf>,
+}
+
+impl Crates {
+    pub fn folders(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.kernel, &self.shared].into_iter().chain(&self.user)
+    }
+
+    /// The same for every architecture, folder and compiler, traced or not. Our own manifests are
+    /// left out, since packing rewrites them.
+    pub fn digest(&self) -> Result<String, Error> {
+        let mut hasher = Sha256::new();
+        for folder in self.folders() {
+            let mut files = source_files(folder)?;
+            if Some(folder) == self.user.as_ref() {
+                let manifest = folder.join("Cargo.toml");
+                files.insert("Cargo.toml".into(), fs::read(&manifest).map_err(at(&manifest))?);
+            }
+            for (name, bytes) in files {
+                hasher.update(format!("{name}\0{}\0", bytes.len()));
+                hasher.update(bytes);
+            }
+        }
+        Ok(format!("{:.16x}", hasher.finalize()))
+    }
 }

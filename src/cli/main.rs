@@ -1,8 +1,10 @@
 //! The `aicpu` command.
 
 mod bench;
+mod install;
 mod machine;
 mod outcome;
+mod package;
 mod run;
 mod sources;
 mod sqe;
@@ -36,6 +38,10 @@ enum Command {
     /// Encode and decode submission queue entries
     #[command(subcommand)]
     Sqe(sqe::Command),
+    /// Build a kernel for a device, as the archive that CANN installs
+    Package(package::Arguments),
+    /// Put a package into a CANN installation, or take it out
+    Install(install::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -57,6 +63,8 @@ fn main() -> ExitCode {
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Sqe(command) => sqe::run(&command),
+        Command::Package(arguments) => package::run(&arguments),
+        Command::Install(arguments) => install::run(&arguments),
     };
     outcome::finish(outcome, cli.json)
 }

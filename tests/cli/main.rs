@@ -1,7 +1,10 @@
 //! The `aicpu` command, as a user runs it.
 
 mod bench;
+mod install;
+mod package;
 mod run;
+mod site;
 mod sqe;
 
 use std::io::Write;
@@ -25,8 +28,14 @@ fn aicpu_in(folder: &Path, arguments: &str, variables: &[(&str, &str)], input: &
         .chain([env!("CARGO_BIN_EXE_aicpu")])
         .chain(arguments.split_whitespace());
     let mut command = Command::new(words.next().unwrap());
-    for variable in ["ASCEND_HOME_PATH", "HCCL_BUFFSIZE", "HCCL_DETERMINISTIC", "HCCL_EXEC_TIMEOUT"]
-    {
+    for variable in [
+        "AICPU_LOAD_MODE",
+        "AICPU_PACKAGE_DIR",
+        "ASCEND_HOME_PATH",
+        "HCCL_BUFFSIZE",
+        "HCCL_DETERMINISTIC",
+        "HCCL_EXEC_TIMEOUT",
+    ] {
         command.env_remove(variable);
     }
     command.args(words).current_dir(folder).envs(variables.iter().copied());

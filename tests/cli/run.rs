@@ -224,6 +224,7 @@ fn the_cann_backend_says_where_it_looked_and_runs_on_the_c_libraries() {
     let root = tempfile::tempdir().unwrap();
     let variables = [
         ("ASCEND_HOME_PATH", root.path().to_str().unwrap()),
+        ("AICPU_LOAD_MODE", "1"),
         ("AICPU_SIM", r#"{"soc": "a5", "devices": 4}"#),
     ];
     let run =

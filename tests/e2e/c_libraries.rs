@@ -4,7 +4,7 @@ use std::ffi::{CString, c_char};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use aicpu::runtime::Runtime;
-use aicpu::{Cann, Communicator, Error, Options};
+use aicpu::{Cann, Communicator, Error, LoadMode, Options};
 use libloading::Library;
 
 /// The libraries hold one machine for the whole process, so tests take turns.
@@ -38,8 +38,10 @@ impl Installation {
         Self { library, root, _turn: turn }
     }
 
+    /// In a mode that takes any kernel. Mode 0 reads the process's environment, so the command's
+    /// tests cover it.
     pub fn runtime(&self) -> Arc<dyn Runtime> {
-        Cann::load_from(self.root.path()).unwrap()
+        Cann::load_with(Some(self.root.path()), LoadMode::Memory).unwrap()
     }
 }
 

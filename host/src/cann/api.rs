@@ -81,6 +81,8 @@ functions! {
     optional {
         aclrtGetPhyDevIdByUserDevId(i32, *mut i32);
         aclrtGetPhyDevIdByLogicDevId(i32, *mut i32);
+        aclrtBinaryLoadFromData(*const c_void, usize, *const Attributes, *mut Handle);
+        aclrtRegisterCpuFunc(Handle, *const c_char, *const c_char, *mut Handle);
         aclrtMemP2PMap(*mut c_void, usize, i32, u64);
         aclrtCntNotifyCreate(*mut Handle, u64);
         aclrtCntNotifyGetId(Handle, *mut u32);

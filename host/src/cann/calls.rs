@@ -5,16 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use serde_json::json;
-
 use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, Topology};
-use super::{Cann, OpenDevice, text};
+use super::{Cann, LoadMode, OpenDevice, package, text};
 use crate::runtime::{
     BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
     KernelImage, NotifyHandle, NotifyLocation, PhysicalId, QueueIds, Result, Runtime, RuntimeError,
     Side, StreamHandle, StreamTask, code,
 };
-use crate::{LinkType, Soc};
+use crate::{Kernel, LinkType, Soc};
 
 /// Calls a function of a library; `?` before the name is for one that a library may lack.
 macro_rules! call {
@@ -388,23 +386,29 @@ impl Runtime for Cann {
 
     /// Mode 0: only the description is read here, and the device finds the library among its
     /// installed packages.
+    fn device_build(&self, kernel: &Kernel) -> crate::Result<Kernel> {
+        self.builds.find(kernel)
+    }
+
     fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
         self.bind(device)?;
-        let folder = describe(image).map_err(|error| {
+        let mode = Attribute { id: Attribute::CPU_KERNEL_MODE, value: [self.mode as u32, 0, 0, 0] };
+        let options = Attributes { first: &mode, count: 1 };
+        if self.mode == LoadMode::Memory {
+            let (bytes, count) = (image.bytes.as_ptr().cast(), image.bytes.len());
+            return handle(
+                |binary| call!(self.acl.?aclrtBinaryLoadFromData(bytes, count, &options, binary)),
+            )
+            .map(BinaryHandle);
+        }
+        let (folder, path) = describe(image, self.mode).map_err(|error| {
             refused(
                 "aclrtBinaryLoadFromFile",
                 format!("cannot write the kernel's description: {error}"),
             )
         })?;
-        let path = CString::new(folder.path().join(DESCRIPTION).as_os_str().as_bytes())
-            .map_err(|error| refused("aclrtBinaryLoadFromFile", error))?;
-        let mode = Attribute { id: Attribute::CPU_KERNEL_MODE, value: [0; 4] };
         let binary = handle(|binary| {
-            call!(self.acl.aclrtBinaryLoadFromFile(
-                path.as_ptr(),
-                &Attributes { first: &mode, count: 1 },
-                binary
-            ))
+            call!(self.acl.aclrtBinaryLoadFromFile(path.as_ptr(), &options, binary))
         })?;
         self.binaries.lock().insert(binary, folder);
         Ok(BinaryHandle(binary))
@@ -424,28 +428,24 @@ impl Runtime for Cann {
     ) -> Result<FunctionHandle> {
         self.bind(device)?;
         let name = CString::new(name).map_err(|error| refused("aclrtBinaryGetFunction", error))?;
-        handle(|function| {
-            call!(self.acl.aclrtBinaryGetFunction(binary.0 as _, name.as_ptr(), function))
+        let (binary, name) = (binary.0 as Handle, name.as_ptr());
+        handle(|function| match self.mode {
+            LoadMode::Memory => call!(self.acl.?aclrtRegisterCpuFunc(binary, name, name, function)),
+            _ => call!(self.acl.aclrtBinaryGetFunction(binary, name, function)),
         })
         .map(FunctionHandle)
     }
 }
 
-const DESCRIPTION: &str = "kernel.json";
-
-/// Writes the JSON that names a library's entry points, with the library beside it.
-fn describe(image: KernelImage) -> std::io::Result<tempfile::TempDir> {
-    let entry = |name: &String| {
-        (
-            name.clone(),
-            json!({ "opInfo": { "opKernelLib": "AICPUKernel", "kernelSo": image.file_name, "functionName": name } }),
-        )
-    };
+/// Writes the JSON that names a library's entry points, and gives its path. Mode 1 takes the
+/// library from beside it.
+fn describe(image: KernelImage, mode: LoadMode) -> std::io::Result<(tempfile::TempDir, CString)> {
     let folder = tempfile::Builder::new().prefix("aicpu-").tempdir()?;
-    std::fs::write(
-        folder.path().join(DESCRIPTION),
-        serde_json::Value::from_iter(image.entry_points.iter().map(entry)).to_string(),
-    )?;
-    std::fs::write(folder.path().join(image.file_name), image.bytes)?;
-    Ok(folder)
+    let library = folder.path().join(image.file_name);
+    if mode == LoadMode::File {
+        std::fs::write(&library, image.bytes)?;
+    }
+    let path = library.with_extension("json");
+    std::fs::write(&path, package::description(image, mode))?;
+    Ok((folder, CString::new(path.as_os_str().as_bytes())?))
 }

@@ -1,9 +1,12 @@
 //! The back end for Huawei's CANN runtime.
 
 pub mod abi;
+pub mod allow_list;
 mod api;
 mod calls;
 mod clock;
+mod loading;
+pub mod package;
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
@@ -13,6 +16,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use self::api::Api;
+use self::loading::Builds;
+pub use self::loading::LoadMode;
 use crate::runtime::{self, DeviceId, RealClock, Runtime, RuntimeError, code};
 use crate::{Error, Result, Soc};
 
@@ -22,6 +27,8 @@ const DEFAULT_ROOTS: [&str; 2] =
 /// Ascend devices, through the CANN libraries. It has never run on one.
 pub struct Cann {
     api: Api,
+    mode: LoadMode,
+    builds: Builds,
     real_clock: RealClock,
     /// Whether this is who must call `aclFinalize`.
     initialised_here: bool,
@@ -38,36 +45,47 @@ struct OpenDevice {
 
 impl Cann {
     /// Loads CANN from `$ASCEND_HOME_PATH`; if that is not set, from the usual places or the
-    /// library path.
+    /// library path. `$AICPU_LOAD_MODE` chooses the [`LoadMode`].
     pub fn load() -> Result<Arc<dyn Runtime>> {
-        match std::env::var_os("ASCEND_HOME_PATH").filter(|root| !root.is_empty()) {
-            Some(root) => Self::load_from(root.as_ref()),
+        Self::load_with(None, LoadMode::from_env()?)
+    }
+
+    /// Loads the CANN installation whose libraries are in `root/lib64`. CANN takes installed
+    /// packages from `$ASCEND_HOME_PATH` all the same.
+    pub fn load_from(root: &Path) -> Result<Arc<dyn Runtime>> {
+        Self::load_with(Some(root), LoadMode::from_env()?)
+    }
+
+    /// As [`load_from`](Self::load_from), or without a root as [`load`](Self::load), in this mode.
+    pub fn load_with(root: Option<&Path>, mode: LoadMode) -> Result<Arc<dyn Runtime>> {
+        let api = match root.map(PathBuf::from).or_else(allow_list::root_from_env) {
+            Some(root) => std::path::absolute(&root)
+                .map_err(|error| format!("{}: {error}", root.display()))
+                .and_then(|root| Api::load(&[root.join("lib64")])),
             None => {
                 let folders = DEFAULT_ROOTS
                     .iter()
                     .map(|root| Path::new(root).join("lib64"))
                     .chain([PathBuf::new()]);
-                let api = Api::load(&Vec::from_iter(folders));
-                Self::start(
-                    api.map_err(|attempts| format!("ASCEND_HOME_PATH is not set, so {attempts}")),
-                )
+                Api::load(&Vec::from_iter(folders))
+                    .map_err(|attempts| format!("ASCEND_HOME_PATH is not set, so {attempts}"))
             }
-        }
-    }
-
-    /// Loads the CANN installation whose libraries are in `root/lib64`.
-    pub fn load_from(root: &Path) -> Result<Arc<dyn Runtime>> {
-        let root = std::path::absolute(root)
-            .map_err(|error| Error::NoCann(format!("{}: {error}", root.display())))?;
-        Self::start(Api::load(&[root.join("lib64")]))
-    }
-
-    fn start(api: std::result::Result<Api, String>) -> Result<Arc<dyn Runtime>> {
+        };
         let api = api.map_err(Error::NoCann)?;
+        if mode != LoadMode::Installed {
+            tracing::warn!(
+                "load mode {} is unproven: a device may not let such a kernel drive queues",
+                mode as u32
+            );
+        }
+        // Only the virtual NPU has the clock, and it runs kernels in this process.
+        let architecture = if api.clock.is_some() { std::env::consts::ARCH } else { "aarch64" };
         // SAFETY: a null configuration is allowed.
         let status = unsafe { (api.acl.aclInit)(std::ptr::null()) };
         let cann = Self {
             api,
+            mode,
+            builds: Builds::new(mode, architecture),
             real_clock: RealClock::default(),
             initialised_here: status == 0,
             devices: Mutex::default(),

@@ -9,6 +9,8 @@ mod clock;
 use std::time::Duration;
 
 pub use crate::cann::abi;
+#[doc(hidden)]
+pub use crate::cann::{allow_list, package};
 use aicpu_shared::sqe::Opcode;
 use aicpu_shared::{LinkType, Timeout};
 pub use clock::{Clock, RealClock};
@@ -213,6 +215,10 @@ pub trait Runtime: Send + Sync {
     /// `aclrtCntNotifyDestroy`
     fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result;
 
+    /// The build of `kernel`'s sources that this runtime's devices run.
+    fn device_build(&self, kernel: &crate::Kernel) -> crate::Result<crate::Kernel> {
+        Ok(kernel.clone())
+    }
     /// `aclrtBinaryLoadFromFile`
     fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle>;
     /// `aclrtBinaryUnLoad`

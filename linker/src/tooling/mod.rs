@@ -1,10 +1,12 @@
 //! What the `aicpu` command and its build script need.
 
 mod copy;
+mod device;
 
 use std::io;
 
 pub use copy::copy_crate;
+pub use device::{DeviceBuild, Toolchain};
 
 pub use crate::sources::Files;
 

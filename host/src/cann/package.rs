@@ -1,0 +1,132 @@
+//! The archive that CANN sends to a device, and the JSON that names a library's entry points.
+
+use std::collections::BTreeMap;
+use std::io::{self, Read};
+use std::path::Path;
+
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+use super::LoadMode;
+use crate::Kernel;
+use crate::runtime::KernelImage;
+
+/// An archive's one top folder.
+pub const FOLDER: &str = "aicpu_kernels_device";
+/// The file in it that has the others' digests.
+pub const MANIFEST: &str = "bin_hash.cfg";
+/// Begins our archives' names, which share one list with everyone else's.
+const PREFIX: &str = "aicpu_rs_";
+const MAX_BYTES: u64 = 256 << 20;
+
+/// The file name of a kernel's archive or JSON, without the extension.
+pub fn stem(name: &str) -> Result<String, String> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+    if plain && (1..=64).contains(&name.len()) {
+        return Ok(format!("{PREFIX}{name}"));
+    }
+    Err(format!("the package name {name:?} must be 1 to 64 letters, digits and _"))
+}
+
+pub(super) fn name_of(archive: &Path) -> Option<&str> {
+    archive.file_name()?.to_str()?.strip_prefix(PREFIX)?.strip_suffix(".tar.gz")
+}
+
+/// In lower-case hex.
+pub fn sha256(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+/// What `opKernelLib` is in a mode.
+pub fn library_kind(mode: LoadMode) -> &'static str {
+    if mode == LoadMode::Installed { "AICPUKernel" } else { "CUSTAICPUKernel" }
+}
+
+pub(super) fn description(image: KernelImage, mode: LoadMode) -> String {
+    let entry = |name: &String| {
+        let info = json!({"opKernelLib": library_kind(mode), "kernelSo": image.file_name, "functionName": name});
+        (name.clone(), json!({"opInfo": info}))
+    };
+    format!("{:#}\n", Value::from_iter(image.entry_points.iter().map(entry)))
+}
+
+/// An archive's files by base name, once they agree with its manifest.
+pub fn unpack(archive: impl Read) -> io::Result<BTreeMap<String, Vec<u8>>> {
+    let fault = |reason: String| Err(io::Error::other(reason));
+    let mut tar = Vec::new();
+    if flate2::read::GzDecoder::new(archive).take(MAX_BYTES).read_to_end(&mut tar)? as u64
+        == MAX_BYTES
+    {
+        return fault(format!("it unpacks to more than {} MiB", MAX_BYTES >> 20));
+    }
+    let mut files = BTreeMap::new();
+    for entry in tar::Archive::new(tar.as_slice()).entries()? {
+        let mut entry = entry?;
+        let (path, kind) = (entry.path()?.into_owned(), entry.header().entry_type());
+        let inside = path.strip_prefix(".").unwrap_or(&path);
+        match inside.file_name().filter(|_| inside.parent() == Some(FOLDER.as_ref())) {
+            Some(name) if kind.is_file() => {
+                let mut bytes = Vec::new();
+                entry.read_to_end(&mut bytes)?;
+                files.insert(name.to_string_lossy().into_owned(), bytes);
+            }
+            _ if kind.is_dir() && inside == Path::new(FOLDER) => {}
+            _ => return fault(format!("{path:?} is not a file in {FOLDER}")),
+        }
+    }
+    let Some(manifest) = files.remove(MANIFEST) else {
+        return fault(format!("it has no {MANIFEST}"));
+    };
+    let manifest = String::from_utf8_lossy(&manifest);
+    let digests: BTreeMap<&str, &str> =
+        manifest.lines().filter_map(|line| line.split_once('=')).collect();
+    for name in files.keys().map(String::as_str).chain(digests.keys().copied()) {
+        if files.get(name).map(|bytes| sha256(bytes)).as_deref() != digests.get(name).copied() {
+            return fault(format!("{name:?} does not agree with {MANIFEST}"));
+        }
+    }
+    Ok(files)
+}
+
+/// One kernel, as `aicpu package` packs it.
+pub struct Package {
+    /// Its library.
+    pub kernel: Kernel,
+}
+
+impl Package {
+    /// Checks the archive of the kernel `name`.
+    pub fn parse(name: &str, archive: impl Read) -> io::Result<Self> {
+        let files = Vec::from_iter(unpack(archive)?);
+        let [(file_name, bytes)] =
+            files.try_into().map_err(|_| io::Error::other("it must have exactly one library"))?;
+        let kernel = Kernel::new(name, bytes).map_err(io::Error::other)?;
+        if kernel.file_name() != file_name {
+            return Err(io::Error::other(format!(
+                "its library is named {file_name:?}, not {kernel:?}"
+            )));
+        }
+        Ok(Self { kernel })
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Self, String> {
+        std::fs::File::open(path)
+            .and_then(|file| Self::parse(name_of(path).unwrap_or_default(), file))
+            .map_err(|error| format!("{} is damaged: {error}", path.display()))
+    }
+
+    /// The text of [`MANIFEST`].
+    pub fn manifest(&self) -> String {
+        format!("{}={}\n", self.kernel.file_name(), sha256(self.kernel.bytes()))
+    }
+
+    /// The JSON for mode 0.
+    pub fn description(&self) -> String {
+        description(self.kernel.image(), LoadMode::Installed)
+    }
+
+    /// As in `std::env::consts::ARCH`.
+    pub fn architecture(&self) -> &'static str {
+        self.kernel.architecture()
+    }
+}

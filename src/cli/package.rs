@@ -1,0 +1,120 @@
+//! `aicpu package`, and the folder that it writes.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use aicpu::Kernel;
+use aicpu::runtime::package::{self, FOLDER, MANIFEST, Package};
+use aicpu_linker::tooling::{DeviceBuild, Files, Toolchain, tar_gz};
+use anyhow::{Context, Error, ensure};
+use serde_json::{Value, json};
+
+use crate::install::changes::Changes;
+use crate::outcome::{Failure, Outcome, Success};
+use crate::sources;
+
+/// Says which package a folder holds.
+pub const RECORD: &str = "aicpu-package.json";
+const FORMAT: u64 = 1;
+const TARGETS: [&str; 2] = ["aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"];
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder of your kernel crate [default: the standard kernel]
+    #[arg(long, value_name = "DIR")]
+    kernel: Option<PathBuf>,
+    /// Where to write the package
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+    /// A device is aarch64; the virtual NPU's C libraries need this machine's architecture
+    #[arg(long, value_name = "TRIPLE", default_value = TARGETS[0], value_parser = TARGETS)]
+    target: String,
+    /// Make a slower build, whose diagnoses name the kernel's file and line
+    #[arg(long)]
+    traced: bool,
+}
+
+pub fn run(arguments: &Arguments) -> Outcome {
+    let Arguments { kernel, out, target, traced } = arguments;
+    if out.exists() && !out.is_dir() {
+        return Err(Failure::refused(format!("{} is not a folder", out.display())));
+    }
+    let toolchain = Toolchain::find(target).map_err(Failure::refused)?;
+    let scratch = tempfile::tempdir().context("cannot make a temporary folder")?;
+    let build = match kernel {
+        Some(folder) => DeviceBuild::of_crate(folder, &toolchain).map_err(Failure::refused)?,
+        None => {
+            let folder = scratch.path().join("sources");
+            sources::unpack(&folder)?;
+            DeviceBuild::standard("aicpu_standard", &folder)
+        }
+    };
+    let name = build.name().to_owned();
+    let stem = package::stem(&name).map_err(Failure::refused)?;
+    eprintln!("building {name} for {target}");
+    let library = build.run(*traced, toolchain, &scratch.path().join("work"));
+    let library = library.map_err(|error| Failure::failed("build", &[], error))?;
+
+    let package = Package { kernel: Kernel::new(&name, library)? };
+    let archive = tar_gz(&Files::from([
+        (format!("{FOLDER}/"), Vec::new()),
+        (format!("{FOLDER}/{MANIFEST}"), package.manifest().into()),
+        (format!("{FOLDER}/{}", package.kernel.file_name()), package.kernel.bytes().into()),
+    ]))
+    .context("cannot pack the library")?;
+    let record = json!({
+        "format": FORMAT,
+        "name": name,
+        "target": target,
+        "traced": traced,
+        "library": package.kernel.file_name(),
+        "sha256": package::sha256(&archive),
+    });
+    let mut changes = Changes::default();
+    let mut lines = Vec::new();
+    for (file, bytes) in [
+        (format!("{stem}.tar.gz"), archive),
+        (format!("{stem}.json"), package.description().into()),
+        (MANIFEST.into(), package.manifest().into()),
+        (RECORD.into(), format!("{record:#}\n").into()),
+    ] {
+        let path = out.join(file);
+        lines.push(path.display().to_string());
+        changes.set(path, Some(bytes))?;
+    }
+    changes.apply().map_err(|error| Failure::failed("write", &[], error))?;
+    Ok(Success { json: json!({"package": record, "files": lines}), lines })
+}
+
+/// The name of the package in `folder`, and its archive's digest.
+pub fn read_record(folder: &Path) -> anyhow::Result<(String, String)> {
+    let path = folder.join(RECORD);
+    let read = || {
+        let text = fs::read_to_string(&path)?;
+        let record: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+        ensure!(
+            record["format"] == FORMAT,
+            "its format is {}, and this aicpu reads {FORMAT}",
+            record["format"]
+        );
+        let field = |key: &str| {
+            record[key].as_str().map(String::from).with_context(|| format!("it has no {key}"))
+        };
+        Ok((field("name")?, field("sha256")?))
+    };
+    read().with_context(|| format!("{} is not what `aicpu package` writes", path.display()))
+}
+
+/// The checked package in `folder`, and its archive.
+pub fn read(folder: &Path) -> anyhow::Result<(Package, Vec<u8>)> {
+    let (name, digest) = read_record(folder)?;
+    let path = folder.join(package::stem(&name).map_err(Error::msg)? + ".tar.gz");
+    let read = || {
+        let archive = fs::read(&path)?;
+        ensure!(package::sha256(&archive) == digest, "its SHA-256 is not the one in {RECORD}");
+        let package = Package::parse(&name, archive.as_slice())?;
+        aicpu_linker::check(package.kernel.bytes())?;
+        Ok((package, archive))
+    };
+    read().with_context(|| format!("{} is damaged", path.display()))
+}

@@ -1,0 +1,78 @@
+//! A folder with a made-up CANN root, `cann`, whose libraries are the virtual NPU's.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use aicpu::Kernel;
+
+use crate::{Ran, aicpu_in};
+
+pub const LIST: &str = "cann/conf/ascend_package_load.ini";
+pub const ARCHIVES: &str = "cann/opp/vendors/aicpu_rs/aicpu/kernel";
+
+pub struct Site(tempfile::TempDir);
+
+impl Site {
+    pub fn new(list: impl AsRef<[u8]>) -> Self {
+        let site = Self(tempfile::tempdir().unwrap());
+        let library = std::env::current_exe().unwrap().with_file_name("libaicpu_capi.so");
+        aicpu_capi::link_as_cann(&library, &site.path("cann")).unwrap();
+        fs::create_dir_all(site.path("cann/opp/vendors")).unwrap();
+        site.write(LIST, list);
+        site
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn aicpu(&self, arguments: &str) -> Ran {
+        self.aicpu_with(arguments, &[])
+    }
+
+    pub fn aicpu_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Ran {
+        let root = self.path("cann");
+        let variables = [&[("ASCEND_HOME_PATH", root.to_str().unwrap())], variables].concat();
+        aicpu_in(self.0.path(), arguments, &variables, b"")
+    }
+
+    /// The output of a script that must succeed.
+    #[track_caller]
+    pub fn shell(&self, script: &str) -> String {
+        let output =
+            Command::new("sh").args(["-ec", script]).current_dir(&self.0).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// Packs a library into the folder `name` with the system's tools. `tamper` is a script that
+    /// runs once the manifest is written.
+    pub fn pack(&self, name: &str, library: &[u8], tamper: &str) {
+        let file = Kernel::new(name, library.to_vec()).unwrap().file_name().to_owned();
+        self.write(&format!("{name}/aicpu_kernels_device/{file}"), library);
+        self.shell(&format!(
+            r#"cd {name}
+            (cd aicpu_kernels_device; echo "{file}=$(sha256sum {file} | cut -c-64)" >bin_hash.cfg; {tamper})
+            tar czf aicpu_rs_{name}.tar.gz aicpu_kernels_device
+            rm -r aicpu_kernels_device
+            printf '{{"format": 1, "name": "{name}", "sha256": "%s"}}' $(sha256sum *.gz | cut -c-64) >aicpu-package.json"#
+        ));
+    }
+
+    /// Every folder and file of the root, with its content.
+    pub fn snapshot(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+        let names = self.shell("find cann ! -path 'cann/lib64/*'");
+        names.lines().map(|name| (Path::new(name).into(), fs::read(self.path(name)).ok())).collect()
+    }
+}
