@@ -142,6 +142,38 @@ wire_structs! {
         /// How many repeats lie before it.
         pub done: u32,
     }
+
+    /// One of `aicpu doctor`'s experiments, from local range 1 to local range 0.
+    pub struct Probe {
+        /// One of [`Probe`]'s constants.
+        pub experiment: u8,
+        /// For a reduce, a [`DataType`](crate::DataType).
+        pub data_type: u8,
+        /// For a reduce, a [`ReduceOp`](crate::ReduceOp).
+        pub op: u8,
+        /// Zero.
+        pub reserved: u8,
+        /// For a write or a read, the other rank.
+        pub peer: u32,
+    }
+}
+
+impl Probe {
+    /// One copy.
+    pub const COPY: u8 = 0;
+    /// One reduce.
+    pub const REDUCE: u8 = 1;
+    /// The main thread copies to range 2, and a helper that waits for it copies on from there.
+    pub const RELAY: u8 = 2;
+    /// A wait that nothing records, then a copy.
+    pub const EXPIRE: u8 = 3;
+    /// The AICPU loads a word and stores it to range 2, the copy engine takes it to range 3, and
+    /// the AICPU brings it back.
+    pub const TOUCH: u8 = 4;
+    /// Range 1 to the peer's inbox, with no notify.
+    pub const WRITE: u8 = 5;
+    /// The peer's outbox to range 0, with no notify.
+    pub const READ: u8 = 6;
 }
 pin_sizes!(
     Transfer = 8,
@@ -149,6 +181,7 @@ pin_sizes!(
     Group = 8,
     Mc2AllToAll = 16,
     Mc2Turn = 20,
+    Probe = 8,
     CollectiveArgs = 24
 );
 entry_points! {
@@ -157,4 +190,5 @@ entry_points! {
     Mc2AllToAll => "aicpu_mc2_all_to_all",
     CollectiveArgs => "aicpu_collective",
     Mc2Turn => "aicpu_mc2_turn",
+    Probe => "aicpu_probe",
 }

@@ -30,7 +30,7 @@ pub struct Machine {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Backend {
+pub enum Backend {
     Sim,
     Cann,
 }

@@ -2,6 +2,7 @@
 
 mod bench;
 mod install;
+mod doctor;
 mod machine;
 mod outcome;
 mod package;
@@ -42,6 +43,8 @@ enum Command {
     Package(package::Arguments),
     /// Put a package into a CANN installation, or take it out
     Install(install::Arguments),
+    /// Say what this machine lacks, or probe its devices step by step
+    Doctor(doctor::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -65,6 +68,7 @@ fn main() -> ExitCode {
         Command::Sqe(command) => sqe::run(&command),
         Command::Package(arguments) => package::run(&arguments),
         Command::Install(arguments) => install::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
     };
     outcome::finish(outcome, cli.json)
 }

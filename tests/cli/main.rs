@@ -3,6 +3,7 @@
 mod bench;
 mod install;
 mod package;
+mod doctor;
 mod run;
 mod site;
 mod sqe;

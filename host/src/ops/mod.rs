@@ -7,6 +7,7 @@ mod executor;
 mod group;
 mod mc2;
 mod message;
+mod probe;
 mod staged;
 
 pub use call::KernelCall;

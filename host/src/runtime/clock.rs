@@ -10,6 +10,10 @@ use parking_lot::{Condvar, Mutex};
 pub trait Clock: Send + Sync {
     /// Time since some fixed moment.
     fn now(&self) -> Duration;
+    /// Whether it is the virtual NPU's, also behind the C libraries.
+    fn is_virtual(&self) -> bool {
+        true
+    }
     /// Blocks until `token` is unparked, or for `limit`. An earlier unpark is remembered.
     fn park(&self, token: u64, limit: Option<Duration>);
     /// Wakes the thread that parks on `token`.
@@ -39,6 +43,10 @@ impl Default for RealClock {
 }
 
 impl Clock for RealClock {
+    fn is_virtual(&self) -> bool {
+        false
+    }
+
     fn now(&self) -> Duration {
         self.start.elapsed()
     }

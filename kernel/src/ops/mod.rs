@@ -5,6 +5,7 @@ mod exchange;
 mod group;
 mod message;
 mod paced;
+mod probe;
 
 pub use collective::Collectives;
 #[doc(hidden)]
@@ -13,7 +14,7 @@ pub use message::{Route, recv, send};
 #[doc(hidden)]
 pub use {
     group::group_entry, message::send_recv_entry, paced::mc2_all_to_all_entry,
-    paced::mc2_turn_entry,
+    paced::mc2_turn_entry, probe::probe_entry,
 };
 
 use crate::{DataType, Fault, Result};

@@ -192,6 +192,7 @@ macro_rules! library {
             $crate::entry!(aicpu_mc2_all_to_all, Mc2AllToAll, ops::mc2_all_to_all_entry);
             $crate::entry!(aicpu_mc2_turn, Mc2Turn, ops::mc2_turn_entry);
             $crate::entry!(aicpu_collective, CollectiveArgs, ops::collective_entry);
+            $crate::entry!(aicpu_probe, Probe, ops::probe_entry);
             $crate::logger!();
 
             // Nothing defines this symbol, so a panic that survives optimisation fails the link check.

@@ -1,0 +1,41 @@
+//! What `aicpu doctor` needs beyond the operators. None of it is public API.
+
+use std::time::Duration;
+
+use aicpu_shared::control::Poll;
+use aicpu_shared::operator::{COMMON_LANE, Probe};
+
+use crate::context::Tables;
+use crate::{Buffer, Communicator, Fault, Result, Stream};
+
+#[doc(hidden)]
+impl Communicator {
+    /// Queues one experiment on these local ranges.
+    pub fn probe(&self, args: Probe, buffers: &[&Buffer<u8>], stream: &Stream) -> Result {
+        let rank = &self.rank;
+        let locals = Vec::from_iter(buffers.iter().map(|buffer| buffer.region.clone()));
+        locals
+            .iter()
+            .try_for_each(|region| self.device().require_own("buffer", region.device()))?;
+        let tables = Tables { locals: &locals, remotes: &[], words: &[] };
+        tables.check_size::<Probe>()?;
+        let peer = matches!(args.experiment, Probe::WRITE | Probe::READ).then_some(args.peer);
+        peer.iter().try_for_each(|&peer| rank.require_other(peer))?;
+        let helpers = usize::from(args.experiment == Probe::RELAY);
+        rank.provide(helpers, peer.map(|peer| (peer, COMMON_LANE)))?;
+        rank.turn(stream)?.launch(("Probe", None), &args, tables, &[])
+    }
+
+    /// The kernel's first fault as the driver gave it. Unlike a wait, this stops nothing.
+    pub fn probe_fault(&self) -> Result<Option<Fault>> {
+        Ok(self.rank.context.control(&Poll {}, Tables::default())?.failure.fault.fault())
+    }
+}
+
+#[doc(hidden)]
+impl Stream {
+    /// What the runtime alone says: whether the stream has drained within `limit`.
+    pub fn probe_drained(&self, limit: Duration) -> Result<bool> {
+        self.raw().synchronize(Some(limit))
+    }
+}

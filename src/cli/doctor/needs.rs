@@ -1,0 +1,133 @@
+//! What a machine has and lacks.
+
+use std::process::Command;
+use std::{env, fs};
+
+use serde::Serialize;
+
+use super::ladder::Finding;
+
+const TARGET: &str = "aarch64-unknown-linux-gnu";
+const RUST: &str = env!("CARGO_PKG_RUST_VERSION");
+const DRIVER_VERSION: &str = "/usr/local/Ascend/driver/version.info";
+
+#[derive(Serialize)]
+pub struct Need {
+    pub name: &'static str,
+    pub present: bool,
+    /// What was found, or why nothing was.
+    pub detail: String,
+    pub needed_for: &'static str,
+    pub install: String,
+}
+
+type Found = Result<String, String>;
+
+/// `sim` is a probe on the virtual NPU, and `cann` the lowest one through CANN.
+pub fn survey(sim: &Finding, cann: &Finding) -> Vec<Need> {
+    let need = |name, found: Found, needed_for, install: &str| Need {
+        name,
+        present: found.is_ok(),
+        detail: found.unwrap_or_else(|why| why),
+        needed_for,
+        install: install.into(),
+    };
+    let (building, packaging, hardware) =
+        ("building programs and kernels", "building a kernel for a device", "--backend cann");
+    let cc = env::var("CC").unwrap_or("cc".into());
+    let linker = if env::consts::ARCH == "aarch64" { &cc } else { "aarch64-linux-gnu-gcc" };
+    let why = cann.reason.clone().unwrap_or_default();
+    let (libraries, devices) = match (cann.get("virtual").as_bool(), cann.passed()) {
+        (None, _) => (Err(why), Err("they cannot be counted without CANN".into())),
+        (Some(true), _) => (
+            Err("the libraries under CANN's names are the virtual NPU's".into()),
+            Err(format!("only {} virtual ones", cann.get("devices"))),
+        ),
+        (Some(false), passed) => (
+            Ok(cann_version()),
+            if passed { Ok(cann.get("devices").to_string()) } else { Err(why) },
+        ),
+    };
+    vec![
+        need(
+            "virtual-npu",
+            sim.reason.clone().map_or(Ok("it runs a kernel".into()), Err),
+            "everything that needs no device",
+            "export TMPDIR=<a folder that can be written and executed from>",
+        ),
+        need(
+            "rust",
+            rust(),
+            building,
+            "rustup toolchain install stable (rustup: https://rustup.rs)",
+        ),
+        need("c-compiler", first_line(&cc, &["--version"]), building, "sudo apt-get install gcc"),
+        need("aarch64-target", target(), packaging, &format!("rustup target add {TARGET}")),
+        need(
+            "aarch64-linker",
+            first_line(linker, &["--version"]),
+            packaging,
+            "sudo apt-get install gcc-aarch64-linux-gnu",
+        ),
+        need(
+            "cann",
+            libraries,
+            hardware,
+            "./Ascend-cann-toolkit_*.run --install && . /usr/local/Ascend/cann/set_env.sh (from https://www.hiascend.com)",
+        ),
+        need(
+            "driver",
+            version_in(DRIVER_VERSION),
+            hardware,
+            "sudo ./Ascend-hdk-*-npu-driver_*.run --full (from https://www.hiascend.com)",
+        ),
+        need(
+            "devices",
+            devices,
+            hardware,
+            "fit an Atlas A2, A3 or Ascend 950, and see that `npu-smi info` lists it",
+        ),
+    ]
+}
+
+/// `command` may have arguments of its own, as in `CC="ccache gcc"`.
+fn first_line(command: &str, arguments: &[&str]) -> Found {
+    let mut words = command.split_whitespace();
+    let output =
+        Command::new(words.next().unwrap_or_default()).args(words).args(arguments).output();
+    let output = output.map_err(|error| format!("{command}: {error}"))?;
+    let line = |bytes| String::from_utf8_lossy(bytes).lines().next().unwrap_or_default().to_owned();
+    if output.status.success() {
+        Ok(line(&output.stdout))
+    } else {
+        Err(format!("{command}: {}: {}", output.status, line(&output.stderr)))
+    }
+}
+
+fn rust() -> Found {
+    let line = first_line("rustc", &["--version"])?;
+    let numbers =
+        |text: &str| Vec::from_iter(text.split('.').map_while(|part| part.parse::<u32>().ok()));
+    if numbers(line.split(' ').nth(1).unwrap_or_default()) >= numbers(RUST) {
+        Ok(line)
+    } else {
+        Err(format!("{line} is older than {RUST}"))
+    }
+}
+
+fn target() -> Found {
+    let folder = first_line("rustc", &["--print", "target-libdir", "--target", TARGET])?;
+    fs::read_dir(folder).map(|_| TARGET.into()).map_err(|_| format!("rustc has no {TARGET}"))
+}
+
+fn cann_version() -> String {
+    let root = env::var("ASCEND_HOME_PATH").unwrap_or("/usr/local/Ascend/cann".into());
+    version_in(&format!("{root}/share/info/runtime/version.info"))
+        .unwrap_or_else(|why| format!("it loads, but its version is unknown: {why}"))
+}
+
+fn version_in(path: &str) -> Found {
+    let text = fs::read_to_string(path).map_err(|error| format!("{path}: {error}"))?;
+    let version = text.lines().find_map(|line| line.strip_prefix("Version="));
+    Ok(format!("version {}", version.map_or("unknown", str::trim)))
+}

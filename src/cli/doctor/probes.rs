@@ -1,0 +1,336 @@
+//! The experiments. Each compares data that went through the device with what the host expects.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aicpu::runtime::{DeviceId, KernelImage, Runtime};
+use aicpu::{
+    Args, Buffer, Communicator, Device, Error, Fault, LinkType, Mc2, Options, ReduceOp, Stream,
+    TaskLoader, Timeout,
+};
+use aicpu_shared::completion::ErrorType;
+use aicpu_shared::control::Init;
+use aicpu_shared::operator::Probe;
+use anyhow::{Context, Result, bail, ensure};
+use zerocopy::IntoBytes;
+
+use super::arithmetic;
+use super::child::Journal;
+use super::ladder::Rung;
+
+const BYTES: usize = 1 << 20;
+/// For whatever should happen at once.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// Long enough for a queue that nothing holds to run to its end.
+const PAUSE: Duration = Duration::from_millis(200);
+const EXPIRY: Duration = Duration::from_secs(2);
+
+/// This machine cannot run a probe, which is no failure.
+#[derive(Debug)]
+pub struct Skip(String);
+
+impl fmt::Display for Skip {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Skip {}
+
+pub fn run(rung: Rung, runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+    let alone = |limit, body: fn(&Communicator, &Stream, &Journal) -> Result<()>| {
+        on_each(create(runtime, 1, limit)?, |comm, stream| body(comm, stream, journal))
+    };
+    match rung {
+        Rung::Runtime => count_devices(runtime, journal),
+        Rung::Load => load(runtime, journal),
+        // Creating one runs the kernel, and checks the stamped status that it writes back.
+        Rung::Launch => create(runtime, 1, PATIENCE).map(drop),
+        Rung::Sqe => alone(PATIENCE, one_sqe),
+        Rung::Notify => alone(PATIENCE, notify),
+        Rung::Coherence => alone(PATIENCE, coherence),
+        Rung::Arithmetic => alone(PATIENCE, arithmetic::probe),
+        Rung::Timeout => alone(EXPIRY, timeout),
+        Rung::PeerCopy => peer_copy(runtime, journal),
+        Rung::RemoteNotify => remote_notify(runtime, journal),
+        Rung::Mc2 => alone(PATIENCE, mc2),
+        Rung::Collective => collective(runtime, journal),
+    }
+}
+
+/// Small buffers, since the device may be in use.
+fn options(limit: Duration) -> Options {
+    Options::default().staging_bytes(4 * BYTES as u64).timeout(Timeout::after(limit))
+}
+
+fn create(runtime: &Arc<dyn Runtime>, ranks: u32, limit: Duration) -> Result<Vec<Communicator>> {
+    Ok(Communicator::create(runtime, ranks, &aicpu::standard_kernel(), &options(limit))?)
+}
+
+fn on_each(
+    ranks: Vec<Communicator>,
+    body: impl Fn(&Communicator, &Stream) -> Result<()> + Sync,
+) -> Result<()> {
+    let run = |comm: &Communicator| {
+        let stream = comm.device().stream()?;
+        // Or dropping the stream would wait for work that may never end.
+        body(comm, &stream).inspect_err(|error| comm.abort(error))
+    };
+    aicpu::run_ranks(ranks, run).map(drop)
+}
+
+pub fn experiment(experiment: u8) -> Probe {
+    Probe { experiment, data_type: 0, op: 0, reserved: 0, peer: 1 }
+}
+
+fn pattern(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+fn zeros(device: &Device, len: usize) -> aicpu::Result<Buffer<u8>> {
+    device.upload(&vec![0; len])
+}
+
+fn verify(buffer: &Buffer<u8>, expected: &[u8], what: impl fmt::Display) -> Result<()> {
+    let found = buffer.to_vec()?;
+    let mut wrong = (0..expected.len()).filter(|&at| found[at] != expected[at]);
+    let Some(first) = wrong.next() else { return Ok(()) };
+    bail!("{what}: {} of {} bytes are wrong, the first at {first}", 1 + wrong.count(), found.len())
+}
+
+/// Asks until there is an answer, or patience has run out.
+fn watch<T>(device: &Device, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    let deadline = device.now() + PATIENCE;
+    loop {
+        let answer = ask()?;
+        if answer.is_some() || device.now() > deadline {
+            return Ok(answer);
+        }
+        device.sleep(PAUSE / 4);
+    }
+}
+
+fn count_devices(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+    journal.note("virtual", runtime.clock().is_virtual())?;
+    let devices = runtime.device_count()?;
+    journal.note("devices", devices)?;
+    ensure!(devices > 0, "the runtime sees no device");
+    Ok(())
+}
+
+fn load(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+    let (id, kernel) = (DeviceId(0), aicpu::standard_kernel());
+    journal.note("kernel", kernel.file_name())?;
+    // Opening a device is also what sends it the installed archives.
+    let info = runtime.open_device(id)?;
+    journal.note("chip", info.soc_name)?;
+    journal.note("physical_id", info.physical_id.0)?;
+    let device = Device::open(runtime, 0)?;
+    runtime.close_device(id)?;
+    journal.note("family", format!("{:?}", device.soc()))?;
+    let data = pattern(0, BYTES);
+    verify(&device.upload(&data)?, &data, "a copy to the device and back")?;
+
+    let entry_points = &[Init::ENTRY.to_owned()];
+    let image = KernelImage { file_name: kernel.file_name(), bytes: kernel.bytes(), entry_points };
+    let binary = runtime.load_binary(id, image)?;
+    runtime.function(id, binary, Init::ENTRY)?;
+    Ok(runtime.unload_binary(id, binary)?)
+}
+
+/// Looks at the memory first, to tell a dead copy from a dead hand-over to the host.
+fn one_sqe(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
+    let (device, data) = (comm.device(), pattern(1, 4096));
+    let result = zeros(device, data.len())?;
+    comm.probe(experiment(Probe::COPY), &[&result, &device.upload(&data)?], stream)?;
+    let arrived = watch(device, || Ok((result.to_vec()? == data).then_some(())))?;
+    journal.note("data_arrived", arrived.is_some())?;
+    let drained = stream.probe_drained(PATIENCE)?;
+    journal.note("host_stream_released", drained)?;
+    if let Some(fault) = comm.probe_fault()? {
+        bail!(fault);
+    }
+    verify(&result, &data, "the copy")?;
+    ensure!(drained, "the copy ran, but the record after it never released the host's stream");
+    Ok(stream.synchronize()?)
+}
+
+/// A notify that stayed set would let the next round's helper run early.
+fn notify(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
+    const ROUNDS: u64 = 16;
+    let device = comm.device();
+    let (result, middle) = (zeros(device, BYTES)?, zeros(device, BYTES)?);
+    for round in 0..ROUNDS {
+        let data = pattern(round, BYTES);
+        comm.probe(experiment(Probe::RELAY), &[&result, &device.upload(&data)?, &middle], stream)?;
+        stream.synchronize()?;
+        verify(&result, &data, format_args!("round {round}"))?;
+    }
+    journal.note("rounds", ROUNDS)
+}
+
+/// The same addresses in every round, so that a stale cache line shows.
+fn coherence(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
+    const ROUNDS: u64 = 64;
+    let word = || zeros(comm.device(), 8);
+    let (result, source, stored, copied) = (word()?, word()?, word()?, word()?);
+    for round in 0..ROUNDS {
+        let data = pattern(round, 8);
+        source.write(&data)?;
+        comm.probe(experiment(Probe::TOUCH), &[&result, &source, &stored, &copied], stream)?;
+        stream.synchronize()?;
+        verify(&stored, &data, format_args!("round {round}, host to AICPU to host"))?;
+        verify(&copied, &data, format_args!("round {round}, AICPU to copy engine"))?;
+        verify(&result, &data, format_args!("round {round}, copy engine to AICPU"))?;
+    }
+    journal.note("rounds", ROUNDS)
+}
+
+fn timeout(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
+    let (device, data) = (comm.device(), pattern(2, 64));
+    let (marker, source) = (zeros(device, data.len())?, device.upload(&data)?);
+    let start = device.now();
+    comm.probe(experiment(Probe::EXPIRE), &[&marker, &source], stream)?;
+    let fault = watch(device, || Ok(comm.probe_fault()?))?;
+    let waited = device.now() - start;
+    device.sleep(PAUSE);
+    journal.note("next_entry_ran", marker.to_vec()? == data)?;
+    let host_saw = match stream.probe_drained(PAUSE) {
+        Ok(true) => "finished".into(),
+        Ok(false) => "still waiting".into(),
+        Err(error) => error.to_string(),
+    };
+    journal.note("host_stream", host_saw)?;
+    let fault =
+        fault.with_context(|| format!("a wait of {EXPIRY:?} gave no error within {PATIENCE:?}"))?;
+    let Fault::TaskFailed { error_type, error_code, sqe_type } = fault else { bail!(fault) };
+    let names = Vec::from_iter(
+        ErrorType::from_bits_retain(error_type as u8).iter_names().map(|(name, _)| name),
+    );
+    journal.note("error_type", format!("{error_type:#x} ({})", names.join(", ")))?;
+    journal.note("error_code", format!("{error_code:#x}"))?;
+    journal.note("error_sqe_type", sqe_type)?;
+    journal.note("expired_after_ms", waited.as_millis() as u64)?;
+    ensure!(waited > EXPIRY / 2, "a wait of {EXPIRY:?} failed after only {waited:?}");
+    let error = stream.synchronize().err().context("the stream ended as if nothing had failed")?;
+    journal.note("diagnosis", error.to_string())?;
+
+    let members = [(device.clone(), options(PATIENCE))];
+    let copy_on = |stream: &Stream| {
+        let comm = Communicator::create_on(&members, &aicpu::standard_kernel())?.remove(0);
+        let result = zeros(device, data.len())?;
+        comm.probe(experiment(Probe::COPY), &[&result, &source], stream)?;
+        stream.synchronize()?;
+        verify(&result, &data, "the copy")
+    };
+    let recovered = copy_on(&device.stream()?);
+    journal.note("new_communicator_works", recovered.is_ok())?;
+    recovered.context("after the expired wait, a new communicator fails")?;
+    let reused = copy_on(stream).map_or_else(|error| format!("{error:#}"), |()| "works".into());
+    journal.note("aborted_stream", reused)
+}
+
+fn pair(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<(Vec<Communicator>, LinkType)> {
+    if runtime.device_count()? < 2 {
+        bail!(Skip("it needs two devices, and there is one".into()));
+    }
+    let ranks = create(runtime, 2, PATIENCE).map_err(|error| match error.downcast_ref() {
+        Some(Error::Unsupported(reason)) => Skip(reason.clone()).into(),
+        _ => error,
+    })?;
+    let link = ranks[0].link(1)?;
+    journal.note("link", format!("{link:?}"))?;
+    Ok((ranks, link))
+}
+
+/// Only rank 0 queues anything, so that no remote notify is involved.
+fn peer_copy(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+    let (ranks, link) = pair(runtime, journal)?;
+    let far = TaskLoader::new(&ranks[1]).staging().slice(..BYTES)?;
+    on_each(ranks, |comm, stream| {
+        if comm.rank() == 1 {
+            return Ok(());
+        }
+        let near = zeros(comm.device(), BYTES)?;
+        let ways = [(Probe::READ, "read", &near, &far), (Probe::WRITE, "write", &far, &near)];
+        // No operator writes over PCIe.
+        for (way, name, to, from) in
+            ways.into_iter().take(if link == LinkType::Pcie { 1 } else { 2 })
+        {
+            let data = pattern(way.into(), BYTES);
+            from.write(&data)?;
+            comm.probe(experiment(way), &[&near, &near], stream)?;
+            stream.synchronize()?;
+            verify(to, &data, format_args!("the {name}"))?;
+            journal.note(&format!("{name}_bytes"), BYTES)?;
+        }
+        Ok(())
+    })
+}
+
+/// Every message passes through one staging buffer, so a record that overtook its copy would
+/// deliver an earlier message's bytes.
+fn remote_notify(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+    const MESSAGES: u64 = 120;
+    on_each(pair(runtime, journal)?.0, |comm, stream| {
+        let (device, peer) = (comm.device(), 1 - comm.rank());
+        for (message, len) in (0..MESSAGES).zip([64, 4096, BYTES].into_iter().cycle()) {
+            let data = pattern(message, len);
+            if message % 2 == u64::from(peer) {
+                let result = zeros(device, len)?;
+                comm.recv(&result, peer, stream)?;
+                stream.synchronize()?;
+                verify(&result, &data, format_args!("message {message}"))?;
+            } else {
+                // The receiver is then already waiting, and moves the moment the record lands.
+                device.sleep(Duration::from_millis(5));
+                comm.send(&device.upload(&data)?, peer, stream)?;
+                stream.synchronize()?;
+            }
+        }
+        Ok(())
+    })?;
+    journal.note("messages", MESSAGES)
+}
+
+/// Each turn's input exists only just before its commit.
+fn mc2(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
+    const TURNS: u32 = 4;
+    const TILE: usize = 4096;
+    let (device, compute) = (comm.device(), comm.device().stream()?);
+    let tiles = (0..TURNS).map(|_| Ok([zeros(device, TILE)?, zeros(device, TILE)?]));
+    let tiles = tiles.collect::<Result<Vec<_>>>()?;
+    let mc2 = Mc2::coarse(comm, TURNS)?;
+    mc2.around(stream, |turn| {
+        let [result, source] = &tiles[turn as usize];
+        comm.probe(experiment(Probe::COPY), &[result, source], stream)
+    })?;
+    for (turn, [result, source]) in (0..).zip(&tiles) {
+        device.sleep(PAUSE);
+        let finished = mc2.query()?;
+        ensure!(finished == turn, "{finished} turns had finished after {turn} commits");
+        let data = pattern(turn.into(), TILE);
+        compute.copy(source, &device.upload(&data)?)?;
+        mc2.commit(&compute)?;
+        let counted = watch(device, || Ok((mc2.query()? > turn).then_some(())))?;
+        counted.with_context(|| format!("turn {turn} was committed, but never counted"))?;
+        verify(result, &data, format_args!("turn {turn}"))?;
+    }
+    mc2.finish()?;
+    stream.synchronize()?;
+    journal.note("turns", TURNS)
+}
+
+/// The copy engine has no 64-bit sum, so this takes the kernel's own arithmetic too.
+fn collective(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+    let multiples = |factor: u64| Vec::from_iter((0..4096).map(|at| at * factor * 0x1_0000_0001));
+    on_each(pair(runtime, journal)?.0, |comm, stream| {
+        let data = comm.device().upload(&multiples(u64::from(comm.rank()) + 1))?;
+        comm.all_reduce(&data, &data, ReduceOp::Sum, stream)?;
+        stream.synchronize()?;
+        verify(&data.cast()?, multiples(3).as_bytes(), "the sum")
+    })
+}

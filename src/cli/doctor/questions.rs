@@ -1,0 +1,184 @@
+//! What only a device can settle, and how far a run has got with it.
+
+use serde::Serialize;
+
+use super::ladder::Rung::{self, *};
+use super::ladder::{Finding, Status};
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Progress {
+    Settled,
+    Partly,
+    Open,
+}
+
+#[derive(Serialize)]
+pub struct Answer {
+    pub number: usize,
+    pub question: &'static str,
+    pub status: Progress,
+    pub showed: Vec<String>,
+    /// What remains, and why.
+    pub open: Vec<String>,
+}
+
+struct Question {
+    text: &'static str,
+    /// A probe, and what its passing shows. Its observations are quoted after that.
+    evidence: &'static [(Rung, &'static str)],
+    /// What no probe tries.
+    beyond: Option<&'static str>,
+    only_on: Option<&'static str>,
+}
+
+const fn question(text: &'static str, evidence: &'static [(Rung, &'static str)]) -> Question {
+    Question { text, evidence, beyond: None, only_on: None }
+}
+
+impl Question {
+    const fn but(self, beyond: &'static str) -> Self {
+        Self { beyond: Some(beyond), ..self }
+    }
+}
+
+/// Saved reports are compared by number, so new ones go at the end.
+const QUESTIONS: [Question; 15] = [
+    question(
+        "Does the device accept our unsigned archive and manifest?",
+        &[(Launch, "the kernel ran in mode 0, which takes it from an installed archive")],
+    )
+    .but("the probes cannot see whether that archive was signed: please tell us"),
+    question(
+        "Does a Rust no_std library load there?",
+        &[
+            (Launch, "it loaded, and set-up fitted the worker's stack"),
+            (Collective, "a collective fitted that stack too"),
+        ],
+    ),
+    question("Can load modes 1 and 2 drive queues?", &[]).but("the probes load in mode 0 only"),
+    question("Do an A5's queues reach a peer over UB, and does a 950DT export notifies?", &[])
+        .but("the CANN back end refuses UB links, so no probe tries one"),
+    Question {
+        only_on: Some("A5"),
+        ..question(
+            "Can an A5 record a peer's notify through that peer's own handle?",
+            &[(RemoteNotify, "yes: such records paced messages in both directions")],
+        )
+    },
+    question(
+        "Which stores and which barrier does the ring's memory need?",
+        &[(Sqe, "aligned stores and our barrier were enough for these entries")],
+    )
+    .but("weaker barriers and unaligned or cache-zeroing stores are not tried, as they may fault"),
+    question(
+        "Is a copy visible before the record that follows it, and are the caches coherent?",
+        &[
+            (RemoteNotify, "no message had a stale byte"),
+            (Coherence, "no stale word between host, AICPU and copy engine"),
+        ],
+    )
+    .but("one link was sampled, a rare reordering could be missed, and cache maintenance was always on"),
+    question(
+        "What does a queue do after a failed or expired entry, and does recreating it recover?",
+        &[(Timeout, "an expired wait was reported to the kernel, and new queues worked")],
+    )
+    .but("no malformed entry or bad address is tried, as that may need a device reset"),
+    question("Which watchdog applies, and what survives it?", &[])
+        .but("not tried: a watchdog may kill the device's scheduler process"),
+    question("How many kernels may spin on full queues before ranks deadlock?", &[])
+        .but("not tried: it would take every AICPU core from the device's other users"),
+    question(
+        "Does the device's driver match the published host build?",
+        &[
+            (Sqe, "the queue query and the doorbell behaved as we assume"),
+            (Timeout, "so did the completion report"),
+            (RemoteNotify, "so did the address of a peer's notify"),
+        ],
+    )
+    .but("only the calls that our kernel makes were seen, and only from outside"),
+    question(
+        "Do the rt* and hal* calls differ between versions?",
+        &[
+            (Runtime, "this CANN exports every rt* call that we use"),
+            (Sqe, "those for one device's queue work, as do the hal* calls"),
+            (PeerCopy, "those for peer access work"),
+        ],
+    )
+    .but("one run sees one version of CANN and of the driver"),
+    question("Do ids and peer access work in containers and on virtual devices?", &[])
+        .but("the probes cannot tell whether they ran in either: please tell us"),
+    question("How many streams, notifies and keys are left beside a framework?", &[])
+        .but("not tried: using them up would break the device's other users"),
+    question(
+        "How does the copy engine treat overflow, NaNs, signed zeros and rounding?",
+        &[(Arithmetic, "as follows, in reduces within one device")],
+    ),
+];
+
+/// `probes` has every rung. Only a run on `hardware` settles anything.
+pub fn answer(probes: &[Finding], hardware: bool) -> Vec<Answer> {
+    let family = probes[Load as usize].get("family");
+    let answer = |(number, question): (usize, &Question)| {
+        let (mut showed, mut open, mut proven) = (Vec::new(), Vec::new(), false);
+        let other_chip = question.only_on.filter(|needed| family != needed);
+        open.extend(other_chip.map(|needed| format!("it needs an {needed}, and none was seen")));
+        for &(rung, meaning) in question.evidence.iter().filter(|_| other_chip.is_none()) {
+            let (probe, why) = (&probes[rung as usize], &probes[rung as usize].reason);
+            let why = why.as_deref().and_then(|why| why.lines().next()).unwrap_or_default();
+            match probe.status {
+                Status::Passed if !hardware => showed.push(format!("{rung} passed")),
+                Status::Passed => showed.push(format!("{rung}: {meaning}")),
+                // A failure may have any cause, so it is no answer.
+                Status::Failed => open.push(format!("{rung} failed: {why}")),
+                Status::Skipped => open.push(format!("{rung} was skipped: {why}")),
+            }
+            proven |= probe.passed();
+            if rung == question.evidence[0].0 && rung != Runtime {
+                let lines = probe.observed.keys().filter_map(|key| probe.line(key));
+                showed.extend(lines.map(|line| format!("{rung}: {line}")));
+            }
+        }
+        open.extend(question.beyond.map(String::from));
+        if proven && !hardware {
+            open.insert(0, "that was the virtual NPU, not a device".into());
+        }
+        let status = match (proven && hardware, open.is_empty()) {
+            (true, true) => Progress::Settled,
+            (true, false) => Progress::Partly,
+            (false, _) => Progress::Open,
+        };
+        Answer { number, question: question.text, status, showed, open }
+    };
+    (1..).zip(&QUESTIONS).map(answer).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::doctor::ladder::climb;
+
+    /// The numbers that are settled, and those that are in part, after a made-up run on hardware.
+    fn progress(family: &str, failing: Option<Rung>) -> [Vec<usize>; 2] {
+        let probes = climb(|rung| {
+            let status = if Some(rung) == failing { Status::Failed } else { Status::Passed };
+            let mut finding = Finding::new(rung, status, None);
+            finding.observed.insert("family".into(), family.into());
+            finding
+        });
+        let answers = answer(&probes, true);
+        [Progress::Settled, Progress::Partly].map(|status| {
+            answers.iter().filter(|one| one.status == status).map(|one| one.number).collect()
+        })
+    }
+
+    #[test]
+    fn hardware_settles_only_what_a_passed_probe_saw() {
+        let partly = vec![1, 6, 7, 8, 11, 12];
+        assert_eq!(progress("A5", None), [vec![2, 5, 15], partly.clone()]);
+        assert_eq!(progress("A3", None), [vec![2, 15], partly]);
+        assert_eq!(progress("A5", Some(PeerCopy)), [vec![15], vec![1, 2, 6, 7, 8, 11, 12]]);
+        assert_eq!(progress("A5", Some(Launch)), [vec![], vec![12]]);
+        assert_eq!(progress("A5", Some(Runtime)), [vec![], vec![]]);
+    }
+}

@@ -1,0 +1,191 @@
+//! `aicpu doctor`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use aicpu::sqe::kind::{CONDITION, RECORD, SDMA, WAIT, WRITE_VALUE};
+use serde_json::{Value, json};
+
+use crate::{Ran, aicpu, aicpu_in};
+
+fn named<'a>(report: &'a Value, list: &str, name: &str) -> &'a Value {
+    report[list].as_array().unwrap().iter().find(|item| item["name"] == name).unwrap()
+}
+
+fn probes<'a>(report: &'a Value, status: &str) -> Vec<&'a str> {
+    let probes = report["probes"].as_array().unwrap().iter();
+    let chosen = probes.filter(|probe| probe["status"] == status);
+    chosen.map(|probe| probe["name"].as_str().unwrap()).collect()
+}
+
+#[track_caller]
+fn assert_says(text: &Value, part: &str) {
+    assert!(text.to_string().contains(part), "{text} lacks {part:?}");
+}
+
+#[track_caller]
+fn assert_proves_nothing(report: &Value) {
+    assert_eq!((&report["format"], &report["hardware"]), (&json!(1), &json!(false)));
+    let questions = report["questions"].as_array().unwrap();
+    assert_eq!(questions.len(), 15);
+    for (number, question) in (1..).zip(questions) {
+        assert_eq!((&question["number"], &question["status"]), (&json!(number), &json!("open")));
+        assert_ne!(question["open"], json!([]));
+    }
+}
+
+fn with_cann_at(root: &Path, flags: &str, spec: &Value) -> Ran {
+    let variables =
+        [("ASCEND_HOME_PATH", root.to_str().unwrap()), ("AICPU_SIM", &spec.to_string())];
+    aicpu_in(root, &format!("doctor --json {flags}"), &variables, b"")
+}
+
+fn through_c_libraries(spec: Value) -> Value {
+    let root = tempfile::tempdir().unwrap();
+    let library = std::env::current_exe().unwrap().with_file_name("libaicpu_capi.so");
+    aicpu_capi::link_as_cann(&library, root.path()).unwrap();
+    let report = with_cann_at(root.path(), "--backend cann", &spec).expect(0, "").json();
+    assert_proves_nothing(&report);
+    assert_says(&report["notice"], "proves nothing about hardware");
+    report
+}
+
+#[test]
+fn a_laptop_without_cann_is_no_failure_until_it_is_asked_for() {
+    let root = tempfile::tempdir().unwrap();
+    let report = with_cann_at(root.path(), "", &json!({})).expect(0, "").json();
+    assert_eq!(named(&report, "machine", "virtual-npu")["present"], true);
+    let cann = named(&report, "machine", "cann");
+    assert_eq!(cann["present"], false);
+    assert_says(&cann["detail"], root.path().to_str().unwrap());
+    assert_eq!(report["probes"], json!([]));
+
+    let report =
+        with_cann_at(root.path(), "--backend cann", &json!({})).expect(1, "runtime").json();
+    assert_eq!((probes(&report, "failed"), probes(&report, "passed")), (vec!["runtime"], vec![]));
+    assert_proves_nothing(&report);
+}
+
+#[test]
+fn a_machine_that_cannot_run_the_virtual_npu_fails() {
+    let folder = tempfile::tempdir().unwrap();
+    let variables = [("TMPDIR", &*format!("{}/absent", folder.path().display()))];
+    let ran = aicpu_in(folder.path(), "doctor", &variables, b"").expect(1, "does not run here");
+    assert!(ran.stdout.contains("missing  virtual-npu"), "{}", ran.stdout);
+}
+
+#[test]
+fn tools_are_asked_and_an_old_rust_counts_as_missing() {
+    let folder = tempfile::tempdir().unwrap();
+    let (here, rustc) = (folder.path().display(), folder.path().join("rustc"));
+    let path = format!("{here}:{}", std::env::var("PATH").unwrap());
+    for (version, libraries, present) in
+        [("1.9.0", "absent", false), ("1.100.0-nightly", ".", true)]
+    {
+        let script = format!(
+            "#!/bin/sh\n[ $1 = --version ] && echo 'rustc {version} (0)' || echo '{here}/{libraries}'\n"
+        );
+        std::fs::write(&rustc, script).unwrap();
+        std::fs::set_permissions(&rustc, PermissionsExt::from_mode(0o755)).unwrap();
+        let variables = [("PATH", &*path), ("CC", if present { "true" } else { "no-such-cc" })];
+        let report = aicpu_in(folder.path(), "doctor --json", &variables, b"").expect(0, "").json();
+        for name in ["rust", "aarch64-target", "c-compiler"] {
+            assert_eq!(named(&report, "machine", name)["present"], present, "{name}: {report}");
+        }
+        assert_says(&named(&report, "machine", "aarch64-target")["install"], "rustup target add");
+    }
+}
+
+#[test]
+fn the_virtual_npu_passes_every_probe_and_proves_nothing() {
+    let ran = aicpu("doctor --backend sim --soc a2").expect(0, "probing mc2");
+    for part in ["proves nothing about hardware", "passed   mc2", "family: A2", "open     14."] {
+        assert!(ran.stdout.contains(part), "{part}: {}", ran.stdout);
+    }
+    assert!(
+        !["failed ", "skipped", "settled"]
+            .iter()
+            .any(|word| ran.stdout.contains(&format!("\n  {word}")))
+    );
+}
+
+#[test]
+fn the_ladder_runs_through_the_c_libraries_and_sees_what_they_model() {
+    for (soc, link) in [("a3", "Hccs"), ("a5", "Pcie")] {
+        let report = through_c_libraries(json!({"soc": soc}));
+        assert_eq!(probes(&report, "passed").len(), 12, "{report}");
+        assert_eq!(named(&report, "machine", "cann")["present"], false);
+        let observed = |probe, key: &str| &named(&report, "probes", probe)["observed"][key];
+        assert_eq!(observed("peer-copy", "link"), link);
+        assert_eq!(observed("timeout", "error_type"), "0x4 (TIMEOUT)");
+        assert_eq!(observed("timeout", "next_entry_ran"), false);
+        assert_eq!(observed("arithmetic", "i16_overflow"), "wraps");
+        assert_eq!(observed("arithmetic", "bf16_rounding"), "to nearest, ties to even");
+        assert_says(observed("arithmetic", "f16_nan"), "max(1, NaN) = NaN");
+        assert_says(observed("arithmetic", "f32_zeros"), "min(0, -0) = -0");
+    }
+}
+
+#[test]
+fn without_a_reachable_peer_only_the_peer_probes_are_skipped() {
+    for (spec, why) in
+        [(json!({"devices": 1}), "two devices"), (json!({"soc": "a5", "link": "hccs"}), "UB")]
+    {
+        let report = through_c_libraries(spec);
+        assert_eq!(probes(&report, "skipped"), ["peer-copy", "remote-notify", "collective"]);
+        assert_says(&named(&report, "probes", "peer-copy")["reason"], why);
+    }
+}
+
+#[test]
+fn every_probe_can_fail_and_takes_those_above_it_along() {
+    let lose = |kind: u8| format!("drop:{kind}");
+    for (probe, fault, why, skipped) in [
+        ("load", "refuse:aclrtBinaryLoadFromFile".into(), "aclrtBinaryLoadFromFile", 10),
+        ("launch", "refuse:aclrtStreamGetId".into(), "aclrtStreamGetId", 9),
+        ("sqe", lose(SDMA), "bytes are wrong", 8),
+        ("sqe", lose(RECORD), "never released", 8),
+        ("notify", lose(WAIT), "bytes are wrong", 4),
+        ("coherence", lose(SDMA), "AICPU to copy engine", 0),
+        ("arithmetic", lose(SDMA), "is not -2", 0),
+        ("timeout", lose(WAIT), "gave no error", 0),
+        ("peer-copy", "link".into(), "is down", 2),
+        ("peer-copy", lose(SDMA), "bytes are wrong", 2),
+        ("remote-notify", lose(WAIT), "bytes are wrong", 1),
+        ("remote-notify", lose(WRITE_VALUE), "waits for notify", 1),
+        ("mc2", lose(CONDITION), "never counted", 0),
+        ("mc2", lose(SDMA), "bytes are wrong", 0),
+        ("collective", lose(SDMA), "bytes are wrong", 0),
+    ] {
+        let arguments = format!("doctor --backend sim --json --inject {probe}:{fault}");
+        let report = aicpu(&arguments).expect(1, probe).json();
+        assert_eq!(probes(&report, "failed"), [probe]);
+        assert_says(&named(&report, "probes", probe)["reason"], why);
+        assert_eq!(probes(&report, "skipped").len(), skipped, "{probe}");
+        for name in probes(&report, "skipped") {
+            assert_says(&named(&report, "probes", name)["reason"], "it needs");
+        }
+        assert_proves_nothing(&report);
+    }
+}
+
+#[test]
+fn a_probe_that_hangs_or_crashes_leaves_a_report_with_what_it_saw() {
+    let faults = "--inject peer-copy:hang --inject timeout:crash";
+    let report = aicpu(&format!("doctor --backend sim --json --limit 10 {faults}"));
+    let report = report.expect(1, "timeout, peer-copy").json();
+    let hung = named(&report, "probes", "peer-copy");
+    assert_says(&hung["reason"], "was killed");
+    assert_eq!(hung["observed"]["link"], "Hccs");
+    assert_says(&named(&report, "probes", "timeout")["reason"], "SIGABRT");
+    assert_says(&report["questions"][7]["open"], "timeout failed");
+    assert_eq!(named(&report, "probes", "mc2")["status"], "passed");
+}
+
+#[test]
+fn flags_that_make_no_sense_are_refused() {
+    aicpu("doctor --backend cann --soc a5").expect(2, "--soc is for the virtual NPU");
+    aicpu("doctor --backend cann --inject sqe:link").expect(2, "--inject is for the virtual NPU");
+    aicpu("doctor --soc a5").expect(2, "--backend");
+    aicpu("doctor --limit 0").expect(2, "--limit");
+}
