@@ -35,7 +35,7 @@ pub use aicpu_shared::{
     Algorithm, Collective, DataType, Element, Fault, LinkType, ReduceOp, Timeout,
 };
 pub use buffer::Buffer;
-pub use cann::Cann;
+pub use cann::{Cann, LoadMode};
 pub use communicator::{Communicator, run_ranks};
 pub use device::{Device, Soc};
 pub use diagnosis::{Cause, CauseKind, Diagnosis, Wait};

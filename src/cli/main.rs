@@ -1,9 +1,12 @@
 //! The `aicpu` command.
 
 mod bench;
+mod doctor;
+mod install;
 mod machine;
 mod new;
 mod outcome;
+mod package;
 mod run;
 mod sources;
 mod sqe;
@@ -39,6 +42,12 @@ enum Command {
     /// Encode and decode submission queue entries
     #[command(subcommand)]
     Sqe(sqe::Command),
+    /// Build a kernel for a device, as the archive that CANN installs
+    Package(package::Arguments),
+    /// Put a package into a CANN installation, or take it out
+    Install(install::Arguments),
+    /// Say what this machine lacks, or probe its devices step by step
+    Doctor(doctor::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -61,6 +70,9 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::New(arguments) => new::run(&arguments),
         Command::Sqe(command) => sqe::run(&command),
+        Command::Package(arguments) => package::run(&arguments),
+        Command::Install(arguments) => install::run(&arguments),
+        Command::Doctor(arguments) => doctor::run(&arguments),
     };
     outcome::finish(outcome, cli.json)
 }

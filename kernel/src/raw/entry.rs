@@ -208,6 +208,7 @@ macro_rules! library {
                 support::operate::<CollectiveArgs>,
                 ops::collective_entry
             );
+            $crate::export!(aicpu_probe, Probe, support::operate::<Probe>, ops::probe_entry);
             $crate::logger!();
 
             #[panic_handler]
