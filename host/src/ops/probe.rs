@@ -18,7 +18,7 @@ impl Communicator {
             .iter()
             .try_for_each(|region| self.device().require_own("buffer", region.device()))?;
         let tables = Tables { locals: &locals, remotes: &[], words: &[] };
-        tables.check_size::<Probe>()?;
+        tables.check_size(<Probe as aicpu_shared::launch::Args>::STAMP)?;
         let peer = matches!(args.experiment, Probe::WRITE | Probe::READ).then_some(args.peer);
         peer.iter().try_for_each(|&peer| rank.require_other(peer))?;
         let helpers = usize::from(args.experiment == Probe::RELAY);

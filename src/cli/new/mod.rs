@@ -19,9 +19,12 @@ const FILES: [(&str, &str); 7] = [
     ("tests/shift.rs", include_str!("template/test.rs.in")),
 ];
 const VENDORED: &str = "vendor/aicpu";
-/// Beside Rust's keywords, what the project's own code needs to name.
-const TAKEN_NAMES: [&str; 7] =
-    ["aicpu", "aicpu_kernel", "aicpu_linker", "alloc", "core", "std", "test"];
+/// What the project's own code needs to name, and Rust's keywords.
+const TAKEN_NAMES: &str = "aicpu aicpu_kernel aicpu_linker alloc core std test \
+    Self abstract as async await become box break const continue crate do dyn else enum extern \
+    false final fn for gen if impl in let loop macro match mod move mut override priv pub ref \
+    return self static struct super trait true try type typeof unsafe unsized use virtual where \
+    while yield";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -93,8 +96,7 @@ fn package_name(Arguments { folder, name, .. }: &Arguments) -> Result<String> {
     );
     let identifier = name.replace('-', "_");
     ensure!(
-        !TAKEN_NAMES.contains(&&*identifier)
-            && !check_keyword::CheckKeyword::is_keyword(&identifier),
+        TAKEN_NAMES.split(' ').all(|taken| taken != identifier),
         "the name {name:?} is taken by Rust or by aicpu: give another with --name"
     );
     Ok(name)
