@@ -1,8 +1,8 @@
 //! The `aicpu` command.
 
 mod bench;
-mod install;
 mod doctor;
+mod install;
 mod machine;
 mod outcome;
 mod package;

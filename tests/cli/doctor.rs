@@ -6,6 +6,7 @@ use std::path::Path;
 use aicpu::sqe::kind::{CONDITION, RECORD, SDMA, WAIT, WRITE_VALUE};
 use serde_json::{Value, json};
 
+use crate::site::Site;
 use crate::{Ran, aicpu, aicpu_in};
 
 fn named<'a>(report: &'a Value, list: &str, name: &str) -> &'a Value {
@@ -40,11 +41,15 @@ fn with_cann_at(root: &Path, flags: &str, spec: &Value) -> Ran {
     aicpu_in(root, &format!("doctor --json {flags}"), &variables, b"")
 }
 
-fn through_c_libraries(spec: Value) -> Value {
-    let root = tempfile::tempdir().unwrap();
-    let library = std::env::current_exe().unwrap().with_file_name("libaicpu_capi.so");
-    aicpu_capi::link_as_cann(&library, root.path()).unwrap();
-    let report = with_cann_at(root.path(), "--backend cann", &spec).expect(0, "").json();
+fn installed() -> Site {
+    let site = Site::new("");
+    site.pack("demo", aicpu::standard_kernel().bytes(), "");
+    site.aicpu("install demo").expect(0, "");
+    site
+}
+
+fn through_c_libraries(site: &Site, spec: Value) -> Value {
+    let report = with_cann_at(&site.path("cann"), "--backend cann", &spec).expect(0, "").json();
     assert_proves_nothing(&report);
     assert_says(&report["notice"], "proves nothing about hardware");
     report
@@ -102,20 +107,26 @@ fn the_virtual_npu_passes_every_probe_and_proves_nothing() {
     for part in ["proves nothing about hardware", "passed   mc2", "family: A2", "open     14."] {
         assert!(ran.stdout.contains(part), "{part}: {}", ran.stdout);
     }
-    assert!(
-        !["failed ", "skipped", "settled"]
-            .iter()
-            .any(|word| ran.stdout.contains(&format!("\n  {word}")))
-    );
+    assert!(!["failed ", "settled"].iter().any(|word| ran.stdout.contains(&format!("\n  {word}"))));
 }
 
 #[test]
-fn the_ladder_runs_through_the_c_libraries_and_sees_what_they_model() {
+fn the_ladder_runs_a_packaged_kernel_through_the_c_libraries() {
+    let site = Site::new("");
+    let report = site.aicpu("doctor --backend cann --json").expect(1, "load").json();
+    assert_says(&named(&report, "probes", "load")["reason"], "aicpu install");
+    assert_eq!(probes(&report, "passed"), ["runtime", "file-mode", "memory-mode"]);
+
+    let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    site.aicpu(&format!("package --target {target} --out package")).expect(0, "");
+    site.aicpu("install package").expect(0, "");
+    let package: Value = serde_json::from_slice(&site.read("package/aicpu-package.json")).unwrap();
     for (soc, link) in [("a3", "Hccs"), ("a5", "Pcie")] {
-        let report = through_c_libraries(json!({"soc": soc}));
-        assert_eq!(probes(&report, "passed").len(), 12, "{report}");
+        let report = through_c_libraries(&site, json!({"soc": soc}));
+        assert_eq!(probes(&report, "passed").len(), 14, "{report}");
         assert_eq!(named(&report, "machine", "cann")["present"], false);
         let observed = |probe, key: &str| &named(&report, "probes", probe)["observed"][key];
+        assert_eq!(observed("load", "kernel"), &package["library"]);
         assert_eq!(observed("peer-copy", "link"), link);
         assert_eq!(observed("timeout", "error_type"), "0x4 (TIMEOUT)");
         assert_eq!(observed("timeout", "next_entry_ran"), false);
@@ -131,7 +142,7 @@ fn without_a_reachable_peer_only_the_peer_probes_are_skipped() {
     for (spec, why) in
         [(json!({"devices": 1}), "two devices"), (json!({"soc": "a5", "link": "hccs"}), "UB")]
     {
-        let report = through_c_libraries(spec);
+        let report = through_c_libraries(&installed(), spec);
         assert_eq!(probes(&report, "skipped"), ["peer-copy", "remote-notify", "collective"]);
         assert_says(&named(&report, "probes", "peer-copy")["reason"], why);
     }
@@ -161,8 +172,10 @@ fn every_probe_can_fail_and_takes_those_above_it_along() {
         let report = aicpu(&arguments).expect(1, probe).json();
         assert_eq!(probes(&report, "failed"), [probe]);
         assert_says(&named(&report, "probes", probe)["reason"], why);
-        assert_eq!(probes(&report, "skipped").len(), skipped, "{probe}");
-        for name in probes(&report, "skipped") {
+        let mut above = probes(&report, "skipped");
+        above.retain(|name| !name.ends_with("-mode"));
+        assert_eq!(above.len(), skipped, "{probe}");
+        for name in above {
             assert_says(&named(&report, "probes", name)["reason"], "it needs");
         }
         assert_proves_nothing(&report);
@@ -188,4 +201,20 @@ fn flags_that_make_no_sense_are_refused() {
     aicpu("doctor --backend cann --inject sqe:link").expect(2, "--inject is for the virtual NPU");
     aicpu("doctor --soc a5").expect(2, "--backend");
     aicpu("doctor --limit 0").expect(2, "--limit");
+}
+
+#[test]
+fn an_unproven_load_mode_that_fails_is_reported_but_is_no_failure() {
+    let (site, mut library) = (installed(), aicpu::standard_kernel().bytes().to_vec());
+    let import = library.windows(12).position(|name| name == b"halSqCqQuery").unwrap();
+    library[import] = b'x';
+    site.pack("unloadable", &library, "");
+    let run = |folder| {
+        let variables = [("AICPU_PACKAGE_DIR", folder), ("AICPU_LOAD_MODE", "2")];
+        site.aicpu_with("doctor --backend cann --json", &variables).expect(0, "").json()
+    };
+    let report = run("unloadable");
+    assert_eq!(probes(&report, "failed"), ["file-mode", "memory-mode"]);
+    assert_says(&report["questions"][2]["open"], "memory-mode failed");
+    assert_eq!(probes(&run("absent"), "skipped"), ["file-mode", "memory-mode"]);
 }

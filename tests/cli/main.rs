@@ -1,9 +1,9 @@
 //! The `aicpu` command, as a user runs it.
 
 mod bench;
+mod doctor;
 mod install;
 mod package;
-mod doctor;
 mod run;
 mod site;
 mod sqe;

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use aicpu::runtime::Runtime;
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Cann, Soc};
-use anyhow::{Context, Result};
+use aicpu::{Cann, LoadMode, Soc};
+use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use wait_timeout::ChildExt;
@@ -59,7 +59,10 @@ pub fn serve(arguments: &Arguments, rung: Rung, journal: &Path) -> Outcome {
 
 fn start(arguments: &Arguments, rung: Rung) -> Result<Arc<dyn Runtime>> {
     if arguments.backend == Some(Backend::Cann) {
-        return Ok(Cann::load()?);
+        return Ok(Cann::load_with(None, rung.load_mode())?);
+    }
+    if rung.load_mode() != LoadMode::Installed {
+        bail!(probes::Skip("only --backend cann has load modes".into()));
     }
     let npu = VirtualNpu::new(Config::new(arguments.soc.unwrap_or(Soc::A3), 2))?;
     arguments.inject.iter().for_each(|injection| injection.apply(rung, &npu));

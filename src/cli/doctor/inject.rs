@@ -37,7 +37,9 @@ impl FromStr for Injection {
             [rung, "crash"] => (rung, Fault::Crash),
             [rung, "hang"] => (rung, Fault::Hang),
             _ => {
-                return Err("expected PROBE: and drop:TYPE, refuse:CALL, link, crash or hang".into());
+                return Err(
+                    "expected PROBE: and drop:TYPE, refuse:CALL, link, crash or hang".into()
+                );
             }
         };
         Ok(Self { text: text.into(), rung: Rung::from_str(rung, true)?, fault })

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use aicpu::LoadMode;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -22,19 +23,29 @@ pub enum Rung {
     RemoteNotify,
     Mc2,
     Collective,
+    FileMode,
+    MemoryMode,
 }
 
 impl Rung {
     fn prerequisites(self) -> &'static [Self] {
         match self {
             Self::Runtime => &[],
-            Self::Load => &[Self::Runtime],
+            Self::Load | Self::FileMode | Self::MemoryMode => &[Self::Runtime],
             Self::Launch => &[Self::Load],
             Self::Sqe => &[Self::Launch],
             Self::Notify | Self::Coherence | Self::Arithmetic | Self::PeerCopy => &[Self::Sqe],
             Self::Timeout | Self::Mc2 => &[Self::Notify],
             Self::RemoteNotify => &[Self::Notify, Self::PeerCopy],
             Self::Collective => &[Self::RemoteNotify],
+        }
+    }
+
+    pub fn load_mode(self) -> LoadMode {
+        match self {
+            Self::FileMode => LoadMode::File,
+            Self::MemoryMode => LoadMode::Memory,
+            _ => LoadMode::Installed,
         }
     }
 
@@ -55,6 +66,8 @@ impl Rung {
             Self::RemoteNotify => "a peer's record arrives, and never before the data ahead of it",
             Self::Mc2 => "a queue waits for each commit, and counts each finished turn",
             Self::Collective => "an all-reduce that the AICPU computes itself is right",
+            Self::FileMode => "a kernel in load mode 1 drives queues",
+            Self::MemoryMode => "a kernel in load mode 2 drives queues",
         }
     }
 }

@@ -12,7 +12,7 @@ mod report;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use aicpu::Soc;
+use aicpu::{LoadMode, Soc};
 
 use self::ladder::{Rung, Status};
 use self::report::Report;
@@ -70,6 +70,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let failure = match &probes {
         Some(probes) => {
             let failed = probes.iter().filter(|probe| probe.status == Status::Failed);
+            // A device may well refuse the unproven modes.
+            let failed = failed.filter(|probe| probe.name.load_mode() == LoadMode::Installed);
             let names = Vec::from_iter(failed.map(|probe| probe.name.to_string()));
             (!names.is_empty()).then(|| format!("failed probes: {}", names.join(", ")))
         }

@@ -28,7 +28,7 @@ const EXPIRY: Duration = Duration::from_secs(2);
 
 /// This machine cannot run a probe, which is no failure.
 #[derive(Debug)]
-pub struct Skip(String);
+pub struct Skip(pub String);
 
 impl fmt::Display for Skip {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -56,6 +56,11 @@ pub fn run(rung: Rung, runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<
         Rung::RemoteNotify => remote_notify(runtime, journal),
         Rung::Mc2 => alone(PATIENCE, mc2),
         Rung::Collective => collective(runtime, journal),
+        Rung::FileMode | Rung::MemoryMode => {
+            let build = runtime.device_build(&aicpu::standard_kernel());
+            build.map_err(|advice| Skip(advice.to_string()))?;
+            alone(PATIENCE, one_sqe).and_then(|()| alone(PATIENCE, notify))
+        }
     }
 }
 
@@ -122,8 +127,7 @@ fn count_devices(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
 }
 
 fn load(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
-    let (id, kernel) = (DeviceId(0), aicpu::standard_kernel());
-    journal.note("kernel", kernel.file_name())?;
+    let id = DeviceId(0);
     // Opening a device is also what sends it the installed archives.
     let info = runtime.open_device(id)?;
     journal.note("chip", info.soc_name)?;
@@ -134,6 +138,8 @@ fn load(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
     let data = pattern(0, BYTES);
     verify(&device.upload(&data)?, &data, "a copy to the device and back")?;
 
+    let kernel = runtime.device_build(&aicpu::standard_kernel())?;
+    journal.note("kernel", kernel.file_name())?;
     let entry_points = &[Init::ENTRY.to_owned()];
     let image = KernelImage { file_name: kernel.file_name(), bytes: kernel.bytes(), entry_points };
     let binary = runtime.load_binary(id, image)?;

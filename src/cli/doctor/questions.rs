@@ -56,7 +56,7 @@ const QUESTIONS: [Question; 15] = [
             (Collective, "a collective fitted that stack too"),
         ],
     ),
-    question("Can load modes 1 and 2 drive queues?", &[]).but("the probes load in mode 0 only"),
+    question("Can load modes 1 and 2 drive queues?", &[(FileMode, "mode 1 can, on one device"), (MemoryMode, "mode 2 can, on one device")]).but("no probe reaches a peer in these modes: try `AICPU_LOAD_MODE=1 aicpu run send --backend cann`"),
     question("Do an A5's queues reach a peer over UB, and does a 950DT export notifies?", &[])
         .but("the CANN back end refuses UB links, so no probe tries one"),
     Question {
@@ -174,11 +174,11 @@ mod tests {
 
     #[test]
     fn hardware_settles_only_what_a_passed_probe_saw() {
-        let partly = vec![1, 6, 7, 8, 11, 12];
+        let partly = vec![1, 3, 6, 7, 8, 11, 12];
         assert_eq!(progress("A5", None), [vec![2, 5, 15], partly.clone()]);
         assert_eq!(progress("A3", None), [vec![2, 15], partly]);
-        assert_eq!(progress("A5", Some(PeerCopy)), [vec![15], vec![1, 2, 6, 7, 8, 11, 12]]);
-        assert_eq!(progress("A5", Some(Launch)), [vec![], vec![12]]);
-        assert_eq!(progress("A5", Some(Runtime)), [vec![], vec![]]);
+        assert_eq!(progress("A5", Some(PeerCopy)), [vec![15], vec![1, 2, 3, 6, 7, 8, 11, 12]]);
+        assert_eq!(progress("A5", Some(Launch)), [vec![], vec![3, 12]]);
+        assert_eq!(progress("A5", Some(Runtime)), [Vec::<usize>::new(), vec![]]);
     }
 }
