@@ -40,6 +40,13 @@ pub enum Error {
     /// The CANN libraries could not be loaded.
     #[error("cannot load CANN: {0}")]
     NoCann(String),
+    /// A rank table has faults, each a JSON path and a message.
+    #[error("the rank table is not usable:{}", fault_lines(.faults))]
+    RankTable { faults: Vec<(String, String)> },
+}
+
+fn fault_lines(faults: &[(String, String)]) -> String {
+    faults.iter().flat_map(|(path, message)| ["\n  ", path, ": ", message]).collect()
 }
 
 impl Error {

@@ -20,6 +20,7 @@ mod notify;
 mod ops;
 mod options;
 mod rank;
+mod rank_table;
 mod recovery;
 pub mod runtime;
 mod split;
@@ -49,5 +50,6 @@ pub use ops::{
     Blocks, Command, Executor, Group, KernelCall, Mc2, Resources, StagedAllToAll, TransferOptions,
 };
 pub use options::Options;
+pub use rank_table::RankTable;
 pub use stream::Stream;
 pub use thread::{Engine, NotifyIndex, StreamType, Threads};

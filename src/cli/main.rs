@@ -7,6 +7,7 @@ mod machine;
 mod new;
 mod outcome;
 mod package;
+mod ranktable;
 mod run;
 mod sources;
 mod sqe;
@@ -42,6 +43,9 @@ enum Command {
     /// Encode and decode submission queue entries
     #[command(subcommand)]
     Sqe(sqe::Command),
+    /// Check rank tables
+    #[command(subcommand)]
+    Ranktable(ranktable::Command),
     /// Build a kernel for a device, as the archive that CANN installs
     Package(package::Arguments),
     /// Put a package into a CANN installation, or take it out
@@ -70,6 +74,7 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::New(arguments) => new::run(&arguments),
         Command::Sqe(command) => sqe::run(&command),
+        Command::Ranktable(command) => ranktable::run(&command),
         Command::Package(arguments) => package::run(&arguments),
         Command::Install(arguments) => install::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),

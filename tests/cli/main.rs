@@ -5,6 +5,7 @@ mod doctor;
 mod install;
 mod new;
 mod package;
+mod ranktable;
 mod run;
 mod site;
 mod sqe;

@@ -1,0 +1,40 @@
+//! `aicpu ranktable`: checks a rank table.
+
+use std::path::PathBuf;
+
+use aicpu::{Error, RankTable};
+use serde_json::{Value, json};
+
+use crate::outcome::{Failure, Outcome, Success};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List every fault of a table, each with its JSON path
+    Check {
+        /// A table of version 1.0, 1.2 or 2.0, of at most 256 MiB
+        file: PathBuf,
+    },
+}
+
+pub fn run(Command::Check { file }: &Command) -> Outcome {
+    let (failure, faults) = match RankTable::read(file) {
+        Ok(table) => {
+            let ranks = table.ranks();
+            let servers = (0..ranks).filter_map(|rank| table.server(rank)).max().unwrap_or(0) + 1;
+            let line = format!("{} on {}", counted(ranks, "rank"), counted(servers, "server"));
+            return Ok(Success { lines: vec![line], json: json!({"ranks": ranks, "errors": []}) });
+        }
+        Err(Error::RankTable { faults }) => {
+            let count = counted(faults.len() as u32, "fault");
+            (Failure::failed("ranktable", &[], format!("{} has {count}", file.display())), faults)
+        }
+        Err(error) => (error.into(), Vec::new()),
+    };
+    let lines = faults.iter().map(|(path, message)| format!("{path}: {message}"));
+    let errors = faults.iter().map(|(path, message)| json!({"path": path, "message": message}));
+    Err(failure.after(lines.collect()).with("ranks", Value::Null).with("errors", errors.collect()))
+}
+
+fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
