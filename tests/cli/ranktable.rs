@@ -1,0 +1,259 @@
+//! `aicpu ranktable check`, and the `RankTable` behind it.
+
+use aicpu::{Error, RankTable};
+use serde_json::{Value, json};
+
+use crate::{Ran, aicpu, aicpu_in};
+
+/// Servers of two devices, 4 and 5. In 1.2, a pod has two servers.
+fn server_table(version: &str, servers: u32) -> Value {
+    let device = |rank: u32| {
+        json!({"rank_id": rank.to_string(), "device_id": (4 + rank % 2).to_string(),
+            "device_ip": format!("127.1.{}.{}", rank / 256, rank % 256),
+            "super_device_id": (rank % 4).to_string()})
+    };
+    let server =
+        |s| json!({"server_id": format!("s{s}"), "device": [device(2 * s), device(2 * s + 1)]});
+    let mut table = json!({"version": version, "status": "completed",
+        "server_count": servers.to_string(),
+        "server_list": Value::from_iter((0..servers).map(server))});
+    if version == "1.2" {
+        table["super_pod_list"] = Value::from_iter((0..servers / 2).map(|pod| {
+            let members = [2 * pod, 2 * pod + 1].map(|s| json!({"server_id": format!("s{s}")}));
+            json!({"super_pod_id": pod.to_string(), "server_list": members})
+        }));
+    }
+    table
+}
+
+/// The same placement in any version.
+fn table(version: &str, servers: u32) -> Value {
+    if version != "2.0" {
+        return server_table(version, servers);
+    }
+    let rank = |rank: u32| {
+        json!({"rank_id": rank, "local_id": rank % 2, "device_id": 4 + rank % 2, "level_list": [
+            {"net_layer": 0, "net_instance_id": format!("s{}", rank / 2), "net_type": "TOPO_FILE_DESC",
+                "rank_addr_list": [{"addr_type": "EID", "addr": format!("{rank:032x}"), "ports": ["0/0", "0/1"]}]},
+            {"net_layer": 1, "net_instance_id": "all", "net_type": "CLOS",
+                "rank_addr_list": [{"addr_type": "IPV6", "addr": "::1", "ports": ["0/0"]}]}]})
+    };
+    json!({"version": version, "rank_count": 2 * servers,
+        "rank_list": Value::from_iter((0..2 * servers).map(rank))})
+}
+
+const VERSIONS: [&str; 3] = ["1.0", "1.2", "2.0"];
+
+fn parse(table: &Value) -> aicpu::Result<RankTable> {
+    RankTable::parse(table.to_string().as_bytes())
+}
+
+fn check(bytes: impl AsRef<[u8]>, flags: &str) -> Ran {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("t.json"), bytes).unwrap();
+    aicpu_in(folder.path(), &format!("ranktable check t.json {flags}"), &[], b"")
+}
+
+fn fault_paths(table: &Value) -> Vec<String> {
+    match parse(table) {
+        Ok(_) => Vec::new(),
+        Err(Error::RankTable { faults }) => faults.into_iter().map(|(path, _)| path).collect(),
+        Err(error) => panic!("{error}"),
+    }
+}
+
+fn at<'a>(table: &'a mut Value, path: &str) -> &'a mut Value {
+    path.split(['$', '.', '[', ']']).filter(|step| !step.is_empty()).fold(table, |value, step| {
+        match step.parse::<usize>() {
+            Ok(index) => &mut value[index],
+            Err(_) => &mut value[step],
+        }
+    })
+}
+
+#[test]
+fn every_version_places_ranks_in_any_order_of_entries() {
+    for version in VERSIONS {
+        let mut table = table(version, 4);
+        let forward = parse(&table).unwrap();
+        let list = if version == "2.0" { "rank_list" } else { "server_list" };
+        table[list].as_array_mut().unwrap().reverse();
+        assert_eq!(parse(&table).unwrap(), forward);
+        assert_eq!(forward.ranks(), 8);
+        for rank in 0..8 {
+            assert_eq!(forward.server(rank), Some(rank / 2));
+            assert_eq!(forward.device_id(rank), Some(4 + rank % 2));
+        }
+        assert_eq!((forward.server(8), forward.device_id(8)), (None, None));
+    }
+}
+
+#[test]
+fn the_largest_table_is_read() {
+    let table = parse(&table("1.2", 32768)).unwrap();
+    assert_eq!((table.ranks(), table.server(65535)), (65536, Some(32767)));
+}
+
+#[test]
+fn files_read_as_people_save_them() {
+    let text = format!("{:#}", table("1.0", 2));
+    let marked = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
+    for bytes in [
+        marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+        marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
+        marked.into_bytes(),
+        text.replace("\"1.0\"", "1.0").replace("\"2\"", "2").into_bytes(),
+        text.replace("\"device\"", "\"host_ip\": \"\", \"x\": [{}], \"device\"").into_bytes(),
+    ] {
+        assert_eq!(check(bytes, "").expect(0, "").stdout, "4 ranks on 2 servers\n");
+    }
+    assert_eq!(check(text, "--json").json(), json!({"ok": true, "ranks": 4, "errors": []}));
+}
+
+#[test]
+fn one_wrong_value_is_one_fault_at_its_path() {
+    let device = |key| format!("$.server_list[2].device[1].{key}");
+    let level = |key| format!("$.rank_list[1].level_list[0].{key}");
+    for (version, path, value) in [
+        ("1.0", "$".into(), json!([])),
+        ("1.0", "$.version".into(), json!("2.0")),
+        ("1.0", "$.version".into(), json!("1.1")),
+        ("1.0", "$.status".into(), json!("initializing")),
+        ("1.0", "$.server_count".into(), json!("3")),
+        ("1.0", "$.server_list[1].device".into(), json!([])),
+        ("1.0", "$.server_list[1].device[0]".into(), json!(7)),
+        ("1.0", "$.server_list[1].host_ip".into(), json!("node")),
+        ("1.0", device("rank_id"), json!("0")),
+        ("1.0", device("rank_id"), json!("8")),
+        ("1.0", device("rank_id"), json!(-1)),
+        ("1.0", device("device_id"), json!("4")),
+        ("1.0", device("device_ip"), json!("")),
+        ("1.0", device("device_ip"), json!("127.1.0.0")),
+        ("1.0", device("device_ip"), json!("::1")),
+        ("1.0", device("device_port"), json!(65536)),
+        ("1.2", device("device_ip"), json!(null)),
+        ("1.2", device("super_device_id"), json!("0")),
+        ("1.2", device("backup_device_ip"), json!("1.2.3")),
+        ("1.2", "$.server_list".into(), json!({})),
+        ("1.2", "$.server_list[1]".into(), json!(null)),
+        ("1.2", "$.server_list[1].server_id".into(), json!("s0")),
+        ("1.2", "$.server_list[1].server_id".into(), json!("x".repeat(65))),
+        ("1.2", "$.super_pod_list[1].super_pod_id".into(), json!("0")),
+        ("1.2", "$.super_pod_list[1].server_list[0].server_id".into(), json!("s0")),
+        ("1.2", "$.super_pod_list[1].server_list[0].server_id".into(), json!("s9")),
+        ("2.0", "$.version".into(), json!("3.0")),
+        ("2.0", "$.rank_count".into(), json!(9)),
+        ("2.0", "$.rank_list[1].local_id".into(), json!(0)),
+        ("2.0", "$.rank_list[1].device_id".into(), json!(65)),
+        ("2.0", "$.rank_list[1].level_list[1].net_layer".into(), json!(0)),
+        ("2.0", "$.rank_list[0].level_list[1].rank_addr_list".into(), json!([])),
+        ("2.0", level("net_layer"), json!(1)),
+        ("2.0", level("net_type"), json!("CLOS")),
+        ("2.0", level("net_instance_id"), json!("")),
+        ("2.0", level("rank_addr_list[0].addr_type"), json!("MAC")),
+        ("2.0", level("rank_addr_list[0].addr"), json!("127.0.0.1")),
+        ("2.0", level("rank_addr_list[0].ports[1]"), json!("0/0")),
+    ] {
+        let mut table = table(version, 4);
+        *at(&mut table, &path) = value.clone();
+        assert_eq!(fault_paths(&table), [path], "{version}: {value}");
+    }
+}
+
+#[test]
+fn ranks_keep_to_their_servers_and_servers_to_their_pods() {
+    let mut mixed = table("1.0", 2);
+    *at(&mut mixed, "$.server_list[0].device[1].rank_id") = json!(2);
+    *at(&mut mixed, "$.server_list[1].device[0].rank_id") = json!(1);
+    assert_eq!(fault_paths(&mixed), ["$.server_list[0].device[1].rank_id"]);
+
+    let mut apart = table("1.2", 4);
+    apart["server_list"].as_array_mut().unwrap().swap(1, 2);
+    assert_eq!(fault_paths(&apart), ["$.server_list[2]"]);
+
+    let mut left_out = table("1.2", 4);
+    at(&mut left_out, "$.super_pod_list[1].server_list").as_array_mut().unwrap().pop();
+    assert_eq!(fault_paths(&left_out), ["$.server_list[3]"]);
+}
+
+#[test]
+fn all_faults_come_in_one_pass() {
+    let text = r#"{"version": "1.0", "a.b": {"k": 1, "k": 1}, "server_list": [{"server_id": "s",
+        "device": [{"rank_id": 0, "rank_id": 9, "device_id": 0}, {"rank_id": 1, "device_id": "x"}]}]}"#;
+    let paths = [
+        r#"$["a.b"].k"#,
+        "$.server_list[0].device[0].rank_id",
+        "$.status",
+        "$.server_list[0].device[1].device_id",
+    ];
+    let object = check(text, "--json").expect(1, "4 faults").json();
+    let errors = object["errors"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(errors.iter().map(|error| error["path"].as_str().unwrap())), paths);
+    let printed = RankTable::parse(text.as_bytes()).unwrap_err().to_string();
+    let lines = check(text, "").expect(1, "").stdout;
+    assert!(lines.lines().eq(printed.lines().skip(1).map(str::trim)), "{lines}{printed}");
+    assert!(lines.contains("rank_id: this key occurs 2 times"), "{lines}");
+}
+
+#[test]
+fn syntax_errors_have_a_line_and_a_column() {
+    for (bytes, place) in [
+        (&b"{\r\n  \"a\": 1,\r\n}"[..], "line 3 column 1"),
+        (b"{\n\"\xb7\": 1}", "not UTF-8 at line 2 column 2"),
+        (b"{} {}", "line 1 column 4"),
+        (&[b'['; 9999], "line 1 column"),
+    ] {
+        let lines = check(bytes, "").expect(1, "1 fault").stdout;
+        assert!(lines.contains(place), "{lines}");
+    }
+}
+
+#[test]
+fn unreadable_and_oversized_files_are_refused() {
+    aicpu("ranktable check /no/such/table --json").expect(2, "cannot read /no/such/table").json();
+    aicpu("ranktable check /dev/zero").expect(2, "limit of 256 MiB");
+    let sparse = tempfile::NamedTempFile::new().unwrap();
+    sparse.as_file().set_len((256 << 20) + 1).unwrap();
+    aicpu(&format!("ranktable check {}", sparse.path().display())).expect(2, "limit of 256 MiB");
+}
+
+fn some_value<'a>(value: &'a mut Value, random: &mut fastrand::Rng) -> &'a mut Value {
+    let children = value.as_array().map(Vec::len).or(value.as_object().map(|o| o.len()));
+    let Some(index) = children.filter(|&n| n > 0 && random.u8(..8) > 0).map(|n| random.usize(..n))
+    else {
+        return value;
+    };
+    match value {
+        Value::Object(fields) => some_value(fields.values_mut().nth(index).unwrap(), random),
+        list => some_value(&mut list[index], random),
+    }
+}
+
+#[test]
+fn a_mutated_table_is_whole_or_has_a_fault() {
+    let mut random = fastrand::Rng::with_seed(7);
+    let odd = json!([null, true, "", ",", 0, 1, 3, 64, 65535, -1, 1e300, u64::MAX, "s1", [], {}]);
+    let tables = VERSIONS.map(|version| table(version, 4));
+    let mut accepted = 0;
+    for round in 0..3000 {
+        let mut table = tables[round % 3].clone();
+        for _ in 0..random.u8(1..4) {
+            let mut source = if random.bool() { odd.clone() } else { table.clone() };
+            *some_value(&mut table, &mut random) = some_value(&mut source, &mut random).take();
+        }
+        let mut bytes = table.to_string().into_bytes();
+        if random.u8(..4) == 0 {
+            let index = random.usize(..bytes.len());
+            bytes[index] = random.u8(..);
+        }
+        match RankTable::parse(&bytes) {
+            Ok(read) => {
+                accepted += 1;
+                assert_eq!(read.server(0), Some(0), "{table}");
+            }
+            Err(Error::RankTable { faults }) => assert!(!faults.is_empty(), "{table}"),
+            Err(error) => panic!("{error}: {table}"),
+        }
+    }
+    assert!((1..1500).contains(&accepted), "{accepted}");
+}
