@@ -141,7 +141,9 @@ fn version(top: &Node) -> Option<Version> {
         }
     };
     if !top.has(list) && shape.is_some_and(|v| (v == Version::V2_0) != (stated == Version::V2_0)) {
-        node.fault(format!("version {text} has a {list}, but this table has another version's list"));
+        node.fault(format!(
+            "version {text} has a {list}, but this table has another version's list"
+        ));
         return shape;
     }
     Some(stated)

@@ -55,7 +55,8 @@ impl Faults {
 }
 
 fn push_key(path: &mut String, key: &str) {
-    if (1..=64).contains(&key.len()) && key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_') {
+    if (1..=64).contains(&key.len()) && key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
+    {
         path.extend([".", key]);
     } else {
         path.extend(["[", &quoted(key), "]"]);
@@ -144,7 +145,9 @@ impl<'a> Node<'a> {
     pub fn required(&self, key: &str) -> Option<Self> {
         match self.values(key) {
             [] => self.missing(key, "missing"),
-            [(_, json)] => return Some(Self { json, path: self.path_of(key), faults: self.faults }),
+            [(_, json)] => {
+                return Some(Self { json, path: self.path_of(key), faults: self.faults });
+            }
             // Already reported, and no value has the better claim.
             _ => {}
         }

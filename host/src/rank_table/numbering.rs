@@ -35,7 +35,11 @@ impl<'a> Numbering<'a> {
     }
 
     /// Checks the stated length of a list, and returns the list's entries.
-    pub fn counted(&mut self, count: Option<Node>, list: Option<Node<'a>>) -> Option<Vec<Node<'a>>> {
+    pub fn counted(
+        &mut self,
+        count: Option<Node>,
+        list: Option<Node<'a>>,
+    ) -> Option<Vec<Node<'a>>> {
         let stated = count.as_ref().and_then(|count| count.number(1..=MAX_RANKS as u32));
         let list = list?;
         let entries = list.list(1..=MAX_RANKS)?;

@@ -124,8 +124,12 @@ fn check_address<'a>(address: &Node<'a>, ports: &mut Unique<&'a str>) {
     let kind = address.required("addr_type").and_then(|kind| kind.one_of(&["EID", "IPV4", "IPV6"]));
     if let Some((addr, kind)) = address.required("addr").zip(kind) {
         match kind {
-            "IPV4" => addr.parsed("an IPv4 address", |text| text.parse::<Ipv4Addr>().ok().map(drop)),
-            "IPV6" => addr.parsed("an IPv6 address", |text| text.parse::<Ipv6Addr>().ok().map(drop)),
+            "IPV4" => {
+                addr.parsed("an IPv4 address", |text| text.parse::<Ipv4Addr>().ok().map(drop))
+            }
+            "IPV6" => {
+                addr.parsed("an IPv6 address", |text| text.parse::<Ipv6Addr>().ok().map(drop))
+            }
             _ => addr.parsed("an EID of 32 hexadecimal digits", |text| {
                 (text.len() == 32 && text.bytes().all(|c| c.is_ascii_hexdigit())).then_some(())
             }),

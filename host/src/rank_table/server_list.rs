@@ -131,8 +131,11 @@ fn addresses(node: &Node) -> Option<Vec<IpAddr>> {
 }
 
 fn check_pods(pods: &[Node], servers: &[Server]) {
-    let indices: HashMap<_, _> =
-        servers.iter().enumerate().filter_map(|(index, server)| Some((server.id?, index))).collect();
+    let indices: HashMap<_, _> = servers
+        .iter()
+        .enumerate()
+        .filter_map(|(index, server)| Some((server.id?, index)))
+        .collect();
     let every_server_named = indices.len() == servers.len();
     let mut every_member_known = true;
     let mut pod_by_server = vec![None; servers.len()];
