@@ -103,6 +103,7 @@ fn files_read_as_people_save_them() {
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         marked.into_bytes(),
         text.replace("\"1.0\"", "1.0").replace("\"2\"", "2").into_bytes(),
+        text.replace("\"5\"", "5.0").into_bytes(),
         text.replace("\"device\"", "\"host_ip\": \"\", \"x\": [{}], \"device\"").into_bytes(),
     ] {
         assert_eq!(check(bytes, "").expect(0, "").stdout, "4 ranks on 2 servers\n");
@@ -126,6 +127,8 @@ fn one_wrong_value_is_one_fault_at_its_path() {
         ("1.0", device("rank_id"), json!("0")),
         ("1.0", device("rank_id"), json!("8")),
         ("1.0", device("rank_id"), json!(-1)),
+        ("1.0", device("rank_id"), json!(5.5)),
+        ("1.0", device("rank_id"), json!({"n": "5"})),
         ("1.0", device("device_id"), json!("4")),
         ("1.0", device("device_ip"), json!("")),
         ("1.0", device("device_ip"), json!("127.1.0.0")),

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 
+use serde::Deserialize;
+use serde::de::value::MapDeserializer;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
 use crate::{Error, Result};
@@ -113,13 +115,23 @@ impl<'a> Visitor<'a> for Builder<'_> {
 
     fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Built<'a, A::Error> {
         let mut fields = Vec::new();
-        while let Some(Key(key)) = object.next_key()? {
+        let keys = Builder { values: &Cell::new(0) };
+        while let Some(Json::Text(key)) = object.next_key_seed(keys)? {
             fields.push((key, object.next_value_seed(self)?));
+        }
+        if let [(key, Json::Text(text))] = &fields[..]
+            && is_wrapped_number(key, text)
+        {
+            return Ok(Json::Text(text.clone()));
         }
         fields.sort_by(|a, b| a.0.cmp(&b.0));
         Ok(Json::Object(fields.into()))
     }
 }
 
-#[derive(serde::Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+/// With `arbitrary_precision`, which `defmt-decoder` turns on, `serde_json` hands over a fraction
+/// as an object of one field.
+fn is_wrapped_number(key: &str, text: &str) -> bool {
+    let object = MapDeserializer::<_, de::value::Error>::new(std::iter::once((key, text)));
+    serde_json::Number::deserialize(object).is_ok()
+}

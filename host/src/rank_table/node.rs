@@ -200,7 +200,12 @@ impl<'a> Node<'a> {
     pub fn number(&self, range: RangeInclusive<u32>) -> Option<u32> {
         let (least, most) = (range.start(), range.end());
         self.parsed(format_args!("a whole number from {least} to {most}"), |text| {
-            text.trim().parse().ok().filter(|number| range.contains(number))
+            let text = text.trim();
+            text.strip_suffix(".0")
+                .unwrap_or(text)
+                .parse()
+                .ok()
+                .filter(|number| range.contains(number))
         })
     }
 
