@@ -20,6 +20,7 @@ mod notify;
 mod ops;
 mod options;
 mod rank;
+mod rank_table;
 mod recovery;
 pub mod runtime;
 mod split;
@@ -35,7 +36,7 @@ pub use aicpu_shared::{
     Algorithm, Collective, DataType, Element, Fault, LinkType, ReduceOp, Timeout,
 };
 pub use buffer::Buffer;
-pub use cann::Cann;
+pub use cann::{Cann, LoadMode};
 pub use communicator::{Communicator, run_ranks};
 pub use device::{Device, Soc};
 pub use diagnosis::{Cause, CauseKind, Diagnosis, Wait};
@@ -49,5 +50,6 @@ pub use ops::{
     Blocks, Command, Executor, Group, KernelCall, Mc2, Resources, StagedAllToAll, TransferOptions,
 };
 pub use options::Options;
+pub use rank_table::RankTable;
 pub use stream::Stream;
 pub use thread::{Engine, NotifyIndex, StreamType, Threads};
