@@ -39,6 +39,11 @@ macro_rules! include_kernel {
     }};
 }
 
+/// The virtual NPU of `aicpu launch` if this process runs under that, and else [`Cann::load`].
+pub fn default_runtime() -> Result<std::sync::Arc<dyn runtime::Runtime>> {
+    sim::launched().unwrap_or_else(Cann::load)
+}
+
 /// The kernel with the built-in operators, for this program's architecture.
 pub fn standard_kernel() -> Kernel {
     include_kernel!("aicpu_standard")

@@ -101,9 +101,14 @@ export! {
         _ => Err(refusal(code::NO_CONTEXT, "the handle names no context")),
     };
     fn aclrtGetPhyDevIdByUserDevId(device: u32, id: Option<&mut u32>) |runtime| give(id, || Ok(describe(runtime, DeviceId(device))?.physical_id.0));
-    fn aclrtGetDevicesTopo(device: u32, peer: u32, bits: Option<&mut u64>) |runtime| give(bits, || match runtime.link(DeviceId(device), DeviceId(peer)) {
-        Err(error) if error.code == code::UNSUPPORTED => Ok(0),
-        link => link.map(|link| abi::LINKS.iter().find(|(_, known)| *known == link).map_or(0, |(bits, _)| 1 << bits.bits().trailing_zeros())),
+    fn rtGetPairPhyDevicesInfo(own: u32, peer: u32, _what: i32, kind: Option<&mut i64>) |runtime, device| give(kind, || {
+        if describe(runtime, device)?.physical_id.0 != own {
+            return Err(invalid("the virtual NPU gives only the links of the current device"));
+        }
+        match runtime.link(device, PhysicalId(peer)) {
+            Err(error) if error.code == code::UNSUPPORTED => Ok(-1),
+            link => link.map(|link| abi::LINKS.iter().find(|(_, known)| *known == link).map_or(-1, |(kind, _)| *kind)),
+        }
     });
     fn rtEnableP2P(device: u32, peer: u32, _flags: u32) |runtime| runtime.set_peer_access(DeviceId(device), PhysicalId(peer), true);
     fn rtDisableP2P(device: u32, peer: u32) |runtime| runtime.set_peer_access(DeviceId(device), PhysicalId(peer), false);
@@ -284,4 +289,32 @@ clock_hooks! {
     fn aicpuClockEnrol() -> u64 = |clock| clock.enrol();
     fn aicpuClockEnter(participant) -> () = |clock| clock.enter(participant);
     fn aicpuClockLeave(participant) -> () = |clock| clock.leave(participant);
+}
+
+// Memory and notifies between processes.
+export! {
+    fn aclrtDeviceGetBareTgid(id: Option<&mut u32>) |runtime, device| give(id, || Ok(runtime.process_id(device)?.0));
+    fn aclrtPointerGetAttributes(_address: u64, attributes: Option<&mut abi::PointerAttributes>) |_, device| {
+        give(attributes, || Ok(abi::PointerAttributes { location: [device.0, 1], page_size: 4096, spare: [0; 4] }))
+    };
+    fn aclrtIpcMemGetExportKey(address: u64, bytes: u64, key: *mut u8, capacity: usize, flags: u64) |runtime, device| {
+        fits(abi::KEY_BYTES, if key.is_null() { 0 } else { capacity })?;
+        if flags != 0 || address % 4096 != 0 {
+            return Err(invalid("the virtual NPU exports from the start of a page, and always with an allow-list"));
+        }
+        let text = runtime.export_memory(device, address, bytes)?.key + "\0";
+        fits(text.len(), capacity).map(|()| key.copy_from(text.as_ptr(), text.len()))
+    };
+    fn aclrtIpcMemSetImportPid(key: *const c_char, importers: *const u32, count: usize) |runtime, device| {
+        let key = text(key)?;
+        items(importers, count)?.iter().try_for_each(|&id| runtime.allow_memory(device, key, aicpu_host::runtime::ProcessId(id)))
+    };
+    fn aclrtIpcMemImportByKey(address: Option<&mut u64>, key: *const c_char, _flags: u64) |runtime, device| {
+        let key = text(key)?;
+        give(address, || runtime.import_memory(device, key))
+    };
+    fn aclrtIpcMemClose(key: *const c_char) |runtime, device| runtime.close_memory(device, text(key)?);
+    fn aclrtNotifySetImportPid(notify: u64, importers: *const u32, count: usize) |runtime, device| {
+        items(importers, count)?.iter().try_for_each(|&id| runtime.allow_notify(device, NotifyHandle(notify), aicpu_host::runtime::ProcessId(id)))
+    };
 }

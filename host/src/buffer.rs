@@ -7,21 +7,42 @@ use std::sync::Arc;
 use aicpu_shared::arguments::Resource;
 use aicpu_shared::launch::Range;
 
+use parking_lot::Mutex;
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::error::require;
-use crate::{Device, Element, Error, Result, Soc};
+use crate::sharing::Export;
+use crate::{Device, Element, Error, Result};
 
 #[derive(Debug)]
 pub(crate) struct Allocation {
-    device: Device,
-    address: u64,
-    bytes: u64,
+    pub device: Device,
+    pub address: u64,
+    pub bytes: u64,
+    pub origin: Origin,
+    /// Once another process has been offered it.
+    pub export: Mutex<Option<Export>>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Origin {
+    Allocated,
+    /// From another process, under this key.
+    Imported(String),
+    /// Somebody else in this process keeps it alive.
+    Borrowed,
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        self.device.release(|runtime, id| runtime.free(id, self.address));
+        if let Some(export) = self.export.get_mut() {
+            self.device.release(|runtime, id| runtime.close_memory(id, &export.memory.key));
+        }
+        self.device.release(|runtime, id| match &self.origin {
+            Origin::Allocated => runtime.free(id, self.address),
+            Origin::Imported(key) => runtime.close_memory(id, key),
+            Origin::Borrowed => Ok(()),
+        });
     }
 }
 
@@ -38,11 +59,13 @@ impl Region {
         // The runtime refuses a size of 0.
         let bytes = len.max(1);
         let address = device.call(|runtime, id| runtime.allocate(id, bytes))?;
-        Ok(Self {
-            allocation: Arc::new(Allocation { device: device.clone(), address, bytes }),
-            address,
-            len,
-        })
+        Ok(Self::new(device, Range { address, len: bytes }, Origin::Allocated).chunk(0, len))
+    }
+
+    pub fn new(device: &Device, Range { address, len }: Range, origin: Origin) -> Self {
+        let (device, export) = (device.clone(), Mutex::default());
+        let allocation = Arc::new(Allocation { device, address, bytes: len, origin, export });
+        Self { allocation, address, len }
     }
 
     pub fn with_bytes(device: &Device, bytes: &[u8]) -> Result<Self> {
@@ -93,15 +116,6 @@ impl Region {
         let mut value = T::new_zeroed();
         self.chunk(offset, u64::MAX).read(value.as_mut_bytes())?;
         Ok(value)
-    }
-
-    /// Makes it reachable from a paired device.
-    pub fn share_with(&self, accessor: &Device) -> Result {
-        let Allocation { device, address, bytes } = &*self.allocation;
-        if device.soc() != Soc::A5 {
-            return Ok(());
-        }
-        device.call(|runtime, id| runtime.map_for_peer(id, *address, *bytes, accessor.id()))
     }
 }
 

@@ -5,10 +5,12 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use crate::diagnosis;
+use crate::error::require;
 use crate::rank::Rank;
 use crate::runtime::Runtime;
+use crate::state::Event;
 use crate::sync::{Monitor, Participant};
-use crate::world::World;
+use crate::world::{Member, World};
 use crate::{Device, Error, Kernel, KernelLog, LinkType, Options, Result, Threads, link};
 
 /// One rank of a group of devices that exchange data.
@@ -35,7 +37,17 @@ impl Communicator {
 
     /// Every rank of a communicator, each on its own device and with its own options.
     pub fn create_on(members: &[(Device, Options)], kernel: &Kernel) -> Result<Vec<Self>> {
-        let world = Arc::new(World::new(members)?);
+        let here = (0..).zip(members).map(|(rank, (device, options))| (rank, device, options));
+        let here = Vec::from_iter(here);
+        require!(!here.is_empty(), "a communicator needs at least one rank");
+        for (rank, device, _) in &here {
+            require!(
+                device.shares_runtime(here[0].1),
+                "the devices of ranks 0 and {rank} belong to different runtimes"
+            );
+        }
+        let described = members.iter().map(|(device, options)| Member::new(device, options));
+        let world = Arc::new(World::new(described.collect::<Result<_>>()?, &here, None)?);
         let ranks = (0..)
             .zip(members)
             .map(|(number, (_, options))| Rank::new(&world, number, kernel, options));
@@ -65,7 +77,7 @@ impl Communicator {
         if peer == self.rank() {
             return Ok(LinkType::OnChip);
         }
-        link::link(self.device(), &self.rank.world.endpoint(peer).device)
+        link::link(self.device(), self.rank.world.member(peer))
     }
 
     /// This rank's threads.
@@ -103,10 +115,11 @@ impl Communicator {
 
 impl Drop for Communicator {
     fn drop(&mut self) {
-        self.rank.world.state.update(|state| state.left[self.rank() as usize] = true);
+        let _ = self.rank.world.announce(self.rank(), Event::Leave);
         crate::split::drop_unclaimed(&self.rank.world);
         // A host thread's stream holds the rank that holds it, for as long as it has work.
         self.rank.drain_host_threads();
+        crate::job::leave(&self.rank);
     }
 }
 

@@ -69,6 +69,7 @@ struct Open {
     id: DeviceId,
     physical_id: PhysicalId,
     soc: Soc,
+    machine: u64,
     peers: Mutex<HashSet<PhysicalId>>,
 }
 
@@ -92,6 +93,7 @@ impl Device {
             id,
             physical_id: info.physical_id,
             soc,
+            machine: info.machine,
             peers: Mutex::default(),
         })))
     }
@@ -126,6 +128,10 @@ impl Device {
 
     pub(crate) fn physical_id(&self) -> PhysicalId {
         self.0.physical_id
+    }
+
+    pub(crate) fn machine(&self) -> u64 {
+        self.0.machine
     }
 
     pub(crate) fn shares_runtime(&self, other: &Self) -> bool {
@@ -173,21 +179,24 @@ impl Device {
         }
     }
 
-    /// Lets this device and `peer` reach each other.
-    pub(crate) fn pair_with(&self, peer: &Self) -> Result {
-        for (from, to) in [(self, peer), (peer, self)] {
-            let mut peers = from.0.peers.lock();
-            if !peers.contains(&to.physical_id()) {
-                from.call(|runtime, id| runtime.set_peer_access(id, to.physical_id(), true))?;
-                peers.insert(to.physical_id());
-            }
+    /// Lets this device reach `peer`, which has to do the same.
+    pub(crate) fn enable_peer(&self, peer: PhysicalId) -> Result {
+        let mut peers = self.0.peers.lock();
+        if !peers.contains(&peer) {
+            self.call(|runtime, id| runtime.set_peer_access(id, peer, true))?;
+            peers.insert(peer);
         }
+        Ok(())
+    }
+
+    /// Blocks until both directions work.
+    pub(crate) fn await_peer(&self, peer: PhysicalId) -> Result {
         let deadline = self.now() + PEER_ACCESS_LIMIT;
-        while !self.call(|runtime, id| runtime.peer_access_ready(id, peer.physical_id()))? {
+        while !self.call(|runtime, id| runtime.peer_access_ready(id, peer))? {
             if self.now() > deadline {
                 let detail = format!(
-                    "device {} was not reachable within {PEER_ACCESS_LIMIT:?}",
-                    peer.ordinal()
+                    "physical device {} was not reachable within {PEER_ACCESS_LIMIT:?}",
+                    peer.0
                 );
                 return Err(self.error(RuntimeError {
                     call: "rtGetP2PStatus",

@@ -37,6 +37,9 @@ pub enum Error {
     /// A runtime call failed.
     #[error("device {device}: {error}")]
     Runtime { device: u32, error: RuntimeError },
+    /// The processes of a job could not reach each other.
+    #[error("{0}")]
+    Rendezvous(String),
     /// The CANN libraries could not be loaded.
     #[error("cannot load CANN: {0}")]
     NoCann(String),

@@ -1,18 +1,21 @@
 //! Pairs each call with its counterparts on other ranks: to catch ranks that disagree before any
 //! task runs, and to pass buffer addresses for offload mode.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::buffer::Region;
 use crate::diagnosis::{self, Diagnosis};
 use crate::rank::Rank;
+use crate::sharing::MemoryOffer;
+use crate::state::{Event, Receipt, State};
 use crate::stream::poll_interval;
-use crate::world::State;
 use crate::{DataType, ReduceOp, Result, Timeout};
 
 /// How long a rank that has found a disagreement waits for the others, to see who is the odd one.
@@ -42,47 +45,74 @@ impl Call {
     pub fn of(operation: &'static str, data_type: DataType, count: u64) -> Self {
         Self { data_type: Some(data_type), count: Some(count), ..Self::new(operation) }
     }
+}
 
+/// A [`Call`] in a form that can pass between processes.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Terms {
+    pub operation: Cow<'static, str>,
+    /// The data type, operator, method and mode.
+    names: [Option<Cow<'static, str>>; 4],
+    count: Option<u64>,
+    root: Option<u32>,
+    pacing: Option<(u32, u32)>,
+}
+
+impl From<Call> for Terms {
+    fn from(Call { operation, data_type, count, op, root, method, mode, pacing }: Call) -> Self {
+        let names = [data_type.map(DataType::name), op.map(ReduceOp::name), method, mode];
+        let names = names.map(|name| name.map(Cow::from));
+        Self { operation: operation.into(), names, count, root, pacing }
+    }
+}
+
+impl Terms {
     /// Each field's name and value.
     pub fn fields(&self) -> [(&'static str, String); 8] {
         fn text(value: Option<impl fmt::Display>) -> String {
             value.map_or_else(|| "none".into(), |value| value.to_string())
         }
+        let [data_type, op, method, mode] = self.names.each_ref().map(|name| text(name.as_ref()));
+        let pacing = |(repeats, step)| format!("{repeats} repeats in steps of {step}");
         [
-            ("operation", self.operation.into()),
-            ("dtype", text(self.data_type)),
+            ("operation", self.operation.to_string()),
+            ("dtype", data_type),
             ("count", text(self.count)),
-            ("op", text(self.op)),
+            ("op", op),
             ("root", text(self.root)),
-            ("method", text(self.method)),
-            ("mode", text(self.mode)),
-            (
-                "pacing",
-                text(
-                    self.pacing
-                        .map(|(repeats, step)| format!("{repeats} repeats in steps of {step}")),
-                ),
-            ),
+            ("method", method),
+            ("mode", mode),
+            ("pacing", text(self.pacing.map(pacing))),
         ]
     }
 }
 
 /// One rank's side of an operation.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Post {
-    pub call: Call,
+    pub call: Terms,
     pub sequence: u64,
     /// What peers will access directly.
-    pub buffers: Vec<Region>,
+    pub buffers: Vec<MemoryOffer>,
     /// For operations whose counts differ by peer: the elements for each rank, and from each.
     pub counts: Option<[Vec<u64>; 2]>,
 }
 
 /// A series of operations that are matched in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Series {
     Collective,
     Messages { sender: u32, receiver: u32 },
+}
+
+impl Series {
+    fn members(self, ranks: u32) -> impl Iterator<Item = u32> {
+        let (all, pair) = match self {
+            Self::Collective => (0..ranks, None),
+            Self::Messages { sender, receiver } => (0..0, Some([sender, receiver])),
+        };
+        all.chain(pair.into_iter().flatten())
+    }
 }
 
 /// The posts for one operation, by rank.
@@ -115,6 +145,27 @@ pub struct Ledger {
 }
 
 impl Ledger {
+    /// Enters the next operation of `series` that `rank`, one of `ranks`, has called.
+    pub fn enter(&mut self, series: Series, rank: u32, post: Post, ranks: u32) -> Seat {
+        let called = self.called.entry((series, rank)).or_default();
+        let key = (series, *called);
+        *called += 1;
+        let shared = self.open.entry(key).or_default().clone();
+        let mut meeting = shared.lock();
+        let conflicts = |other| diagnosis::count_conflict((&rank, &post), other).is_some();
+        meeting.disputed |=
+            meeting.posts.values().next().is_some_and(|first| first.call != post.call)
+                || post.counts.is_some() && meeting.posts.iter().any(conflicts);
+        meeting.posts.insert(rank, post);
+        let complete = meeting.posts.len() == series.members(ranks).count();
+        let disputed = meeting.disputed;
+        if complete && !disputed {
+            self.open.remove(&key);
+        }
+        drop(meeting);
+        Seat { meeting: shared, series, complete, disputed }
+    }
+
     /// The disagreement that some rank is holding a vote on, if any.
     pub fn dispute(&self) -> Option<Diagnosis> {
         let disputed =
@@ -136,53 +187,52 @@ impl Ledger {
 pub struct Seat {
     meeting: Arc<Mutex<Meeting>>,
     series: Series,
+    /// Whether this rank was the last to come.
+    pub complete: bool,
+    disputed: bool,
 }
 
 impl Rank {
+    /// As [`post`](Self::post), with `buffers` that the other ranks may then access.
+    pub(crate) fn post_with(&self, series: Series, post: Post, buffers: &[Region]) -> Result<Seat> {
+        let offer = |region| self.world.offer_memory(self.number(), region, self.members(series));
+        self.post(
+            series,
+            Post { buffers: buffers.iter().map(offer).collect::<Result<_>>()?, ..post },
+        )
+    }
+
+    /// A buffer that `owner` has posted. The operation has begun, so a failure is the communicator's.
+    pub(crate) fn take_buffer(&self, owner: u32, offer: &MemoryOffer) -> Result<Region> {
+        let taken = self.world.take_memory(self.number(), owner, offer);
+        taken.map_err(|error| self.fail_with(&self.world.unless_lost(owner, error)))
+    }
+
     /// Enters this rank's next operation of `series`. If it differs from a peer's, the
     /// communicator fails.
     pub(crate) fn post(&self, series: Series, post: Post) -> Result<Seat> {
-        let (rank, members) = (self.number(), self.members(series).count());
-        let (meeting, disputed, complete) = self.world.state.with(|state| {
-            let called = state.ledger.called.entry((series, rank)).or_default();
-            let key = (series, *called);
-            *called += 1;
-            let shared = state.ledger.open.entry(key).or_default().clone();
-            let mut meeting = shared.lock();
-            meeting.disputed |=
-                meeting.posts.values().next().is_some_and(|first| first.call != post.call)
-                    || post.counts.is_some()
-                        && meeting.posts.iter().any(|other| {
-                            diagnosis::count_conflict((&rank, &post), other).is_some()
-                        });
-            meeting.posts.insert(rank, post);
-            let (disputed, complete) = (meeting.disputed, meeting.posts.len() == members);
-            if complete && !disputed {
-                state.ledger.open.remove(&key);
-            }
-            drop(meeting);
-            (shared, disputed, complete)
-        });
-        if complete {
-            self.world.state.update(|_| ());
-        }
-        if disputed {
+        let receipt = self.world.announce(self.number(), Event::Post(series, post.into()));
+        let Receipt::Seat(seat) = receipt.map_err(|error| self.fail_with(&error))? else {
+            unreachable!("a post gets a seat")
+        };
+        if seat.disputed {
+            let _ = self.world.announce(self.number(), Event::Flush);
             let all_voted = |state: &mut State| {
-                let posts = &meeting.lock().posts;
+                let posts = &seat.meeting.lock().posts;
                 let to_come = self
                     .members(series)
                     .any(|rank| !posts.contains_key(&rank) && !state.left[rank as usize]);
                 (!to_come || state.ensure_healthy().is_err()).then_some(())
             };
             self.world.state.wait_for(Some(VOTE_LIMIT), all_voted);
-            let diagnosis = diagnosis::mismatch(&meeting.lock().posts);
+            let diagnosis = diagnosis::mismatch(&seat.meeting.lock().posts);
             return Err(self.fail(diagnosis));
         }
-        Ok(Seat { meeting, series })
+        Ok(seat)
     }
 
     /// Waits until every rank of the operation has called it, and gives their buffers by rank.
-    pub(crate) fn buffers_of_all(&self, seat: &Seat) -> Result<BTreeMap<u32, Vec<Region>>> {
+    pub(crate) fn buffers_of_all(&self, seat: &Seat) -> Result<BTreeMap<u32, Vec<MemoryOffer>>> {
         let (own, timeout, epoch) = (self.number(), self.context.options.timeout, self.epoch());
         let start = self.device().now();
         let outcome = loop {
@@ -209,23 +259,17 @@ impl Rank {
                 if expired {
                     break Err(self.fail(absence));
                 }
-                self.world.state.with(|state| {
-                    state.host_waits.extend(absence.waits.into_iter().map(|wait| (own, wait)))
-                });
+                *self.host_wait.lock() = absence.waits.into_iter().next();
             }
             if let Err(error) = self.poll(epoch, waited) {
                 break Err(self.lose_work(epoch, &error));
             }
         };
-        self.world.state.with(|state| state.host_waits.remove(&own));
+        *self.host_wait.lock() = None;
         outcome
     }
 
     fn members(&self, series: Series) -> impl Iterator<Item = u32> + use<> {
-        let (all, pair) = match series {
-            Series::Collective => (0..self.world.size(), None),
-            Series::Messages { sender, receiver } => (0..0, Some([sender, receiver])),
-        };
-        all.chain(pair.into_iter().flatten())
+        series.members(self.world.size())
     }
 }

@@ -1,20 +1,23 @@
 //! Channels between ranks.
 //!
-//! A rank's end of a channel is made by whoever asks for it first, so connecting never waits for
-//! the peer to call. A peer that is absent then shows as a notify that nobody records.
+//! A rank's end of a channel is made when either rank first asks for it, so connecting never waits
+//! for the peer to call. A peer that is absent then shows as a notify that nobody records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor, Connect};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::buffer::Region;
 use crate::context::{Context, Tables};
+use crate::job::Question;
 use crate::notify::Notify;
 use crate::runtime::Side;
-use crate::world::World;
+use crate::sharing::{MemoryOffer, NotifyOffer};
+use crate::world::{Member, World};
 use crate::{Device, LinkType, Options, Result, Soc};
 
 /// The lane of the channel that host streams use. The kernel has those below.
@@ -31,13 +34,15 @@ pub struct Endpoint {
     pub inbox: Region,
     pub outbox: Region,
     notifies: Mutex<BTreeMap<ChannelKey, Vec<Arc<Notify>>>>,
+    /// By peer, what its last test of the link has written to.
+    pub link_targets: Mutex<BTreeMap<u32, Region>>,
 }
 
 impl Endpoint {
-    pub fn new(device: &Device, peers: &[&Device], options: &Options) -> Result<Self> {
+    pub fn new(device: &Device, members: &[Member], options: &Options) -> Result<Self> {
         let staging_bytes = options.staging_bytes;
-        let links =
-            peers.iter().filter(|peer| peer.id() != device.id()).map(|peer| link(device, peer));
+        let peers = members.iter().filter(|member| member.physical_id != device.physical_id());
+        let links = peers.map(|peer| link(device, peer));
         let reads = links.map(|link| Ok(link? == LinkType::Pcie)).collect::<Result<Vec<bool>>>()?;
         let inbox = Region::allocate(device, staging_bytes)?;
         // With both kinds of link, a group can stage a send and a receive at the same time.
@@ -49,17 +54,19 @@ impl Endpoint {
             inbox,
             outbox,
             notifies: Mutex::default(),
+            link_targets: Mutex::default(),
         })
     }
 
     /// The notifies at this end of a channel.
-    fn notifies(&self, key: ChannelKey) -> Result<Vec<Arc<Notify>>> {
+    fn notifies(&self, world: &World, key: ChannelKey) -> Result<Vec<Arc<Notify>>> {
         let mut all = self.notifies.lock();
         if let Some(notifies) = all.get(&key) {
             return Ok(notifies.clone());
         }
         let side = side_of(key.1);
-        let exported = side == Side::Host || self.device.soc() != Soc::A5;
+        let exported =
+            side == Side::Host || self.device.soc() != Soc::A5 || world.local(key.0).is_none();
         let notifies = (0..CHANNEL_NOTIFIES).map(|_| Notify::create(&self.device, side, exported));
         Ok(all.entry(key).or_insert(notifies.collect::<Result<_>>()?).clone())
     }
@@ -85,8 +92,29 @@ fn side_of(lane: u32) -> Side {
     if lane == HOST_LANE { Side::Host } else { Side::Device }
 }
 
-pub fn link(device: &Device, peer: &Device) -> Result<LinkType> {
-    device.call(|runtime, id| runtime.link(id, peer.id()))
+pub fn link(device: &Device, peer: &Member) -> Result<LinkType> {
+    device.call(|runtime, id| runtime.link(id, peer.physical_id))
+}
+
+/// What the rank at one end of a channel gives to the other.
+#[derive(Serialize, Deserialize)]
+pub struct EndOffer {
+    inbox: MemoryOffer,
+    outbox: MemoryOffer,
+    notifies: [NotifyOffer; CHANNEL_NOTIFIES],
+}
+
+/// Makes the end of a channel that `owner` has.
+pub fn offer_end(world: &World, owner: u32, (taker, lane): ChannelKey) -> Result<EndOffer> {
+    let own = world.endpoint(owner);
+    own.device.enable_peer(world.member(taker).physical_id)?;
+    let notifies = own.notifies(world, (taker, lane))?.into_iter();
+    let notifies = notifies.map(|notify| world.offer_notify(owner, notify, taker));
+    Ok(EndOffer {
+        inbox: world.offer_memory(owner, &own.inbox, [taker])?,
+        outbox: world.offer_memory(owner, &own.outbox, [taker])?,
+        notifies: notifies.collect::<Result<Vec<_>>>()?.try_into().expect("an end has so many"),
+    })
 }
 
 /// One end of a channel.
@@ -100,20 +128,20 @@ pub struct Channel {
 
 impl Channel {
     fn open(world: &World, rank: u32, (peer, lane): ChannelKey) -> Result<Self> {
-        let (own, peers) = (world.endpoint(rank), world.endpoint(peer));
-        own.device.pair_with(&peers.device)?;
-        peers.inbox.share_with(&own.device)?;
-        peers.outbox.share_with(&own.device)?;
-        let remote = peers.notifies((rank, lane))?;
+        let (own, member) = (world.endpoint(rank), world.member(peer));
+        own.device.enable_peer(member.physical_id)?;
+        let end = match world.local(peer) {
+            Some(_) => offer_end(world, peer, (rank, lane))?,
+            None => world.ask(peer, Question::Channel { lane })?,
+        };
+        own.device.await_peer(member.physical_id)?;
+        let take = |offer| world.take_notify(rank, peer, offer, side_of(lane));
         Ok(Self {
-            link: link(&own.device, &peers.device)?,
-            local: own.notifies((peer, lane))?,
-            remote: remote
-                .iter()
-                .map(|notify| notify.seen_from(&own.device, side_of(lane)))
-                .collect::<Result<_>>()?,
-            peer_inbox: peers.inbox.clone(),
-            peer_outbox: peers.outbox.clone(),
+            link: link(&own.device, member)?,
+            local: own.notifies(world, (peer, lane))?,
+            remote: end.notifies.into_iter().map(take).collect::<Result<_>>()?,
+            peer_inbox: world.take_memory(rank, peer, &end.inbox)?,
+            peer_outbox: world.take_memory(rank, peer, &end.outbox)?,
         })
     }
 
@@ -151,7 +179,11 @@ impl Channels {
         let mut new = Self::default();
         for key in wanted {
             if !self.0.contains_key(&key) && !new.0.contains_key(&key) {
-                new.0.insert(key, Arc::new(Channel::open(world, context.rank, key)?));
+                let channel = Channel::open(world, context.rank, key);
+                new.0.insert(
+                    key,
+                    Arc::new(channel.map_err(|error| world.unless_lost(key.0, error))?),
+                );
             }
         }
         new.install(context)?;

@@ -13,8 +13,9 @@ pub(crate) struct Notify {
     device: Device,
     pub handle: NotifyHandle,
     pub id: u32,
-    key: Option<String>,
-    /// For an imported notify, the real one, which must outlive it.
+    pub key: Option<String>,
+    imported: bool,
+    /// For an import from this process, the real one, which must outlive it.
     _exporter: Option<Arc<Notify>>,
 }
 
@@ -26,7 +27,14 @@ impl Notify {
 
     pub fn create(device: &Device, side: Side, exported: bool) -> Result<Arc<Self>> {
         let handle = device.call(|runtime, id| runtime.create_notify(id, side))?;
-        let mut notify = Self { device: device.clone(), handle, id: 0, key: None, _exporter: None };
+        let mut notify = Self {
+            device: device.clone(),
+            handle,
+            id: 0,
+            key: None,
+            imported: false,
+            _exporter: None,
+        };
         if exported {
             notify.key = Some(device.call(|runtime, id| runtime.export_notify(id, handle))?);
         }
@@ -38,12 +46,22 @@ impl Notify {
         Ok(Arc::new(self))
     }
 
-    /// What `device` records this notify through: an import if it was exported, else itself.
-    pub fn seen_from(self: &Arc<Self>, device: &Device, side: Side) -> Result<Arc<Self>> {
-        let Some(key) = &self.key else { return Ok(self.clone()) };
+    pub fn import(
+        device: &Device,
+        key: &str,
+        side: Side,
+        exporter: Option<Arc<Self>>,
+    ) -> Result<Arc<Self>> {
         let handle = device.call(|runtime, id| runtime.import_notify(id, key, side))?;
-        Self { device: device.clone(), handle, id: 0, key: None, _exporter: Some(self.clone()) }
-            .with_id()
+        Self {
+            device: device.clone(),
+            handle,
+            id: 0,
+            key: None,
+            imported: true,
+            _exporter: exporter,
+        }
+        .with_id()
     }
 
     /// Describes it to the kernel on `user`; `rank` is its owner's.
@@ -55,7 +73,7 @@ impl Notify {
             let location = user.call(|runtime, id| runtime.notify_location(id, self.handle))?;
             (descriptor.device, descriptor.ts_id, descriptor.flag) =
                 (location.owner.0, location.ts_id, location.flag);
-        } else if user.id() != self.device.id() {
+        } else if self.imported || user.id() != self.device.id() {
             descriptor.address =
                 user.call(|runtime, id| runtime.notify_address(id, self.handle))?;
         }

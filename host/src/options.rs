@@ -1,6 +1,7 @@
 //! What a communicator is created with.
 
 use std::env;
+use std::time::Duration;
 
 use crate::{Algorithm, Error, Result, Timeout};
 
@@ -11,6 +12,7 @@ pub struct Options {
     pub(crate) staging_bytes: u64,
     pub(crate) timeout: Timeout,
     queue_timeout: Option<Timeout>,
+    pub(crate) connect_timeout: Duration,
     pub(crate) task_cache_bytes: u64,
     pub(crate) algorithm: Option<Algorithm>,
     pub(crate) offload: bool,
@@ -24,6 +26,7 @@ impl Default for Options {
             staging_bytes: 400 << 20,
             timeout: Timeout::DEFAULT,
             queue_timeout: None,
+            connect_timeout: Duration::from_secs(120),
             task_cache_bytes: 10 << 20,
             algorithm: None,
             offload: false,
@@ -33,7 +36,8 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The defaults, changed by `HCCL_BUFFSIZE`, `HCCL_EXEC_TIMEOUT` and `HCCL_DETERMINISTIC`.
+    /// The defaults, changed by `HCCL_BUFFSIZE`, `HCCL_EXEC_TIMEOUT`, `HCCL_CONNECT_TIMEOUT` and
+    /// `HCCL_DETERMINISTIC`.
     pub fn from_env() -> Result<Self> {
         let mut options = Self::default();
         let megabytes = |text: &str| text.parse::<u32>().ok().filter(|&megabytes| megabytes > 0);
@@ -50,6 +54,11 @@ impl Options {
             seconds,
         )? {
             options.timeout = Timeout::from_wire(seconds);
+        }
+        let seconds = |text: &str| text.parse().ok().filter(|seconds| (1..=7200).contains(seconds));
+        if let Some(seconds) = variable("HCCL_CONNECT_TIMEOUT", "1 to 7200 whole seconds", seconds)?
+        {
+            options.connect_timeout = Duration::from_secs(seconds);
         }
         // Results are always the same from run to run, so `false` and `true` are alike.
         let level = |text: &str| {
@@ -73,6 +82,15 @@ impl Options {
     /// How long the kernel waits for room in a full queue. By default 20 s more than the timeout.
     pub fn queue_timeout(self, timeout: Timeout) -> Self {
         Self { queue_timeout: Some(timeout), ..self }
+    }
+
+    /// How long a rank that joins waits for the others, and later for any answer from their
+    /// processes. 120 s by default, and at most 2 h.
+    pub fn connect_timeout(self, limit: Duration) -> Self {
+        Self {
+            connect_timeout: limit.clamp(Duration::from_millis(1), crate::job::LONGEST_WAIT),
+            ..self
+        }
     }
 
     /// Device memory for the kernel's task cache. 10 MiB by default.
@@ -115,7 +133,7 @@ impl Options {
 }
 
 /// An unset or empty variable is `None`.
-fn variable<T>(
+pub(crate) fn variable<T>(
     name: &str,
     expected: &str,
     parse: impl FnOnce(&str) -> Option<T>,

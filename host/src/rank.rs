@@ -19,7 +19,7 @@ use crate::stream::{self, Held};
 use crate::sync::{Guard, Lock};
 use crate::thread::Registry;
 use crate::world::World;
-use crate::{Device, Kernel, Options, Result, Stream, Timeout};
+use crate::{Device, Kernel, Options, Result, Stream, Timeout, Wait};
 
 /// More operations than a stream holds at once.
 const HISTORY: usize = 1024;
@@ -38,6 +38,8 @@ pub struct Rank {
     last_stream: Lock<Weak<stream::Shared>>,
     pub health: Mutex<Health>,
     pub history: Mutex<History>,
+    /// While its host thread waits for another rank's call.
+    pub host_wait: Mutex<Option<Wait>>,
 }
 
 /// The latest operations, for a diagnosis to name.
@@ -98,6 +100,7 @@ impl Rank {
             scratch: Mutex::default(),
             health: Mutex::default(),
             history: Mutex::default(),
+            host_wait: Mutex::default(),
         }))
     }
 
@@ -151,7 +154,7 @@ impl Rank {
 impl Turn<'_> {
     /// This rank's side of the operation, for the ledger.
     pub fn post(&self, call: Call) -> Post {
-        Post { call, sequence: self.sequence, buffers: Vec::new(), counts: None }
+        Post { call: call.into(), sequence: self.sequence, buffers: Vec::new(), counts: None }
     }
 
     /// Counts the operation, and orders the stream after the rank's last one.

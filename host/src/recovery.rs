@@ -8,7 +8,7 @@ use aicpu_shared::control::{Abort, Poll};
 use crate::context::Tables;
 use crate::diagnosis::{self, CauseKind, Diagnosis};
 use crate::error::require;
-use crate::ledger::Ledger;
+
 use crate::rank::Rank;
 use crate::stream::{self, Stream};
 use crate::{Error, Result};
@@ -76,7 +76,7 @@ impl Rank {
 
     /// Refuses if the communicator has failed or this rank is suspended.
     pub(crate) fn ensure_ready(&self) -> Result {
-        self.world.ensure_healthy().map_err(|failure| self.report(failure))?;
+        self.world.ensure_whole().map_err(|failure| self.report(failure))?;
         if self.health.lock().suspended { Err(self.suspended()) } else { Ok(()) }
     }
 
@@ -97,6 +97,7 @@ impl Rank {
 
     /// Asks the device about the queues that the runtime reports nothing of.
     pub(crate) fn poll(&self, epoch: u64, waited: Duration) -> Result {
+        self.world.ensure_whole()?;
         self.ensure_epoch(epoch)?;
         let status = self.context.control(&Poll {}, Tables::default())?;
         if status.suspended != 0 {
@@ -183,20 +184,19 @@ impl Rank {
             stream.give_up(self.suspended());
         }
         // A notify may be reset only once no rank can record it, and used only once it is reset.
-        self.meet_to_resume(|ledger| *ledger = Ledger::default())?;
+        self.meet_to_resume(true)?;
         self.rebuild().map_err(|error| self.fail_with(&error))?;
-        self.meet_to_resume(|_| ())?;
+        self.meet_to_resume(false)?;
         self.health.lock().suspended = false;
         Ok(())
     }
 
-    fn meet_to_resume(&self, last: impl FnOnce(&mut Ledger)) -> Result {
+    fn meet_to_resume(&self, clear_ledger: bool) -> Result {
         let limit = self.context.options.timeout;
-        if self.world.barrier(limit.duration(), |state| last(&mut state.ledger))? {
+        let peers = self.world.barrier(self.number(), limit.duration(), clear_ledger)?;
+        if peers.is_empty() {
             return Ok(());
         }
-        let peers = (0..self.world.size())
-            .filter(|&rank| self.world.rank(rank).is_none_or(|rank| !rank.health.lock().suspended));
         Err(self.fail(Diagnosis::plain(
             CauseKind::Absent,
             peers,

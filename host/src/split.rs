@@ -17,7 +17,8 @@ pub struct Splits {
 
 impl Communicator {
     /// A communicator of some of these ranks, with resources of its own. Each member calls this
-    /// with the same list, and its place there is its new rank. It waits for no other member.
+    /// with the same list, and its place there is its new rank. It waits for the other members
+    /// only if the ranks have [joined](Self::join).
     pub fn split(&self, members: &[u32]) -> Result<Self> {
         let (rank, world) = (&self.rank, &*self.rank.world);
         rank.ensure_ready()?;
@@ -30,6 +31,11 @@ impl Communicator {
 
         let mut splits = world.splits.lock();
         let number = splits.asked.get(&(members.to_vec(), self.rank())).copied().unwrap_or(0);
+        if world.session.is_some() {
+            splits.asked.insert((members.to_vec(), self.rank()), number + 1);
+            drop(splits);
+            return crate::job::split(rank, members, number);
+        }
         let key = |member| (members.to_vec(), number, member);
         if !splits.unclaimed.contains_key(&key(self.rank())) {
             let endpoints = members.iter().map(|&member| world.endpoint(member));

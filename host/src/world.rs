@@ -1,18 +1,26 @@
-//! What the ranks of one communicator share on the host.
+//! The ranks of one communicator, as one process knows them.
 
-use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
 use crate::error::require;
-use crate::ledger::Ledger;
+use crate::job::{Question, Session};
 use crate::link::Endpoint;
 use crate::rank::Rank;
+use crate::runtime::{DeviceId, PhysicalId, ProcessId, Runtime};
+use crate::state::{Event, Receipt, State};
 use crate::sync::{Lock, Monitor};
-use crate::{Device, Diagnosis, Error, Options, Result, Wait};
+use crate::{Device, Diagnosis, Error, Options, Result};
 
+/// Either every rank is here, or one is and a session leads to the others.
 pub struct World {
-    endpoints: Vec<Endpoint>,
+    members: Vec<Member>,
+    endpoints: Vec<Option<Endpoint>>,
+    pub session: Option<Session>,
+    pub runtime: Arc<dyn Runtime>,
     pub ranks: OnceLock<Vec<Weak<Rank>>>,
     pub state: Monitor<State>,
     /// Held while the ranks' queues are read, so that one failure gets one diagnosis.
@@ -21,106 +29,170 @@ pub struct World {
     pub smallest_staging: u64,
 }
 
-#[derive(Default)]
-pub struct State {
-    pub ledger: Ledger,
-    failure: Option<Arc<Diagnosis>>,
-    /// By rank: whether its `Communicator` has been dropped.
-    pub left: Vec<bool>,
-    /// The ranks whose host thread is waiting for another rank's call.
-    pub host_waits: HashMap<u32, Wait>,
-    /// Arrivals at all barriers so far.
-    arrivals: u64,
-    /// When a long wait is next examined for a hang.
-    pub next_inquiry: Duration,
+/// What never changes about a rank.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Member {
+    machine: u64,
+    pub process: ProcessId,
+    /// As its own process numbers it.
+    pub device: DeviceId,
+    pub physical_id: PhysicalId,
+    pub staging_bytes: u64,
 }
 
-impl State {
-    pub fn ensure_healthy(&self) -> Result {
-        self.failure.clone().map_or(Ok(()), |diagnosis| Err(Error::Failed(diagnosis)))
+impl Member {
+    pub fn new(device: &Device, options: &Options) -> Result<Self> {
+        Ok(Self {
+            machine: device.machine(),
+            process: device.call(|runtime, id| runtime.process_id(id))?,
+            device: device.id(),
+            physical_id: device.physical_id(),
+            staging_bytes: options.staging_bytes,
+        })
+    }
+
+    pub fn shares_process(&self, other: &Self) -> bool {
+        (self.machine, self.process) == (other.machine, other.process)
     }
 }
 
 impl World {
-    pub fn new(members: &[(Device, Options)]) -> Result<Self> {
-        let devices: Vec<&Device> = members.iter().map(|(device, _)| device).collect();
-        let Some(first) = devices.first() else {
-            return Err(Error::Invalid("a communicator needs at least one rank".into()));
-        };
-        for (rank, (device, options)) in members.iter().enumerate() {
-            require!(
-                device.shares_runtime(first),
-                "the devices of ranks 0 and {rank} belong to different runtimes"
-            );
-            require!(options.staging_bytes > 0, "rank {rank} has a staging buffer of 0 bytes");
-            if let Some(other) = devices[..rank].iter().position(|other| other.id() == device.id())
-            {
+    /// `here` has the number, device and options of each rank of this process; at least one.
+    pub fn new(
+        members: Vec<Member>,
+        here: &[(u32, &Device, &Options)],
+        session: Option<Session>,
+    ) -> Result<Self> {
+        for (rank, member) in members.iter().enumerate() {
+            require!(member.staging_bytes > 0, "rank {rank} has a staging buffer of 0 bytes");
+            if member.machine != members[0].machine {
+                return Err(Error::Unsupported(format!(
+                    "ranks 0 and {rank} are on different machines, which only a NIC's queues could \
+                     join; processes share a virtual NPU only under `aicpu launch`"
+                )));
+            }
+            let same_device = |other: &Member| other.physical_id == member.physical_id;
+            if let Some(other) = members[..rank].iter().position(same_device) {
+                let device = member.device.0;
                 return Err(Error::Invalid(format!(
-                    "ranks {other} and {rank} are both on device {}",
-                    device.ordinal()
+                    "ranks {other} and {rank} are both on device {device}"
                 )));
             }
         }
-        let endpoints =
-            members.iter().map(|(device, options)| Endpoint::new(device, &devices, options));
+        let mut endpoints = Vec::from_iter(members.iter().map(|_| None));
+        for &(rank, device, options) in here {
+            endpoints[rank as usize] = Some(Endpoint::new(device, &members, options)?);
+        }
+        let runtime = here[0].1.runtime();
         Ok(Self {
-            endpoints: endpoints.collect::<Result<_>>()?,
-            splits: Lock::new(first.runtime(), Default::default()),
-            smallest_staging: members
-                .iter()
-                .map(|(_, options)| options.staging_bytes)
-                .min()
-                .unwrap_or(0),
+            endpoints,
+            session,
+            runtime: runtime.clone(),
+            splits: Lock::new(runtime, Default::default()),
+            smallest_staging: members.iter().map(|member| member.staging_bytes).min().unwrap_or(0),
             ranks: OnceLock::new(),
-            state: Monitor::new(
-                first.runtime(),
-                State { left: vec![false; members.len()], ..State::default() },
-            ),
-            inquiry: Lock::new(first.runtime(), ()),
+            state: Monitor::new(runtime, State::new(members.len())),
+            inquiry: Lock::new(runtime, ()),
+            members,
         })
     }
 
     pub fn size(&self) -> u32 {
-        self.endpoints.len() as u32
+        self.members.len() as u32
     }
 
+    pub fn member(&self, rank: u32) -> &Member {
+        &self.members[rank as usize]
+    }
+
+    /// The endpoint of a rank, unless the session leads to it.
+    pub fn local(&self, rank: u32) -> Option<&Endpoint> {
+        self.endpoints.get(rank as usize)?.as_ref()
+    }
+
+    /// The endpoint of a rank that is here.
     pub fn endpoint(&self, rank: u32) -> &Endpoint {
-        &self.endpoints[rank as usize]
+        self.local(rank).expect("a rank knows its own endpoint")
     }
 
-    /// A rank that still exists.
+    /// A rank that is here and still exists.
     pub fn rank(&self, rank: u32) -> Option<Arc<Rank>> {
         self.ranks.get()?[rank as usize].upgrade()
+    }
+
+    /// Tells every rank, and returns once the state here has changed. It fails only if the session
+    /// has, and then the communicator has failed.
+    pub fn announce(&self, from: u32, event: Event) -> Result<Receipt> {
+        match &self.session {
+            Some(session) => session.announce(event).map_err(|loss| self.fail_here(*loss)),
+            None => Ok(self.apply(from, event, from)),
+        }
+    }
+
+    pub fn apply(&self, from: u32, event: Event, own: u32) -> Receipt {
+        let now = || self.runtime.clock().now();
+        let receipt = self.state.with(|state| state.apply(from, event, own, now));
+        if !matches!(&receipt, Receipt::Seat(seat) if !seat.complete) {
+            self.state.update(|_| ());
+        }
+        receipt
+    }
+
+    /// Puts a question to a rank that is not here.
+    pub fn ask<T: DeserializeOwned>(&self, rank: u32, question: Question) -> Result<T> {
+        let session =
+            self.session.as_ref().expect("a session leads to the ranks that are not here");
+        session.ask(rank, question)
+    }
+
+    /// Whatever goes wrong in reaching a rank, the cause may be that its process has just ended.
+    pub fn unless_lost(&self, rank: u32, error: Error) -> Error {
+        if self.local(rank).is_none() {
+            let _ = self.ask::<()>(rank, Question::Alive);
+        }
+        self.ensure_whole().err().unwrap_or(error)
     }
 
     pub fn ensure_healthy(&self) -> Result {
         self.state.with(|state| state.ensure_healthy())
     }
 
-    /// Fails every rank, and gives the first failure.
-    pub fn fail(&self, diagnosis: Diagnosis) -> Error {
-        Error::Failed(
-            self.state
-                .update(|state| state.failure.get_or_insert_with(|| Arc::new(diagnosis)).clone()),
-        )
+    /// As `ensure_healthy`, for a rank that still needs the others.
+    pub fn ensure_whole(&self) -> Result {
+        let loss = self.state.with(|state| state.ensure_healthy().map(|()| state.loss.clone()))?;
+        loss.map_or(Ok(()), |loss| Err(self.fail(loss)))
     }
 
-    /// Blocks until every rank has come here; the last one runs `last` first. `false` if a rank
-    /// has left, or `limit` has run out.
-    pub fn barrier(&self, limit: Option<Duration>, last: impl FnOnce(&mut State)) -> Result<bool> {
-        let size = u64::from(self.size());
-        let everyone = self.state.update(|state| {
-            state.arrivals += 1;
-            if state.arrivals.is_multiple_of(size) {
-                last(state);
-            }
-            state.arrivals.next_multiple_of(size)
+    /// Fails every rank, and gives the first failure.
+    pub fn fail(&self, diagnosis: Diagnosis) -> Error {
+        // Whatever else has been seen follows from a process that has ended.
+        let diagnosis = self.state.with(|state| state.loss.clone()).unwrap_or(diagnosis);
+        if self.ensure_healthy().is_ok() {
+            let _ = self.announce(0, Event::Fail(diagnosis.clone().into()));
+        }
+        self.fail_here(diagnosis)
+    }
+
+    fn fail_here(&self, diagnosis: Diagnosis) -> Error {
+        let first =
+            |state: &mut State| state.failure.get_or_insert_with(|| diagnosis.into()).clone();
+        Error::Failed(self.state.update(first))
+    }
+
+    /// Blocks until every rank has come here, and gives those that have left without coming, or
+    /// that have not come when `limit` runs out.
+    pub fn barrier(&self, rank: u32, limit: Option<Duration>, clear: bool) -> Result<Vec<u32>> {
+        self.announce(rank, Event::Arrive(clear))?;
+        let missing = |state: &mut State| {
+            let own = state.arrivals[rank as usize];
+            Vec::from_iter((0..self.size()).filter(|&other| state.arrivals[other as usize] < own))
+        };
+        let ended = self.state.wait_for(limit, |state| {
+            let mut missing = missing(state);
+            let all_came = missing.is_empty();
+            missing.retain(|&other| state.left[other as usize]);
+            (all_came || !missing.is_empty() || state.failure.is_some()).then_some(missing)
         });
-        let ended = self.state.wait_for(limit, |state| match state.ensure_healthy() {
-            Ok(()) if state.arrivals >= everyone => Some(Ok(true)),
-            Ok(()) => state.left.contains(&true).then_some(Ok(false)),
-            Err(error) => Some(Err(error)),
-        });
-        ended.unwrap_or(Ok(false))
+        self.ensure_healthy().map(|()| ended.unwrap_or_else(|| self.state.with(missing)))
     }
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use aicpu_host::runtime::{
     BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    KernelImage, NotifyHandle, NotifyLocation, PhysicalId, QueueIds, Result, Runtime, RuntimeError,
-    Side, StreamHandle, StreamTask, code,
+    KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, ProcessId, QueueIds, Result,
+    Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_shared::LinkType;
 use parking_lot::{Mutex, MutexGuard};
@@ -20,10 +20,17 @@ use crate::host_requests::{Answer, invalid};
 use crate::machine::Machine;
 use crate::notify::{SignalKind, register_address};
 use crate::queue::{HOST_DEPTH, QueueKey};
+use crate::sharing::{FIRST_PROCESS, Hold};
 use crate::workers::{self, SharedMachine};
 
-/// The host's handle on a machine. Dropping it stops the workers.
-pub struct Npu(SharedMachine);
+/// One process's handle on a machine.
+pub struct Npu {
+    running: Arc<Running>,
+    process: ProcessId,
+}
+
+/// Dropping it stops the workers.
+struct Running(SharedMachine);
 
 fn handle(key: impl Key) -> u64 {
     key.data().as_ffi()
@@ -33,11 +40,20 @@ impl Npu {
     pub fn start(config: Config) -> Self {
         let machine = Arc::new(Mutex::new(Machine::new(config)));
         machine.lock().workers.pass_to_free(&machine);
-        Self(machine)
+        Self { running: Arc::new(Running(machine)), process: FIRST_PROCESS }
+    }
+
+    /// The same machine, for a new process.
+    pub fn for_another_process(&self) -> Self {
+        Self { running: self.running.clone(), process: self.machine().sharing.add_process() }
+    }
+
+    pub fn process(&self) -> ProcessId {
+        self.process
     }
 
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
-        self.0.lock()
+        self.running.0.lock()
     }
 
     /// Answers a call about a device, which must be open unless this opens it.
@@ -48,6 +64,7 @@ impl Npu {
         answer: impl FnOnce(&mut MutexGuard<Machine>, usize) -> Answer<T>,
     ) -> Result<T> {
         let machine = &mut self.machine();
+        machine.sharing.caller = self.process;
         let refused = machine.refusal.take_if(|(name, after)| {
             *name == call && std::mem::replace(after, after.saturating_sub(1)) == 0
         });
@@ -76,7 +93,7 @@ impl Npu {
     }
 }
 
-impl Drop for Npu {
+impl Drop for Running {
     fn drop(&mut self) {
         workers::stop(&self.0);
     }
@@ -93,27 +110,29 @@ impl Runtime for Npu {
 
     fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
         self.call("aclrtSetDevice", device, |machine, device| {
-            machine.devices[device].opens += 1;
+            machine.hold(Hold::Device(device));
             Ok(DeviceInfo {
                 soc_name: soc_name(machine.config.soc).into(),
                 physical_id: physical_id(device),
+                machine: machine.sharing.identity,
             })
         })
     }
 
     fn close_device(&self, device: DeviceId) -> Result {
         self.call("aclrtResetDevice", device, |machine, device| {
-            machine.devices[device].opens -= 1;
-            Ok(())
+            machine.let_go(Hold::Device(device))
         })
     }
 
-    fn link(&self, device: DeviceId, DeviceId(peer): DeviceId) -> Result<LinkType> {
-        self.call("aclrtGetDevicesTopo", device, |machine, _| {
+    fn process_id(&self, device: DeviceId) -> Result<ProcessId> {
+        self.call("aclrtDeviceGetBareTgid", device, |_, _| Ok(self.process))
+    }
+
+    fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
+        self.call("rtGetPairPhyDevicesInfo", device, |machine, _| {
+            let peer = machine.peer(peer)? as u32;
             match machine.config.link_of(device.0, peer) {
-                _ if peer >= machine.config.devices => {
-                    Err((code::BAD_DEVICE, format!("there is no device {peer}")))
-                }
                 Link::Hccs => Ok(LinkType::Hccs),
                 Link::Pcie => Ok(LinkType::Pcie),
                 Link::Roce => Err((
@@ -131,15 +150,11 @@ impl Runtime for Npu {
             if enabled { "rtEnableP2P" } else { "rtDisableP2P" },
             device,
             |machine, device| {
-                let peer = machine.peer(peer)?;
-                let peers = &mut machine.devices[device].peers;
-                match (peers.remove(&peer).unwrap_or(0), enabled) {
-                    (0, false) => return invalid("peer access was not enabled"),
-                    (1, false) => None,
-                    (count, enabled) => {
-                        peers.insert(peer, if enabled { count + 1 } else { count - 1 })
-                    }
-                };
+                let access = Hold::PeerAccess(device, machine.peer(peer)?);
+                if !enabled {
+                    return machine.let_go(access);
+                }
+                machine.hold(access);
                 Ok(())
             },
         )
@@ -163,9 +178,10 @@ impl Runtime for Npu {
                 code::OUT_OF_MEMORY,
                 format!("{bytes} bytes were asked for, and {free} are free"),
             ))?;
-            let address = machine.memory.allocate(device, bytes).map_err(|error| {
-                (code::OUT_OF_MEMORY, format!("the host cannot map {bytes} bytes: {error}"))
-            })?;
+            let address =
+                machine.memory.allocate(device, self.process, bytes).map_err(|error| {
+                    (code::OUT_OF_MEMORY, format!("the host cannot map {bytes} bytes: {error}"))
+                })?;
             machine.devices[device].free_bytes = left;
             Ok(address)
         })
@@ -176,13 +192,12 @@ impl Runtime for Npu {
             let found = machine
                 .memory
                 .find(address, 1)
-                .filter(|found| found.address() == address && found.device == device);
-            let Some(len) = found.map(|found| found.len()) else {
+                .filter(|found| found.address() == address && found.is_of(device, self.process));
+            if found.is_none() {
                 return invalid(format!("{address:#x} is not an allocation of this device"));
-            };
+            }
             machine.check(|checker| checker.free(device, address));
-            machine.memory.free(address);
-            machine.devices[device].free_bytes += len;
+            machine.free(address);
             Ok(())
         })
     }
@@ -212,8 +227,10 @@ impl Runtime for Npu {
         accessor: DeviceId,
     ) -> Result {
         self.call("aclrtMemP2PMap", device, |machine, device| {
-            let Some(allocation) =
-                machine.memory.find_mut(address, bytes).filter(|found| found.device == device)
+            let Some(allocation) = machine
+                .memory
+                .find_mut(address, bytes)
+                .filter(|found| found.is_of(device, self.process))
             else {
                 return invalid(format!(
                     "{bytes} bytes at {address:#x} are not inside an allocation of this device"
@@ -222,6 +239,28 @@ impl Runtime for Npu {
             allocation.mapped_for.insert(accessor.0 as usize);
             Ok(())
         })
+    }
+
+    fn export_memory(&self, device: DeviceId, address: u64, bytes: u64) -> Result<MemoryKey> {
+        self.call("aclrtIpcMemGetExportKey", device, |machine, device| {
+            machine.export_memory(device, address, bytes)
+        })
+    }
+
+    fn allow_memory(&self, device: DeviceId, key: &str, importer: ProcessId) -> Result {
+        self.call("aclrtIpcMemSetImportPid", device, |machine, _| {
+            machine.sharing.allow(key, importer)
+        })
+    }
+
+    fn import_memory(&self, device: DeviceId, key: &str) -> Result<u64> {
+        self.call("aclrtIpcMemImportByKey", device, |machine, device| {
+            machine.import_memory(device, key)
+        })
+    }
+
+    fn close_memory(&self, device: DeviceId, key: &str) -> Result {
+        self.call("aclrtIpcMemClose", device, |machine, _| machine.sharing.close_memory(key))
     }
 
     fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle> {
@@ -383,6 +422,13 @@ impl Runtime for Npu {
         })
     }
 
+    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: ProcessId) -> Result {
+        self.call("aclrtNotifySetImportPid", device, |machine, _| {
+            let key = machine.sharing.notify_key(notify.0);
+            machine.sharing.allow(&key, importer)
+        })
+    }
+
     fn import_notify(&self, device: DeviceId, key: &str, _: Side) -> Result<NotifyHandle> {
         self.call("aclrtNotifyImportByKey", device, |machine, device| {
             machine.import_notify(device, key)
@@ -438,13 +484,18 @@ impl Runtime for Npu {
 
     fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
         self.call("aclrtBinaryLoadFromFile", device, |machine, device| {
-            machine.libraries.load(device, image)
+            let binary = machine.libraries.load(device, image)?;
+            machine.sharing.binaries.insert(binary, self.process);
+            Ok(binary)
         })
         .map(BinaryHandle)
     }
 
     fn unload_binary(&self, device: DeviceId, binary: BinaryHandle) -> Result {
-        self.call("aclrtBinaryUnLoad", device, |machine, _| machine.libraries.unload(binary.0))
+        self.call("aclrtBinaryUnLoad", device, |machine, _| {
+            machine.sharing.binaries.remove(&binary.0);
+            machine.libraries.unload(binary.0)
+        })
     }
 
     fn function(

@@ -226,8 +226,16 @@ impl Machine {
                 self.devices[device].free_cores = cores_left;
                 // It may set a flag that another kernel spins on.
                 self.stir(device);
-                self.workers.job =
-                    Some(Job { device, stream: key, epoch, entry, block: std::mem::take(block) });
+                let process = self.queues[key].process;
+                self.sharing.kernels.push(process);
+                self.workers.job = Some(Job {
+                    device,
+                    process,
+                    stream: key,
+                    epoch,
+                    entry,
+                    block: std::mem::take(block),
+                });
                 Ok(Progress::Stalled(
                     limit_of(limit).filter(|_| limit.to_wire() <= LONGEST_LAUNCH_LIMIT),
                 ))
@@ -237,6 +245,11 @@ impl Machine {
 
     pub fn kernel_returned(&mut self, job: &Job, status: u32) {
         self.devices[job.device].free_cores += 1;
+        let kernels = &mut self.sharing.kernels;
+        kernels
+            .iter()
+            .position(|&process| process == job.process)
+            .map(|at| kernels.swap_remove(at));
         for stream in std::mem::take(&mut self.devices[job.device].waiting_for_core) {
             let waits_for_core =
                 |op: &Op| matches!(op, Op::Launch { block, .. } if !block.is_empty());

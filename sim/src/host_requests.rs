@@ -30,7 +30,7 @@ impl Machine {
         let Some(start) = self
             .memory
             .find(address, len)
-            .filter(|found| found.device == device)
+            .filter(|found| found.is_of(device, self.sharing.caller))
             .map(|found| found.address())
         else {
             self.note_stray(actor, address, len);

@@ -24,6 +24,8 @@ mod memory;
 mod notify;
 mod program;
 mod queue;
+mod remote;
+mod sharing;
 mod trace;
 mod workers;
 
@@ -35,6 +37,7 @@ use aicpu_host::{Error, KernelLog, Result};
 use aicpu_shared::sqe::Sqe;
 pub use checker::{Finding, FindingKind};
 pub use config::{Config, Link, Schedule};
+pub use remote::{Server, connect, launched};
 pub use trace::ExecutedSqe;
 
 use crate::calls::Npu;
@@ -67,6 +70,8 @@ pub struct Usage {
     pub events: usize,
     pub binaries: usize,
     pub peer_links: usize,
+    /// Exports and imports.
+    pub keys: usize,
 }
 
 impl VirtualNpu {
@@ -79,6 +84,11 @@ impl VirtualNpu {
     /// What to open devices and create communicators on.
     pub fn runtime(&self) -> Arc<dyn Runtime> {
         self.0.clone()
+    }
+
+    /// Lets other processes of this user [`connect`] to it, as `aicpu launch` does.
+    pub fn serve(&self) -> Result<Server> {
+        Server::start(self.0.clone())
     }
 
     /// What it has done so far.

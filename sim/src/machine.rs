@@ -16,6 +16,7 @@ use crate::library::Libraries;
 use crate::memory::Memory;
 use crate::notify::{Signal, SignalKey};
 use crate::queue::{Queue, QueueKey};
+use crate::sharing::Sharing;
 use crate::trace::Trace;
 use crate::workers::Workers;
 use crate::{Statistics, Usage};
@@ -39,6 +40,7 @@ pub struct Machine {
     pub queues: SlotMap<QueueKey, Queue>,
     pub signals: SlotMap<SignalKey, Signal>,
     pub libraries: Libraries,
+    pub sharing: Sharing,
     /// The addresses that stalled MC2 programs read.
     pub watchers: BTreeSet<(u64, QueueKey)>,
 
@@ -72,6 +74,7 @@ impl Machine {
             queues: SlotMap::default(),
             signals: SlotMap::default(),
             libraries: Libraries::default(),
+            sharing: Sharing::new(),
             watchers: BTreeSet::new(),
             broken_links: BTreeSet::new(),
             refusal: None,
@@ -114,6 +117,7 @@ impl Machine {
             notifies: self.signals.len() - events,
             events,
             binaries: self.libraries.binaries(),
+            keys: self.sharing.keys(),
             peer_links: self.devices.iter().map(|device| device.peers.len()).sum(),
         }
     }

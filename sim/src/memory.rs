@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use aicpu_host::runtime::ProcessId;
 use aicpu_shared::sqe::Sqe;
 use aicpu_shared::{DataType, ReduceOp};
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
@@ -28,7 +29,7 @@ impl Pages {
         self.0.as_mut_ptr() as u64
     }
 
-    fn holds(&self, address: u64, len: u64) -> bool {
+    pub fn holds(&self, address: u64, len: u64) -> bool {
         address
             .checked_sub(self.address())
             .and_then(|offset| offset.checked_add(len))
@@ -51,11 +52,16 @@ impl Pages {
 pub struct Allocation {
     pages: Pages,
     pub device: usize,
+    pub process: ProcessId,
     /// The peers that it has been mapped for.
     pub mapped_for: FxHashSet<usize>,
 }
 
 impl Allocation {
+    pub fn is_of(&self, device: usize, process: ProcessId) -> bool {
+        (self.device, self.process) == (device, process)
+    }
+
     pub fn address(&self) -> u64 {
         self.pages.address()
     }
@@ -76,19 +82,43 @@ impl Memory {
         self.live.len()
     }
 
-    pub fn allocate(&mut self, device: usize, bytes: u64) -> std::io::Result<u64> {
+    pub fn allocate(
+        &mut self,
+        device: usize,
+        process: ProcessId,
+        bytes: u64,
+    ) -> std::io::Result<u64> {
         let pages = Pages::new(bytes)?;
         let address = pages.address();
         if bytes <= JUNK_LIMIT {
             // SAFETY: the pages are this long, and nobody else knows them yet.
             unsafe { pages.0.as_mut_ptr().write_bytes(0xA5, bytes as usize) };
         }
-        self.live.insert(address, Allocation { pages, device, mapped_for: FxHashSet::default() });
+        self.live.insert(
+            address,
+            Allocation { pages, device, process, mapped_for: FxHashSet::default() },
+        );
         Ok(address)
     }
 
-    pub fn free(&mut self, address: u64) {
-        let Some(Allocation { pages, .. }) = self.live.remove(&address) else { return };
+    pub fn of_process(&self, process: ProcessId) -> Vec<u64> {
+        self.live
+            .values()
+            .filter(|found| found.process == process)
+            .map(Allocation::address)
+            .collect()
+    }
+
+    /// Gives the allocation's device and size.
+    pub fn free(&mut self, address: u64) -> Option<(usize, u64)> {
+        let allocation = self.live.remove(&address)?;
+        let freed = (allocation.device, allocation.len());
+        self.retire(allocation.pages);
+        Some(freed)
+    }
+
+    /// Keeps the addresses for a while, and gives the memory back.
+    pub fn retire(&mut self, pages: Pages) {
         // SAFETY: nothing borrows the pages. If the advice fails, they only stay resident longer.
         let _ = unsafe { pages.0.unchecked_advise(UncheckedAdvice::DontNeed) };
         self.freed.push_back(pages);

@@ -1,6 +1,6 @@
 //! Notifies, count notifies and events.
 
-use aicpu_host::runtime::{Side, code};
+use aicpu_host::runtime::{ProcessId, Side, code};
 use slotmap::{Key, KeyData};
 
 use crate::machine::{Machine, Refusal};
@@ -8,7 +8,6 @@ use crate::queue::QueueKey;
 
 /// Notify registers lie above every address that the process can have.
 const REGISTER_SPACE: u64 = 1 << 48;
-const KEY_PREFIX: &str = "virtual-notify-";
 
 slotmap::new_key_type! {
     pub struct SignalKey;
@@ -17,6 +16,7 @@ slotmap::new_key_type! {
 /// Anything that one queue sets and another waits for.
 pub struct Signal {
     pub device: usize,
+    pub process: ProcessId,
     pub kind: SignalKind,
     /// A notify's bit, a counter, or the number of the last event record that has run.
     pub value: u32,
@@ -59,7 +59,13 @@ fn bad_handle(what: &str) -> Refusal {
 
 impl Machine {
     pub fn add_signal(&mut self, device: usize, kind: SignalKind) -> SignalKey {
-        self.signals.insert(Signal { device, kind, value: 0, waiters: Vec::new() })
+        self.signals.insert(Signal {
+            device,
+            process: self.sharing.caller,
+            kind,
+            value: 0,
+            waiters: Vec::new(),
+        })
     }
 
     pub fn create_notify(&mut self, device: usize, side: Side) -> Result<SignalKey, Refusal> {
@@ -93,7 +99,7 @@ impl Machine {
         let key = KeyData::from_ffi(handle).into();
         self.signals
             .get(key)
-            .filter(|signal| signal.device == device)
+            .filter(|signal| (signal.device, signal.process) == (device, self.sharing.caller))
             .map(|_| key)
             .ok_or_else(|| bad_handle(what))
     }
@@ -118,7 +124,10 @@ impl Machine {
     ) -> Result<(), Refusal> {
         let key = self.own_signal(device, handle, what)?;
         match self.signals.remove(key).map(|signal| signal.kind) {
-            Some(SignalKind::Notify { id, .. }) => self.devices[device].notifies.remove(id),
+            Some(SignalKind::Notify { id, .. }) => {
+                self.devices[device].notifies.remove(id);
+                self.sharing.withdraw_notify(handle);
+            }
             Some(SignalKind::Count { id }) => self.devices[device].count_notifies.remove(id),
             _ => {}
         }
@@ -142,17 +151,12 @@ impl Machine {
             table.remove(std::mem::replace(id, new));
             table.insert(new, key);
         }
-        Ok(format!("{KEY_PREFIX}{handle}"))
+        Ok(self.sharing.export(self.sharing.notify_key(handle), handle, 0))
     }
 
     pub fn import_notify(&mut self, device: usize, key: &str) -> Result<SignalKey, Refusal> {
-        let handle = key.strip_prefix(KEY_PREFIX).and_then(|handle| handle.parse().ok());
-        match handle.map(|handle| self.resolve_notify(handle)) {
-            Some(Ok((target, _, _, true))) => {
-                Ok(self.add_signal(device, SignalKind::Imported(target)))
-            }
-            _ => Err((code::BAD_PARAMETER, format!("no notify is exported under {key:?}"))),
-        }
+        let (target, ..) = self.resolve_notify(self.sharing.importable(key)?.0)?;
+        Ok(self.add_signal(device, SignalKind::Imported(target)))
     }
 
     /// The notify whose register `accessor` sees at `address`.

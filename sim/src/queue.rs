@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use aicpu_host::runtime::{QueueIds, Side, code};
+use aicpu_host::runtime::{ProcessId, QueueIds, Side, code};
 use aicpu_shared::completion::{Completion, ErrorType};
 use aicpu_shared::sqe::{Sqe, kind};
 use slotmap::KeyData;
@@ -24,6 +24,7 @@ slotmap::new_key_type! {
 
 pub struct Queue {
     pub device: usize,
+    pub process: ProcessId,
     slot: u32,
     pub feed: Feed,
     /// The task at the head, once it has started.
@@ -128,6 +129,7 @@ impl Machine {
         };
         let key = self.queues.insert(Queue {
             device,
+            process: self.sharing.caller,
             slot,
             feed,
             current: None,
@@ -145,8 +147,12 @@ impl Machine {
     pub fn own_queue(&self, device: usize, handle: u64) -> Result<QueueKey, Refusal> {
         let key = KeyData::from_ffi(handle).into();
         match self.queues.get(key) {
-            Some(queue) if queue.device == device => Ok(key),
-            Some(_) => Err((code::WRONG_CONTEXT, "the stream belongs to another device".into())),
+            Some(queue) if (queue.device, queue.process) == (device, self.sharing.caller) => {
+                Ok(key)
+            }
+            Some(_) => {
+                Err((code::WRONG_CONTEXT, "the stream belongs to another device or process".into()))
+            }
             None => Err((code::BAD_HANDLE, "the handle names no stream".into())),
         }
     }
@@ -171,6 +177,10 @@ impl Machine {
         }
         if let Some(queue) = self.queues.remove(key) {
             self.devices[queue.device].streams.remove(queue.slot);
+            // A kernel may be in the middle of writing to it.
+            if let Feed::Ring(ring) = queue.feed {
+                self.memory.retire(ring.pages);
+            }
         }
         self.check(|checker| checker.remove_queue(key));
     }
@@ -224,6 +234,7 @@ impl Machine {
                 (sqe.map_or(Op::Nothing, |sqe| self.decode(key, &sqe)), sqe)
             }
         };
+        let op = self.translate(self.queues[key].process, op);
         let duration = self.duration(self.queues[key].device, &op);
         let queue = &mut self.queues[key];
         queue.current = Some(Current { op, sqe, since: self.agenda.model_time(), timer: None });

@@ -15,18 +15,40 @@ pub struct Machine {
     /// The virtual NPU, or real devices through CANN
     #[arg(long, value_enum, ignore_case = true, default_value_t = Backend::Sim)]
     backend: Backend,
-    /// The virtual NPU's chip: a2, a3 or a5 [default: a3]
-    #[arg(long, value_parser = values::soc)]
-    soc: Option<Soc>,
-    /// The virtual NPU's links [default: hccs, or pcie on a5]
-    #[arg(long, value_enum, ignore_case = true)]
-    link: Option<LinkName>,
+    #[command(flatten)]
+    chips: Chips,
     /// Each rank's staging buffer [default: twice HCCL_BUFFSIZE, or 400M]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     buffer: Option<u64>,
     /// The limit on notify waits [default: HCCL_EXEC_TIMEOUT, or 1836]
     #[arg(long, value_name = "SECONDS|never", value_parser = values::timeout)]
     timeout: Option<Timeout>,
+}
+
+/// What the virtual NPU is.
+#[derive(clap::Args)]
+pub struct Chips {
+    /// The virtual NPU's chip: a2, a3 or a5 [default: a3]
+    #[arg(long, value_parser = values::soc)]
+    soc: Option<Soc>,
+    /// The virtual NPU's links [default: hccs, or pcie on a5]
+    #[arg(long, value_enum, ignore_case = true)]
+    link: Option<LinkName>,
+}
+
+impl Chips {
+    pub fn config(&self, devices: u32) -> Config {
+        let config = Config::new(self.soc.unwrap_or(Soc::A3), devices);
+        match self.link {
+            Some(LinkName::Hccs) => config.link(Link::Hccs),
+            Some(LinkName::Pcie) => config.link(Link::Pcie),
+            None => config,
+        }
+    }
+
+    fn flag_in_use(&self) -> Option<&'static str> {
+        self.soc.map(|_| "--soc").or(self.link.map(|_| "--link"))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -55,19 +77,14 @@ impl Machine {
         adjust: impl FnOnce(Config) -> Config,
     ) -> Result<(Arc<dyn Runtime>, Option<VirtualNpu>), Failure> {
         if self.backend == Backend::Cann {
-            return match needs_sim.or(self.soc.map(|_| "--soc")).or(self.link.map(|_| "--link")) {
+            return match needs_sim.or(self.chips.flag_in_use()) {
                 Some(flag) => Err(Failure::refused(format!(
                     "{flag} is for the virtual NPU, not for --backend cann"
                 ))),
                 None => Ok((Cann::load()?, None)),
             };
         }
-        let config = Config::new(self.soc.unwrap_or(Soc::A3), devices);
-        let npu = VirtualNpu::new(adjust(match self.link {
-            Some(LinkName::Hccs) => config.link(Link::Hccs),
-            Some(LinkName::Pcie) => config.link(Link::Pcie),
-            None => config,
-        }))?;
+        let npu = VirtualNpu::new(adjust(self.chips.config(devices)))?;
         Ok((npu.runtime(), Some(npu)))
     }
 }

@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod install;
+mod launch;
 mod machine;
 mod new;
 mod outcome;
@@ -38,6 +39,8 @@ enum Command {
     Run(run::Arguments),
     /// Time one operation over a range of sizes, as hccl_test does
     Bench(bench::Arguments),
+    /// Run a program, mpirun included, with one virtual NPU for all its processes
+    Launch(launch::Arguments),
     /// Make a project with a kernel, its host code and a test
     New(new::Arguments),
     /// Encode and decode submission queue entries
@@ -72,6 +75,7 @@ fn main() -> ExitCode {
     let outcome: Outcome = match cli.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Launch(arguments) => launch::run(&arguments, cli.json),
         Command::New(arguments) => new::run(&arguments),
         Command::Sqe(command) => sqe::run(&command),
         Command::Ranktable(command) => ranktable::run(&command),

@@ -39,6 +39,11 @@ impl Failure {
         }
     }
 
+    /// A command that was run for the user has failed with this status.
+    pub fn exited(status: u8, message: impl Display) -> Self {
+        Self { status, json: json!({"status": status}), ..Self::refused(message) }
+    }
+
     /// Results that are still worth printing.
     pub fn after(self, lines: Vec<String>) -> Self {
         Self { lines, ..self }

@@ -3,6 +3,7 @@
 mod bench;
 mod doctor;
 mod install;
+mod launch;
 mod new;
 mod package;
 mod ranktable;

@@ -193,7 +193,7 @@ on_both_backends! {
                 comm.barrier(&stream).and(stream.synchronize())
             });
             assert_cause(&report, CauseKind::Mismatch, &[odd]);
-            assert!(report.cause.field == Some(field) && report.cause.message.contains("operation 101"), "{report}");
+            assert!(report.cause.field.as_deref() == Some(field) && report.cause.message.contains("operation 101"), "{report}");
         }
     }
 }

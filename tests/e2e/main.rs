@@ -18,6 +18,7 @@ mod lifecycle;
 mod mc2;
 mod messages;
 mod oracle;
+mod processes;
 mod task_loader;
 mod threads;
 mod user_kernels;

@@ -3,7 +3,7 @@
 use aicpu::{
     Arguments, CauseKind, Communicator, DataType, Diagnosis, Options, Result, Soc, Timeout,
 };
-use script_kernel::typed::{Accumulate, Compose, Echo, Overrun, Panic};
+use script_kernel::typed::{Accumulate, Compose, Echo, NeverFinishes, Overrun, Panic};
 
 use crate::rig::{Rig, SOCS, diagnosis, machine, pattern};
 
@@ -102,6 +102,16 @@ fn stated_needs_are_created_once_and_scratch_memory_lasts() {
         assert_eq!((add(&[10, 20])?, add(&[100])?), (vec![11, 22], vec![111]));
         assert_eq!(rig.npu().usage(), usage);
         assert_eq!(add(&[5, 6, 7])?, [5, 6, 7]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_kernel_that_forgets_to_finish_a_turn_does_not_hang_the_compute_side() {
+    machine(Soc::A3, 1).direct().each_rank(|comm| {
+        let (mc2, stream) = (aicpu::Mc2::coarse(comm, 1)?, comm.device().stream()?);
+        comm.call(NeverFinishes { mc2: mc2.arg() }).launch(&stream)?;
+        assert_error!(mc2.finish(), "without finishing turn 1");
         Ok(())
     });
 }

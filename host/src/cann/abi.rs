@@ -6,7 +6,6 @@ use std::ffi::c_void;
 
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, LinkType};
-use bitflags::bitflags;
 
 pub type Handle = *mut c_void;
 
@@ -54,23 +53,26 @@ const _: () = assert!(
     size_of::<Attribute>() == 20 && size_of::<Attributes>() == 16 && size_of::<NotifyInfo>() == 32
 );
 
-bitflags! {
-    /// What `aclrtGetDevicesTopo` gives.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-    pub struct Topology: u64 {
-        const HCCS = 0x1;
-        const PCIE = 0x2 | 0x4 | 0x8 | 0x10;
-        const SIO = 0x20;
-        const SWITCHED_HCCS = 0x40;
-    }
+/// `aclrtPtrAttributes`.
+#[derive(Default)]
+#[repr(C)]
+pub struct PointerAttributes {
+    pub location: [u32; 2],
+    pub page_size: u32,
+    pub spare: [u32; 4],
 }
 
-/// The best link first.
-pub const LINKS: [(Topology, LinkType); 4] = [
-    (Topology::SIO, LinkType::Sio),
-    (Topology::HCCS, LinkType::Hccs),
-    (Topology::SWITCHED_HCCS, LinkType::SwitchedHccs),
-    (Topology::PCIE, LinkType::Pcie),
+/// What `rtGetPairPhyDevicesInfo` is asked for.
+pub const PAIR_TOPOLOGY: i32 = 0;
+/// Its answers for links that carry mapped memory. Four are kinds of PCIe.
+pub const LINKS: [(i64, LinkType); 7] = [
+    (0, LinkType::Hccs),
+    (1, LinkType::Pcie),
+    (2, LinkType::Pcie),
+    (3, LinkType::Pcie),
+    (4, LinkType::Pcie),
+    (5, LinkType::Sio),
+    (6, LinkType::SwitchedHccs),
 ];
 
 /// `aclrtReduceKind` and `aclDataType`, which is not numbered as HCCL's types are.

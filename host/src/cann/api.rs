@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
-use super::abi::{Attributes, Handle, NotifyInfo};
+use super::abi::{Attributes, Handle, NotifyInfo, PointerAttributes};
 
 macro_rules! functions {
     ($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* } optional { $($optional:ident($($parameter:ty),*) $(-> $output:ty)?;)* }) => {
@@ -45,7 +45,13 @@ functions! {
         aclrtGetCurrentContext(*mut Handle);
         aclrtSetCurrentContext(Handle);
         aclrtGetSocName() -> *const c_char;
-        aclrtGetDevicesTopo(u32, u32, *mut u64);
+        aclrtDeviceGetBareTgid(*mut i32);
+        aclrtPointerGetAttributes(*const c_void, *mut PointerAttributes);
+        aclrtIpcMemGetExportKey(*mut c_void, usize, *mut c_char, usize, u64);
+        aclrtIpcMemSetImportPid(*const c_char, *mut i32, usize);
+        aclrtIpcMemImportByKey(*mut *mut c_void, *const c_char, u64);
+        aclrtIpcMemClose(*const c_char);
+        aclrtNotifySetImportPid(Handle, *mut i32, usize);
         aclrtMalloc(*mut *mut c_void, usize, u32);
         aclrtFree(*mut c_void);
         aclrtMemcpy(*mut c_void, usize, *const c_void, usize, u32);
@@ -95,6 +101,7 @@ functions! {
     Rt {
         rtStreamGetSqid(Handle, *mut u32);
         rtStreamGetCqid(Handle, *mut u32, *mut u32);
+        rtGetPairPhyDevicesInfo(u32, u32, i32, *mut i64);
         rtEnableP2P(u32, u32, u32);
         rtDisableP2P(u32, u32);
         rtGetP2PStatus(u32, u32, *mut u32);

@@ -1,16 +1,16 @@
 //! Each [`Runtime`] method as CANN calls.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, Topology};
+use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, PointerAttributes};
 use super::{Cann, LoadMode, OpenDevice, package, text};
 use crate::runtime::{
     BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    KernelImage, NotifyHandle, NotifyLocation, PhysicalId, QueueIds, Result, Runtime, RuntimeError,
-    Side, StreamHandle, StreamTask, code,
+    KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, ProcessId, QueueIds, Result,
+    Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use crate::{Kernel, LinkType, Soc};
 
@@ -61,6 +61,18 @@ fn in_time(waited: Result, timed_out: i32) -> Result<bool> {
         .or_else(|error| if error.code == timed_out { Ok(false) } else { Err(error) })
 }
 
+/// The key that an export writes.
+fn new_key(export: impl FnOnce(*mut c_char) -> Result) -> Result<String> {
+    let mut key = [0_u8; abi::KEY_BYTES];
+    export(key.as_mut_ptr().cast())?;
+    let key = CStr::from_bytes_until_nul(&key).map_err(|error| refused("an export", error))?;
+    Ok(key.to_string_lossy().into_owned())
+}
+
+fn c_key(key: &str) -> Result<CString> {
+    CString::new(key).map_err(|error| refused("an import", error))
+}
+
 fn notify_flag(side: Side) -> u64 {
     if side == Side::Device { abi::NOTIFY_DEVICE_USE } else { 0 }
 }
@@ -88,30 +100,34 @@ impl Runtime for Cann {
         // SAFETY: it gives null or a static string.
         let soc_name = unsafe { text((self.api.acl.aclrtGetSocName)()) }
             .unwrap_or_else(|| "unnamed chip".into());
-        self.devices.lock().insert(device, OpenDevice { context, soc: Soc::from_name(&soc_name) });
-        Ok(DeviceInfo { soc_name, physical_id: PhysicalId(physical as u32) })
+        let (soc, physical_id) = (Soc::from_name(&soc_name), PhysicalId(physical as u32));
+        self.devices.lock().insert(device, OpenDevice { context, soc, physical_id });
+        // Containers on one machine share this, as they share the driver.
+        let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+        Ok(DeviceInfo { soc_name, physical_id, machine: aicpu_shared::launch::hash(&boot) })
     }
 
     fn close_device(&self, device: DeviceId) -> Result {
         call!(self.acl.aclrtResetDevice(device.0 as i32))
     }
 
-    fn link(&self, device: DeviceId, peer: DeviceId) -> Result<LinkType> {
-        let soc = self.bind(device)?.soc;
-        let bits = Topology::from_bits_retain(output(|bits| {
-            call!(self.acl.aclrtGetDevicesTopo(device.0, peer.0, bits))
-        })?);
-        let mut links =
-            abi::LINKS.into_iter().filter(|(kind, _)| bits.intersects(*kind)).map(|(_, link)| link);
+    fn process_id(&self, device: DeviceId) -> Result<ProcessId> {
+        self.bind(device)?;
+        output(|id| call!(self.acl.aclrtDeviceGetBareTgid(id))).map(|id| ProcessId(id as u32))
+    }
+
+    fn link(&self, device: DeviceId, PhysicalId(peer): PhysicalId) -> Result<LinkType> {
+        let OpenDevice { soc, physical_id: PhysicalId(own), .. } = self.bind(device)?;
+        let kind = output(|kind| {
+            call!(self.rt.rtGetPairPhyDevicesInfo(own, peer, abi::PAIR_TOPOLOGY, kind))
+        })?;
+        let link = abi::LINKS.into_iter().find_map(|(known, link)| (known == kind).then_some(link));
         // Only over PCIe is an A5 known to reach a peer's memory and notifies by mapping.
-        links.find(|&link| soc != Some(Soc::A5) || link == LinkType::Pcie).ok_or_else(|| {
+        link.filter(|&link| soc != Some(Soc::A5) || link == LinkType::Pcie).ok_or_else(|| {
             let name = if soc == Some(Soc::A5) { "UB" } else { "RoCE" };
             unsupported(
-                "aclrtGetDevicesTopo",
-                format!(
-                    "device {} is reachable only over {name}, which needs a NIC's queues",
-                    peer.0
-                ),
+                "rtGetPairPhyDevicesInfo",
+                format!("physical device {peer} is reachable only over {name}, which needs a NIC's queues"),
             )
         })
     }
@@ -173,6 +189,36 @@ impl Runtime for Cann {
     ) -> Result {
         self.bind(device)?;
         call!(self.acl.?aclrtMemP2PMap(address as _, bytes as usize, accessor.0 as i32, 0))
+    }
+
+    fn export_memory(&self, device: DeviceId, address: u64, bytes: u64) -> Result<MemoryKey> {
+        self.bind(device)?;
+        let PointerAttributes { page_size, .. } =
+            output(|found| call!(self.acl.aclrtPointerGetAttributes(address as _, found)))?;
+        let offset = address.checked_rem(page_size.into()).unwrap_or(0);
+        let (start, len) = ((address - offset) as Handle, (offset + bytes) as usize);
+        let key = new_key(|key| {
+            call!(self.acl.aclrtIpcMemGetExportKey(start, len, key, abi::KEY_BYTES, 0))
+        });
+        Ok(MemoryKey { key: key?, offset })
+    }
+
+    fn allow_memory(&self, device: DeviceId, key: &str, importer: ProcessId) -> Result {
+        self.bind(device)?;
+        let (key, mut importer) = (c_key(key)?, importer.0 as i32);
+        call!(self.acl.aclrtIpcMemSetImportPid(key.as_ptr(), &mut importer, 1))
+    }
+
+    fn import_memory(&self, device: DeviceId, key: &str) -> Result<u64> {
+        self.bind(device)?;
+        let key = c_key(key)?;
+        handle(|address| call!(self.acl.aclrtIpcMemImportByKey(address, key.as_ptr(), 0)))
+    }
+
+    fn close_memory(&self, device: DeviceId, key: &str) -> Result {
+        self.bind(device)?;
+        let key = c_key(key)?;
+        call!(self.acl.aclrtIpcMemClose(key.as_ptr()))
     }
 
     fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle> {
@@ -330,22 +376,19 @@ impl Runtime for Cann {
 
     fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String> {
         self.bind(device)?;
-        // One process imports its own keys, which needs no entry in the allow-list.
-        let mut key = [0_u8; abi::KEY_BYTES];
-        call!(self.acl.aclrtNotifyGetExportKey(
-            notify.0 as _,
-            key.as_mut_ptr().cast(),
-            abi::KEY_BYTES,
-            0
-        ))?;
-        let key = CStr::from_bytes_until_nul(&key)
-            .map_err(|error| refused("aclrtNotifyGetExportKey", error))?;
-        Ok(key.to_string_lossy().into_owned())
+        new_key(|key| {
+            call!(self.acl.aclrtNotifyGetExportKey(notify.0 as _, key, abi::KEY_BYTES, 0))
+        })
+    }
+
+    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: ProcessId) -> Result {
+        self.bind(device)?;
+        call!(self.acl.aclrtNotifySetImportPid(notify.0 as _, &mut (importer.0 as i32), 1))
     }
 
     fn import_notify(&self, device: DeviceId, key: &str, side: Side) -> Result<NotifyHandle> {
         self.bind(device)?;
-        let key = CString::new(key).map_err(|error| refused("aclrtNotifyImportByKey", error))?;
+        let key = c_key(key)?;
         handle(|notify| {
             call!(self.acl.aclrtNotifyImportByKey(notify, key.as_ptr(), notify_flag(side)))
         })

@@ -41,6 +41,7 @@ pub struct Cann {
 struct OpenDevice {
     context: u64,
     soc: Option<Soc>,
+    physical_id: runtime::PhysicalId,
 }
 
 impl Cann {

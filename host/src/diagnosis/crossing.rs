@@ -56,11 +56,11 @@ impl Search {
         let sharers = rank.busy_streams().into_iter().flat_map(|stream| stream.ranks());
         sharers.filter(|other| !std::ptr::eq(&**other, rank)).find_map(|other| {
             let graph = self.graph(&other.world)?;
-            let running = graph.0[other.number() as usize].operation?;
+            let running = graph.0[other.number() as usize].stream?;
             let main = graph
                 .nodes_of(other.number())
-                .find(|&node| graph.queue(node).thread.slot() == 0)?;
-            (running.stream == stream).then_some((other, main))
+                .find(|&node| crate::ThreadId(graph.queue(node).thread).slot() == 0)?;
+            (running == stream).then_some((other, main))
         })
     }
 }

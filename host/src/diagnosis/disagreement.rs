@@ -39,8 +39,10 @@ pub fn mismatch(posts: &BTreeMap<u32, Post>) -> Diagnosis {
 /// Says so if one of two ranks sends the other something else than it expects.
 pub fn count_conflict(a: (&u32, &Post), b: (&u32, &Post)) -> Option<String> {
     [(a, b), (b, a)].into_iter().find_map(|((&from, sender), (&to, receiver))| {
-        let (sent, expected) =
-            (sender.counts.as_ref()?[0][to as usize], receiver.counts.as_ref()?[1][from as usize]);
+        let (sent, expected) = (
+            sender.counts.as_ref()?[0].get(to as usize)?,
+            receiver.counts.as_ref()?[1].get(from as usize)?,
+        );
         (sent != expected).then(|| {
             format!("rank {from} sends {sent} elements to rank {to}, which expects {expected}")
         })
@@ -59,7 +61,7 @@ fn uneven_counts(posts: &BTreeMap<u32, Post>) -> Diagnosis {
 }
 
 fn with_field(field: &'static str, mut diagnosis: Diagnosis) -> Diagnosis {
-    diagnosis.cause.field = Some(field);
+    diagnosis.cause.field = Some(field.into());
     diagnosis
 }
 
@@ -73,7 +75,7 @@ pub fn never_called(
     let wait = Wait {
         rank,
         thread: "host".into(),
-        operation: post.call.operation.into(),
+        operation: post.call.operation.to_string(),
         sequence: post.sequence,
         peer: missing.first().copied(),
         awaits: format!("the call of {}", rank_list(&missing)),

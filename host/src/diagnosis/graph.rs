@@ -90,8 +90,10 @@ impl Graph {
             .wait
             .timed_out_after
             .and_then(|seconds| Timeout::from_wire(seconds).duration());
-        match (limit, self.0[node.0 as usize].operation, peer.operation) {
-            (Some(limit), Some(own), Some(theirs)) => theirs.at >= own.at + limit,
+        match (limit, self.0[node.0 as usize].called_at, peer.called_at) {
+            (Some(limit), Some(own), Some(theirs)) => {
+                theirs.saturating_sub(own) >= limit.as_nanos() as i64
+            }
             _ => false,
         }
     }

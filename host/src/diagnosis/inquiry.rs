@@ -3,23 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use aicpu_shared::completion::{
-    ErrorType, SDMA_READ_ERROR, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED,
-};
-use aicpu_shared::sqe::{Task, kind};
-use aicpu_shared::status::Failure;
-
 use super::crossing::crossing;
 use super::graph::{End, Graph, Reach};
-use super::snapshot::{Snapshot, thread_name};
-use super::{CauseKind, Diagnosis, rank_list};
-use crate::buffer::Region;
-use crate::link::HOST_LANE;
+use super::links::{broken_host_link, broken_link};
+use super::snapshot::Snapshot;
+use super::{Cause, CauseKind, Diagnosis, rank_list};
 use crate::rank::Rank;
-use crate::runtime::{RuntimeError, Side, StreamTask, code};
-use crate::stream::RawStream;
+use crate::runtime::{RuntimeError, code};
+use crate::state::{Event, Receipt};
 use crate::world::World;
-use crate::{Error, Fault, Result, ThreadId};
 
 /// A wait is first examined after this long, then at growing intervals up to the other limit.
 const FIRST_INQUIRY: Duration = Duration::from_secs(1);
@@ -32,11 +24,12 @@ pub fn explain_failure(rank: &Rank) {
     inquire(&rank.world, |graph| {
         let (world, own) = (&*rank.world, rank.number());
         let everywhere = || (0..world.size()).map(|offset| (own + offset) % world.size());
-        let direct = everywhere().find_map(|rank| Some((rank, graph.0[rank as usize].fault?)));
+        let direct =
+            everywhere().find_map(|rank| Some((rank, graph.0[rank as usize].fault.clone()?)));
         if let Some((culprit, fault)) = direct {
             return Some(Diagnosis {
                 waits: graph.waits_on_rank(culprit),
-                ..explain_fault(world, &graph, culprit, fault)
+                cause: explain_fault(world, &graph, culprit, fault),
             });
         }
         let expired = everywhere()
@@ -68,19 +61,12 @@ pub fn explain_crash(rank: &Rank, reason: &dyn std::fmt::Display) -> Diagnosis {
 /// Tasks that the host queued itself leave no trace in the kernel's rings.
 pub fn explain_host_task(rank: &Rank, error: &RuntimeError) -> Option<Diagnosis> {
     let world = &*rank.world;
+    // Other processes' posts may still be on their way.
+    let _ = world.announce(rank.number(), Event::Flush);
     let absence = || world.state.with(|state| state.ledger.absence(rank.number(), world.size()));
     let about_a_peer = matches!(error.code, code::WAIT_TIMED_OUT | code::LINK_FAULT)
         && world.ensure_healthy().is_ok();
     about_a_peer.then(|| broken_host_link(world).or_else(absence)).flatten()
-}
-
-fn broken_host_link(world: &World) -> Option<Diagnosis> {
-    let channels = (0..world.size())
-        .flat_map(|rank| world.endpoint(rank).channels().into_iter().map(move |key| (rank, key)));
-    broken_link(
-        world,
-        channels.filter(|(_, (_, lane))| *lane == HOST_LANE).map(|(rank, (peer, _))| (rank, peer)),
-    )
 }
 
 /// A collective that some rank is in, and that a rank which has left never called.
@@ -97,10 +83,11 @@ fn deserted(world: &World) -> Option<Diagnosis> {
 pub fn look_for_hang(rank: &Rank, waited: Duration) {
     let world = &*rank.world;
     let now = rank.device().now();
-    let due = |next: &mut Duration| {
-        (now >= *next).then(|| *next = now + waited.min(LONGEST_INTERVAL)).is_some()
-    };
-    if waited < FIRST_INQUIRY || !world.state.with(|state| due(&mut state.next_inquiry)) {
+    if waited < FIRST_INQUIRY || !world.state.with(|state| state.inquiry_is_due(now)) {
+        return;
+    }
+    let request = Event::Inquire(waited.min(LONGEST_INTERVAL));
+    if !matches!(world.announce(rank.number(), request), Ok(Receipt::Inquire)) {
         return;
     }
     // The rank that found it is waiting to see who is the odd one.
@@ -146,74 +133,23 @@ fn inquire(world: &World, judge: impl FnOnce(Graph) -> Option<Diagnosis>) {
 }
 
 pub(super) fn snapshots(world: &World) -> std::result::Result<Graph, Diagnosis> {
-    let take = |number| match world.rank(number) {
-        Some(rank) => Snapshot::take(&rank).map_err(|error| {
-            Diagnosis::plain(
-                CauseKind::Crash,
-                [number],
-                format!("rank {number} does not answer: {error}"),
-            )
-        }),
-        None => Ok(Snapshot::default()),
+    let take = |number| {
+        Snapshot::of(world, number).map_err(|error| {
+            let message = format!("rank {number} does not answer: {error}");
+            Diagnosis::plain(CauseKind::Crash, [number], message)
+        })
     };
     (0..world.size()).map(take).collect::<std::result::Result<_, _>>().map(Graph)
 }
 
-fn explain_fault(
-    world: &World,
-    graph: &Graph,
-    rank: u32,
-    (fault, failure, head): (Fault, Failure, Option<Task>),
-) -> Diagnosis {
-    let snapshot = &graph.0[rank as usize];
-    let place = format!("operation {} ({})", failure.sequence, snapshot.operation_name());
-    if let Some((location, message)) = &snapshot.panic {
-        let message =
-            format!("the kernel of rank {rank} panicked at {location} in {place}: {message}");
-        let mut diagnosis = Diagnosis::plain(CauseKind::Panic, [rank], message);
-        diagnosis.cause.location = Some(location.clone());
-        return diagnosis;
-    }
-    let Fault::TaskFailed { error_type, error_code, sqe_type } = fault else {
-        return Diagnosis::plain(
-            CauseKind::Kernel,
-            [rank],
-            format!("the kernel of rank {rank} stopped in {place}: {fault}"),
-        );
-    };
-    let generation = world.endpoint(rank).device.soc().generation();
-    let task = head.map_or_else(
-        || format!("an entry of type {sqe_type}"),
-        |task| task.display(generation).to_string(),
-    );
-    let reason = match (sqe_type as u8, error_code as u32) {
-        (kind::SDMA, SDMA_READ_ERROR) => "memory returned an error on a read".into(),
-        (kind::SDMA, SDMA_WRITE_UNANSWERED) => "a write got no answer".into(),
-        (kind::SDMA, SDMA_READ_UNANSWERED) => "a read got no answer".into(),
-        _ => format!("{:?}, code {error_code:#x}", ErrorType::from_bits_truncate(error_type as u8)),
-    };
-    let thread = if failure.thread == ThreadId(0) {
-        String::new()
-    } else {
-        format!(" {}", thread_name(failure.thread))
-    };
-    let location = snapshot
-        .queues
-        .iter()
-        .find(|queue| queue.thread == failure.thread)
-        .and_then(|queue| queue.wait.location.as_ref());
-    let location = location.map_or_else(String::new, |location| format!(", queued at {location}"));
-    let what =
-        format!("a task of rank {rank}{thread} failed in {place}: {reason}: {task}{location}");
-    match broken_link(
-        world,
-        world.endpoint(rank).channels().into_iter().map(|(peer, _)| (rank, peer)),
-    ) {
-        Some(mut link) => {
-            link.cause.message += &format!("; {what}");
-            link
+/// A task may have failed because a link is down.
+fn explain_fault(world: &World, graph: &Graph, rank: u32, fault: Cause) -> Cause {
+    let links = graph.0[rank as usize].peers.iter().map(|&peer| (rank, peer));
+    match broken_link(world, links.filter(|_| fault.kind == CauseKind::Task)) {
+        Some(Diagnosis { cause, .. }) => {
+            Cause { message: format!("{}; {}", cause.message, fault.message), ..cause }
         }
-        None => Diagnosis::plain(CauseKind::Task, [rank], what),
+        None => fault,
     }
 }
 
@@ -304,37 +240,4 @@ fn fellow_absentees(world: &World, graph: &Graph, waiter: u32, idle: u32) -> Vec
         });
         missing
     })
-}
-
-/// Tries a small copy over each link.
-fn broken_link(world: &World, links: impl Iterator<Item = (u32, u32)>) -> Option<Diagnosis> {
-    let probe = |(from, to): (u32, u32)| -> Result<bool> {
-        let (near, far) = (&world.endpoint(from).device, &world.endpoint(to).device);
-        let (source, destination) = (Region::with_bytes(near, &[0; 4])?, Region::allocate(far, 4)?);
-        destination.share_with(near)?;
-        let stream = RawStream::new(near, Side::Host)?;
-        stream.enqueue(StreamTask::Copy {
-            destination: destination.address,
-            source: source.address,
-            bytes: 4,
-            reduce: None,
-        })?;
-        stream.synchronize(Some(FIRST_INQUIRY))
-    };
-    let is_down = |&link: &(u32, u32)| {
-        matches!(
-            probe(link),
-            Ok(false)
-                | Err(Error::Runtime { error: RuntimeError { code: code::LINK_FAULT, .. }, .. })
-        )
-    };
-    let (a, b) =
-        BTreeSet::from_iter(links.map(|(a, b)| (a.min(b), a.max(b)))).into_iter().find(is_down)?;
-    Some(Diagnosis::plain(
-        CauseKind::Link,
-        [a, b],
-        format!(
-            "the link between ranks {a} and {b} is down: both devices answer, but a copy between them fails"
-        ),
-    ))
 }

@@ -5,21 +5,25 @@
 
 mod crossing;
 mod disagreement;
+mod fault;
 mod graph;
 mod inquiry;
+mod links;
 mod snapshot;
 
 use std::fmt;
 
 pub(crate) use disagreement::{count_conflict, mismatch, never_called};
 pub(crate) use inquiry::{explain_crash, explain_failure, explain_host_task, look_for_hang};
-use serde::Serialize;
+pub(crate) use links::{link_is_down, link_target};
+use serde::{Deserialize, Serialize};
+pub(crate) use snapshot::Snapshot;
 
 /// Waits that the text shows. The JSON has them all.
 const WAITS_SHOWN: usize = 8;
 
 /// The report of a failure. `Display` gives it as text, and `Serialize` as JSON.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Diagnosis {
     /// What went wrong first.
@@ -29,7 +33,7 @@ pub struct Diagnosis {
 }
 
 /// What went wrong first.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cause {
     /// Its kind.
@@ -40,14 +44,14 @@ pub struct Cause {
     pub message: String,
     /// For a mismatch, what the ranks disagree on.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub field: Option<&'static str>,
+    pub field: Option<String>,
     /// For a panic, its `file:line`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<String>,
 }
 
 /// The kinds of cause.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum CauseKind {
@@ -76,7 +80,7 @@ pub enum CauseKind {
 }
 
 /// A thread that is stalled.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Wait {
     /// Its rank.
@@ -143,7 +147,7 @@ impl fmt::Display for Wait {
 }
 
 /// "rank 1", "ranks 1, 2", or the first few of many.
-fn rank_list(ranks: &[u32]) -> String {
+pub(crate) fn rank_list(ranks: &[u32]) -> String {
     let shown = Vec::from_iter(ranks.iter().take(8).map(u32::to_string)).join(", ");
     match ranks.len() {
         1 => format!("rank {shown}"),

@@ -1,51 +1,60 @@
 //! What one rank's queues are doing, read from its device.
 
-use aicpu_shared::completion::ErrorType;
 use aicpu_shared::control::{Inspect, OPERATOR_THREADS};
 use aicpu_shared::sqe::{CountOp, Task};
-use aicpu_shared::status::{Failure, Inspection, QueueReport};
+use aicpu_shared::status::{Inspection, QueueReport};
+use serde::{Deserialize, Serialize};
 
-use super::Wait;
+use super::{Cause, Wait, fault};
 use crate::buffer::Region;
 use crate::context::Tables;
-use crate::rank::{Issued, Rank};
+use crate::job::Question;
+use crate::rank::Rank;
+use crate::runtime::StreamHandle;
+use crate::world::World;
 use crate::{Fault, Result, ThreadId};
 
 /// Busy queues of one rank that a diagnosis looks at.
 const MAX_QUEUES: u64 = 256;
 
 /// A rank that has gone has the default one.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub queues: Vec<Queue>,
     /// Whether its kernel may yet queue more without waiting for anything.
     pub issuing: bool,
-    /// The last operation to reach its kernel.
+    /// The last operation to reach its kernel: its number, its name and its stream.
     pub started: u64,
-    pub operation: Option<Issued>,
+    pub operation: String,
+    pub stream: Option<StreamHandle>,
+    /// When that was called, and when this was taken, in nanoseconds of the reader's clock.
+    pub called_at: Option<i64>,
+    taken_at: i64,
     /// Whether an operation has been queued that has not reached the kernel.
     pub behind: bool,
     /// A fault that is a cause in itself, as a wait that ran out is not.
-    pub fault: Option<(Fault, Failure, Option<Task>)>,
-    /// If that is a panic, its place and message.
-    pub panic: Option<(String, String)>,
+    pub fault: Option<Cause>,
+    /// The ranks that it has channels to.
+    pub peers: Vec<u32>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Queue {
-    pub thread: ThreadId,
+    /// A [`ThreadId`].
+    pub thread: u64,
     /// Tells one entry at the head from the next.
     pub head_id: u32,
     pub awaits: Awaits,
     pub wait: Wait,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Awaits {
     /// It is running.
     Nothing,
     Peer(u32),
     /// A thread of the same rank, whose ring has the record.
-    Thread(ThreadId),
+    Thread(u64),
     /// A record that is in no ring: the host's, or one that is yet to be written.
     Unseen,
     Commit,
@@ -62,7 +71,24 @@ pub fn thread_name(thread: ThreadId) -> String {
 }
 
 impl Snapshot {
-    pub fn take(rank: &Rank) -> Result<Self> {
+    /// Of any rank, in this process or not.
+    pub fn of(world: &World, number: u32) -> Result<Self> {
+        if world.local(number).is_some() {
+            return world
+                .rank(number)
+                .map_or_else(|| Ok(Self::default()), |rank| Self::take(&rank));
+        }
+        if world.state.with(|state| state.finished[number as usize]) {
+            return Ok(Self::default());
+        }
+        let theirs: Self = world.ask(number, Question::Snapshot)?;
+        let now = world.runtime.clock().now().as_nanos() as i64;
+        let called_at =
+            theirs.called_at.map(|at| at.wrapping_sub(theirs.taken_at).wrapping_add(now));
+        Ok(Self { called_at, taken_at: now, ..theirs })
+    }
+
+    fn take(rank: &Rank) -> Result<Self> {
         let (header, stride) = (size_of::<Inspection>() as u64, size_of::<QueueReport>() as u64);
         let answer = [Region::allocate(rank.device(), header + MAX_QUEUES * stride)?];
         let status =
@@ -74,28 +100,23 @@ impl Snapshot {
         let mut snapshot = Self {
             issuing: inspection.issuing != 0,
             started: status.started,
-            operation,
+            operation: operation.map_or_else(|| "set-up".into(), |operation| operation.to_string()),
+            stream: operation.map(|operation| operation.stream),
+            called_at: operation.map(|operation| operation.at.as_nanos() as i64),
+            taken_at: rank.device().now().as_nanos() as i64,
             behind,
+            peers: rank.world.endpoint(rank.number()).channels().iter().map(|key| key.0).collect(),
             ..Self::default()
         };
 
         let failure = status.failure;
         let head =
             failure.head.decode(rank.device().soc().generation()).ok().map(|decoded| decoded.task);
-        let timed_out_after = failure.fault.fault().and_then(|fault| expiry(fault, &failure, head));
-        snapshot.fault = failure
-            .fault
-            .fault()
-            .filter(|_| timed_out_after.is_none())
-            .map(|fault| (fault, failure, head));
-        if let Some(Fault::Panic {}) = failure.fault.fault() {
-            let note = rank.context.panic_note()?;
-            let message = String::from_utf8_lossy(&note.message).trim_end_matches('\0').into();
-            snapshot.panic = Some((note.place.to_string(), message));
-        }
+        let timed_out_after =
+            failure.fault.fault().and_then(|found| fault::expiry(found, &failure, head));
         for index in 0..inspection.queues {
             let mut queue = snapshot.describe(rank, &answer[0].load(header + index * stride)?)?;
-            if queue.thread == failure.thread {
+            if queue.thread == failure.thread.0 {
                 queue.wait.timed_out_after = timed_out_after;
                 if let Some(Fault::QueueFull { .. }) = failure.fault.fault() {
                     queue.wait.awaits += ", with its queue full";
@@ -103,11 +124,12 @@ impl Snapshot {
             }
             snapshot.queues.push(queue);
         }
-        if let Some(wait @ Wait { peer: Some(peer), .. }) =
-            rank.world.state.with(|state| state.host_waits.get(&rank.number()).cloned())
-        {
+        if let Some(found) = failure.fault.fault().filter(|_| timed_out_after.is_none()) {
+            snapshot.fault = Some(fault::describe(rank, &snapshot, (found, &failure, head))?);
+        }
+        if let Some(wait @ Wait { peer: Some(peer), .. }) = rank.host_wait.lock().clone() {
             snapshot.queues.push(Queue {
-                thread: ThreadId(u64::MAX),
+                thread: u64::MAX,
                 head_id: wait.sequence as u32,
                 awaits: Awaits::Call(peer),
                 wait,
@@ -116,15 +138,11 @@ impl Snapshot {
         Ok(snapshot)
     }
 
-    pub fn operation_name(&self) -> String {
-        self.operation.map_or_else(|| "set-up".into(), |operation| operation.to_string())
-    }
-
     fn describe(&self, rank: &Rank, report: &QueueReport) -> Result<Queue> {
         let mut wait = Wait {
             rank: rank.number(),
             thread: thread_name(report.thread),
-            operation: self.operation_name(),
+            operation: self.operation.clone(),
             sequence: self.started,
             location: (report.source.line != 0).then(|| report.source.to_string()),
             ..Wait::default()
@@ -132,7 +150,7 @@ impl Snapshot {
         let local = |what: String| match report.recorder {
             ThreadId(0) => (Awaits::Unseen, format!("{what}, which no queued task records")),
             recorder => {
-                (Awaits::Thread(recorder), format!("{what} from {}", thread_name(recorder)))
+                (Awaits::Thread(recorder.0), format!("{what} from {}", thread_name(recorder)))
             }
         };
         let generation = rank.device().soc().generation();
@@ -175,34 +193,6 @@ impl Snapshot {
             Err(error) => (Awaits::Nothing, error.to_string()),
         };
         wait.awaits = words;
-        Ok(Queue { thread: report.thread, head_id: report.head.id(), awaits, wait })
-    }
-}
-
-/// If the fault is a wait that ran out, after how many seconds.
-fn expiry(fault: Fault, failure: &Failure, head: Option<Task>) -> Option<u32> {
-    match (fault, head) {
-        (
-            Fault::QueueFull { seconds, .. }
-            | Fault::TurnTimeout { seconds }
-            | Fault::JoinTimeout { seconds },
-            _,
-        ) => Some(seconds as u32),
-        // The error type of an expired wait is not documented, but nothing else can fail one.
-        (
-            Fault::TaskFailed { error_type, .. },
-            Some(Task::NotifyWait { timeout: timeout @ 1.., .. }),
-        ) => (!ErrorType::from_bits_truncate(error_type as u8)
-            .intersects(ErrorType::BAD_SQE | ErrorType::CONFLICT))
-        .then_some(timeout),
-        (Fault::TaskFailed { error_type, .. }, Some(Task::CondWait { .. }))
-            if error_type as u8 & ErrorType::TIMEOUT.bits() != 0 =>
-        {
-            failure
-                .head
-                .credit()
-                .map(|credit| ((u64::from(credit) << 32) as f64 / 1e9).round() as u32)
-        }
-        _ => None,
+        Ok(Queue { thread: report.thread.0, head_id: report.head.id(), awaits, wait })
     }
 }

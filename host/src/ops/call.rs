@@ -129,7 +129,9 @@ impl<A: Arguments> KernelCall<'_, A> {
         let turn = rank.turn(stream)?;
         fields.counters.iter().try_for_each(|counters| counters.claim(rank, stream))?;
         let entry = Entry { symbol: A::ENTRY, stamp: A::STAMP, args: fields.words.as_bytes() };
-        turn.launch((A::NAME, None), entry, tables, &held)
+        turn.launch((A::NAME, None), entry, tables, &held)?;
+        fields.counters.iter().for_each(|counters| counters.all_queued());
+        Ok(())
     }
 }
 

@@ -134,11 +134,9 @@ impl<'a> Request<'a> {
         });
         post.counts = self.blocks.as_ref().map(|blocks| blocks.each_ref().map(Blocks::counts));
         let offload = options.offload && !idle && self.collective != Collective::Barrier;
-        if offload {
-            post.buffers = self.offered();
-        }
+        let offered = if offload { self.offered() } else { Vec::new() };
         // Even with nothing to move it is entered, or a rank that alone has a count of 0 would go unnoticed.
-        let seat = rank.post(Series::Collective, post)?;
+        let seat = rank.post_with(Series::Collective, post, &offered)?;
         if idle {
             return turn.begin(name, None);
         }
@@ -245,24 +243,19 @@ impl<'a> Request<'a> {
     fn remotes(&self, seat: &Seat, in_rank_order: bool) -> Result<Vec<Region>> {
         let rank = self.rank;
         let all = rank.buffers_of_all(seat)?;
-        let remotes = if self.blocks.is_some() {
-            Vec::from_iter(all.values().map(|offered| offered[rank.number() as usize].clone()))
+        let take = |place: usize| {
+            all.iter().map(move |(&owner, offered)| rank.take_buffer(owner, &offered[place]))
+        };
+        if self.blocks.is_some() {
+            take(rank.number() as usize).collect()
         } else if self.op.is_some()
             && in_rank_order
             && all.values().any(|buffers| buffers[0].overlaps(&buffers[1]))
         {
             // An input would be overwritten while it is still needed.
-            return Ok(Vec::new());
+            Ok(Vec::new())
         } else {
-            Vec::from_iter(
-                (0..2).flat_map(|side| all.values().map(move |buffers| buffers[side].clone())),
-            )
-        };
-        let mut foreign =
-            remotes.iter().filter(|region| region.device().id() != rank.device().id());
-        foreign
-            .try_for_each(|region| region.share_with(rank.device()))
-            .map_err(|error| rank.fail_with(&error))?;
-        Ok(remotes)
+            take(0).chain(take(1)).collect()
+        }
     }
 }

@@ -38,6 +38,10 @@ pub(super) struct Counters {
 }
 
 impl Counters {
+    pub fn all_queued(&self) {
+        self.progress.lock().whole = true;
+    }
+
     /// They now pace an operation of `rank` on `stream`.
     pub fn claim(&self, rank: &Rank, stream: &Stream) -> Result {
         let queued_in = &mut self.progress.lock().queued_in;
@@ -57,6 +61,8 @@ impl Resource<Pacing> for Mc2<'_> {
 struct Progress {
     /// The rank's epoch when the operation was queued, and its stream.
     queued_in: Option<(u64, Weak<stream::Shared>)>,
+    /// Whether all of that operation is on the stream.
+    whole: bool,
     committed: u32,
     awaited: u32,
 }
@@ -162,7 +168,8 @@ impl<'a> Mc2<'a> {
         });
         post.counts = Some(blocks.each_ref().map(Blocks::counts));
         rank.post(Series::Collective, post)?;
-        turn.launch((name, None), &Mc2AllToAll { pacing: self.counters.pacing }, tables, &[])
+        let args = Mc2AllToAll { pacing: self.counters.pacing };
+        turn.launch((name, None), &args, tables, &[]).map(|()| self.counters.all_queued())
     }
 
     /// For each repeat of a [`coarse`](Self::coarse) pacing, counted from 0, queues a wait for its
@@ -187,7 +194,9 @@ impl<'a> Mc2<'a> {
             // The wait is queued, and would hold the stream up until its timeout.
             operation(repeat).map_err(|error| self.rank.fail_with(&error))?;
             queue_turn(repeat + 1)
-        })
+        })?;
+        self.counters.all_queued();
+        Ok(())
     }
 
     /// Queues on `compute`, after the work that makes the input, the commit of the next turns.
@@ -243,14 +252,18 @@ impl<'a> Mc2<'a> {
         while self.query()? < turn {
             let waited = device.now() - start;
             if waited >= next_poll {
+                let whole = self.counters.progress.lock().whole;
                 // Earlier work on the stream may be what has failed.
-                stream
-                    .upgrade()
-                    .map(|stream| stream.try_synchronize(Duration::ZERO, waited))
-                    .transpose()?;
+                let drained =
+                    stream.upgrade().map(|stream| stream.try_synchronize(Duration::ZERO, waited));
+                let drained = drained.transpose()?.unwrap_or(true);
                 self.rank
                     .poll(epoch, waited)
                     .map_err(|error| self.rank.lose_work(epoch, &error))?;
+                require!(
+                    !(whole && drained) || self.query()? >= turn,
+                    "the operation has ended without finishing turn {turn}"
+                );
                 next_poll = waited + poll_interval(waited);
             }
             device.sleep((waited / 8).clamp(Duration::from_micros(5), poll_interval(waited)));

@@ -134,20 +134,14 @@ impl Communicator {
         Executor::of(command).provide(rank, [peer], false)?;
 
         let turn = rank.turn(stream)?;
-        let (mut post, locals) =
+        let (post, locals) =
             (turn.post(message.call(protocol.name())), [message.data.region.clone()]);
         let offload = protocol == Protocol::Offload;
-        if offload {
-            post.buffers = locals.to_vec();
-        }
-        let seat = rank.post(message.series(rank), post)?;
+        let seat =
+            rank.post_with(message.series(rank), post, if offload { &locals } else { &[] })?;
         let mut remotes = Vec::new();
         if offload && message.sending != (self.link(peer)? == LinkType::Pcie) {
-            remotes = rank.buffers_of_all(&seat)?.remove(&peer).unwrap_or_default();
-            remotes
-                .iter()
-                .try_for_each(|region| region.share_with(rank.device()))
-                .map_err(|error| rank.fail_with(&error))?;
+            remotes.push(rank.take_buffer(peer, &rank.buffers_of_all(&seat)?[&peer][0])?);
         }
         let args = SendRecv {
             transfer: message.transfer(protocol),

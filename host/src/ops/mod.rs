@@ -147,7 +147,7 @@ impl Rank {
     /// Refuses if a staging buffer of these ranks cannot hold what one step needs.
     fn require_staging(&self, ranks: impl IntoIterator<Item = u32>, needed: u64) -> Result {
         for rank in ranks {
-            let bytes = self.world.endpoint(rank).inbox.len;
+            let bytes = self.world.member(rank).staging_bytes;
             require!(
                 bytes >= needed,
                 "the staging buffer of rank {rank} has {bytes} bytes, and this operation needs at least {needed}"

@@ -5,6 +5,8 @@
 #![allow(missing_docs, reason = "fields and handles are named for what they hold")]
 
 mod clock;
+#[doc(hidden)]
+pub mod wire;
 
 use std::time::Duration;
 
@@ -14,6 +16,7 @@ pub use crate::cann::{allow_list, package};
 use aicpu_shared::sqe::Opcode;
 use aicpu_shared::{LinkType, Timeout};
 pub use clock::{Clock, RealClock};
+use serde::{Deserialize, Serialize};
 
 /// CANN's status codes.
 pub mod code {
@@ -54,7 +57,7 @@ pub type Result<T = ()> = std::result::Result<T, RuntimeError>;
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident($type:ty);)*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
         pub struct $name(pub $type);
     )*};
 }
@@ -63,6 +66,8 @@ ids! {
     DeviceId(u32);
     /// A device as the machine numbers it.
     PhysicalId(u32);
+    /// A process as the driver numbers it.
+    ProcessId(u32);
     StreamHandle(u64);
     EventHandle(u64);
     NotifyHandle(u64);
@@ -72,20 +77,30 @@ ids! {
 }
 
 /// Who queues a stream's tasks, or whose streams wait on a notify.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Side {
     Host,
     Device,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DeviceInfo {
     pub soc_name: String,
     pub physical_id: PhysicalId,
+    /// The same for devices that one driver serves, and for no others.
+    pub machine: u64,
+}
+
+/// Memory that other processes may be allowed to import.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MemoryKey {
+    pub key: String,
+    /// From the start of an import, which is that of a page, to the exported address.
+    pub offset: u64,
 }
 
 /// A stream's ids, no two of which need be equal.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueIds {
     pub stream: u32,
     pub sq: u32,
@@ -94,7 +109,7 @@ pub struct QueueIds {
 }
 
 /// How an A2/A3 driver knows a notify.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NotifyLocation {
     pub owner: PhysicalId,
     pub ts_id: u32,
@@ -138,8 +153,10 @@ pub trait Runtime: Send + Sync {
     fn open_device(&self, device: DeviceId) -> Result<DeviceInfo>;
     /// `aclrtResetDevice`
     fn close_device(&self, device: DeviceId) -> Result;
-    /// `aclrtGetDevicesTopo`. A link that mapped memory cannot use is refused by name.
-    fn link(&self, device: DeviceId, peer: DeviceId) -> Result<LinkType>;
+    /// `aclrtDeviceGetBareTgid`
+    fn process_id(&self, device: DeviceId) -> Result<ProcessId>;
+    /// `rtGetPairPhyDevicesInfo`. A link that mapped memory cannot use is refused by name.
+    fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType>;
     /// `rtEnableP2P` and `rtDisableP2P`, for one direction.
     fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result;
     /// `rtGetP2PStatus`
@@ -161,6 +178,15 @@ pub trait Runtime: Send + Sync {
         bytes: u64,
         accessor: DeviceId,
     ) -> Result;
+
+    /// `aclrtIpcMemGetExportKey`
+    fn export_memory(&self, device: DeviceId, address: u64, bytes: u64) -> Result<MemoryKey>;
+    /// `aclrtIpcMemSetImportPid`
+    fn allow_memory(&self, device: DeviceId, key: &str, importer: ProcessId) -> Result;
+    /// `aclrtIpcMemImportByKey`. Only tasks can use the address that it gives.
+    fn import_memory(&self, device: DeviceId, key: &str) -> Result<u64>;
+    /// `aclrtIpcMemClose`, once for each import and for the export.
+    fn close_memory(&self, device: DeviceId, key: &str) -> Result;
 
     /// `aclrtCreateStreamWithConfig`
     fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle>;
@@ -202,6 +228,8 @@ pub trait Runtime: Send + Sync {
     fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32>;
     /// `aclrtNotifyGetExportKey`, once per notify.
     fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String>;
+    /// `aclrtNotifySetImportPid`, which a process does not need for its own keys.
+    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: ProcessId) -> Result;
     /// `aclrtNotifyImportByKey`
     fn import_notify(&self, device: DeviceId, key: &str, side: Side) -> Result<NotifyHandle>;
     /// `rtNotifyGetPhyInfoExt`, on A2/A3.

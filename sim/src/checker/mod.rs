@@ -424,6 +424,11 @@ impl Checker {
         }
     }
 
+    /// The allocation's process has ended.
+    pub fn forget(&mut self, start: u64) {
+        self.shadows.remove(&start);
+    }
+
     pub fn free(&mut self, device: usize, start: u64) {
         let Some(shadow) = self.shadows.remove(&start) else { return };
         // A rank may be the last to let go of a peer's buffer. That tells the peer's host nothing.

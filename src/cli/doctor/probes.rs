@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use aicpu::runtime::{DeviceId, KernelImage, Runtime};
 use aicpu::{
-    Args, Buffer, Communicator, Device, Error, Fault, LinkType, Mc2, Options, ReduceOp, Stream,
+    Buffer, Communicator, Device, Error, Fault, LinkType, Mc2, Options, ReduceOp, Stream,
     TaskLoader, Timeout,
 };
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::control::Init;
+use aicpu_shared::launch::Args;
 use aicpu_shared::operator::Probe;
 use anyhow::{Context, Result, bail, ensure};
 use zerocopy::IntoBytes;

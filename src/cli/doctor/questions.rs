@@ -179,6 +179,6 @@ mod tests {
         assert_eq!(progress("A3", None), [vec![2, 15], partly]);
         assert_eq!(progress("A5", Some(PeerCopy)), [vec![15], vec![1, 2, 3, 6, 7, 8, 11, 12]]);
         assert_eq!(progress("A5", Some(Launch)), [vec![], vec![3, 12]]);
-        assert_eq!(progress("A5", Some(Runtime)), [Vec::<usize>::new(), vec![]]);
+        assert_eq!(progress("A5", Some(Runtime)), [[0_usize; 0]; 2]);
     }
 }

@@ -1,7 +1,7 @@
 //! `aicpu run`: one operation on every rank, from files or generated data.
 
 mod expected;
-mod files;
+pub mod files;
 mod inject;
 mod mc2;
 mod operation;
@@ -199,7 +199,7 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<(Job, Vec<Vec<u8>>)> {
     Ok((job, inputs))
 }
 
-fn report_findings(findings: &[Finding]) -> Result<(), Failure> {
+pub fn report_findings(findings: &[Finding]) -> Result<(), Failure> {
     let Some(first) = findings.first() else { return Ok(()) };
     let text =
         Vec::from_iter(findings.iter().take(FINDINGS_SHOWN).map(ToString::to_string)).join("\n  ");

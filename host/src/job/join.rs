@@ -1,0 +1,149 @@
+//! The ways for a rank to find the others.
+
+use std::fmt::Display;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::ToSocketAddrs;
+
+use super::{MAX_RANKS, RootInfo};
+use crate::error::require;
+use crate::options::variable;
+use crate::runtime::wire::Address;
+use crate::{Device, Error, RankTable, Result};
+
+/// The variables for the rank, the size and the rank on this machine, the innermost launcher first.
+const LAUNCHERS: [[&str; 3]; 4] = [
+    ["RANK", "WORLD_SIZE", "LOCAL_RANK"],
+    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
+    ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"],
+    ["SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"],
+];
+/// Together these tell one job on a machine from another.
+const JOB_VARIABLES: [&str; 7] = [
+    "AICPU_TOKEN",
+    "TORCHELASTIC_RUN_ID",
+    "MASTER_PORT",
+    "PMIX_NAMESPACE",
+    "OMPI_MCA_ess_base_jobid",
+    "SLURM_JOB_ID",
+    "SLURM_STEP_ID",
+];
+
+/// A rank's place in a job, and how it finds the others; see
+/// [`Communicator::join`](crate::Communicator::join).
+#[derive(Clone, Debug)]
+pub struct Join {
+    rank: u32,
+    ranks: u32,
+    local_rank: u32,
+    pub(super) way: Way,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Way {
+    RootInfo(RootInfo),
+    /// Rank 0 starts a rendezvous that all can work out from the environment and this table.
+    Job(Option<RankTable>),
+}
+
+impl Join {
+    /// Through a [`RootInfo`] that the program has passed around.
+    pub fn root_info(root_info: &RootInfo, rank: u32, ranks: u32) -> Self {
+        Self { rank, ranks, local_rank: rank, way: Way::RootInfo(root_info.clone()) }
+    }
+
+    /// Through the program's own `broadcast`, such as `MPI_Bcast`, which must leave rank 0's bytes
+    /// in every rank's.
+    pub fn exchange<E: Display>(
+        rank: u32,
+        ranks: u32,
+        broadcast: impl FnOnce(&mut [u8]) -> std::result::Result<(), E>,
+    ) -> Result<Self> {
+        // Even if rank 0 has failed it takes part, or the others would wait for ever.
+        let own = (rank == 0).then(RootInfo::new).transpose();
+        let mut bytes =
+            own.iter().flatten().flat_map(|own| own.to_string().into_bytes()).collect::<Vec<_>>();
+        bytes.resize(RootInfo::MAX_BYTES, 0);
+        broadcast(&mut bytes).map_err(|error| {
+            Error::Rendezvous(format!("the program's exchange failed: {error}"))
+        })?;
+        own?;
+        Ok(Self::root_info(&String::from_utf8_lossy(&bytes).parse()?, rank, ranks))
+    }
+
+    /// As `rank` of a table. The table's addresses are never used.
+    pub fn rank_table(table: &RankTable, rank: u32) -> Self {
+        let local_rank = table.device_id(rank).unwrap_or(rank);
+        Self { rank, ranks: table.ranks(), local_rank, way: Way::Job(Some(table.clone())) }
+    }
+
+    /// As the rank that `torchrun`, `mpirun` or `srun` has put in the environment.
+    pub fn from_env() -> Result<Self> {
+        let number = |name| variable(name, "a whole number", |text| text.parse::<u32>().ok());
+        for [rank, ranks, local_rank] in LAUNCHERS {
+            if let (Some(rank), Some(ranks)) = (number(rank)?, number(ranks)?) {
+                let local_rank = number(local_rank)?.unwrap_or(rank);
+                return Ok(Self { rank, ranks, local_rank, way: Way::Job(None) });
+            }
+        }
+        Err(Error::Invalid(
+            "no rank is in the environment: start this with mpirun or torchrun, or set RANK and WORLD_SIZE"
+                .into(),
+        ))
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> u32 {
+        self.rank
+    }
+
+    /// How many ranks there are.
+    pub fn ranks(&self) -> u32 {
+        self.ranks
+    }
+
+    /// The device that this rank would usually open: the launcher's local rank, or the table's
+    /// device id, or else the rank.
+    pub fn local_rank(&self) -> u32 {
+        self.local_rank
+    }
+
+    pub(super) fn check(&self, device: &Device) -> Result {
+        let Self { rank, ranks, local_rank: listed, .. } = *self;
+        require!(ranks <= MAX_RANKS, "{ranks} ranks cannot join: the limit is {MAX_RANKS}");
+        require!(rank < ranks, "there is no rank {rank} among {ranks}");
+        require!(
+            !matches!(self.way, Way::Job(Some(_)))
+                || [device.ordinal(), device.physical_id().0].contains(&listed),
+            "the rank table puts rank {rank} on device {listed}, but it is on device {}",
+            device.ordinal()
+        );
+        Ok(())
+    }
+}
+
+/// The rendezvous that every rank of a job works out for itself.
+pub(super) fn of_job(table: Option<&RankTable>) -> Result<RootInfo> {
+    let address = |text: &str| text.to_socket_addrs().ok()?.next();
+    if let Some(address) = variable("AICPU_RENDEZVOUS", "a HOST:PORT of rank 0's", address)? {
+        let token = std::env::var("AICPU_TOKEN").unwrap_or_default();
+        require!(
+            (16..=128).contains(&token.len()),
+            "AICPU_RENDEZVOUS needs AICPU_TOKEN, a secret of 16 to 128 bytes that every rank has"
+        );
+        return Ok(RootInfo { address: Address::Tcp(address), token });
+    }
+    let job = JOB_VARIABLES.map(std::env::var_os);
+    require!(
+        table.is_some() || job.iter().any(Option::is_some),
+        "nothing in the environment tells this job from another: give all its ranks one AICPU_TOKEN"
+    );
+    let digest = |purpose: &str| {
+        let mut hasher = DefaultHasher::new();
+        (purpose, &job, table, rustix::process::geteuid().as_raw()).hash(&mut hasher);
+        format!("{:016x}", hasher.finish())
+    };
+    Ok(RootInfo {
+        address: Address::Local(format!("aicpu-{}", digest("name"))),
+        token: digest("token"),
+    })
+}

@@ -1,0 +1,134 @@
+//! Sockets between the processes of a job, and the lines of JSON that pass over them.
+
+use std::fmt;
+use std::io::{self, BufRead, ErrorKind, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{self, UnixListener, UnixStream};
+use std::time::Duration;
+
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{AddressFamily, SocketFlags};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// A connection of either family: reads, writes and timeouts are the same calls.
+pub type Socket = UnixStream;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// An abstract Unix socket: it is no file, so even a killed process leaves nothing behind.
+    Local(String),
+    Tcp(SocketAddr),
+}
+
+/// 128 bits that nobody can guess, in hex.
+pub fn secret() -> String {
+    let mut bytes = [0; 16];
+    rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
+        .expect("Linux has 16 random bytes");
+    format!("{:032x}", u128::from_le_bytes(bytes))
+}
+
+impl Address {
+    pub fn new_local() -> Self {
+        Self::Local(format!("aicpu-{}", secret()))
+    }
+
+    /// The inverse of `Display`.
+    pub fn parse(text: &str) -> Option<Self> {
+        let local = text.strip_prefix('@').map(|name| Self::Local(name.into()));
+        local.or_else(|| text.parse().ok().map(Self::Tcp))
+    }
+
+    /// Also gives the address with the port that the system chose.
+    pub fn listen(&self) -> io::Result<(Listener, Self)> {
+        match self {
+            Self::Local(name) => {
+                let listener =
+                    UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(name)?)?;
+                Ok((Listener(listener.into()), self.clone()))
+            }
+            Self::Tcp(address) => {
+                let listener = TcpListener::bind(address)?;
+                let address = Self::Tcp(listener.local_addr()?);
+                Ok((Listener(listener.into()), address))
+            }
+        }
+    }
+
+    pub fn connect(&self, limit: Duration) -> io::Result<Socket> {
+        admit(match self {
+            Self::Local(name) => {
+                UnixStream::connect_addr(&net::SocketAddr::from_abstract_name(name)?)?.into()
+            }
+            Self::Tcp(address) => TcpStream::connect_timeout(address, limit)?.into(),
+        })
+    }
+
+    /// Somewhere new to listen, which whoever can reach this end of `socket` can reach.
+    pub fn beside(socket: &Socket) -> Self {
+        let own = rustix::net::getsockname(socket).ok().and_then(|own| own.try_into().ok());
+        own.map_or_else(Self::new_local, |own: SocketAddr| Self::Tcp((own.ip(), 0).into()))
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Local(name) => write!(f, "@{name}"),
+            Self::Tcp(address) => address.fmt(f),
+        }
+    }
+}
+
+/// An abstract socket has no permissions, so both ends check who the other is.
+fn admit(socket: OwnedFd) -> io::Result<Socket> {
+    if rustix::net::getsockname(&socket)?.address_family() != AddressFamily::UNIX {
+        sockopt::set_tcp_nodelay(&socket, true)?;
+        sockopt::set_socket_keepalive(&socket, true)?;
+    } else if sockopt::socket_peercred(&socket)?.uid != rustix::process::geteuid() {
+        return Err(io::Error::new(ErrorKind::PermissionDenied, "it belongs to another user"));
+    }
+    let socket = Socket::from(socket);
+    // An accepted socket may have its listener's.
+    socket.set_read_timeout(None).map(|()| socket)
+}
+
+pub struct Listener(OwnedFd);
+
+impl Listener {
+    /// The next connection, unless `limit` runs out or it is refused.
+    pub fn accept(&self, limit: Duration) -> Option<Socket> {
+        sockopt::set_socket_timeout(&self.0, Timeout::Recv, Some(limit)).ok()?;
+        match rustix::net::accept_with(&self.0, SocketFlags::CLOEXEC) {
+            Ok(socket) => admit(socket).ok(),
+            Err(rustix::io::Errno::AGAIN) => None,
+            // Out of descriptors, say: trying again at once would spin.
+            Err(_) => {
+                std::thread::sleep(limit);
+                None
+            }
+        }
+    }
+}
+
+pub fn line(message: &impl Serialize) -> Vec<u8> {
+    let mut line = serde_json::to_vec(message).expect("our messages have only string keys");
+    line.push(b'\n');
+    line
+}
+
+pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
+    to.write_all(&line(message))
+}
+
+/// Reads no more than `limit` bytes.
+pub fn receive<T: DeserializeOwned>(from: &mut impl BufRead, limit: u64) -> io::Result<T> {
+    let mut line = Vec::new();
+    if from.take(limit).read_until(b'\n', &mut line)? == 0 {
+        return Err(io::Error::new(ErrorKind::UnexpectedEof, "the connection was closed"));
+    }
+    Ok(serde_json::from_slice(&line)?)
+}

@@ -1,0 +1,135 @@
+//! Passing memory and notifies from one rank to another, in this process or not.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use aicpu_shared::launch::Range;
+use serde::{Deserialize, Serialize};
+
+use crate::buffer::{Origin, Region};
+use crate::notify::Notify;
+use crate::runtime::{MemoryKey, ProcessId, Side};
+use crate::world::World;
+use crate::{Error, Result, Soc};
+
+#[derive(Debug)]
+pub struct Export {
+    pub memory: MemoryKey,
+    allowed: BTreeSet<ProcessId>,
+}
+
+/// A region, as its owner describes it to others.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemoryOffer {
+    /// Unless it has come through a socket.
+    #[serde(skip)]
+    region: Option<Region>,
+    /// In the owner's process.
+    address: u64,
+    len: u64,
+    /// The address and size of the allocation that it lies in.
+    allocation: (u64, u64),
+    key: Option<MemoryKey>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NotifyOffer {
+    #[serde(skip)]
+    notify: Option<Arc<Notify>>,
+    key: Option<String>,
+}
+
+impl MemoryOffer {
+    /// Both are offers of one rank.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let end = |offer: &Self| offer.address.saturating_add(offer.len);
+        self.address.max(other.address) < end(self).min(end(other))
+    }
+}
+
+impl World {
+    /// The process of `taker`, if it is not that of `owner`.
+    fn other_process(&self, owner: u32, taker: u32) -> Option<ProcessId> {
+        let taker = self.member(taker);
+        (!taker.shares_process(self.member(owner))).then_some(taker.process)
+    }
+
+    /// Lets `takers` reach a region of `owner`'s.
+    pub fn offer_memory(
+        &self,
+        owner: u32,
+        region: &Region,
+        takers: impl IntoIterator<Item = u32>,
+    ) -> Result<MemoryOffer> {
+        let (device, allocation) = (region.device(), &region.allocation);
+        let mut export = allocation.export.lock();
+        for process in takers.into_iter().filter_map(|taker| self.other_process(owner, taker)) {
+            let export = match &mut *export {
+                Some(export) => export,
+                none => none.insert(Export {
+                    memory: device.call(|runtime, id| {
+                        runtime.export_memory(id, allocation.address, allocation.bytes)
+                    })?,
+                    allowed: BTreeSet::new(),
+                }),
+            };
+            if !export.allowed.contains(&process) {
+                device.call(|runtime, id| runtime.allow_memory(id, &export.memory.key, process))?;
+                export.allowed.insert(process);
+            }
+        }
+        Ok(MemoryOffer {
+            region: Some(region.clone()),
+            address: region.address,
+            len: region.len,
+            allocation: (allocation.address, allocation.bytes),
+            key: export.as_ref().map(|export| export.memory.clone()),
+        })
+    }
+
+    /// What `owner` has offered, at an address that the tasks of `taker` can use.
+    pub fn take_memory(&self, taker: u32, owner: u32, offer: &MemoryOffer) -> Result<Region> {
+        let (device, (start, bytes)) = (&self.endpoint(taker).device, offer.allocation);
+        if self.other_process(owner, taker).is_none() {
+            if device.soc() == Soc::A5 && taker != owner {
+                let owners = self.member(owner).device;
+                device.call(|runtime, id| runtime.map_for_peer(owners, start, bytes, id))?;
+            }
+            let range = Range { address: offer.address, len: offer.len };
+            let borrowed = || Region::new(device, range, Origin::Borrowed);
+            return Ok(offer.region.clone().unwrap_or_else(borrowed));
+        }
+        let MemoryKey { key, offset } = offer.key.as_ref().ok_or_else(|| not_exported(owner))?;
+        let page = device.call(|runtime, id| runtime.import_memory(id, key))?;
+        let whole = Range { address: page.wrapping_add(*offset), len: bytes };
+        let imported = Region::new(device, whole, Origin::Imported(key.clone()));
+        Ok(imported.chunk(offer.address.wrapping_sub(start), offer.len))
+    }
+
+    /// Lets `taker` record a notify of `owner`'s.
+    pub fn offer_notify(&self, owner: u32, notify: Arc<Notify>, taker: u32) -> Result<NotifyOffer> {
+        if let Some(process) = self.other_process(owner, taker) {
+            let device = &self.endpoint(owner).device;
+            device.call(|runtime, id| runtime.allow_notify(id, notify.handle, process))?;
+        }
+        Ok(NotifyOffer { key: notify.key.clone(), notify: Some(notify) })
+    }
+
+    /// What `taker` records it through: an import if it was exported, else the notify itself.
+    pub fn take_notify(
+        &self,
+        taker: u32,
+        owner: u32,
+        NotifyOffer { notify, key }: NotifyOffer,
+        side: Side,
+    ) -> Result<Arc<Notify>> {
+        match key {
+            Some(key) => Notify::import(&self.endpoint(taker).device, &key, side, notify),
+            None => notify.ok_or_else(|| not_exported(owner)),
+        }
+    }
+}
+
+fn not_exported(owner: u32) -> Error {
+    Error::Invalid(format!("rank {owner} offers something that it has not exported"))
+}

@@ -1,0 +1,111 @@
+//! The runtime of a process whose virtual NPU is in another.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::{self, BufReader, Read, Write};
+use std::sync::Arc;
+use std::time::Duration;
+
+use aicpu_host::Error;
+use aicpu_host::runtime::wire::{self, Address, Socket};
+use aicpu_host::runtime::{ProcessId, RealClock, Result, Runtime, RuntimeError, code};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+
+use super::{Greeting, MAX_LINE_BYTES, Reply, Request, VARIABLE};
+
+type Connection = BufReader<Socket>;
+
+pub struct Client {
+    address: Address,
+    process: ProcessId,
+    _lifeline: Connection,
+    /// A call may block, so each has a connection to itself.
+    idle: Mutex<Vec<Connection>>,
+    pub clock: RealClock,
+}
+
+/// The virtual NPU of `aicpu launch`, if this process runs under that.
+pub fn launched() -> Option<aicpu_host::Result<Arc<dyn Runtime>>> {
+    static SHARED: Mutex<Option<std::sync::Weak<dyn Runtime>>> = Mutex::new(None);
+    let (address, mut shared) = (std::env::var(VARIABLE).ok()?, SHARED.lock());
+    let known = shared.as_ref().and_then(std::sync::Weak::upgrade);
+    Some(
+        known
+            .map_or_else(|| connect(&address), Ok)
+            .inspect(|new| *shared = Some(Arc::downgrade(new))),
+    )
+}
+
+/// The virtual NPU at a [`Server`](super::Server)'s address. To that machine the result is one
+/// process, whose resources go when it is dropped. Its timeouts follow the real clock.
+pub fn connect(address: &str) -> aicpu_host::Result<Arc<dyn Runtime>> {
+    let unusable = |reason: &dyn Display| {
+        Error::Rendezvous(format!("the virtual NPU at {address:?} cannot be used: {reason}"))
+    };
+    let local = Address::parse(address).filter(|address| matches!(address, Address::Local(_)));
+    let address = local.ok_or_else(|| unusable(&"that is no server's address"))?;
+    let (_lifeline, process) = open(&address, None).map_err(|error| unusable(&error))?;
+    let (idle, clock) = Default::default();
+    Ok(Arc::new(Client { address, process, _lifeline, idle, clock }))
+}
+
+fn open(address: &Address, process: Option<ProcessId>) -> io::Result<(Connection, ProcessId)> {
+    let mut connection = BufReader::new(address.connect(Duration::MAX)?);
+    wire::send(
+        connection.get_ref(),
+        &Greeting { version: env!("CARGO_PKG_VERSION").into(), process },
+    )?;
+    let answer: std::result::Result<_, String> = wire::receive(&mut connection, MAX_LINE_BYTES)?;
+    Ok((connection, answer.map_err(io::Error::other)?))
+}
+
+pub fn unreachable_npu(reason: impl Display) -> RuntimeError {
+    RuntimeError {
+        call: "the shared virtual NPU",
+        code: code::INTERNAL,
+        detail: reason.to_string(),
+    }
+}
+
+/// There are only so many names of calls.
+fn lasting(call: String) -> &'static str {
+    static KNOWN: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut known = KNOWN.lock();
+    let call = known.get(&*call).copied().unwrap_or_else(|| call.leak());
+    known.insert(call);
+    call
+}
+
+impl Client {
+    /// `payload` follows the request, and `output` a successful reply.
+    pub(super) fn call<T: DeserializeOwned>(
+        &self,
+        request: Request,
+        payload: &[u8],
+        output: &mut [u8],
+    ) -> Result<T> {
+        let mut exchange = || -> io::Result<Reply> {
+            let idle = self.idle.lock().pop();
+            let mut connection = match idle {
+                Some(connection) => connection,
+                None => open(&self.address, Some(self.process))?.0,
+            };
+            wire::send(connection.get_ref(), &(&request, payload.len()))?;
+            connection.get_ref().write_all(payload)?;
+            let reply: Reply = wire::receive(&mut connection, MAX_LINE_BYTES)?;
+            if reply.is_ok() {
+                connection.read_exact(output)?;
+            }
+            self.idle.lock().push(connection);
+            Ok(reply)
+        };
+        let reply = exchange().map_err(|error| unreachable_npu(format!("it has gone: {error}")))?;
+        let value = reply.map_err(|(call, code, detail)| RuntimeError {
+            call: lasting(call),
+            code,
+            detail,
+        })?;
+        serde_json::from_value(value).map_err(unreachable_npu)
+    }
+}

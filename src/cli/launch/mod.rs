@@ -1,0 +1,96 @@
+//! `aicpu launch`: one virtual NPU for all the processes of a command.
+
+mod supervisor;
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use aicpu::runtime::wire;
+use aicpu::sim::VirtualNpu;
+use anyhow::Context;
+use serde_json::json;
+
+use crate::machine::Chips;
+use crate::outcome::{Failure, Outcome, Success};
+use crate::run::files::Output;
+use crate::run::report_findings;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How many devices the virtual NPU has
+    #[arg(long, value_name = "N", default_value_t = 8)]
+    devices: u32,
+    #[command(flatten)]
+    chips: Chips,
+    /// Look for races, and fail if there are any
+    #[arg(long)]
+    check: bool,
+    /// Write a Chrome trace of all processes, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
+    let trace = arguments.trace.as_deref().map(Output::new).transpose()?;
+    let config = arguments.chips.config(arguments.devices);
+    let npu = VirtualNpu::new(config.check(arguments.check).trace(trace.is_some()))?;
+    let server = npu.serve()?;
+    let root = tempfile::Builder::new().prefix("aicpu-launch-").tempdir();
+    let root = root.context("cannot make a folder for the C libraries")?;
+
+    let program = Path::new(&arguments.command[0]);
+    let mut command = Command::new(program);
+    command
+        .args(&arguments.command[1..])
+        .envs([server.variable(), ("AICPU_TOKEN", wire::secret())]);
+    add_c_libraries(&mut command, root.path())?;
+    if as_json {
+        // Standard output is for our one object.
+        command.stdout(std::io::stderr());
+    }
+    let ended =
+        supervisor::run(command).with_context(|| format!("cannot run {}", program.display()))?;
+    drop(server);
+
+    let traced =
+        trace.map(|file| file.fill(|out| npu.write_trace(out, &[])).and_then(Output::commit));
+    let (findings, statistics) = (npu.findings(), npu.statistics());
+    if !ended.success() {
+        // What the checker found before a failure may well be its reason.
+        findings.first().inspect(|finding| eprintln!("checker: {finding}"));
+        traced.and_then(Result::err).inspect(|error| eprintln!("error: {error:#}"));
+        let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
+        let failure =
+            Failure::exited(status as u8, format!("{} ended with {ended}", program.display()));
+        return Err(failure.with("findings", json!(findings)));
+    }
+    traced.transpose().map_err(|error| Failure::failed("output", &[], error))?;
+    report_findings(&findings)?;
+    Ok(Success { lines: Vec::new(), json: json!({"status": 0, "sqes": statistics.sqes}) })
+}
+
+/// Ours come before a real CANN on the user's path, but for `libhccl`, which theirs replaces.
+fn add_c_libraries(command: &mut Command, root: &Path) -> anyhow::Result<()> {
+    //SYSROOT
+    let first = root.join("first");
+    std::fs::create_dir(&first)?;
+    for library in std::fs::read_dir(root.join("lib64")).into_iter().flatten() {
+        let library = library?;
+        if library.file_name() != "libhccl.so" {
+            std::os::unix::fs::symlink(library.path(), first.join(library.file_name()))?;
+        }
+    }
+    let users = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let folders = [first].into_iter().chain(users.iter().flat_map(env::split_paths));
+    command.env("LD_LIBRARY_PATH", env::join_paths(folders.chain([root.join("lib64")]))?);
+    if env::var_os("ASCEND_HOME_PATH").is_none_or(|root| root.is_empty()) {
+        command.env("ASCEND_HOME_PATH", root);
+    }
+    Ok(())
+}
