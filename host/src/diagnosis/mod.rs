@@ -151,7 +151,7 @@ pub(crate) fn rank_list(ranks: &[u32]) -> String {
     let shown = Vec::from_iter(ranks.iter().take(8).map(u32::to_string)).join(", ");
     match ranks.len() {
         1 => format!("rank {shown}"),
-        2..=8 => format!("ranks {shown}"),
+        ..=8 => format!("ranks {shown}"),
         all => format!("ranks {shown} and {} more", all - 8),
     }
 }
