@@ -7,10 +7,12 @@
 #![allow(unsafe_code)]
 
 mod exports;
+mod hccl;
 mod installed;
 mod kernels;
 mod process;
 mod spec;
+mod streams;
 
 use std::io;
 use std::path::Path;

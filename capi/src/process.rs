@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char};
+use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
@@ -59,6 +60,13 @@ pub fn status(call: impl FnOnce() -> Result) -> i32 {
     let Err(error) = result else { return 0 };
     LAST_ERROR.set(CString::new(error.detail).ok());
     error.code
+}
+
+/// Says why `function` failed, on standard error and to `aclGetRecentErrMsg`.
+pub fn report(function: &str, reason: &str) {
+    // One write, so that ranks' lines do not mix. `eprintln!` would panic on a closed pipe.
+    _ = io::stderr().write_all(format!("aicpu: {function}: {reason}\n").as_bytes());
+    LAST_ERROR.set(CString::new(reason).ok());
 }
 
 pub fn last_error() -> *const c_char {

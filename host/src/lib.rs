@@ -11,6 +11,8 @@ mod context;
 mod device;
 mod diagnosis;
 mod error;
+#[doc(hidden)]
+pub mod foreign;
 mod issue;
 mod job;
 mod kernel;

@@ -32,6 +32,8 @@ pub(crate) fn poll_interval(waited: Duration) -> Duration {
 pub(crate) struct RawStream {
     pub device: Device,
     pub handle: StreamHandle,
+    /// Whether dropping it destroys the stream.
+    pub owned: bool,
 }
 
 impl RawStream {
@@ -39,6 +41,7 @@ impl RawStream {
         Ok(Self {
             device: device.clone(),
             handle: device.call(|runtime, id| runtime.create_stream(id, side))?,
+            owned: true,
         })
     }
 
@@ -57,7 +60,9 @@ impl RawStream {
 
 impl Drop for RawStream {
     fn drop(&mut self) {
-        self.device.release(|runtime, id| runtime.destroy_stream(id, self.handle));
+        if self.owned {
+            self.device.release(|runtime, id| runtime.destroy_stream(id, self.handle));
+        }
     }
 }
 
@@ -106,14 +111,15 @@ impl Pending {
 impl Device {
     /// A new stream.
     pub fn stream(&self) -> Result<Stream> {
-        Ok(Stream(Arc::new(Shared {
-            raw: RawStream::new(self, Side::Host)?,
-            pending: Mutex::default(),
-        })))
+        RawStream::new(self, Side::Host).map(Stream::over)
     }
 }
 
 impl Stream {
+    pub(crate) fn over(raw: RawStream) -> Self {
+        Self(Arc::new(Shared { raw, pending: Mutex::default() }))
+    }
+
     /// Its device.
     pub fn device(&self) -> &Device {
         &self.0.raw.device
