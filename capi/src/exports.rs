@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::time::Duration;
 
+use aicpu_host::f16;
 use aicpu_host::runtime::abi::{self, Attribute, Attributes, NotifyInfo};
 use aicpu_host::runtime::{
     BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
@@ -18,12 +19,15 @@ use aicpu_shared::{DataType, Timeout};
 use parking_lot::Mutex;
 
 use crate::process::{self, CURRENT_DEVICE, give, invalid, refusal, status, text};
+use crate::streams::{self, Queue, queue};
 use crate::{installed, kernels};
 
 /// A launch without a limit of its own has this one.
 const DEFAULT_LAUNCH_SECONDS: u32 = 1091;
 /// A context is its device's number, above this.
 const CONTEXT_BASE: u64 = 0xC0_0000;
+const RUNS_ON_HOST: u32 = 1;
+const OVERFLOW_TO_INFINITY: u32 = 1;
 
 /// The ids of the count notifies, which the runtime gives only when it creates one.
 static COUNT_NOTIFY_IDS: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new());
@@ -41,15 +45,16 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe)]
         unsafe extern "C" fn $name($($argument: $type),*) -> i32 {
-            status(|| {
-                let $runtime = &*process::runtime()?;
-                $(let $device = process::current_device()?;)?
+            $crate::process::status(|| {
+                let $runtime = &*$crate::process::runtime()?;
+                $(let $device = $crate::process::current_device()?;)?
                 // SAFETY: the C caller's pointers are null, or valid for the lengths that it states.
                 unsafe { $body }
             })
         }
     )*};
 }
+pub(crate) use export;
 
 fn describe(runtime: &dyn Runtime, device: DeviceId) -> Result<DeviceInfo> {
     let info = runtime.open_device(device)?;
@@ -60,7 +65,24 @@ fn side(device_use: bool) -> Side {
     if device_use { Side::Device } else { Side::Host }
 }
 
-fn fits(count: usize, capacity: usize) -> Result {
+/// A negative number is no limit.
+fn limit(millis: i32) -> Option<Duration> {
+    u64::try_from(millis).ok().map(Duration::from_millis)
+}
+
+fn select(runtime: &dyn Runtime, device: u32) -> Result {
+    installed::libraries()?;
+    runtime.open_device(DeviceId(device)).map(|_| CURRENT_DEVICE.set(Some(DeviceId(device))))
+}
+
+fn context_device(runtime: &dyn Runtime, context: u64) -> Result<DeviceId> {
+    match context.checked_sub(CONTEXT_BASE) {
+        Some(device) if device < runtime.device_count()?.into() => Ok(DeviceId(device as u32)),
+        _ => Err(refusal(code::NO_CONTEXT, "the handle names no context")),
+    }
+}
+
+pub fn fits(count: usize, capacity: usize) -> Result {
     if count <= capacity {
         Ok(())
     } else {
@@ -87,19 +109,20 @@ unsafe fn attributes(list: Option<&Attributes>) -> Result<&[Attribute]> {
 
 export! {
     fn aclrtGetDeviceCount(count: Option<&mut u32>) |runtime| give(count, || runtime.device_count());
-    fn aclrtSetDevice(device: u32) |runtime| {
-        installed::libraries()?;
-        runtime.open_device(DeviceId(device)).map(|_| CURRENT_DEVICE.set(Some(DeviceId(device))))
+    fn aclrtSetDevice(device: u32) |runtime| select(runtime, device);
+    fn aclrtGetDevice(id: Option<&mut u32>) |_, device| give(id, || Ok(device.0));
+    fn aclrtSynchronizeDevice() |runtime, device| streams::wait_for_device(runtime, device);
+    fn aclrtGetRunMode(mode: Option<&mut u32>) |_| give(mode, || Ok(RUNS_ON_HOST));
+    fn aclrtGetDeviceSatMode(mode: Option<&mut u32>) |_| give(mode, || Ok(OVERFLOW_TO_INFINITY));
+    fn aclrtSetDeviceSatMode(mode: u32) |_| match mode {
+        OVERFLOW_TO_INFINITY => Ok(()),
+        _ => Err(refusal(code::UNSUPPORTED, "the virtual NPU's floats always overflow to infinity")),
     };
     fn aclrtResetDevice(device: u32) |runtime| runtime.close_device(DeviceId(device));
     fn aclrtGetCurrentContext(context: Option<&mut u64>) |_, device| give(context, || Ok(CONTEXT_BASE + u64::from(device.0)));
-    fn aclrtSetCurrentContext(context: u64) |runtime| match context.checked_sub(CONTEXT_BASE) {
-        Some(device) if device < runtime.device_count()?.into() => {
-            CURRENT_DEVICE.set(Some(DeviceId(device as u32)));
-            Ok(())
-        }
-        _ => Err(refusal(code::NO_CONTEXT, "the handle names no context")),
-    };
+    fn aclrtSetCurrentContext(context: u64) |runtime| context_device(runtime, context).map(|device| CURRENT_DEVICE.set(Some(device)));
+    fn aclrtCreateContext(context: Option<&mut u64>, device: u32) |runtime| give(context, || select(runtime, device).map(|()| CONTEXT_BASE + u64::from(device)));
+    fn aclrtDestroyContext(context: u64) |runtime| runtime.close_device(context_device(runtime, context)?);
     fn aclrtGetPhyDevIdByUserDevId(device: u32, id: Option<&mut u32>) |runtime| give(id, || Ok(describe(runtime, DeviceId(device))?.physical_id.0));
     fn rtGetPairPhyDevicesInfo(own: u32, peer: u32, _what: i32, kind: Option<&mut i64>) |runtime, device| give(kind, || {
         if describe(runtime, device)?.physical_id.0 != own {
@@ -114,57 +137,64 @@ export! {
     fn rtDisableP2P(device: u32, peer: u32) |runtime| runtime.set_peer_access(DeviceId(device), PhysicalId(peer), false);
     fn rtGetP2PStatus(device: u32, peer: u32, ready: Option<&mut u32>) |runtime| give(ready, || runtime.peer_access_ready(DeviceId(device), PhysicalId(peer)).map(u32::from));
 
-    fn aclrtMalloc(address: Option<&mut u64>, bytes: u64, _policy: u32) |runtime, device| give(address, || runtime.allocate(device, bytes));
-    fn aclrtFree(address: u64) |runtime, device| runtime.free(device, address);
-    fn aclrtMemcpy(to: *mut u8, capacity: usize, from: *const u8, count: usize, kind: u32) |runtime, device| match fits(count, capacity).map(|()| kind)? {
-        abi::HOST_TO_DEVICE => runtime.upload(device, to as u64, items(from, count)?),
-        abi::DEVICE_TO_HOST if to.is_null() => Err(invalid("the destination is null")),
-        abi::DEVICE_TO_HOST => runtime.download(device, from as u64, std::slice::from_raw_parts_mut(to, count)),
-        _ => Err(refusal(code::UNSUPPORTED, "the virtual NPU's aclrtMemcpy copies only between host and device")),
-    };
     fn aclrtMemP2PMap(address: u64, bytes: u64, accessor: u32, _flags: u64) |runtime, device| runtime.map_for_peer(device, address, bytes, DeviceId(accessor));
 
+    fn aclrtCreateStream(stream: Option<&mut u64>) |runtime, device| give(stream, || streams::create(runtime, device, Side::Host));
     fn aclrtCreateStreamWithConfig(stream: Option<&mut u64>, _priority: u32, flags: u32) |runtime, device| {
-        give(stream, || Ok(runtime.create_stream(device, side(flags == abi::STREAM_DEVICE_ONLY))?.0))
+        give(stream, || streams::create(runtime, device, side(flags == abi::STREAM_DEVICE_ONLY)))
     };
-    fn aclrtDestroyStreamForce(stream: u64) |runtime, device| runtime.destroy_stream(device, StreamHandle(stream));
+    fn aclrtDestroyStream(handle: u64) |runtime, device| {
+        let queue = Queue { runtime, device, handle };
+        queue.wait(None).and(queue.destroy())
+    };
+    fn aclrtDestroyStreamForce(handle: u64) |runtime, device| Queue { runtime, device, handle }.destroy();
+    fn aclrtSetStreamFailureMode(stream: u64, mode: u64) |runtime, device| match mode {
+        0 | 1 => runtime.queue_ids(device, StreamHandle(queue(runtime, device, stream)?.handle)).map(drop),
+        _ => Err(invalid(format!("{mode} is no failure mode"))),
+    };
     fn aclrtStreamGetId(stream: u64, id: Option<&mut u32>) |runtime, device| give(id, || Ok(runtime.queue_ids(device, StreamHandle(stream))?.stream));
     fn rtStreamGetSqid(stream: u64, id: Option<&mut u32>) |runtime, device| give(id, || Ok(runtime.queue_ids(device, StreamHandle(stream))?.sq));
     fn rtStreamGetCqid(stream: u64, cq: Option<&mut u32>, logical_cq: Option<&mut u32>) |runtime, device| {
         let ids = runtime.queue_ids(device, StreamHandle(stream))?;
         give(cq, || Ok(ids.cq)).and(give(logical_cq, || Ok(ids.logical_cq)))
     };
+    fn aclrtSynchronizeStream(stream: u64) |runtime, device| queue(runtime, device, stream)?.wait(None).map(drop);
+    fn aclrtStreamQuery(stream: u64, busy: Option<&mut u32>) |runtime, device| give(busy, || Ok((!queue(runtime, device, stream)?.wait(Some(Duration::ZERO))?).into()));
     fn aclrtSynchronizeStreamWithTimeout(stream: u64, millis: i32) |runtime, device| {
-        let drained = runtime.synchronize(device, StreamHandle(stream), u64::try_from(millis).ok().map(Duration::from_millis))?;
+        let drained = queue(runtime, device, stream)?.wait(limit(millis))?;
         if drained { Ok(()) } else { Err(refusal(code::SYNCHRONIZE_TIMED_OUT, "the stream still has work")) }
     };
-    fn aclrtStreamAbort(stream: u64) |runtime, device| runtime.abort_stream(device, StreamHandle(stream));
+    fn aclrtStreamAbort(stream: u64) |runtime, device| queue(runtime, device, stream)?.abort();
     fn aclrtStreamStop(stream: u64) |runtime, device| runtime.stop_stream(device, StreamHandle(stream));
-    fn aclrtMemcpyAsync(destination: u64, capacity: usize, source: u64, count: usize, kind: u32, stream: u64) |runtime, device| match fits(count, capacity).map(|()| kind)? {
-        abi::DEVICE_TO_DEVICE => runtime.enqueue(device, StreamHandle(stream), StreamTask::Copy { destination, source, bytes: count as u64, reduce: None }),
-        _ => Err(refusal(code::UNSUPPORTED, "the virtual NPU's aclrtMemcpyAsync copies only between device addresses")),
-    };
     fn aclrtReduceAsync(destination: u64, source: u64, bytes: u64, kind: u32, data_type: u32, stream: u64, _reserved: u64) |runtime, device| {
         let mut opcodes = DataType::ALL.iter().flat_map(|&data_type| EngineOp::ALL.map(|op| Opcode::new(data_type, op))).flatten();
         let opcode = opcodes.find(|&opcode| abi::reduce_arguments(opcode) == (kind, data_type)).ok_or_else(|| invalid("no such reduction"))?;
-        runtime.enqueue(device, StreamHandle(stream), StreamTask::Copy { destination, source, bytes, reduce: Some(opcode) })
+        queue(runtime, device, stream)?.enqueue(StreamTask::Copy { destination, source, bytes, reduce: Some(opcode) })
     };
 
+    fn aclrtCreateEvent(event: Option<&mut u64>) |runtime, device| give(event, || Ok(runtime.create_event(device)?.0));
+    fn aclrtCreateEventWithFlag(event: Option<&mut u64>, _flags: u32) |runtime, device| give(event, || Ok(runtime.create_event(device)?.0));
     fn aclrtCreateEventExWithFlag(event: Option<&mut u64>, _flags: u32) |runtime, device| give(event, || Ok(runtime.create_event(device)?.0));
+    fn aclrtSynchronizeEvent(event: u64) |runtime, device| streams::wait_for_event(runtime, device, event, Duration::MAX).map(drop);
     fn aclrtSynchronizeEventWithTimeout(event: u64, millis: i32) |runtime, device| {
-        let reached = runtime.synchronize_event(device, EventHandle(event), u64::try_from(millis).map_or(Duration::MAX, Duration::from_millis))?;
+        let reached = streams::wait_for_event(runtime, device, event, limit(millis).unwrap_or(Duration::MAX))?;
         if reached { Ok(()) } else { Err(refusal(code::EVENT_TIMED_OUT, "the event has not been reached")) }
     };
-    fn aclrtDestroyEvent(event: u64) |runtime, device| runtime.destroy_event(device, EventHandle(event));
-    fn aclrtRecordEvent(event: u64, stream: u64) |runtime, device| runtime.enqueue(device, StreamHandle(stream), StreamTask::RecordEvent(EventHandle(event)));
-    fn aclrtStreamWaitEvent(stream: u64, event: u64) |runtime, device| runtime.enqueue(device, StreamHandle(stream), StreamTask::WaitEvent(EventHandle(event)));
+    fn aclrtQueryEventStatus(event: u64, reached: Option<&mut u32>) |runtime, device| {
+        give(reached, || streams::wait_for_event(runtime, device, event, Duration::ZERO).map(u32::from))
+    };
+    // A wait is for the last record before it, so there is nothing to reset but a handle to check.
+    fn aclrtResetEvent(event: u64, _stream: u64) |runtime, device| runtime.synchronize_event(device, EventHandle(event), Duration::ZERO).map(drop);
+    fn aclrtDestroyEvent(event: u64) |runtime, device| streams::destroy_event(runtime, device, event);
+    fn aclrtRecordEvent(event: u64, stream: u64) |runtime, device| queue(runtime, device, stream)?.record(event);
+    fn aclrtStreamWaitEvent(stream: u64, event: u64) |runtime, device| queue(runtime, device, stream)?.await_event(event);
 
     fn aclrtCreateNotify(notify: Option<&mut u64>, flags: u64) |runtime, device| give(notify, || Ok(runtime.create_notify(device, side(flags & abi::NOTIFY_DEVICE_USE != 0))?.0));
     fn aclrtDestroyNotify(notify: u64) |runtime, device| runtime.destroy_notify(device, NotifyHandle(notify));
     fn aclrtGetNotifyId(notify: u64, id: Option<&mut u32>) |runtime, device| give(id, || runtime.notify_id(device, NotifyHandle(notify)));
-    fn aclrtRecordNotify(notify: u64, stream: u64) |runtime, device| runtime.enqueue(device, StreamHandle(stream), StreamTask::Record(NotifyHandle(notify)));
+    fn aclrtRecordNotify(notify: u64, stream: u64) |runtime, device| queue(runtime, device, stream)?.enqueue(StreamTask::Record(NotifyHandle(notify)));
     fn aclrtWaitAndResetNotify(notify: u64, stream: u64, seconds: u32) |runtime, device| {
-        runtime.enqueue(device, StreamHandle(stream), StreamTask::Wait(NotifyHandle(notify), Timeout::from_wire(seconds)))
+        queue(runtime, device, stream)?.enqueue(StreamTask::Wait(NotifyHandle(notify), Timeout::from_wire(seconds)))
     };
     fn aclrtNotifyBatchReset(notifies: *const u64, count: usize) |runtime, device| {
         runtime.reset_notifies(device, &Vec::from_iter(items(notifies, count)?.iter().copied().map(NotifyHandle)))
@@ -229,7 +259,7 @@ export! {
         }
         let limit = attributes(config)?.iter().find(|attribute| attribute.id == Attribute::TIMEOUT_SECONDS);
         let limit = Timeout::from_wire(limit.map_or(DEFAULT_LAUNCH_SECONDS, |attribute| attribute.value[0] & 0xFFFF));
-        ARGUMENTS.with_borrow(|block| runtime.enqueue(device, StreamHandle(stream), StreamTask::Launch { function: FunctionHandle(function), block, limit }))
+        ARGUMENTS.with_borrow(|block| queue(runtime, device, stream)?.enqueue(StreamTask::Launch { function: FunctionHandle(function), block, limit }))
     };
 }
 
@@ -270,6 +300,16 @@ extern "C" fn aclrtGetSocName() -> *const c_char {
             kept.as_ptr()
         })
     })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aclFloat16ToFloat(bits: u16) -> f32 {
+    f16::from_bits(bits).to_f32()
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aclFloatToFloat16(value: f32) -> u16 {
+    f16::from_f32(value).to_bits()
 }
 
 /// The clock's hooks, through which a program's threads take part in virtual time.

@@ -1,7 +1,7 @@
-//! The virtual NPU under CANN's names.
+//! The virtual NPU and HCCL's interface, under CANN's names.
 //!
-//! There is one real library, `libaicpu_capi.so`. CANN's file names are links to it, or each would
-//! hold a machine of its own. `AICPU_SIM` says what the machine is; see [`Spec`].
+//! There is one real library, `libaicpu_capi.so`. CANN's file names are links or forwarders to it,
+//! or each would hold a machine of its own. `AICPU_SIM` says what the machine is; see [`Spec`].
 
 // The whole crate is a C boundary.
 #![allow(unsafe_code)]
@@ -10,9 +10,12 @@ mod exports;
 mod hccl;
 mod installed;
 mod kernels;
+mod memory;
 mod process;
 mod spec;
+mod staging;
 mod streams;
+mod unsupported;
 
 use std::io;
 use std::path::Path;

@@ -39,8 +39,12 @@ pub fn start(spec: Option<&str>) -> Result {
 }
 
 pub fn stop() {
-    RUNTIME.write().take();
+    crate::streams::forget();
+    crate::hccl::forget();
+    crate::staging::forget();
+    crate::memory::forget();
     crate::installed::forget();
+    RUNTIME.write().take();
 }
 
 pub fn runtime() -> Result<Arc<dyn Runtime>> {

@@ -143,6 +143,10 @@ impl Stream {
         Arc::downgrade(&self.0)
     }
 
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0
+    }
+
     pub(crate) fn raw(&self) -> &RawStream {
         &self.0.raw
     }

@@ -12,6 +12,7 @@ mod ranktable;
 mod run;
 mod sources;
 mod sqe;
+mod sysroot;
 mod values;
 
 use std::process::ExitCode;
@@ -55,6 +56,8 @@ enum Command {
     Install(install::Arguments),
     /// Say what this machine lacks, or probe its devices step by step
     Doctor(doctor::Arguments),
+    /// Write the headers and libraries that C programs are built against
+    Sysroot(sysroot::Arguments),
 }
 
 fn main() -> ExitCode {
@@ -82,6 +85,7 @@ fn main() -> ExitCode {
         Command::Package(arguments) => package::run(&arguments),
         Command::Install(arguments) => install::run(&arguments),
         Command::Doctor(arguments) => doctor::run(&arguments),
+        Command::Sysroot(arguments) => sysroot::run(&arguments),
     };
     outcome::finish(outcome, cli.json)
 }

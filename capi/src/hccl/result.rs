@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::panic::{self, AssertUnwindSafe};
 
 use aicpu_host::runtime::{RuntimeError, code};
-use aicpu_host::Error;
+use aicpu_host::{CauseKind, Error};
 
 use crate::process;
 
@@ -53,7 +53,11 @@ impl From<Error> for Failure {
             Error::Invalid(_) | Error::UnknownThread(_) => Code::Para,
             Error::Unsupported(_) => Code::NotSupport,
             Error::Exhausted { .. } => Code::Unavail,
-            Error::Failed(_) => Code::Remote,
+            Error::Failed(diagnosis) => match diagnosis.cause.kind {
+                CauseKind::Mismatch => Code::Para,
+                CauseKind::Absent | CauseKind::Timeout | CauseKind::Deadlock => Code::Timeout,
+                _ => Code::Remote,
+            },
             Error::Suspended { .. } => Code::Suspending,
             Error::Runtime { error, .. } if error.code == code::OUT_OF_MEMORY => Code::Oom,
             Error::Runtime { .. } => Code::Runtime,
@@ -78,6 +82,21 @@ pub fn status(function: &str, call: impl FnOnce() -> Result) -> u32 {
         process::report(function, &reason);
     }
     code as u32
+}
+
+#[unsafe(export_name = "aicpu_hcomm_HcclGetErrorString")]
+extern "C" fn HcclGetErrorString(code: u32) -> *const c_char {
+    const MEANINGS: [&CStr; 25] = [
+        c"success", c"an argument is wrong", c"a pointer is null", c"a memory call failed",
+        c"something failed inside the library", c"this is not supported", c"nothing has that name",
+        c"a resource has run out", c"a system call failed", c"a wait ran out", c"a file cannot be opened",
+        c"a TCP connection cannot be made", c"a RoCE connection cannot be made", c"a TCP transfer failed",
+        c"a RoCE transfer failed", c"a runtime call failed", c"a driver call failed",
+        c"a profiling call failed", c"a CCE call failed", c"a network call failed", c"it is busy: try again",
+        c"the communicator has failed", c"the communicator is suspended", c"an operation cannot be retried",
+        c"the device is out of memory",
+    ];
+    MEANINGS.get(code as usize).unwrap_or(&c"an unknown result").as_ptr()
 }
 
 /// Refuses a null pointer.

@@ -1,10 +1,12 @@
 //! What the `aicpu` command and its build script need.
 
+mod c_libraries;
 mod copy;
 mod device;
 
 use std::io;
 
+pub use c_libraries::c_libraries;
 pub use copy::copy_crate;
 pub use device::{DeviceBuild, Toolchain};
 
