@@ -1,6 +1,7 @@
 //! The `aicpu` command, as a user runs it.
 
 mod bench;
+mod c_programs;
 mod doctor;
 mod install;
 mod launch;
@@ -23,13 +24,17 @@ struct Ran {
     stderr: String,
 }
 
-/// Runs in `folder`, with arguments that are split at spaces.
 fn aicpu_in(folder: &Path, arguments: &str, variables: &[(&str, &str)], input: &[u8]) -> Ran {
+    run_in(folder, env!("CARGO_BIN_EXE_aicpu"), arguments, variables, input)
+}
+
+/// Runs in `folder`, with arguments that are split at spaces.
+fn run_in(folder: &Path, program: &str, arguments: &str, variables: &[(&str, &str)], input: &[u8]) -> Ran {
     // An emulator, when these tests are built for another architecture.
     let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
     let mut words = runner
         .split_whitespace()
-        .chain([env!("CARGO_BIN_EXE_aicpu")])
+        .chain([program])
         .chain(arguments.split_whitespace());
     let mut command = Command::new(words.next().unwrap());
     for variable in [

@@ -6,6 +6,20 @@
 
 #![allow(non_snake_case)]
 
+mod collectives;
+mod config;
+mod creation;
+mod data;
+mod group;
+mod handles;
+mod messages;
+mod result;
+mod state;
+mod unsupported;
+
+pub use handles::{Comm, Handle, communicator, forget};
+pub use result::{Code, Result, give, items, present, status, text};
+
 /// Exports functions of `libhccl` or `libhcomm` that give an `HcclResult`. Each body gives a
 /// [`Result`], and may use the caller's pointers.
 ///
@@ -37,30 +51,3 @@ macro_rules! unsupported_hccl {
     };
 }
 pub(crate) use unsupported_hccl;
-
-mod collectives;
-mod config;
-mod creation;
-mod data;
-mod group;
-mod handles;
-mod messages;
-mod result;
-mod state;
-
-pub use handles::{Comm, Handle, communicator, forget};
-pub use result::{Code, Result, give, items, present, status, text};
-
-unsupported_hccl! { "hcomm":
-    HcclAicpuKernelLaunch HcclCommActivateCommMemory HcclCommAssignCcuIns HcclCommDeactivateCommMemory
-    HcclCommQueryAssignedCcuIns HcclCommQueryCcuIns HcclCommRegCommStateCallback HcclCommSetMemoryRange
-    HcclCommSymWinDeregister HcclCommSymWinGet HcclCommSymWinRegister HcclCommUnsetMemoryRange
-    HcclCommWorkingDevNicSet HcclConfigGetInfo HcclSubTeamCreate HcclSymWinGetPeerPointer
-    HcclTeamChannelsCreate HcclTeamDestroy HcclTeamWindowDeregister HcclTeamWindowRegister HcclWorldTeamCreate
-}
-
-unsupported_hccl! { "hccl":
-    HcclCreateOpResCtx HcclKfcAllocOpArgs HcclKfcFreeOpArgs HcclKfcOpArgsSetAlgConfig
-    HcclKfcOpArgsSetCommEngine HcclKfcOpArgsSetCount HcclKfcOpArgsSetDstDataType
-    HcclKfcOpArgsSetReduceType HcclKfcOpArgsSetSrcDataType
-}

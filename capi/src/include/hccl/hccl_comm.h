@@ -1,0 +1,74 @@
+/* Communicators. Link with -lhcomm or -lhccl. A new one is on the calling thread's device. */
+#ifndef AICPU_HCCL_COMM_H
+#define AICPU_HCCL_COMM_H
+
+#include <string.h>
+
+#include "../acl/acl.h"
+#include "hccl_types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Leaves every setting to the environment. */
+static inline void HcclCommConfigInit(HcclCommConfig *config) {
+    const uint64_t size = sizeof *config;
+    const uint32_t magic_and_version[2] = {0xF0F0F0F0u, 11};
+    if (!config) return;
+    memset(config, 0, sizeof *config);
+    memcpy(config->reserved, &size, sizeof size);
+    memcpy(config->reserved + sizeof size, magic_and_version, sizeof magic_and_version);
+    config->hcclBufferSize = config->hcclDeterministic = config->hcclChannelSqDepth = UINT32_MAX;
+    config->hcclRdmaTrafficClass = config->hcclRdmaServiceLevel = config->hcclQos = UINT32_MAX;
+    config->hcclExecTimeOut = -1;
+    config->hcclSymWinMaxMemSizePerRank = 16;
+}
+
+/* One process calls this, once for each communicator, and hands the bytes to all ranks. */
+HcclResult HcclGetRootInfo(HcclRootInfo *root);
+
+/* These four block until every rank has come. */
+HcclResult HcclCommInitRootInfo(uint32_t ranks, const HcclRootInfo *root, uint32_t rank, HcclComm *comm);
+HcclResult HcclCommInitRootInfoConfig(uint32_t ranks, const HcclRootInfo *root, uint32_t rank,
+                                      const HcclCommConfig *config, HcclComm *comm);
+HcclResult HcclCommInitClusterInfo(const char *rank_table_path, uint32_t rank, HcclComm *comm);
+HcclResult HcclCommInitClusterInfoConfig(const char *rank_table_path, uint32_t rank, HcclCommConfig *config,
+                                         HcclComm *comm);
+
+/* Every rank at once: comms[r] is on devices[r]. */
+HcclResult HcclCommInitAll(uint32_t ranks, int32_t *devices, HcclComm *comms);
+/* `rank` is the caller's place in `members`. Other ranks may pass no members and the id 0xFFFFFFFF. */
+HcclResult HcclCreateSubCommConfig(HcclComm *parent, uint32_t ranks, uint32_t *members, uint64_t id, uint32_t rank,
+                                   HcclCommConfig *config, HcclComm *comm);
+HcclResult HcclCommDestroy(HcclComm comm);
+
+HcclResult HcclGetRankId(HcclComm comm, uint32_t *rank);
+HcclResult HcclGetRankSize(HcclComm comm, uint32_t *ranks);
+/* `name` has room for COMM_NAME_MAX_LENGTH bytes. */
+HcclResult HcclGetCommName(HcclComm comm, char *name);
+HcclResult HcclCommGetHandleWithName(const char *name, HcclComm *comm);
+HcclResult HcclCommGetStatus(const char *name, HcclCommStatus *status);
+/* Gives HCCL_E_REMOTE in `error` once the communicator has failed. */
+HcclResult HcclGetCommAsyncError(HcclComm comm, HcclResult *error);
+const char *HcclGetErrorString(HcclResult result);
+
+HcclResult HcclBarrier(HcclComm comm, aclrtStream stream);
+/* Suspending discards the queued work. Resuming blocks until every rank resumes. */
+HcclResult HcclCommSuspend(HcclComm comm);
+HcclResult HcclCommResume(HcclComm comm);
+
+/* A thread's creations, or its sends and receives, wait for the outermost end and then run side by side. */
+HcclResult HcclGroupStart(void);
+HcclResult HcclGroupEnd(void);
+HcclResult HcclGroupStatusGet(bool *open);
+
+/* For the communicators that this process creates afterwards. */
+HcclResult HcclSetConfig(HcclConfig key, HcclConfigValue value);
+HcclResult HcclGetConfig(HcclConfig key, HcclConfigValue *value);
+uint32_t HcclGetCommConfigCapability(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,154 @@
+//! The C programs in `tests/c`, built against what `aicpu sysroot` writes.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::{Ran, aicpu_in, run_in};
+
+/// A folder with a sysroot in `cann`.
+struct Workshop(tempfile::TempDir);
+
+impl Workshop {
+    fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        aicpu_in(folder.path(), "sysroot cann", &[], b"").expect(0, "");
+        Self(folder)
+    }
+
+    /// Compiles for the architecture of these tests.
+    #[track_caller]
+    fn compile(&self, source: &str, flags: &str) {
+        self.compile_with(&format!("{}-linux-gnu-gcc", std::env::consts::ARCH), source, flags);
+    }
+
+    #[track_caller]
+    fn compile_with(&self, compiler: &str, source: &str, flags: &str) {
+        let output = Command::new(compiler)
+            .current_dir(&self.0)
+            .args("-Wall -Wextra -Wpedantic -Werror -pthread -Icann/include -o program".split(' '))
+            .arg(format!("{}/tests/c/{source}", env!("CARGO_MANIFEST_DIR")))
+            // A cross linker does not follow a library's own search path.
+            .args(["-Lcann/lib64", "-Wl,-rpath-link,cann/lib64"])
+            .args(flags.split(' '))
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{source}: {}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> Ran {
+        let variables = [&[("LD_LIBRARY_PATH", "cann/lib64")], variables].concat();
+        run_in(self.0.path(), self.0.path().join("program").to_str().unwrap(), arguments, &variables, b"")
+    }
+}
+
+fn built(source: &str) -> Workshop {
+    let workshop = Workshop::new();
+    workshop.compile(source, "-std=c11 -lhccl -lascendcl");
+    workshop
+}
+
+#[track_caller]
+fn assert_right(ran: &Ran, ranks: u32, times: usize) {
+    for rank in 0..ranks {
+        let line = format!("rank {rank} of {ranks} is right");
+        assert_eq!(ran.stdout.matches(&line).count(), times, "{}{}", ran.stdout, ran.stderr);
+    }
+}
+
+#[test]
+fn every_operator_gives_what_a_plain_loop_does() {
+    let workshop = built("threads.c");
+    for soc in ["a2", "a3", "a5"] {
+        let ran = workshop.run("", &[("AICPU_SIM", &json!({"soc": soc}).to_string())]).expect(0, "");
+        assert_right(&ran, 3, 1);
+        assert_eq!(ran.stderr, "");
+    }
+}
+
+#[test]
+fn communicators_are_configured_named_split_and_grouped() {
+    built("communicators.c").run("", &[]).expect(0, "a communicator \"world_sub_9\" already");
+}
+
+#[test]
+fn bad_arguments_get_hccls_codes_and_a_reason() {
+    let ran = built("bad_arguments.c").run("", &[]);
+    let ran = ran.expect(0, "aicpu: HcclAllReduce: recvBuf is null\n");
+    ran.expect(0, "aicpu: HcclKfcAllocOpArgs: aicpu does not support this function\n");
+}
+
+#[test]
+fn the_runtime_copies_and_fills_in_stream_order() {
+    let workshop = Workshop::new();
+    workshop.compile("runtime.c", "-lacl_rt");
+    workshop.run("", &[]).expect(0, "aclCreateDataBuffer: the virtual NPU does not support");
+}
+
+#[test]
+fn every_way_of_waiting_gets_the_failure_and_its_diagnosis() {
+    let workshop = built("failures.c");
+    for way in ["stream", "event", "device", "follower", "query", "full", "async", "timeout"] {
+        let ran = workshop.run(way, &[]).expect(0, "aicpu: a stream of device 0: ");
+        assert!(ran.stdout.contains("Recv from rank 1"), "{way}: {}", ran.stdout);
+        assert!(ran.stderr.contains(ran.stdout.trim_end()), "{way}: {}", ran.stderr);
+    }
+}
+
+#[test]
+fn a_users_own_libhccl_wins_whatever_the_link_order() {
+    let workshop = Workshop::new();
+    fs::create_dir(workshop.0.path().join("own")).unwrap();
+    workshop.compile("own_hccl.c", "-shared -fPIC -lhcomm -o own/libhccl.so");
+    for order in ["-lhccl -lascendcl", "-lascendcl -lhcomm -lhccl"] {
+        workshop.compile("broadcast.c", order);
+        assert_eq!(workshop.run("", &[]).expect(0, "").stdout, "the data has moved\n");
+        let ran = workshop.run("", &[("LD_LIBRARY_PATH", "own:cann/lib64")]).expect(0, "");
+        assert_eq!(ran.stdout, "my own broadcast to 2 ranks\n".repeat(2));
+    }
+}
+
+#[test]
+fn a_sysroot_is_renewed_but_other_files_are_left_alone() {
+    let Workshop(folder) = Workshop::new();
+    let sysroot = |name| aicpu_in(folder.path(), &format!("sysroot {name} --json"), &[], b"");
+    let [header, list, foreign] = ["cann/include/hccl/hccl.h", crate::site::LIST, "real/lib64/libhccl.so"]
+        .map(|name| folder.path().join(name));
+    let original = fs::read(&header).unwrap();
+    fs::create_dir_all(foreign.parent().unwrap()).unwrap();
+    for path in [&header, &list, &foreign] {
+fs::write(path, "mine").unwrap();
+}
+
+    assert_eq!(sysroot("cann").expect(0, "").json()["lib64"], "cann/lib64");
+    sysroot("real").expect(2, "real/lib64/libhccl.so is there already");
+    sysroot("real/lib64/libhccl.so").expect(2, "cannot write a sysroot in");
+    assert_eq!(fs::read(header).unwrap(), original);
+    assert_eq!([list, foreign].map(|path| fs::read_to_string(path).unwrap()), ["mine"; 2]);
+    assert!(!folder.path().join("real/include").exists());
+}
+
+#[test]
+#[ignore = "needs a C++ compiler"]
+fn the_headers_are_also_cpp() {
+    let workshop = Workshop::new();
+    workshop.compile_with("g++", "threads.c", "-std=c++11 -lhccl -lascendcl");
+    assert_right(&workshop.run("", &[]).expect(0, ""), 3, 1);
+}
+
+#[test]
+#[ignore = "needs Open MPI"]
+fn ranks_are_processes_under_mpirun() {
+    let workshop = Workshop::new();
+    workshop.compile_with("mpicc", "processes.c", "-lhccl -lascendcl");
+    let devices = ["0", "1", "2"].map(|id| json!({"rank_id": id, "device_id": id}));
+    let table = json!({
+        "version": "1.0", "status": "completed", "server_count": "1",
+        "server_list": [{"server_id": "only", "device": devices}],
+    });
+    fs::write(workshop.0.path().join("table.json"), table.to_string()).unwrap();
+    let command = "launch --devices 3 -- mpirun --allow-run-as-root --oversubscribe -n 3 \
+        --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo ./program table.json";
+    assert_right(&aicpu_in(workshop.0.path(), command, &[], b"").expect(0, ""), 3, 2);
+}
