@@ -36,7 +36,8 @@ mod command {
             let folder = env::var(format!("DEP_AICPU_{}_SOURCE", member.to_uppercase()))?;
             members.insert(member, folder.into());
         }
-        let lock = root.ancestors().map(|folder| folder.join("Cargo.lock")).find(|lock| lock.exists());
+        let lock =
+            root.ancestors().map(|folder| folder.join("Cargo.lock")).find(|lock| lock.exists());
         let lock = lock.ok_or("there is no Cargo.lock to bundle")?;
         println!("cargo::rerun-if-changed={}", lock.display());
         bundle_sources(&root, &members, &lock, &out)?;
@@ -45,15 +46,18 @@ mod command {
 
     /// Packs the crates, laid out as in the checkout.
     fn bundle_sources(root: &Path, members: &Members, lock: &Path, out: &Path) -> Result {
-        let others = members.iter().map(|(member, folder)| (format!("{member}/"), &**folder, "../"));
+        let others =
+            members.iter().map(|(member, folder)| (format!("{member}/"), &**folder, "../"));
         let mut bundle = Files::new();
         for (prefix, folder, to_root) in others.chain([(String::new(), root, "")]) {
             let place = |name: &str| {
-                let member = name.strip_prefix("aicpu-").filter(|member| MEMBERS.contains(member))?;
+                let member =
+                    name.strip_prefix("aicpu-").filter(|member| MEMBERS.contains(member))?;
                 Some(format!("{to_root}{member}"))
             };
             let files = copy_crate(folder, place)?;
-            bundle.extend(files.into_iter().map(|(name, bytes)| (format!("{prefix}{name}"), bytes)));
+            bundle
+                .extend(files.into_iter().map(|(name, bytes)| (format!("{prefix}{name}"), bytes)));
             for input in ["Cargo.toml", "build.rs", "src"] {
                 println!("cargo::rerun-if-changed={}", folder.join(input).display());
             }

@@ -50,29 +50,37 @@ enum Place {
 }
 
 impl Place {
-    fn of(address: u64) -> Self {
-        owner(address).map_or(Self::Host(address), |device| Self::Device(device, address))
+    /// Under `aicpu launch` device addresses are another process's, and may equal ones of the host.
+    fn known(address: u64) -> Option<Self> {
+        let on_host = ON_HOST.lock();
+        match on_host.range(..=address).next_back() {
+            Some((start, layout)) if address - start < layout.size() as u64 => {
+                Some(Self::Host(address))
+            }
+            _ => owner(address).map(|device| Self::Device(device, address)),
+        }
     }
 
-    /// Refuses what would crash the process if it were taken for host memory.
-    fn host(address: u64) -> Result<Self> {
-        match Self::of(address) {
-            Self::Host(0) => Err(invalid("a pointer is null")),
-            Self::Device(..) => Err(invalid(format!("{address:#x} is device memory, not the host's"))),
-            host => Ok(host),
-        }
+    /// What is not known to be the host's is taken for the device's, whose addresses are checked.
+    fn to_fill(device: DeviceId, address: u64) -> Self {
+        Self::known(address).unwrap_or(Self::Device(device, address))
     }
 
     /// The destination and the source, for an `aclrtMemcpyKind`.
     fn ends(device: DeviceId, to: u64, from: u64, kind: u32) -> Result<(Self, Self)> {
         let any_device = |address| Self::Device(owner(address).unwrap_or(device), address);
+        let anywhere = |address| Self::known(address).unwrap_or(Self::Host(address));
         Ok(match kind {
             _ if to == 0 || from == 0 => return Err(invalid("a pointer is null")),
-            HOST_TO_HOST => (Self::host(to)?, Self::host(from)?),
-            abi::HOST_TO_DEVICE | HOST_TO_BUFFER_TO_DEVICE => (Self::Device(device, to), Self::host(from)?),
-            abi::DEVICE_TO_HOST => (Self::host(to)?, Self::Device(device, from)),
-            abi::DEVICE_TO_DEVICE | INSIDE_DEVICE | BETWEEN_DEVICES => (any_device(to), any_device(from)),
-            BY_ADDRESS => (Self::of(to), Self::of(from)),
+            HOST_TO_HOST => (Self::Host(to), Self::Host(from)),
+            abi::HOST_TO_DEVICE | HOST_TO_BUFFER_TO_DEVICE => {
+                (Self::Device(device, to), Self::Host(from))
+            }
+            abi::DEVICE_TO_HOST => (Self::Host(to), Self::Device(device, from)),
+            abi::DEVICE_TO_DEVICE | INSIDE_DEVICE | BETWEEN_DEVICES => {
+                (any_device(to), any_device(from))
+            }
+            BY_ADDRESS => (anywhere(to), anywhere(from)),
             _ => return Err(invalid(format!("{kind} is no kind of copy"))),
         })
     }
@@ -80,7 +88,9 @@ impl Place {
 
 /// The offset and length of each piece.
 fn pieces(count: usize) -> impl Iterator<Item = (u64, usize)> {
-    (0..count).step_by(PIECE_BYTES).map(move |offset| (offset as u64, PIECE_BYTES.min(count - offset)))
+    (0..count)
+        .step_by(PIECE_BYTES)
+        .map(move |offset| (offset as u64, PIECE_BYTES.min(count - offset)))
 }
 
 /// # Safety
@@ -129,7 +139,9 @@ unsafe fn queue_copy(queue: Queue, ends: (Place, Place), count: usize) -> Result
                     copy(runtime, (Place::Device(queue.device, buffer), source), count)
                 })
             }
-            (Place::Host(_), Place::Host(_)) => queue.wait(None).and_then(|_| copy(runtime, ends, count)),
+            (Place::Host(_), Place::Host(_)) => {
+                queue.wait(None).and_then(|_| copy(runtime, ends, count))
+            }
         }
     }
 }
@@ -138,7 +150,6 @@ unsafe fn queue_copy(queue: Queue, ends: (Place, Place), count: usize) -> Result
 /// A place on the host is valid for `count` bytes.
 unsafe fn fill(runtime: &dyn Runtime, place: Place, value: u8, count: usize) -> Result {
     match place {
-        Place::Host(0) => Err(invalid("a pointer is null")),
         Place::Host(to) => {
             // SAFETY: the caller's promise.
             unsafe { (to as *mut u8).write_bytes(value, count) };
@@ -146,18 +157,9 @@ unsafe fn fill(runtime: &dyn Runtime, place: Place, value: u8, count: usize) -> 
         }
         Place::Device(device, to) => {
             let piece = vec![value; count.min(PIECE_BYTES)];
-            pieces(count).try_for_each(|(offset, len)| runtime.upload(device, to + offset, &piece[..len]))
+            pieces(count)
+                .try_for_each(|(offset, len)| runtime.upload(device, to + offset, &piece[..len]))
         }
-    }
-}
-
-/// Memory that the libraries handed out is in no table, so whatever is not known to be the host's
-/// is taken for the device's, whose addresses are checked.
-fn place_to_fill(device: DeviceId, address: u64) -> Place {
-    let on_host = ON_HOST.lock();
-    match on_host.range(..=address).next_back() {
-        Some((start, layout)) if address - start < layout.size() as u64 => Place::Host(address),
-        _ => Place::Device(owner(address).unwrap_or(device), address),
     }
 }
 
@@ -218,12 +220,12 @@ export! {
     };
     fn aclrtMemset(to: u64, capacity: usize, value: i32, count: usize) |runtime, device| {
         fits(count, capacity)?;
-        fill(runtime, place_to_fill(device, to), value as u8, count)
+        fill(runtime, Place::to_fill(device, to), value as u8, count)
     };
     fn aclrtMemsetAsync(to: u64, capacity: usize, value: i32, count: usize, stream: u64) |runtime, device| {
         fits(count, capacity)?;
         let queue = queue(runtime, device, stream)?;
-        match place_to_fill(device, to) {
+        match Place::to_fill(device, to) {
             _ if count == 0 => Ok(()),
             Place::Device(_, 0) => Err(invalid("a pointer is null")),
             Place::Device(..) => staging::send(queue, to, count as u64, |buffer| fill(runtime, Place::Device(device, buffer), value as u8, count)),

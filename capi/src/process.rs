@@ -32,9 +32,14 @@ pub fn start(spec: Option<&str>) -> Result {
     if runtime.is_some() {
         return Err(refusal(code::ALREADY_INITIALISED, "aclInit has been called already"));
     }
-    let spec = spec.map_or_else(|| Ok(Spec::default()), serde_json::from_str);
-    let config = spec.map_err(|error| invalid(format!("AICPU_SIM: {error}")))?.config();
-    *runtime = Some(VirtualNpu::new(config).map_err(invalid)?.runtime());
+    *runtime = Some(match aicpu_sim::launched() {
+        Some(shared) => shared.map_err(|error| refusal(code::INTERNAL, error))?,
+        None => {
+            let spec = spec.map_or_else(|| Ok(Spec::default()), serde_json::from_str);
+            let config = spec.map_err(|error| invalid(format!("AICPU_SIM: {error}")))?.config();
+            VirtualNpu::new(config).map_err(invalid)?.runtime()
+        }
+    });
     Ok(())
 }
 

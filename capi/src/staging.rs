@@ -32,7 +32,12 @@ impl Staged {
 }
 
 /// Queues a copy to `destination` on the device, of what `fill` puts in a buffer there.
-pub fn send(queue: Queue, destination: u64, bytes: u64, fill: impl FnOnce(u64) -> Result) -> Result {
+pub fn send(
+    queue: Queue,
+    destination: u64,
+    bytes: u64,
+    fill: impl FnOnce(u64) -> Result,
+) -> Result {
     stage(queue, bytes, 0..0, |source| {
         fill(source).map(|()| StreamTask::Copy { destination, source, bytes, reduce: None })
     })
@@ -55,7 +60,8 @@ fn stage(
     let Queue { runtime, device, handle: stream } = queue;
     settle(runtime)?;
     let done = runtime.create_event(device)?;
-    let buffer = runtime.allocate(device, bytes).inspect_err(|_| _ = runtime.destroy_event(device, done))?;
+    let buffer =
+        runtime.allocate(device, bytes).inspect_err(|_| _ = runtime.destroy_event(device, done))?;
     let staged = Staged { device, stream, buffer, done, destination };
     copy(buffer)
         .and_then(|copy| queue.enqueue(copy))
@@ -78,13 +84,16 @@ pub fn settle(runtime: &dyn Runtime) -> Result {
     let (mut busy, mut outcome) = (BTreeSet::new(), Ok(()));
     all.retain(|staged| {
         let Staged { device, stream, buffer, done, destination: Range { start, end } } = *staged;
-        if busy.contains(&stream) || runtime.synchronize_event(device, done, Duration::ZERO) != Ok(true) {
+        if busy.contains(&stream)
+            || runtime.synchronize_event(device, done, Duration::ZERO) != Ok(true)
+        {
             busy.insert(stream);
             return true;
         }
         if start < end {
             // SAFETY: the promise of `receive`'s caller.
-            let to = unsafe { std::slice::from_raw_parts_mut(start as *mut u8, (end - start) as usize) };
+            let to =
+                unsafe { std::slice::from_raw_parts_mut(start as *mut u8, (end - start) as usize) };
             outcome = outcome.clone().and(runtime.download(device, buffer, to));
         }
         outcome = outcome.clone().and(staged.release(runtime));

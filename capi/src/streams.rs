@@ -32,7 +32,10 @@ static TABLES: Mutex<Tables> = Mutex::new(EMPTY);
 pub fn adopt(device: &Device, handle: u64) -> aicpu_host::Result<Stream> {
     let mut tables = TABLES.lock();
     let Some(entry) = tables.streams.get_mut(&(DeviceId(device.ordinal()), handle)) else {
-        return Err(Error::Invalid(format!("{handle:#x} is no stream of device {}", device.ordinal())));
+        return Err(Error::Invalid(format!(
+            "{handle:#x} is no stream of device {}",
+            device.ordinal()
+        )));
     };
     match entry {
         Some(stream) => Ok(stream.clone()),
@@ -63,7 +66,12 @@ pub fn wait_for_device(runtime: &dyn Runtime, device: DeviceId) -> Result {
 }
 
 /// `false` if `limit` ran out first.
-pub fn wait_for_event(runtime: &dyn Runtime, device: DeviceId, event: u64, limit: Duration) -> Result<bool> {
+pub fn wait_for_event(
+    runtime: &dyn Runtime,
+    device: DeviceId,
+    event: u64,
+    limit: Duration,
+) -> Result<bool> {
     let recorder = Queue::recorder_of(runtime, device, event);
     let reached = match recorder.and_then(|queue| Some((queue, queue.adopted()?))) {
         Some((queue, stream)) => foreign::wait(&stream, Some(EventHandle(event)), limit)
@@ -124,7 +132,9 @@ impl<'a> Queue<'a> {
     }
 
     pub fn await_event(self, event: u64) -> Result {
-        if let Some(leader) = Self::recorder_of(self.runtime, self.device, event).and_then(Self::adopted) {
+        if let Some(leader) =
+            Self::recorder_of(self.runtime, self.device, event).and_then(Self::adopted)
+        {
             let stream = adopt(leader.device(), self.handle).map_err(process::invalid)?;
             foreign::follow(&stream, &leader);
         }

@@ -3,7 +3,9 @@
 
 use std::time::Duration;
 
-use crate::buffer::Region;
+use aicpu_shared::launch::Range;
+
+use crate::buffer::{Origin, Region};
 use crate::notify::Event;
 use crate::rank::Rank;
 use crate::runtime::{EventHandle, StreamHandle, StreamTask};
@@ -20,7 +22,7 @@ pub fn stream(device: &Device, handle: StreamHandle) -> Result<Stream> {
 /// Memory that the caller allocated on `device`, and keeps until the work that uses it has run.
 /// It need not be aligned.
 pub fn buffer<T: Element>(device: &Device, address: u64, bytes: u64) -> Buffer<T> {
-    Buffer::new(Region::borrowed(device, address, bytes))
+    Buffer::new(Region::new(device, Range { address, len: bytes }, Origin::Borrowed))
 }
 
 /// Queues a task of the caller's. If the stream is full, it polls while it waits.
@@ -55,7 +57,8 @@ pub fn wait(stream: &Stream, event: Option<EventHandle>, limit: Duration) -> Res
         let done = match event {
             None => poll(slice)?,
             Some(event) => {
-                let reached = device.call(|runtime, id| runtime.synchronize_event(id, event, slice))?;
+                let reached =
+                    device.call(|runtime, id| runtime.synchronize_event(id, event, slice))?;
                 poll(Duration::ZERO)? || reached
             }
         };

@@ -46,7 +46,8 @@ pub fn write(folder: &Path) -> anyhow::Result<()> {
 
 fn write_files(folder: &Path) -> io::Result<()> {
     // The real library goes first, since it marks even a half-written folder as ours.
-    let (real, others): (Vec<_>, Vec<_>) = FILES.iter().partition(|file| file.0.ends_with(REAL_LIBRARY));
+    let (real, others): (Vec<_>, Vec<_>) =
+        FILES.iter().partition(|file| file.0.ends_with(REAL_LIBRARY));
     for &(name, bytes) in real.into_iter().chain(others) {
         // A program that is running keeps the file that it has mapped.
         let path = folder.join(name);

@@ -72,7 +72,7 @@ int main(void) {
 
     EXPECT(INVALID, aclrtMemcpy(near, 4, first, 5, ACL_MEMCPY_HOST_TO_DEVICE));
     EXPECT(INVALID, aclrtMemcpy(near, 4, NULL, 4, ACL_MEMCPY_HOST_TO_DEVICE));
-    EXPECT(INVALID, aclrtMemcpy(near, 4, first, 4, ACL_MEMCPY_DEVICE_TO_HOST));
+    EXPECT(INVALID, aclrtMemcpy(second, 4, first, 4, ACL_MEMCPY_DEVICE_TO_HOST));
     EXPECT(INVALID, aclrtMemcpy(near + BYTES - 1, 4, first, 4, ACL_MEMCPY_HOST_TO_DEVICE));
     EXPECT(INVALID, aclrtMemcpy(near, 4, first, 4, (aclrtMemcpyKind)99));
     EXPECT(INVALID, aclrtMemset(NULL, 4, 0, 4));

@@ -39,7 +39,13 @@ impl Workshop {
 
     fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> Ran {
         let variables = [&[("LD_LIBRARY_PATH", "cann/lib64")], variables].concat();
-        run_in(self.0.path(), self.0.path().join("program").to_str().unwrap(), arguments, &variables, b"")
+        run_in(
+            self.0.path(),
+            self.0.path().join("program").to_str().unwrap(),
+            arguments,
+            &variables,
+            b"",
+        )
     }
 }
 
@@ -61,7 +67,8 @@ fn assert_right(ran: &Ran, ranks: u32, times: usize) {
 fn every_operator_gives_what_a_plain_loop_does() {
     let workshop = built("threads.c");
     for soc in ["a2", "a3", "a5"] {
-        let ran = workshop.run("", &[("AICPU_SIM", &json!({"soc": soc}).to_string())]).expect(0, "");
+        let ran =
+            workshop.run("", &[("AICPU_SIM", &json!({"soc": soc}).to_string())]).expect(0, "");
         assert_right(&ran, 3, 1);
         assert_eq!(ran.stderr, "");
     }
@@ -113,13 +120,14 @@ fn a_users_own_libhccl_wins_whatever_the_link_order() {
 fn a_sysroot_is_renewed_but_other_files_are_left_alone() {
     let Workshop(folder) = Workshop::new();
     let sysroot = |name| aicpu_in(folder.path(), &format!("sysroot {name} --json"), &[], b"");
-    let [header, list, foreign] = ["cann/include/hccl/hccl.h", crate::site::LIST, "real/lib64/libhccl.so"]
-        .map(|name| folder.path().join(name));
+    let [header, list, foreign] =
+        ["cann/include/hccl/hccl.h", crate::site::LIST, "real/lib64/libhccl.so"]
+            .map(|name| folder.path().join(name));
     let original = fs::read(&header).unwrap();
     fs::create_dir_all(foreign.parent().unwrap()).unwrap();
     for path in [&header, &list, &foreign] {
-fs::write(path, "mine").unwrap();
-}
+        fs::write(path, "mine").unwrap();
+    }
 
     assert_eq!(sysroot("cann").expect(0, "").json()["lib64"], "cann/lib64");
     sysroot("real").expect(2, "real/lib64/libhccl.so is there already");

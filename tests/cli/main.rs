@@ -29,13 +29,16 @@ fn aicpu_in(folder: &Path, arguments: &str, variables: &[(&str, &str)], input: &
 }
 
 /// Runs in `folder`, with arguments that are split at spaces.
-fn run_in(folder: &Path, program: &str, arguments: &str, variables: &[(&str, &str)], input: &[u8]) -> Ran {
+fn run_in(
+    folder: &Path,
+    program: &str,
+    arguments: &str,
+    variables: &[(&str, &str)],
+    input: &[u8],
+) -> Ran {
     // An emulator, when these tests are built for another architecture.
     let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
-    let mut words = runner
-        .split_whitespace()
-        .chain([program])
-        .chain(arguments.split_whitespace());
+    let mut words = runner.split_whitespace().chain([program]).chain(arguments.split_whitespace());
     let mut command = Command::new(words.next().unwrap());
     for variable in [
         "AICPU_LOAD_MODE",

@@ -27,11 +27,18 @@ fn for_all(comm: &Comm, count: u64) -> u64 {
 ///
 /// # Safety
 /// Each pointer is null, or to a number for each rank.
-unsafe fn blocks(comm: &Comm, counts: *const usize, offsets: *const usize) -> Result<(Blocks, u64)> {
+unsafe fn blocks(
+    comm: &Comm,
+    counts: *const usize,
+    offsets: *const usize,
+) -> Result<(Blocks, u64)> {
     let ranks = comm.ranks() as usize;
     // SAFETY: the caller's promise.
     let (counts, offsets) = unsafe {
-        (items("a list of counts", counts, ranks)?, items("a list of displacements", offsets, ranks)?)
+        (
+            items("a list of counts", counts, ranks)?,
+            items("a list of displacements", offsets, ranks)?,
+        )
     };
     let used = counts.iter().zip(offsets).filter(|(count, _)| **count > 0);
     let end = used.map(|(count, offset)| offset.saturating_add(*count)).max();

@@ -51,7 +51,8 @@ impl Config {
     pub fn from_env() -> Result<Self> {
         let options = Options::from_env()?;
         let level = *DETERMINISTIC.lock();
-        let options = level.iter().fold(options, |options, &level| options.strict_order(level == STRICT));
+        let options =
+            level.iter().fold(options, |options, &level| options.strict_order(level == STRICT));
         Ok(Self { options, name: None })
     }
 
@@ -66,9 +67,15 @@ impl Config {
             return Err(Code::Para.because("the config has not been through HcclCommConfigInit"));
         }
         // SAFETY: as above.
-        let bytes = unsafe { items("the config", config.cast::<u8>(), size_of::<Fields>().min(size as usize)) }?;
+        let bytes = unsafe {
+            items("the config", config.cast::<u8>(), size_of::<Fields>().min(size as usize))
+        }?;
         let number = |offset: usize| {
-            bytes.get(offset..)?.first_chunk().map(|&word| u32::from_ne_bytes(word)).filter(|&word| word != UNSET)
+            bytes
+                .get(offset..)?
+                .first_chunk()
+                .map(|&word| u32::from_ne_bytes(word))
+                .filter(|&word| word != UNSET)
         };
         let refuse = |field: &str, value: u32, allowed: &str| {
             Err(Code::Para.because(format!("{field} is {}, but must be {allowed}", value as i32)))
@@ -85,12 +92,18 @@ impl Config {
             Some(level) => return refuse("hcclDeterministic", level, "0, 1 or 2"),
             None => {}
         }
-        if let Some(mode) = number(offset_of!(Fields, expansion_mode)).filter(|&mode| mode > LAST_EXPANSION_MODE) {
+        if let Some(mode) =
+            number(offset_of!(Fields, expansion_mode)).filter(|&mode| mode > LAST_EXPANSION_MODE)
+        {
             return refuse("hcclOpExpansionMode", mode, "0 to 6");
         }
         match number(offset_of!(Fields, timeout_seconds)) {
-            Some(seconds @ 0..=Timeout::MAX_SECONDS) => options = options.timeout(Timeout::from_wire(seconds)),
-            Some(seconds) => return refuse("hcclExecTimeOut", seconds, "seconds, 0 for never, or -1"),
+            Some(seconds @ 0..=Timeout::MAX_SECONDS) => {
+                options = options.timeout(Timeout::from_wire(seconds))
+            }
+            Some(seconds) => {
+                return refuse("hcclExecTimeOut", seconds, "seconds, 0 for never, or -1");
+            }
             None => {}
         }
         let name = bytes.get(offset_of!(Fields, name)..offset_of!(Fields, _udi)).unwrap_or(&[0]);

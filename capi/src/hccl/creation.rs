@@ -2,14 +2,14 @@
 
 use std::ffi::{CStr, CString, OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aicpu_host::{Communicator, Device, Join, Kernel, RankTable, RootInfo};
 
 use super::config::{Config, Header};
-use super::group::{self, Kind};
+use super::group::{self, Creation, Kind};
 use super::{Code, Handle, Result, communicator, export_hccl, handles, items, present, text};
 use crate::process;
 
@@ -24,64 +24,53 @@ static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
     Kernel::new("aicpu_standard", library.as_slice()).expect("the build script has checked it")
 });
 
-enum Meeting {
-    Root { info: RootInfo, ranks: u32 },
-    Table(RankTable),
-}
-
-/// A rank that is about to join the others.
-pub struct Arrival {
-    meeting: Meeting,
-    rank: u32,
-    device: Device,
-    config: Config,
+/// Does what blocks until every rank has come: now, or at the end of the group. The caller keeps
+/// `output` until then.
+fn create(
     name: CString,
-    /// The caller keeps it until the group ends, if this is in one.
     output: &'static mut Handle,
-}
-
-impl Arrival {
-    /// It blocks until every rank has come.
-    pub fn join(self) -> Result {
-        let join = match &self.meeting {
-            Meeting::Root { info, ranks } => Join::root_info(info, self.rank, *ranks),
-            Meeting::Table(table) => Join::rank_table(table, self.rank),
-        };
-        let joined = Communicator::join(&self.device, join, &KERNEL, &self.config.options)?;
-        *self.output = handles::insert(joined, self.name);
+    meet: impl FnOnce() -> aicpu_host::Result<Communicator> + Send + 'static,
+) -> Result {
+    let creation: Creation = Box::new(move || {
+        *output = handles::insert(meet()?, name);
         Ok(())
-    }
-}
-
-fn arrive(meeting: Meeting, rank: u32, mut config: Config, output: &'static mut Handle) -> Result {
-    let device = Device::open(&process::runtime()?, process::current_device()?.0)?;
-    let name = handles::new_name(&device, config.name.take(), || match &meeting {
-        // The text holds the job's token, and names end up in logs.
-        Meeting::Root { info, .. } => format!("comm_{:08x}", aicpu_shared::launch::hash(info.to_string().as_bytes()) >> 32),
-        Meeting::Table(_) => "hccl_world_group".into(),
-    })?;
-    let arrival = Arrival { meeting, rank, device, config, name, output };
+    });
     if group::admits(Kind::Creation)? {
-        group::defer_arrival(arrival);
+        group::defer_creation(creation);
         return Ok(());
     }
-    arrival.join()
+    creation()
 }
 
-fn by_root(ranks: u32, root: Option<&RootBytes>, rank: u32, config: Config, output: Option<&'static mut Handle>) -> Result {
+fn arrive(
+    join: Join,
+    Config { options, name }: Config,
+    default_name: String,
+    output: &'static mut Handle,
+) -> Result {
+    let device = Device::open(&process::runtime()?, process::current_device()?.0)?;
+    let name = handles::new_name(&device, name, default_name)?;
+    create(name, output, move || Communicator::join(&device, join, &KERNEL, &options))
+}
+
+fn by_root(
+    ranks: u32,
+    root: Option<&RootBytes>,
+    rank: u32,
+    config: Config,
+    output: Option<&'static mut Handle>,
+) -> Result {
     let (root, output) = (present("the root info", root)?, present("the output", output)?);
-    if rank >= ranks {
-        return Err(Code::Para.because(format!("there is no rank {rank} among {ranks}")));
-    }
-    let info = CStr::from_bytes_until_nul(root).ok().and_then(|text| text.to_str().ok()?.parse().ok());
-    let info = info.ok_or_else(|| Code::Para.because("the root info is not from HcclGetRootInfo"))?;
-    arrive(Meeting::Root { info, ranks }, rank, config, output)
+    let text = String::from_utf8_lossy(root);
+    let join = Join::root_info(&text.parse()?, rank, ranks);
+    // Only a little of a hash, since the text holds a secret and names end up in logs.
+    arrive(join, config, format!("comm_{:08x}", aicpu_shared::launch::hash(root) >> 32), output)
 }
 
 fn by_table(path: &CStr, rank: u32, config: Config, output: Option<&'static mut Handle>) -> Result {
     let output = present("the output", output)?;
-    let table = RankTable::read(Path::new(OsStr::from_bytes(path.to_bytes())))?;
-    arrive(Meeting::Table(table), rank, config, output)
+    let table = RankTable::read(OsStr::from_bytes(path.to_bytes()))?;
+    arrive(Join::rank_table(&table, rank), config, "hccl_world_group".into(), output)
 }
 
 export_hccl! { "hcomm":
@@ -117,14 +106,14 @@ export_hccl! { "hcomm":
         let members = devices.iter().map(|&device| Ok((Device::open(&runtime, device)?, options.clone())));
         let ranks = Communicator::create_on(&members.collect::<Result<Vec<_>>>()?, &KERNEL)?;
         let name = format!("comm_all_{}", CREATED.fetch_add(1, Ordering::Relaxed));
-        let names = ranks.iter().map(|rank| handles::new_name(rank.device(), None, || name.clone()));
+        let names = ranks.iter().map(|rank| handles::new_name(rank.device(), None, name.clone()));
         for (index, (name, rank)) in names.collect::<Result<Vec<_>>>()?.into_iter().zip(ranks).enumerate() {
             comms.add(index).write(handles::insert(rank, name));
         }
         Ok(())
     }
 
-    fn HcclCreateSubCommConfig(parent: Option<&Handle>, count: u32, members: *const u32, id: u64, rank: u32, config: *const Header, comm: Option<&mut Handle>) {
+    fn HcclCreateSubCommConfig(parent: Option<&Handle>, count: u32, members: *const u32, id: u64, rank: u32, config: *const Header, comm: Option<&'static mut Handle>) {
         let output = present("the output", comm)?;
         if members.is_null() && id == NO_SUB_COMMUNICATOR {
             return Ok(());
@@ -134,9 +123,9 @@ export_hccl! { "hcomm":
         if members.get(rank as usize) != Some(&parent.rank()) {
             return Err(Code::Para.because(format!("rank {} is not at place {rank} of {members:?}", parent.rank())));
         }
-        let name = handles::new_name(parent.device(), config.name, || format!("{}_sub_{id}", parent.name.to_string_lossy()))?;
-        *output = handles::insert(parent.split(members)?, name);
-        Ok(())
+        let name = handles::new_name(parent.device(), config.name, format!("{}_sub_{id}", parent.name.to_string_lossy()))?;
+        let members = members.to_vec();
+        create(name, output, move || parent.split(&members))
     }
 
     fn HcclCommDestroy(comm: Handle) {

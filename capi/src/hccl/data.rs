@@ -17,7 +17,10 @@ pub fn moved(code: u32) -> Result<DataType> {
 }
 
 pub fn reduced(code: u32, op: u32) -> Result<(DataType, ReduceOp)> {
-    Ok((known("reducing HcclDataType", code, DataType::from_code)?, known("HcclReduceOp", op, ReduceOp::from_code)?))
+    Ok((
+        known("reducing HcclDataType", code, DataType::from_code)?,
+        known("HcclReduceOp", op, ReduceOp::from_code)?,
+    ))
 }
 
 fn known<T>(what: &str, code: u32, from_code: fn(u8) -> Option<T>) -> Result<T> {
@@ -66,7 +69,8 @@ impl Span {
     /// As [`new`](Self::new), for a reduction.
     pub fn aligned(what: &str, address: u64, count: u64, data_type: DataType) -> Result<Self> {
         if !address.is_multiple_of(data_type.size()) {
-            return Err(Code::Para.because(format!("{what}, at {address:#x}, is not aligned for {data_type}")));
+            return Err(Code::Para
+                .because(format!("{what}, at {address:#x}, is not aligned for {data_type}")));
         }
         Self::new(what, address, count, data_type)
     }

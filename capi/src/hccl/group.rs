@@ -5,10 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aicpu_host::foreign;
 
-use super::creation::Arrival;
 use super::messages::Message;
 use super::{Code, Handle, Result, communicator, export_hccl, give};
-
 
 /// A group holds calls of one kind.
 #[derive(Clone, Copy, PartialEq)]
@@ -19,11 +17,13 @@ pub enum Kind {
     Message,
 }
 
+pub type Creation = Box<dyn FnOnce() -> Result + Send>;
+
 #[derive(Default)]
 struct Open {
     depth: u32,
     kind: Option<Kind>,
-    arrivals: Vec<Arrival>,
+    creations: Vec<Creation>,
     /// By communicator, each with its stream.
     messages: BTreeMap<Handle, Vec<(Message, u64)>>,
 }
@@ -46,8 +46,8 @@ pub fn admits(kind: Kind) -> Result<bool> {
     Ok(is_open())
 }
 
-pub fn defer_arrival(arrival: Arrival) {
-    OPEN.with_borrow_mut(|open| open.arrivals.push(arrival));
+pub fn defer_creation(creation: Creation) {
+    OPEN.with_borrow_mut(|open| open.creations.push(creation));
 }
 
 pub fn defer_message(comm: Handle, message: Message, stream: u64) {
@@ -61,7 +61,8 @@ fn launch(comm: Handle, messages: &[(Message, u64)]) -> Result {
     messages.iter().try_for_each(|(message, _)| message.add_to(&comm, &mut group))?;
 
     let handles = BTreeSet::from_iter(messages.iter().map(|&(_, stream)| stream));
-    let streams = handles.into_iter().map(|handle| comm.stream(handle)).collect::<Result<Vec<_>>>()?;
+    let streams =
+        handles.into_iter().map(|handle| comm.stream(handle)).collect::<Result<Vec<_>>>()?;
     let (first, others) = streams.split_first().expect("there is a message");
     others.iter().try_for_each(|other| foreign::order(other, first))?;
     group.launch(first)?;
@@ -69,13 +70,19 @@ fn launch(comm: Handle, messages: &[(Message, u64)]) -> Result {
 }
 
 /// The ranks may be waiting for each other, so each gets a thread.
-fn side_by_side<T: Send>(ranks: impl IntoIterator<Item = T>, run: impl Fn(T) -> Result + Sync) -> Result {
+fn side_by_side<T: Send>(
+    ranks: impl IntoIterator<Item = T>,
+    run: impl Fn(T) -> Result + Sync,
+) -> Result {
     let mut ranks = ranks.into_iter();
     let own = ranks.next();
     std::thread::scope(|scope| {
         let threads = Vec::from_iter(ranks.map(|rank| scope.spawn(|| run(rank))));
         let own = own.map_or(Ok(()), &run);
-        threads.into_iter().map(|thread| thread.join().expect("a rank's thread does not panic")).fold(own, Result::and)
+        threads
+            .into_iter()
+            .map(|thread| thread.join().expect("a rank's thread does not panic"))
+            .fold(own, Result::and)
     })
 }
 
@@ -89,8 +96,8 @@ export_hccl! { "hcomm":
         match OPEN.with_borrow(|open| open.depth) {
             0 => Err(Code::NotSupport.because("this thread has started no group")),
             1 => {
-                let Open { arrivals, messages, .. } = OPEN.take();
-                side_by_side(arrivals, Arrival::join)?;
+                let Open { creations, messages, .. } = OPEN.take();
+                side_by_side(creations, |create| create())?;
                 side_by_side(messages, |(comm, messages)| launch(comm, &messages))
             }
             _ => {

@@ -63,13 +63,16 @@ pub fn communicator(handle: Handle) -> Result<Arc<Comm>> {
 }
 
 /// The name for a new communicator on `device`, where no other may have it.
-pub fn new_name(device: &Device, chosen: Option<CString>, default: impl FnOnce() -> String) -> Result<CString> {
-    let name = chosen.unwrap_or_else(|| CString::new(default()).expect("it is made of names and numbers"));
+pub fn new_name(device: &Device, chosen: Option<CString>, default: String) -> Result<CString> {
+    let name =
+        chosen.unwrap_or_else(|| CString::new(default).expect("it is made of names and numbers"));
     if name.count_bytes() >= NAME_BYTES {
-        return Err(Code::Para.because(format!("the name {name:?} must be shorter than {NAME_BYTES} bytes")));
+        return Err(Code::Para
+            .because(format!("the name {name:?} must be shorter than {NAME_BYTES} bytes")));
     }
     match find(&name, Some(device.ordinal())) {
-        Some(_) => Err(Code::Para.because(format!("device {} has a communicator {name:?} already", device.ordinal()))),
+        Some(_) => Err(Code::Para
+            .because(format!("device {} has a communicator {name:?} already", device.ordinal()))),
         None => Ok(name),
     }
 }
@@ -81,7 +84,9 @@ pub fn named(name: &CStr) -> Result<Handle> {
 }
 
 fn find(name: &CStr, device: Option<u32>) -> Option<Handle> {
-    let fits = |comm: &Comm| *comm.name == *name && device.is_none_or(|device| comm.device().ordinal() == device);
+    let fits = |comm: &Comm| {
+        *comm.name == *name && device.is_none_or(|device| comm.device().ordinal() == device)
+    };
     COMMUNICATORS.lock().iter().find(|(_, comm)| fits(comm)).map(|(&handle, _)| handle)
 }
 

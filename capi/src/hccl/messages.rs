@@ -30,7 +30,9 @@ pub struct Message {
 impl Message {
     fn new(Item { direction, address, count, data_type, peer }: Item) -> Result<Self> {
         if direction > RECEIVE {
-            return Err(Code::Para.because(format!("{direction} is neither HCCL_SEND nor HCCL_RECV")));
+            return Err(
+                Code::Para.because(format!("{direction} is neither HCCL_SEND nor HCCL_RECV"))
+            );
         }
         let data_type = moved(data_type)?;
         let span = Span::new("the buffer", address, count, data_type)?;

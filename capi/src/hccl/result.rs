@@ -18,6 +18,7 @@ pub enum Code {
     NotFound = 6,
     Unavail = 7,
     Timeout = 9,
+    TcpConnect = 11,
     Runtime = 15,
     Again = 20,
     Remote = 21,
@@ -50,7 +51,7 @@ impl From<Code> for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let code = match &error {
-            Error::Invalid(_) | Error::UnknownThread(_) => Code::Para,
+            Error::Invalid(_) | Error::UnknownThread(_) | Error::RankTable { .. } => Code::Para,
             Error::Unsupported(_) => Code::NotSupport,
             Error::Exhausted { .. } => Code::Unavail,
             Error::Failed(diagnosis) => match diagnosis.cause.kind {
@@ -58,6 +59,7 @@ impl From<Error> for Failure {
                 CauseKind::Absent | CauseKind::Timeout | CauseKind::Deadlock => Code::Timeout,
                 _ => Code::Remote,
             },
+            Error::Rendezvous(_) => Code::TcpConnect,
             Error::Suspended { .. } => Code::Suspending,
             Error::Runtime { error, .. } if error.code == code::OUT_OF_MEMORY => Code::Oom,
             Error::Runtime { .. } => Code::Runtime,
@@ -87,13 +89,30 @@ pub fn status(function: &str, call: impl FnOnce() -> Result) -> u32 {
 #[unsafe(export_name = "aicpu_hcomm_HcclGetErrorString")]
 extern "C" fn HcclGetErrorString(code: u32) -> *const c_char {
     const MEANINGS: [&CStr; 25] = [
-        c"success", c"an argument is wrong", c"a pointer is null", c"a memory call failed",
-        c"something failed inside the library", c"this is not supported", c"nothing has that name",
-        c"a resource has run out", c"a system call failed", c"a wait ran out", c"a file cannot be opened",
-        c"a TCP connection cannot be made", c"a RoCE connection cannot be made", c"a TCP transfer failed",
-        c"a RoCE transfer failed", c"a runtime call failed", c"a driver call failed",
-        c"a profiling call failed", c"a CCE call failed", c"a network call failed", c"it is busy: try again",
-        c"the communicator has failed", c"the communicator is suspended", c"an operation cannot be retried",
+        c"success",
+        c"an argument is wrong",
+        c"a pointer is null",
+        c"a memory call failed",
+        c"something failed inside the library",
+        c"this is not supported",
+        c"nothing has that name",
+        c"a resource has run out",
+        c"a system call failed",
+        c"a wait ran out",
+        c"a file cannot be opened",
+        c"a TCP connection cannot be made",
+        c"a RoCE connection cannot be made",
+        c"a TCP transfer failed",
+        c"a RoCE transfer failed",
+        c"a runtime call failed",
+        c"a driver call failed",
+        c"a profiling call failed",
+        c"a CCE call failed",
+        c"a network call failed",
+        c"it is busy: try again",
+        c"the communicator has failed",
+        c"the communicator is suspended",
+        c"an operation cannot be retried",
         c"the device is out of memory",
     ];
     MEANINGS.get(code as usize).unwrap_or(&c"an unknown result").as_ptr()

@@ -33,12 +33,16 @@ pub fn c_libraries(crates: &BTreeMap<&str, PathBuf>, lock: &Path) -> Result<File
         Some((format!("include/{}", name.strip_prefix("src/include/")?), bytes))
     });
     let mut files = Files::from_iter(headers);
-    let exports = object::File::parse(&*real)
-        .and_then(|elf| elf.exports())
-        .map_err(|error| Error::Tool { program: format!("reading {REAL}"), output: error.to_string() })?;
-    let exports = Vec::from_iter(exports.iter().filter_map(|export| str::from_utf8(export.name()).ok()));
+    let exports = object::File::parse(&*real).and_then(|elf| elf.exports()).map_err(|error| {
+        Error::Tool { program: format!("reading {REAL}"), output: error.to_string() }
+    })?;
+    let exports =
+        Vec::from_iter(exports.iter().filter_map(|export| str::from_utf8(export.name()).ok()));
     for (library, beneath) in FORWARDERS {
-        files.insert(format!("lib64/lib{library}.so"), forwarder(library, beneath, &exports, &work)?);
+        files.insert(
+            format!("lib64/lib{library}.so"),
+            forwarder(library, beneath, &exports, &work)?,
+        );
     }
     files.insert(format!("lib64/{REAL}"), real);
     Ok(files)
@@ -46,10 +50,12 @@ pub fn c_libraries(crates: &BTreeMap<&str, PathBuf>, lock: &Path) -> Result<File
 
 /// Cargo gives a build script no dependency's library, so a cargo of its own builds it.
 fn real_library(crates: &BTreeMap<&str, PathBuf>, work: &Path) -> Result<PathBuf, Error> {
-    let (target, profile, level) = (variable("TARGET")?, variable("PROFILE")?, variable("OPT_LEVEL")?);
+    let (target, profile, level) =
+        (variable("TARGET")?, variable("PROFILE")?, variable("OPT_LEVEL")?);
     // A JSON string or number is also one in TOML.
     let level = level.parse::<u8>().map_or(json!(level), |level| json!(level));
-    let path = |name| format!("aicpu-{name} = {{ path = {} }}\n", json!(crates[name].to_string_lossy()));
+    let path =
+        |name| format!("aicpu-{name} = {{ path = {} }}\n", json!(crates[name].to_string_lossy()));
     let manifest = format!(
         "[package]\nname = \"c-libraries\"\nversion = \"0.0.0\"\nedition = \"2024\"\n\
          [lib]\npath = \"lib.rs\"\n[workspace]\n\
@@ -79,7 +85,12 @@ fn real_library(crates: &BTreeMap<&str, PathBuf>, work: &Path) -> Result<PathBuf
 }
 
 /// A library in which `NAME` jumps to the real library's `aicpu_LIBRARY_NAME`.
-fn forwarder(library: &str, beneath: &[&str], exports: &[&str], work: &Path) -> Result<Vec<u8>, Error> {
+fn forwarder(
+    library: &str,
+    beneath: &[&str],
+    exports: &[&str],
+    work: &Path,
+) -> Result<Vec<u8>, Error> {
     let jump = if variable("CARGO_CFG_TARGET_ARCH")? == "aarch64" { "b" } else { "jmp" };
     let mut source = String::from(".text\n");
     for owner in beneath.iter().chain([&library]) {
@@ -96,7 +107,9 @@ fn forwarder(library: &str, beneath: &[&str], exports: &[&str], work: &Path) -> 
     run(c_compiler(cc::Build::new().debug(false))?
         .current_dir(work)
         .args(["-shared", "-nostdlib", &assembly, "-o", &file, "-L."])
-        .arg(format!("-Wl,-soname,{file},-rpath,$ORIGIN,--enable-new-dtags,--no-as-needed,-z,noexecstack"))
+        .arg(format!(
+            "-Wl,-soname,{file},-rpath,$ORIGIN,--enable-new-dtags,--no-as-needed,-z,noexecstack"
+        ))
         .args(beneath.iter().map(|library| format!("-l{library}")))
         .arg(format!("-l:{REAL}")))?;
     fs::read(work.join(&file)).map_err(at(work))

@@ -77,7 +77,7 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
 
 /// Ours come before a real CANN on the user's path, but for `libhccl`, which theirs replaces.
 fn add_c_libraries(command: &mut Command, root: &Path) -> anyhow::Result<()> {
-    //SYSROOT
+    crate::sysroot::write(root)?;
     let first = root.join("first");
     std::fs::create_dir(&first)?;
     for library in std::fs::read_dir(root.join("lib64")).into_iter().flatten() {
