@@ -1,15 +1,17 @@
-//! Builds what `cost` loads: the kernel with its workloads, the stub driver and the floor.
+//! Builds what `cost` loads: the kernel with its workloads, `libccl_kernel` with its own,
+//! the stub driver and the floor.
 
 use std::path::PathBuf;
 
 fn main() -> Result<(), aicpu_linker::Error> {
     println!("cargo::rerun-if-changed=c");
-    for name in ["driver", "floor"] {
+    for name in ["driver", "floor", "hcomm_workload"] {
         let library = PathBuf::from(std::env::var_os("OUT_DIR").expect("set by cargo"))
             .join(format!("lib{name}.so"));
         let mut compiler = cc::Build::new().opt_level(2).debug(false).get_compiler().to_command();
         let status = compiler.args(["-shared", &format!("c/{name}.c"), "-o"]).arg(library).status();
         assert!(status.expect("the C compiler starts").success(), "c/{name}.c compiles");
     }
-    aicpu_linker::Build::new("cost").kernel_crate("kernel").build().map(drop)
+    aicpu_linker::build_ccl_kernel()?;
+ aicpu_linker::Build::new("cost").kernel_crate("kernel").build().map(drop)
 }

@@ -70,6 +70,7 @@ pub fn poll(control: &Control, _: &Poll) -> Result {
             control.context.fail(fault, Some(twin));
         }
     }
+    control.context.watch_lease();
     Ok(())
 }
 
@@ -82,7 +83,7 @@ pub fn abort(control: &Control, args: &Abort) -> Result {
     }
     // The host may free the communicator's memory next.
     let deadline = Deadline::after(control.lock_timeout());
-    while control.context.is_locked() {
+    while !control.context.revoke_lease() && control.context.is_locked() {
         if deadline.passed() {
             return Err(Fault::Busy { seconds: control.lock_timeout().to_wire().into() });
         }

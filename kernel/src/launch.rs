@@ -60,7 +60,7 @@ pub struct Launch<'a> {
     pub(crate) context: &'a Context,
     pub(crate) block: Block<'a>,
     main: &'a Twin,
-    batching: Cell<bool>,
+    pub(crate) batching: Cell<bool>,
     tag: Cell<Tag>,
     pub(crate) notify_timeout: Cell<TimeoutWords>,
     pub(crate) queue_timeout: Cell<Timeout>,
@@ -90,7 +90,17 @@ impl<'a> Launch<'a> {
         let Some(main) = context.twin_at(0).filter(|main| main.has_queue()) else {
             return stop(context, Fault::NoSuchThread { handle: 0 });
         };
-        let launch = Self {
+        let launch = Self::new(context, block, main, queue_timeout);
+launch.hand_over(kernel).or_else(|fault| {
+            launch.discard();
+            stop(context, fault)
+        })
+    }
+
+    /// In an unnamed batch. The caller holds the communicator's lock.
+    #[inline(always)]
+    pub(crate) fn new(context: &'a Context, block: Block<'a>, main: &'a Twin, queue_timeout: Timeout) -> Self {
+        Self {
             context,
             main,
             batching: Cell::new(true),
@@ -102,11 +112,7 @@ impl<'a> Launch<'a> {
             on_task: Hook::new(),
             on_stall: Hook::new(),
             block,
-        };
-        launch.hand_over(kernel).or_else(|fault| {
-            launch.discard();
-            stop(context, fault)
-        })
+        }
     }
 
     #[inline(always)]

@@ -28,7 +28,7 @@ pub enum Primitive<'a> {
 }
 
 impl Primitive<'_> {
-    fn check(&self) -> Result {
+    pub(crate) fn check(&self) -> Result {
         fn data<const D: bool, const S: bool>(
             to: Slice<D>,
             from: Slice<S>,

@@ -48,15 +48,20 @@ pub struct Summary {
 /// Checks a kernel library: no reachable panic, only prefixed exports, only known imports, and no
 /// segment that is both writable and executable. The error lists every fault.
 pub fn check(library: &[u8]) -> Result<Summary, Error> {
+    check_exporting(library, "aicpu_init", EXPORT_PREFIX)
+}
+
+/// For a library that must export `needed`, and may also export names with `other_prefix`.
+pub(crate) fn check_exporting(library: &[u8], needed: &str, other_prefix: &str) -> Result<Summary, Error> {
     let elf = ElfFile64::<Endianness>::parse(library)
         .map_err(|error| Error::Unfit(vec![format!("it is not a 64-bit ELF file: {error}")]))?;
     let mut faults = Vec::new();
-    let mut has_init = false;
+    let mut has_needed = false;
     for symbol in elf.dynamic_symbols().filter(|symbol| symbol.is_global()) {
         let name = String::from_utf8_lossy(symbol.name_bytes().unwrap_or_default());
         if !symbol.is_undefined() {
-            has_init |= name == "aicpu_init";
-            if !name.starts_with(EXPORT_PREFIX) {
+            has_needed |= name == needed;
+            if !name.starts_with(EXPORT_PREFIX) && !name.starts_with(other_prefix) {
                 faults
                     .push(format!("it exports {name}, which does not begin with {EXPORT_PREFIX}"));
             }
@@ -73,8 +78,8 @@ pub fn check(library: &[u8]) -> Result<Summary, Error> {
                 .push(format!("it imports {name}, which is neither a driver call nor plain libc"));
         }
     }
-    if !has_init {
-        faults.push("it does not export aicpu_init".into());
+    if !has_needed {
+        faults.push(format!("it does not export {needed}"));
     }
     if elf
         .elf_program_headers()

@@ -77,12 +77,13 @@ pub(crate) fn write_wrapper(
     // A JSON string or list of strings is also one in TOML.
     let [kernel, shared] =
         [&crates.kernel, &crates.shared].map(|path| json!(path.to_string_lossy()));
+    let library = if features.iter().any(|name| name == "hcomm") { "hcomm_library" } else { "library" };
     let features = json!(features);
     let mut manifest = format!(
         "[package]\nname = \"{package}\"\nversion = \"0.0.0\"\nedition = \"2024\"\n{PROFILE}\n\
          [dependencies]\naicpu-kernel = {{ path = {kernel}, features = {features} }}\n"
     );
-    let mut source = String::from("#![no_std]\naicpu_kernel::library!();\n");
+    let mut source = format!("#![no_std]\naicpu_kernel::{library}!();\n");
     if let Some(folder) = &crates.user {
         let (name, path) = (&user["name"], json!(folder.to_string_lossy()));
         manifest += &format!("user = {{ package = {name}, path = {path} }}\n");

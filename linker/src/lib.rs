@@ -8,6 +8,7 @@
 //! # Ok::<(), aicpu_linker::Error>(())
 //! ```
 
+mod ccl_kernel;
 mod check;
 mod compile;
 mod sources;
@@ -19,6 +20,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs, io};
 
+#[doc(hidden)]
+pub use ccl_kernel::build_ccl_kernel;
 pub use check::{Summary, check};
 use sources::Crates;
 
@@ -131,7 +134,6 @@ fn c_compiler(choice: &mut cc::Build) -> Result<Command, Error> {
     })
 }
 
-/// rustc's own export list for a `cdylib` breaks on defmt's symbol names, so the C compiler links.
 fn link(
     mut command: Command,
     archive: &Path,
@@ -139,16 +141,23 @@ fn link(
     work: &Path,
     library: &Path,
 ) -> Result<(), Error> {
-    write(&work.join("kernel.ld"), include_str!("kernel.ld"))?;
-    write(&work.join("exports.map"), include_str!("exports.map"))?;
     // By this name the host finds the device's build of the same sources.
     command.arg(format!("-Wl,--defsym=aicpu_sources_{digest}=aicpu_init"));
-    command
-        .current_dir(work)
-        .args(["-shared", "-nostartfiles", "-u", "aicpu_init"])
-        .arg(archive)
-        .arg("-o")
-        .arg(library);
+    command.args(["-u", "aicpu_init"]);
+    link_exporting(command, include_str!("exports.map"), archive, work, library)
+}
+
+/// rustc's own export list for a `cdylib` breaks on defmt's symbol names, so the C compiler links.
+fn link_exporting(
+    mut command: Command,
+    exports: &str,
+    archive: &Path,
+    work: &Path,
+    library: &Path,
+) -> Result<(), Error> {
+    write(&work.join("kernel.ld"), include_str!("kernel.ld"))?;
+    write(&work.join("exports.map"), exports)?;
+    command.current_dir(work).args(["-shared", "-nostartfiles"]).arg(archive).arg("-o").arg(library);
     command.arg("-Wl,-T,kernel.ld,--version-script=exports.map,--gc-sections,--strip-debug,-z,noexecstack,-z,now");
     run(&mut command).map(drop)
 }

@@ -88,6 +88,11 @@ faults! {
     32 HostThread { handle } "thread {handle:#x} runs on the host: a kernel can only record its notifies"
     33 Panic {} "the kernel panicked"
     34 NoLaunchSlot { slots } "more than {slots} launches are running at once"
+    35 NullArgument {} "a primitive was given a null pointer or handle"
+    36 UnknownEnum { value } "a primitive was given the unknown data type, operator or kind of transfer {value}"
+    37 StaleChannel { handle } "channel {handle:#x} is stale or belongs to another communicator or engine"
+    38 NoSuchChannelNotify { index, count } "notify {index} was asked of a channel that has {count}"
+    39 Abandoned {} "it returned without HcommBatchModeEnd or HcommReleaseComm"
 }
 
 impl core::error::Error for Fault {}

@@ -86,10 +86,15 @@ pub const fn hash(bytes: &[u8]) -> u64 {
     let mut rest = bytes;
     let mut hash = 0xcbf2_9ce4_8422_2325_u64;
     while let [byte, tail @ ..] = rest {
-        hash = (hash ^ *byte as u64).wrapping_mul(0x0100_0000_01b3);
+        hash = hash_more(hash, *byte);
         rest = tail;
     }
     hash
+}
+
+/// The [`hash`] of some bytes and one more.
+pub const fn hash_more(hash: u64, byte: u8) -> u64 {
+    (hash ^ byte as u64).wrapping_mul(0x0100_0000_01b3)
 }
 
 /// Ties argument types to their entry points.

@@ -34,6 +34,7 @@ mod data;
 pub mod driver;
 mod element;
 mod fault;
+pub mod hcomm;
 pub mod launch;
 pub mod mc2;
 pub mod operator;

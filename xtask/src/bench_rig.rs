@@ -5,6 +5,7 @@ use aicpu_shared::control::{
     ChannelDescriptor, Connect, Init, NotifyDescriptor, OpenThread, ThreadDescriptor, ThreadId,
     layout,
 };
+use aicpu_shared::hcomm::{Attach, Handle};
 use aicpu_shared::launch::{Args, Header, Range, Stamp};
 use aicpu_shared::operator::COMMON_LANE;
 use aicpu_shared::sqe::Generation;
@@ -14,6 +15,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 const STAGING_BYTES: u64 = 400 << 20;
 const RANKS: u32 = 8;
+const MAIN: ThreadId = ThreadId::new(1, 0);
 
 pub struct Rig {
     context: u64,
@@ -31,6 +33,11 @@ fn pretend(number: u32, len: u64) -> Range {
     Range { address: u64::from(number + 1) << 32, len }
 }
 
+/// An input and an output.
+pub fn operands(bytes: u64) -> [Range; 2] {
+    [pretend(RANKS, bytes), pretend(RANKS + 1, bytes)]
+}
+
 fn notify(id: u64) -> NotifyDescriptor {
     NotifyDescriptor { id, address: 0x10000 + 8 * id, ..FromZeros::new_zeroed() }
 }
@@ -44,7 +51,7 @@ unsafe fn symbol<T: Copy>(name: &str) -> Result<T> {
 
 impl Rig {
     pub fn new(generation: Generation) -> Result<Self> {
-        for name in ["driver", "floor", "cost"] {
+        for name in ["driver", "floor", "cost", "ccl_kernel", "hcomm_workload"] {
             // SAFETY: the build script made these, and they have no initialisers.
             unsafe {
                 Library::open(
@@ -79,7 +86,7 @@ impl Rig {
         let descriptor = [thread.as_bytes(), [notify(3), notify(4)].as_bytes()].concat();
         rig.launch(
             &OpenThread {
-                id: ThreadId::new(1, 0),
+                id: MAIN,
                 descriptor: allocate(descriptor.len() as u64, &descriptor).address,
             },
             0,
@@ -106,15 +113,14 @@ impl Rig {
 
     /// Calls an entry point so many `times`, with an input and an output of `bytes` each.
     pub fn launch<A: Args>(&self, args: &A, bytes: u64, times: u32) -> Result<()> {
-        self.call((A::ENTRY, A::STAMP), args.as_bytes(), bytes, times)
+        self.call((A::ENTRY, A::STAMP), args.as_bytes(), operands(bytes), times)
     }
 
     /// As `launch`, for any entry point and the stamp of its arguments.
     pub fn call(
         &self,
         (name, args_stamp): (&str, Stamp),
-        args: &[u8],
-        bytes: u64,
+        args: &[u8], locals: [Range; 2],
         times: u32,
     ) -> Result<()> {
         let header = Header {
@@ -129,7 +135,7 @@ impl Rig {
         let block = [
             header.as_bytes(),
             args,
-            [pretend(RANKS, bytes), pretend(RANKS + 1, bytes)].as_bytes(),
+            locals.as_bytes(),
         ]
         .concat();
         // SAFETY: entry points have this type, and all that the block lets the kernel touch is allocated.
@@ -144,6 +150,17 @@ impl Rig {
         // SAFETY: the type is that in floor.c.
         let floor = unsafe { symbol::<extern "C" fn(u32, u32, u64, u64, u64)>("floor_workload") }?;
         floor(kind, iterations, 3, pretend(0, 0).address, pretend(1, 0).address);
+        Ok(())
+    }
+
+    pub fn hcomm_workload(&self, iterations: u32) -> Result<()> {
+        let attach = Attach { name: 1, serial: 1 };
+        self.call((Attach::ENTRY, Attach::STAMP), attach.as_bytes(), [allocate(8, &[]); 2], 1)?;
+        // SAFETY: the type is that in hcomm_workload.c.
+        let workload = unsafe { symbol::<extern "C" fn(u32, Handle, u64, u64) -> u32>("hcomm_workload") }?;
+        let [source, destination] = operands(1024).map(|range| range.address);
+        // The first communicator to be attached has place 0.
+        ensure!(workload(iterations, Handle::of_thread(0, MAIN), source, destination) == 0, "a primitive failed");
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use serde_json::json;
 use aicpu_shared::arguments::Arguments;
 use zerocopy::IntoBytes;
 
-use crate::bench_rig::Rig;
+use crate::bench_rig::{Rig, operands};
 
 struct Workload {
     name: &'static str,
@@ -27,7 +27,8 @@ struct Workload {
 }
 
 const LOOP: &str = cost_kernel::Workload::ENTRY;
-const WORKLOADS: [Workload; 5] = [
+const C_LOOP: &str = "hcomm_workload";
+const WORKLOADS: [Workload; 6] = [
     Workload {
         name: "batch1024",
         unit: "SQE",
@@ -55,6 +56,7 @@ const WORKLOADS: [Workload; 5] = [
         limit: 90.0,
         vendor: ["-", "1388"],
     },
+    Workload { name: "batch1024_c", unit: "SQE", entry: C_LOOP, iterations: 200, units_per_iteration: 1024, limit: 80.0, vendor: ["1065", "485"] },
     Workload {
         name: "send1k",
         unit: "call",
@@ -85,7 +87,8 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
         rig.floor(kind as u32, iterations)?;
     } else if entry == LOOP {
         let fields = [kind as u64, iterations.into()];
-        rig.call((LOOP, cost_kernel::Workload::STAMP), fields.as_bytes(), 1024, 1)?;
+        rig.call((LOOP, cost_kernel::Workload::STAMP), fields.as_bytes(), operands(1024), 1)?;
+ } else if entry == C_LOOP { rig.hcomm_workload(iterations)?;
     } else if entry == SendRecv::ENTRY {
         let transfer = Transfer {
             peer: 1,
@@ -156,7 +159,7 @@ fn measure(workload: &Workload, subject: &str) -> Result<(f64, u64)> {
 pub fn report(as_json: bool) -> Result<()> {
     let row = |cells: [&dyn std::fmt::Display; 9]| {
         let line =
-            cells.iter().skip(2).fold(format!("{:<11}{:<6}", cells[0], cells[1]), |line, cell| {
+            cells.iter().skip(2).fold(format!("{:<13}{:<6}", cells[0], cells[1]), |line, cell| {
                 format!("{line}{cell:>10}")
             });
         if !as_json {

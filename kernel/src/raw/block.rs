@@ -3,7 +3,7 @@
 use core::marker::PhantomData;
 
 use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Range};
-use zerocopy::FromBytes;
+use zerocopy::{FromBytes, FromZeros};
 
 use super::twin::expect_stamp;
 use crate::{Fault, Result};
@@ -35,6 +35,11 @@ impl Block<'_> {
                 bytes: PhantomData,
             })
         }
+    }
+
+    /// One with no arguments and no tables.
+    pub fn empty() -> Self {
+        Self { header: Header::new_zeroed(), tables: core::ptr::null(), bytes: PhantomData }
     }
 
     /// The arguments, if they are an `A`.

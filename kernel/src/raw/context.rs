@@ -7,13 +7,14 @@ use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, 
 
 use aicpu_shared::FaultRecord;
 use aicpu_shared::control::{Init, LANES, OpenThread, THREAD_SLOTS, layout};
-use aicpu_shared::launch::{Range, Stamp};
+use aicpu_shared::launch::{Range, Stamp, hash};
 use aicpu_shared::status::Failure;
 use bitflags::bitflags;
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 use zerocopy::FromZeros;
 
 use super::driver::LocalDevice;
+use super::lease::Lease;
 use super::platform::Deadline;
 use super::twin::{ChannelEnd, Twin, local_notify};
 use crate::cache::CacheIndex;
@@ -56,6 +57,7 @@ pub struct Context {
     slots_used: AtomicUsize,
     threads: [AtomicPtr<Twin>; THREAD_SLOTS],
     pub cache: SpinMutex<CacheIndex>,
+    pub lease: Lease,
 }
 const _: () = assert!(size_of::<Context>() as u64 <= layout::CHANNELS - layout::STATE);
 
@@ -67,7 +69,8 @@ struct ChannelSlot {
 const _: () = assert!(size_of::<ChannelSlot>() as u64 <= layout::CHANNEL_BYTES);
 
 impl Context {
-    const STAMP: Stamp = Stamp::of::<Self>("context");
+    /// `libccl_kernel` uses the twins that another library has built, and tracing changes them.
+    const STAMP: Stamp = Stamp::new(hash(b"context") ^ size_of::<Twin>() as u64, size_of::<Self>());
 
     /// # Safety
     /// `memory` has [`layout::context_bytes`] for `init.ranks`, and nothing else uses it.
@@ -108,6 +111,7 @@ impl Context {
                 slots_used: AtomicUsize::new(0),
                 threads: [const { AtomicPtr::new(ptr::null_mut()) }; _],
                 cache: SpinMutex::new(CacheIndex::new()),
+ lease: Lease::new(),
             });
             let slots = (memory + layout::CHANNELS) as *mut ChannelSlot;
             for index in 0..init.ranks as usize * LANES as usize {
@@ -136,6 +140,13 @@ impl Context {
     #[inline(always)]
     pub fn lock(&self, timeout: Timeout) -> Result<SpinMutexGuard<'_, ()>> {
         self.lock.try_lock().map_or_else(|| self.wait_for_lock(timeout), Ok)
+    }
+
+    /// # Safety
+    /// The lock's guard has been forgotten, and its holder no longer counts on it.
+    pub(super) unsafe fn force_unlock(&self) {
+        // SAFETY: the caller's promise.
+        unsafe { self.lock.force_unlock() }
     }
 
     pub fn is_locked(&self) -> bool {

@@ -13,11 +13,11 @@ use crate::control::Control;
 use crate::{Fault, Launch, Local, Result};
 
 // The scheduler gives 101, 201, 301, 501-505 and 1000-1099 meanings of their own.
-const SUCCESS: u32 = 0;
+pub(super) const SUCCESS: u32 = 0;
 /// The fault is in the communicator's status.
 const FAILED: u32 = 1;
 /// The block names no communicator that a fault could be left in.
-const UNREADABLE: u32 = 2;
+pub(super) const UNREADABLE: u32 = 2;
 
 /// Runs one operation.
 ///
@@ -51,7 +51,7 @@ unsafe fn operate_erased(block: *const u8, kernel: &dyn Fn(&Launch) -> Result) -
 }
 
 #[inline(always)]
-unsafe fn open<'a>(block: *const u8) -> Option<(Block<'a>, &'a Context)> {
+pub(super) unsafe fn open<'a>(block: *const u8) -> Option<(Block<'a>, &'a Context)> {
     // SAFETY: every caller has a launch block whose addresses are live.
     unsafe {
         let block = Block::at(block)?;
@@ -214,6 +214,23 @@ macro_rules! library {
             #[panic_handler]
             fn panic(info: &core::panic::PanicInfo) -> ! {
                 support::handle_panic(info)
+            }
+        };
+    };
+}
+
+/// Makes a crate `libccl_kernel`, whose exports come with the feature `hcomm`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! hcomm_library {
+    () => {
+        const _: () = {
+            use $crate::macro_support::{defmt, handle_panic};
+            $crate::logger!();
+
+            #[panic_handler]
+            fn panic(info: &core::panic::PanicInfo) -> ! {
+                handle_panic(info)
             }
         };
     };

@@ -4,7 +4,9 @@ pub mod block;
 pub mod context;
 pub mod driver;
 pub mod entry;
+pub mod hcomm;
 pub mod hook;
+pub mod lease;
 pub mod log;
 pub mod memory;
 #[cfg(any(test, feature = "std"))]

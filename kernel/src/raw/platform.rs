@@ -50,6 +50,20 @@ unsafe extern "C" {
     pub safe fn pthread_self() -> usize;
 }
 
+/// Names the worker as `pthread_self` does, but with no call. It is a multiple of 8.
+#[inline(always)]
+pub fn thread_pointer() -> usize {
+    let pointer;
+    // SAFETY: the ABI keeps it there for every thread.
+    unsafe {
+        #[cfg(target_arch = "aarch64")]
+        core::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags));
+        #[cfg(target_arch = "x86_64")]
+        core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nomem, nostack, preserves_flags));
+    }
+    pointer
+}
+
 /// Nanoseconds since some fixed moment.
 pub fn now() -> u64 {
     OPTIONAL.clock.map_or_else(hardware_clock, |clock| clock())

@@ -1,0 +1,102 @@
+//! What `libhcomm` on the host and `libccl_kernel` on the device agree on.
+
+use crate::control::ThreadId;
+use crate::launch::entry_points;
+use crate::{DataType, Fault, ReduceOp};
+
+/// The device's library, which C kernels link.
+pub const LIBRARY: &str = "libccl_kernel.so";
+/// What the names of the primitives begin with, in both libraries.
+pub const PREFIX: &str = "Hcomm";
+/// Communicators of one device that C kernels can use at once.
+pub const PLACES: usize = 256;
+
+wire_structs! {
+    /// Makes a communicator known to C kernels, and writes its place as a `u64` to local range 0:
+    /// [`PLACES`] if none is free.
+    pub struct Attach {
+        /// The [`hash`](crate::launch::hash) of its name.
+        pub name: u64,
+        /// Tells its channels from those of an earlier communicator at the same place.
+        pub serial: u64,
+    }
+
+    /// Makes a communicator's handles stale.
+    pub struct Detach {
+        /// What [`Attach`] gave.
+        pub place: u64,
+    }
+
+    /// A `ThreadHandle` or `ChannelHandle`. A primitive gets no communicator, so the top byte is
+    /// the communicator's place.
+    #[derive(Hash, PartialOrd, Ord)]
+    pub struct Handle(pub u64);
+}
+pin_sizes!(Attach = 16, Detach = 8, Handle = 8);
+entry_points! {
+    Attach => "aicpu_attach",
+    Detach => "aicpu_detach",
+}
+
+impl Handle {
+    const CHANNEL: u64 = 1 << 55;
+    const HOST_CHANNEL: u64 = 1 << 54;
+
+    /// The handle of a thread.
+    pub const fn of_thread(place: u8, thread: ThreadId) -> Self {
+        Self((place as u64) << 56 | thread.0)
+    }
+
+    /// The handle of the channel to `peer`, for host threads or for kernels.
+    pub const fn of_channel(place: u8, serial: u64, peer: u16, on_host: bool) -> Self {
+        let side = if on_host { Self::HOST_CHANNEL } else { 0 };
+        Self((place as u64) << 56 | Self::CHANNEL | side | serial << 16 | peer as u64)
+    }
+
+    /// Its communicator's place.
+    #[inline(always)]
+    pub const fn place(self) -> u8 {
+        (self.0 >> 56) as u8
+    }
+
+    /// Its thread, if it is a thread's.
+    #[inline(always)]
+    pub const fn thread(self) -> ThreadId {
+        ThreadId(self.0 << 8 >> 8)
+    }
+
+    /// Whether it is a channel for host threads.
+    pub const fn is_host_channel(self) -> bool {
+        self.0 & Self::HOST_CHANNEL != 0
+    }
+
+    /// The rank at the other end, if it is a channel's.
+    #[inline(always)]
+    pub const fn peer(self) -> u16 {
+        self.0 as u16
+    }
+}
+
+/// The data type, the operator and the bytes of a primitive that reduces `count` elements.
+pub fn reduction(count: u64, data_type: u32, op: u32) -> Result<(DataType, ReduceOp, u64), Fault> {
+    let unknown = |value: u32| Fault::UnknownEnum { value: value.into() };
+    let known_op = u8::try_from(op).ok().and_then(ReduceOp::from_code).ok_or(unknown(op))?;
+    let known_type = match data_type {
+        // 128-bit integers and the 8-bit floats.
+        12 | 14..=17 => {
+            return Err(Fault::UnsupportedReduce { data_type: data_type.into(), op: op.into() });
+        }
+        _ => u8::try_from(data_type).ok().and_then(DataType::from_code).ok_or(unknown(data_type))?,
+    };
+    let too_many = Fault::FieldTooWide { value: count, bits: 64 - known_type.size().trailing_zeros() as u64 };
+    Ok((known_type, known_op, count.checked_mul(known_type.size()).ok_or(too_many)?))
+}
+
+/// A timeout from C's seconds, in which 0 is never. A fraction is rounded up, so that it never
+/// turns into 0.
+pub fn timeout(seconds: f32) -> Option<crate::Timeout> {
+    let whole = seconds as u32;
+    (0.0..u32::MAX as f32).contains(&seconds).then(|| {
+        crate::Timeout::from_wire(whole.saturating_add(u32::from((whole as f32) < seconds)))
+    })
+}
