@@ -34,10 +34,12 @@ thread_local! {
 pub fn run_kernel(machine: &SharedMachine, worker: usize, job: &Job) -> u32 {
     library::shim().expect("loaded before any kernel")(serve);
     RUNNING.set(Some((machine.clone(), Caller { worker, device: job.device, stream: job.stream })));
-    // A device promises no alignment.
-    let block = [&[0], &job.block[..]].concat();
+    // A device promises no alignment, so our own blocks get none. The vendor's C++ kernels
+    // dereference theirs, and get what `malloc` gives.
+    let ours = job.block.starts_with(&aicpu_shared::launch::Header::STAMP.0.to_ne_bytes());
+    let block = [&[0; 16][usize::from(ours)..], &job.block[..]].concat();
     // SAFETY: an entry point takes a pointer to its launch block.
-    let status = unsafe { (job.entry)(block[1..].as_ptr()) };
+    let status = unsafe { (job.entry)(block[16 - usize::from(ours)..].as_ptr()) };
     RUNNING.set(None);
     status
 }

@@ -1,9 +1,12 @@
 //! Loading kernel libraries: one copy for each device, so that each has its own statics.
 
+mod binding;
+
 use std::io::Write;
 use std::sync::OnceLock;
 
 use aicpu_host::runtime::{KernelImage, code};
+use aicpu_shared::hcomm::{LIBRARY, PREFIX};
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
 use slotmap::{Key, KeyData, SlotMap};
@@ -23,6 +26,8 @@ slotmap::new_key_type! {
 pub struct Libraries {
     /// By device and file name. Like a device's scheduler, this never unloads one.
     loaded: FxHashMap<(usize, String), Library>,
+    /// By device, what its copy of `libccl_kernel` is called.
+    library_names: FxHashMap<usize, String>,
     binaries: SlotMap<BinaryKey, ((usize, String), Vec<FunctionKey>)>,
     functions: SlotMap<FunctionKey, (usize, Entry)>,
 }
@@ -72,7 +77,7 @@ impl Libraries {
     pub fn load(&mut self, device: usize, image: KernelImage) -> Result<u64, Refusal> {
         let name = (device, image.file_name.to_owned());
         if !self.loaded.contains_key(&name) {
-            let library = shim().and_then(|_| open(image.bytes, RTLD_LOCAL));
+            let library = shim().and_then(|_| self.open_on(device, image));
             self.loaded.insert(
                 name.clone(),
                 library.map_err(|reason| {
@@ -81,6 +86,20 @@ impl Libraries {
             );
         }
         Ok(self.binaries.insert((name, Vec::new())).data().as_ffi())
+    }
+
+    fn open_on(&mut self, device: usize, image: KernelImage) -> Result<Library, String> {
+        let is_the_library = image.file_name == LIBRARY;
+        let Some(places) = binding::Places::find(image.bytes, is_the_library) else {
+            return open(image.bytes, RTLD_LOCAL);
+        };
+        if is_the_library {
+            self.library_names.insert(device, binding::new_library_name());
+        }
+        let name = self.library_names.get(&device);
+        let name = name.ok_or_else(|| format!("it needs {LIBRARY}, which only the C libraries load"))?;
+        open(&places.bind(image.bytes, name)?, RTLD_LOCAL)
+            .map_err(|reason| reason.replace(binding::DEVICE_PREFIX, PREFIX))
     }
 
     pub fn unload(&mut self, binary: u64) -> Result<(), Refusal> {

@@ -1,0 +1,171 @@
+//! What `libhcomm` needs for operators whose kernels are written in C. It is not a stable interface.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use aicpu_shared::hcomm::{Attach, Detach, LIBRARY, PLACES};
+use aicpu_shared::launch::{Args, Range, hash};
+use aicpu_shared::operator::COMMON_LANE;
+
+use crate::buffer::Region;
+use crate::context::Tables;
+use crate::error::require;
+use crate::issue::HostTask;
+use crate::link::{Channel, HOST_LANE};
+use crate::rank::Rank;
+use crate::runtime::{BinaryHandle, KernelImage, Side, StreamTask};
+use crate::stream::RawStream;
+use crate::{Communicator, DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout};
+
+/// Added to the wait that ends an operation, so that an equal one on the device runs out first.
+/// Only that one leaves a trace of who waited for whom.
+const HAND_BACK_MARGIN_SECONDS: u32 = 2;
+
+/// A communicator that the device's `libccl_kernel` knows, until this is dropped.
+pub struct Attachment {
+    library: DeviceLibrary,
+    /// Its place in that library's table.
+    pub place: u8,
+    /// See [`Attach::serial`].
+    pub serial: u64,
+    /// Whether the host has handed over to a kernel, and has yet to queue its wait for it.
+    in_operation: AtomicBool,
+}
+
+struct DeviceLibrary {
+    rank: Arc<Rank>,
+    binary: BinaryHandle,
+}
+
+impl DeviceLibrary {
+    fn run<A: Args>(&self, args: &A, locals: &[Region]) -> Result {
+        let (device, context) = (self.rank.device(), &self.rank.context);
+        let function = device.call(|runtime, id| runtime.function(id, self.binary, A::ENTRY))?;
+        let tables = Tables { locals, ..Tables::default() };
+        let block = context.block(args.into(), tables, 0, context.options.queue_limit());
+        let stream = RawStream::new(device, Side::Host)?;
+        let limit = context.options.host_limit();
+        stream.enqueue(StreamTask::Launch { function, block: &block, limit })?;
+        stream.synchronize(None).map(drop)
+    }
+}
+
+impl Drop for DeviceLibrary {
+    fn drop(&mut self) {
+        self.rank.device().release(|runtime, id| runtime.unload_binary(id, self.binary));
+    }
+}
+
+impl Attachment {
+    /// Loads `library`, and tells it of the communicator under `name`.
+    pub fn new(comm: &Communicator, name: &[u8], library: &[u8]) -> Result<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
+        let entry_points = &[Attach::ENTRY, Detach::ENTRY].map(String::from);
+        let image = KernelImage { file_name: LIBRARY, bytes: library, entry_points };
+        let binary = comm.device().call(|runtime, id| runtime.load_binary(id, image))?;
+        let library = DeviceLibrary { rank: comm.rank.clone(), binary };
+
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        let answer = [Region::allocate(comm.device(), 8)?];
+        library.run(&Attach { name: hash(name), serial }, &answer)?;
+        let place = u8::try_from(answer[0].load::<u64>(0)?).map_err(|_| Error::Exhausted {
+            owner: format!("device {}", comm.device().ordinal()),
+            resource: "communicators with custom operators",
+            limit: PLACES as u64,
+        })?;
+        Ok(Self { library, place, serial, in_operation: AtomicBool::new(false) })
+    }
+
+    /// A host thread's record. One for an AICPU thread begins an operation, which then runs in
+    /// order with the communicator's others and has a number in diagnoses.
+    pub fn record(&self, comm: &Communicator, thread: ThreadId, target: ThreadId, index: u32) -> Result {
+        let (rank, stream) = (&comm.rank, comm.threads().stream(thread)?);
+        let hands_over = rank.threads.lock().get(target)?.side() == Side::Device;
+        if hands_over && !self.in_operation.swap(true, Ordering::Relaxed) {
+            let mut turn = rank.turn(&stream)?;
+            turn.begin("custom operator", None)?;
+            let mut history = rank.history.lock();
+            history.launched = history.issued;
+        }
+        comm.launch_context().record(thread, target, NotifyIndex(index))
+    }
+
+    /// A host thread's wait.
+    pub fn wait(&self, comm: &Communicator, thread: ThreadId, index: u32, timeout: Timeout) -> Result {
+        let ends_operation = self.in_operation.swap(false, Ordering::Relaxed);
+        let margin = if ends_operation { HAND_BACK_MARGIN_SECONDS } else { 0 };
+        comm.launch_context().wait_for(thread, NotifyIndex(index), timeout.extended(margin))
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        // A kernel that is still queued needs its handles.
+        self.library.rank.drain_host_threads();
+        self.library.run(&Detach { place: self.place.into() }, &[]).unwrap_or_else(Error::warn_if_lost);
+    }
+}
+
+/// Where a buffer is.
+pub fn range(buffer: &crate::Buffer<u8>) -> Range {
+    buffer.region.range()
+}
+
+/// This rank's staging buffer.
+pub fn staging(comm: &Communicator) -> Range {
+    comm.rank.world.endpoint(comm.rank()).inbox.range()
+}
+
+/// Connects the channels to `peers`, for host threads or for kernels.
+pub fn connect(comm: &Communicator, peers: &[u32], on_host: bool) -> Result<Vec<ChannelEnd>> {
+    for &peer in peers {
+        comm.rank.require_peer("peer", peer)?;
+        require!(peer != comm.rank(), "rank {peer} cannot have a channel to itself");
+    }
+    let keys = peers.iter().map(|&peer| (peer, if on_host { HOST_LANE } else { COMMON_LANE }));
+    comm.rank.provide(0, keys.clone())?;
+    let channels = comm.rank.channels.lock();
+    Ok(keys.map(|key| ChannelEnd(channels.get(key))).collect())
+}
+
+/// This end of a channel.
+#[derive(Clone)]
+pub struct ChannelEnd(Arc<Channel>);
+
+impl ChannelEnd {
+    /// The peer's staging buffer, at the address that this rank can use.
+    pub fn peer_staging(&self) -> Range {
+        self.0.peer_inbox.range()
+    }
+
+    /// A host thread sets the peer's notify. The caller has checked `index`.
+    pub fn record(&self, comm: &Communicator, thread: ThreadId, index: usize) -> Result {
+        issue(comm, thread, &HostTask::Record(self.0.remote[index].clone()))
+    }
+
+    /// A host thread waits for this end's notify. The caller has checked `index`.
+    pub fn wait(&self, comm: &Communicator, thread: ThreadId, index: usize, timeout: Timeout) -> Result {
+        issue(comm, thread, &HostTask::Wait(self.0.local[index].clone(), timeout))
+    }
+}
+
+/// A host thread copies or reduces between addresses that the caller vouches for.
+pub fn transfer(
+    comm: &Communicator,
+    thread: ThreadId,
+    [destination, source]: [u64; 2],
+    bytes: u64,
+    reduce: Option<(DataType, ReduceOp)>,
+) -> Result {
+    require!(destination.max(source).checked_add(bytes).is_some(), "{bytes} bytes do not fit in memory");
+    let [destination, source] = [destination, source].map(|at| Region::borrowed(comm.device(), at, bytes));
+    issue(comm, thread, &HostTask::copy(comm.device(), &destination, &source, reduce)?)
+}
+
+fn issue(comm: &Communicator, thread: ThreadId, task: &HostTask) -> Result {
+    comm.status()?;
+    let stream = comm.threads().stream(thread)?;
+    task.issue(&stream)?;
+    comm.rank.watch_from(&stream);
+    Ok(())
+}
