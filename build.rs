@@ -41,7 +41,9 @@ mod command {
         let lock = lock.ok_or("there is no Cargo.lock to bundle")?;
         println!("cargo::rerun-if-changed={}", lock.display());
         bundle_sources(&root, &members, &lock, &out)?;
-        embed_sysroot(&c_libraries(&members, &lock)?, &out)
+        let mut sysroot = c_libraries(&members, &lock)?;
+        sysroot.insert("lib64/libccl_kernel.so".into(), fs::read(env::var("DEP_AICPU_CAPI_CCL_KERNEL")?)?);
+        embed_sysroot(&sysroot, &out)
     }
 
     /// Packs the crates, laid out as in the checkout.

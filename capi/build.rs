@@ -1,4 +1,4 @@
-//! Builds the standard kernel, which the libraries embed, and tells dependent build scripts where
+//! Builds the standard kernel and `libccl_kernel`, which the libraries embed, and tells dependent build scripts where
 //! this crate's source is.
 
 fn main() -> Result<(), aicpu_linker::Error> {

@@ -54,6 +54,11 @@ pub fn load_data(
 
 fn upload(runtime: &dyn Runtime, device: DeviceId, bytes: &[u8]) -> Result<BinaryHandle> {
     let file_name = &format!("{:016x}.so", aicpu_shared::launch::hash(bytes));
+    load(runtime, device, file_name, bytes)
+}
+
+fn load(runtime: &dyn Runtime, device: DeviceId, file_name: &str, bytes: &[u8]) -> Result<BinaryHandle> {
+    crate::hcomm::load_device_library(runtime, device)?;
     runtime.load_binary(device, KernelImage { file_name, bytes, entry_points: &[] })
 }
 
@@ -95,7 +100,7 @@ pub fn load_file(
         let libraries = installed::libraries()?;
         let absent = || invalid(format!("no archive on the allow-list has {file_name}"));
         let bytes = libraries.get(file_name).ok_or_else(absent)?;
-        runtime.load_binary(device, KernelImage { file_name, bytes, entry_points: &[] })?
+        load(runtime, device, file_name, bytes)?
     };
     SYMBOLS.lock().insert(
         binary,

@@ -8,6 +8,7 @@
 
 mod exports;
 mod hccl;
+mod hcomm;
 mod installed;
 mod kernels;
 mod memory;

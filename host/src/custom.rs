@@ -106,11 +106,6 @@ impl Drop for Attachment {
     }
 }
 
-/// Where a buffer is.
-pub fn range(buffer: &crate::Buffer<u8>) -> Range {
-    buffer.region.range()
-}
-
 /// This rank's staging buffer.
 pub fn staging(comm: &Communicator) -> Range {
     comm.rank.world.endpoint(comm.rank()).inbox.range()

@@ -8,6 +8,8 @@ mod buffer;
 mod cann;
 mod communicator;
 mod context;
+#[doc(hidden)]
+pub mod custom;
 mod device;
 mod diagnosis;
 mod error;

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// The longest copy in one entry: below the field's 2^32, and whole elements of every type.
-const MAX_TASK_BYTES: u64 = 1 << 31;
+pub(crate) const MAX_TASK_BYTES: u64 = 1 << 31;
 
 /// A place among one thread's or one channel's notifies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::ffi::{CStr, CString, c_char};
 
-use aicpu_host::{Buffer, Engine, custom};
+use aicpu_host::{Buffer, Engine};
 use aicpu_shared::launch::Range;
 
 use super::{engine, give_range, resources};
@@ -38,7 +38,7 @@ impl Memory {
     fn range(&mut self) -> Range {
         match self {
             Self::Host { units, bytes } => Range { address: units.as_mut_ptr() as u64, len: *bytes },
-            Self::Device(buffer) => custom::range(buffer),
+            Self::Device(buffer) => Range { address: buffer.address(), len: buffer.len() as u64 },
         }
     }
 }

@@ -108,11 +108,12 @@ impl Call {
     /// Keeps the lease for an open batch or an acquired communicator, and else gives it up.
     #[inline(always)]
     pub fn leave(self) {
-        if self.launch().batching.get() {
-            self.0.lease.holder.store(thread_pointer(), Release);
-        } else {
-            self.leave_unbatched();
-        }
+        if self.launch().batching.get() { self.leave_in_batch() } else { self.leave_unbatched() }
+    }
+
+    #[inline(always)]
+    pub fn leave_in_batch(self) {
+        self.0.lease.holder.store(thread_pointer(), Release);
     }
 
     #[cold]

@@ -3,23 +3,50 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::hcomm::Handle;
+use aicpu_shared::sqe::Sqe;
 
 use super::session::Session;
 use super::{Code, attached};
 use crate::raw::context::Context;
 use crate::raw::lease::Call;
+use crate::raw::twin::Twin;
 use crate::{Fault, Launch, Mode, Result, Tag, Thread};
+
+/// Writes the entry that `build` gives, in the middle of a batch with room at hand. In every other
+/// case it changes nothing and leaves the task to `otherwise`. It makes no call before that, which
+/// spares the usual case the saving of registers.
+#[inline(always)]
+pub fn quickly<const WORDS: usize>(
+    handle: Handle,
+    build: impl FnOnce(Call, &Twin) -> Option<Sqe>,
+    otherwise: impl FnOnce() -> Code,
+) -> Code {
+    #[cold]
+    #[inline(never)]
+    fn apart(otherwise: impl FnOnce() -> Code) -> Code {
+        otherwise()
+    }
+    if let Some(call) = attached::context(handle.place()).and_then(Call::next_in_batch) {
+        if let Ok(twin) = call.context().twin(handle.thread())
+            && !twin.needs_attention.get()
+            && let Some(entry) = build(call, twin)
+            && twin.ring.push::<WORDS>(|| false, || entry)
+        {
+            call.leave_in_batch();
+            return Code::Success;
+        }
+        call.leave_in_batch();
+    }
+    apart(otherwise)
+}
 
 /// Runs `queue` on the thread that `handle` names.
 #[inline(always)]
 pub fn on_thread(handle: Handle, queue: impl FnOnce(Call, Thread<'static, 'static>) -> Result) -> Code {
     let Some(context) = attached::context(handle.place()) else { return stale(handle).into() };
-    let call = match Call::next_in_batch(context) {
-        Some(call) => call,
-        None => match enter(context, handle.place()) {
-            Ok(call) => call,
-            Err(code) => return code,
-        },
+    let call = match Call::next_in_batch(context).map_or_else(|| enter(context, handle.place()), Ok) {
+        Ok(call) => call,
+        Err(code) => return code,
     };
     finish(call, thread(call, handle).and_then(|thread| queue(call, thread)))
 }

@@ -3,13 +3,16 @@
 use aicpu_shared::control::CHANNEL_NOTIFIES;
 use aicpu_shared::hcomm::{Handle, reduction};
 use aicpu_shared::launch::Range;
+use aicpu_shared::sqe::Sqe;
 
-use super::call::{self, hand_back, on_thread};
+use super::call::{self, hand_back, on_thread, quickly};
 use super::session::Session;
 use super::{Code, attached};
 use crate::raw::lease::Call;
+use crate::raw::twin::Twin;
+use crate::thread::MAX_TASK_BYTES;
 use crate::{
-    Channel, Fault, Local, NotifyIndex, Primitive, Reduction, Remote, Result, Thread, Timeout,
+    Channel, Fault, LinkType, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result, Thread, Timeout,
 };
 
 /// A C kernel vouches for its own device's addresses. Only tasks touch them.
@@ -18,6 +21,7 @@ fn local(address: u64, len: u64) -> Result<Local<'static>> {
     if address == 0 { Err(Fault::NullArgument {}) } else { Ok(Local::new(Range { address, len })) }
 }
 
+#[inline(always)]
 fn remote(channel: Channel<'static>, address: u64, len: u64) -> Result<Remote<'static>> {
     let buffer = channel.inbox();
     buffer.slice(local(address, len)?.address().wrapping_sub(buffer.address()), len)
@@ -48,6 +52,18 @@ fn channel_notify(index: u32) -> Result<NotifyIndex> {
         ..CHANNEL_NOTIFIES => Ok(NotifyIndex(index)),
         _ => Err(Fault::NoSuchChannelNotify { index: index.into(), count: CHANNEL_NOTIFIES as u64 }),
     }
+}
+
+/// The entry of a copy that takes exactly one.
+#[inline(always)]
+fn plain_copy(twin: &Twin, to: u64, from: u64, len: u64, link: LinkType) -> Option<Sqe> {
+    (to != 0 && from != 0 && to != from && (1..MAX_TASK_BYTES).contains(&len))
+        .then(|| twin.encoder.sdma(to, from, len as u32, 0, link as u8))
+}
+
+#[inline(always)]
+fn plain_wait(twin: &Twin, notifies: &[NotifyId], index: u32, seconds: u32) -> Option<Sqe> {
+    Some(twin.encoder.wait(notifies.get(index as usize)?.0, twin.encoder.timeout(seconds)))
 }
 
 /// The bytes of `count` elements, and how the copy engine combines them.
@@ -120,7 +136,11 @@ fn transfer(thread: Handle, channel: Handle, steps: &[Transfer]) -> Code {
 
 exports! {
     fn HcommLocalCopyOnThread(thread: Handle, to: u64, from: u64, len: u64) {
-        on_thread(thread, |_, thread| thread.copy(local(to, len)?, local(from, len)?))
+        quickly::<8>(
+            thread,
+            |_, twin| plain_copy(twin, to, from, len, LinkType::OnChip),
+            move || on_thread(thread, |_, thread| thread.copy(local(to, len)?, local(from, len)?)),
+        )
     }
 
     fn HcommLocalReduceOnThread(thread: Handle, to: u64, from: u64, count: u64, data_type: u32, op: u32) {
@@ -131,17 +151,22 @@ exports! {
     }
 
     fn HcommThreadNotifyRecordOnThread(thread: Handle, target: Handle, index: u32) {
-        on_thread(thread, |call, thread| {
+        let within_device = |call: Call, twin: &Twin| {
+            let target = call.context().twin(target.thread()).ok().filter(|twin| twin.has_queue())?;
+            Some(twin.encoder.record(target.notifies().get(index as usize)?.0))
+        };
+        quickly::<2>(thread, within_device, move || on_thread(thread, |call, thread| {
             let target = call::thread(call, target)?;
             thread.record(target, NotifyIndex(index))?;
             target.queue().map_or_else(|_| hand_back(call), |_| Ok(()))
-        })
+        }))
     }
 
     fn HcommThreadNotifyWaitOnThread(thread: Handle, index: u32, seconds: u32) {
-        on_thread(thread, |_, thread| {
+        let plain = |_, twin: &Twin| plain_wait(twin, twin.notifies(), index, seconds);
+        quickly::<4>(thread, plain, move || on_thread(thread, |_, thread| {
             thread.wait_id(thread.notify(NotifyIndex(index))?, Timeout::from_wire(seconds))
-        })
+        }))
     }
 
     fn HcommThreadNotifyWaitOnThreadWithDefaultTimeout(thread: Handle, index: u32) {
@@ -149,15 +174,24 @@ exports! {
         unsafe { HcommThreadNotifyWaitOnThread(thread, index, default_timeout(thread)) }
     }
 
-    fn HcommChannelNotifyRecordOnThread(thread: Handle, channel: Handle, index: u32) {
-        on_channel(thread, channel, |thread, channel| thread.record_peer(channel, channel_notify(index)?))
+    fn HcommChannelNotifyRecordOnThread(thread: Handle, handle: Handle, index: u32) {
+        let plain = |call, twin: &Twin| {
+            let address = channel(call, thread, handle).ok()?.0.remote.get(index as usize)?;
+            Some(twin.encoder.write_value(*address, 1))
+        };
+        quickly::<6>(thread, plain, move || on_channel(thread, handle, |thread, channel| {
+            thread.record_peer(channel, channel_notify(index)?)
+        }))
     }
 
-    fn HcommChannelNotifyWaitOnThread(thread: Handle, channel: Handle, index: u32, seconds: u32) {
-        on_channel(thread, channel, |thread, channel| {
+    fn HcommChannelNotifyWaitOnThread(thread: Handle, handle: Handle, index: u32, seconds: u32) {
+        let plain = |call, twin: &Twin| {
+            plain_wait(twin, &channel(call, thread, handle).ok()?.0.local, index, seconds)
+        };
+        quickly::<4>(thread, plain, move || on_channel(thread, handle, |thread, channel| {
             thread.launch.set_notify_timeout(Timeout::from_wire(seconds));
             thread.wait_peer(channel, channel_notify(index)?)
-        })
+        }))
     }
 
     fn HcommChannelNotifyWaitOnThreadWithDefaultTimeout(thread: Handle, channel: Handle, index: u32) {
@@ -165,16 +199,24 @@ exports! {
         unsafe { HcommChannelNotifyWaitOnThread(thread, channel, index, default_timeout(thread)) }
     }
 
-    fn HcommWriteOnThread(thread: Handle, channel: Handle, to: u64, from: u64, len: u64) {
-        on_channel(thread, channel, |thread, channel| {
+    fn HcommWriteOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
+        let plain = |call, twin: &Twin| {
+            let channel = channel(call, thread, handle).ok()?;
+            plain_copy(twin, remote(channel, to, len).ok()?.address(), from, len, channel.link())
+        };
+        quickly::<8>(thread, plain, move || on_channel(thread, handle, |thread, channel| {
             thread.write(channel, remote(channel, to, len)?, local(from, len)?)
-        })
+        }))
     }
 
-    fn HcommReadOnThread(thread: Handle, channel: Handle, to: u64, from: u64, len: u64) {
-        on_channel(thread, channel, |thread, channel| {
+    fn HcommReadOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
+        let plain = |call, twin: &Twin| {
+            let channel = channel(call, thread, handle).ok()?;
+            plain_copy(twin, to, remote(channel, from, len).ok()?.address(), len, channel.link())
+        };
+        quickly::<8>(thread, plain, move || on_channel(thread, handle, |thread, channel| {
             thread.read(channel, local(to, len)?, remote(channel, from, len)?)
-        })
+        }))
     }
 
     fn HcommWriteWithNotifyOnThread(thread: Handle, channel: Handle, to: u64, from: u64, len: u64, index: u32) {
