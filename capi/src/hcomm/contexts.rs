@@ -50,8 +50,8 @@ fn key(tag: &CStr, kind: i32) -> Result<Key> {
     Ok((tag.into(), engine(kind)?))
 }
 
-fn missing((tag, engine): &Key) -> crate::hccl::Failure {
-    Code::NotFound.because(format!("engine {engine:?} has no context {tag:?}"))
+fn found<T>(memory: Option<T>, (tag, engine): &Key) -> Result<T> {
+    memory.ok_or_else(|| Code::NotFound.because(format!("engine {engine:?} has no context {tag:?}")))
 }
 
 export_hccl! { "hcomm":
@@ -73,7 +73,7 @@ export_hccl! { "hcomm":
     fn HcclEngineCtxCopy(comm: Handle, kind: i32, tag: *const c_char, source: *const u8, bytes: u64, offset: u64) {
         let (comm, key) = (communicator(comm)?, key(text("the tag", tag)?, kind)?);
         let mut contexts = resources::of(&comm).contexts.lock();
-        let memory = contexts.get_mut(&key).ok_or_else(|| missing(&key))?;
+        let memory = found(contexts.get_mut(&key), &key)?;
         let Range { address, len } = memory.range();
         let end = offset.checked_add(bytes).filter(|&end| end <= len).ok_or_else(|| {
             Code::Para.because(format!("{bytes} bytes at offset {offset} leave a context of {len}"))
@@ -89,7 +89,7 @@ export_hccl! { "hcomm":
     fn HcclEngineCtxDestroy(comm: Handle, tag: *const c_char, kind: i32) {
         let (comm, key) = (communicator(comm)?, key(text("the tag", tag)?, kind)?);
         let removed = resources::of(&comm).contexts.lock().remove(&key);
-        removed.map(drop).ok_or_else(|| missing(&key))
+        found(removed, &key).map(drop)
     }
 }
 
