@@ -2,6 +2,8 @@
 //! fault that the test would catch; `docs/differences.md` lists them.
 
 mod cache;
+#[allow(unsafe_code)]
+mod hcomm;
 mod launch;
 mod mc2;
 mod messages;

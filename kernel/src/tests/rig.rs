@@ -7,7 +7,8 @@ use aicpu_shared::control::{
     ChannelDescriptor, Connect, Init, LANES, NotifyDescriptor, OpenThread, Poll, ThreadDescriptor,
     layout,
 };
-use aicpu_shared::launch::{Args, Header, Range};
+use aicpu_shared::hcomm::Attach;
+use aicpu_shared::launch::{hash, Args, Header, Range};
 use aicpu_shared::sqe::{Sqe, Task};
 use aicpu_shared::status::Status;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
@@ -185,6 +186,17 @@ impl Rig {
             ))
             .unwrap()
         }
+    }
+
+    /// Makes the communicator known to C kernels, and gives its place.
+    pub fn attach(&self, name: &str) -> u8 {
+        let answer = allocate(8, &[]);
+        let mut block = self.block(&Attach { name: hash(name.as_bytes()), serial: 1 });
+        block[core::mem::offset_of!(Header, locals)] = 1;
+        block.extend_from_slice(answer.as_bytes());
+        // SAFETY: the block is whole, and its memory is leaked.
+        assert_eq!(unsafe { entries::hcomm::attached::aicpu_attach(block.as_ptr()) }, 0);
+        Local::new(answer).load::<u64>(0).unwrap().try_into().unwrap()
     }
 
     pub fn status(&self) -> Status {

@@ -23,7 +23,7 @@ pub mod tasks;
 use crate::Fault;
 
 /// The values of `HcclResult` that a primitive returns.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(i32)]
 pub enum Code {
     Success = 0,

@@ -1,0 +1,76 @@
+//! The C primitives, called as a C kernel would.
+
+use aicpu_shared::control::Abort;
+use aicpu_shared::hcomm::Handle;
+
+use super::rig::{GENERATIONS, PEER_STAGING, Setup, memory};
+use crate::macro_support::abort;
+use crate::raw::hcomm::Code::{Internal, Success};
+use crate::raw::hcomm::modes::*;
+use crate::raw::hcomm::tasks::*;
+use crate::{NotifyIndex, ThreadId};
+
+fn helper(place: u8, number: usize) -> Handle {
+    Handle::of_thread(place, ThreadId::new(9, number))
+}
+
+#[test]
+fn batched_or_not_they_queue_what_the_rust_calls_do() {
+    for (generation, batched) in GENERATIONS.into_iter().flat_map(|g| [(g, false), (g, true)]) {
+        let rig = Setup { generation, ..Setup::default() }.build();
+        let (near, far) = (memory(0x1000, 64), memory(0x2000, 64));
+        let in_rust = rig.run(|launch| {
+            let (thread, peer) = (launch.helper(1)?, launch.channel(1)?);
+            (0..2).try_for_each(|_| {
+                thread.wait(NotifyIndex(1))?;
+                thread.copy(far, near)?;
+                thread.record(launch.helper(2)?, NotifyIndex(0))?;
+                thread.wait_peer(peer, NotifyIndex(2))?;
+                thread.write(peer, peer.inbox().slice(8, 64)?, near)?;
+                thread.read(peer, far, peer.inbox().slice(16, 64)?)?;
+                thread.record_peer(peer, NotifyIndex(3))
+            })
+        });
+        assert_eq!(in_rust, None);
+        let expected = rig.tasks(1);
+
+        let place = rig.attach("same");
+        let (thread, peer) = (helper(place, 1), Handle::of_channel(place, 1, 1, false));
+        // SAFETY: the only pointers that are followed are the tags.
+        unsafe {
+            assert!(!batched || HcommBatchModeStart(c"tag".as_ptr()) == Success);
+            for _ in 0..2 {
+                let codes = [
+                    HcommThreadNotifyWaitOnThread(thread, 1, 1836),
+                    HcommLocalCopyOnThread(thread, 0x2000, 0x1000, 64),
+                    HcommThreadNotifyRecordOnThread(thread, helper(place, 2), 0),
+                    HcommChannelNotifyWaitOnThreadWithDefaultTimeout(thread, peer, 2),
+                    HcommWriteOnThread(thread, peer, PEER_STAGING + 8, 0x1000, 64),
+                    HcommReadOnThread(thread, peer, 0x2000, PEER_STAGING + 16, 64),
+                    HcommChannelNotifyRecordOnThread(thread, peer, 3),
+                ];
+                assert_eq!(codes, [Success; 7]);
+            }
+            assert!(!batched || rig.tasks(1).is_empty());
+            assert_eq!(HcommBatchModeEnd(c"tag".as_ptr()), Success);
+        }
+        assert_eq!((expected.len(), rig.tasks(1)), (14, expected));
+        assert_eq!(rig.run(|_| Ok(())), None, "the lock is free again");
+    }
+}
+
+#[test]
+fn an_abort_takes_the_lock_from_a_kernel_that_left_with_it() {
+    let rig = Setup::default().build();
+    let thread = helper(rig.attach("left"), 1);
+    // SAFETY: the only pointers that are followed are strings.
+    unsafe {
+        assert_eq!(HcommAcquireComm(c"left".as_ptr()), Success);
+        assert_eq!(HcommBatchModeStart(c"tag".as_ptr()), Success);
+        assert_eq!(HcommLocalCopyOnThread(thread, 0x2000, 0x1000, 64), Success);
+        assert_eq!(rig.control(&Abort { suspend: 0 }, abort).refusal.fault(), None);
+        assert_eq!(HcommLocalCopyOnThread(thread, 0x2000, 0x1000, 64), Internal);
+        assert_eq!(HcommBatchModeEnd(c"tag".as_ptr()), Internal);
+    }
+    assert_eq!(rig.tasks(1), []);
+}
