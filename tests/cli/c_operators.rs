@@ -5,8 +5,8 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::Ran;
 use crate::c_programs::Workshop;
+use crate::{Ran, aicpu_in};
 
 const RANKS: i32 = 3;
 
@@ -93,4 +93,18 @@ fn a_failure_is_diagnosed_and_the_next_communicator_works() {
         assert!(ran.stdout.contains("rank 0 failed"), "{scenario}");
         assert_outputs(&ran, "pair", 1);
     }
+}
+
+#[test]
+fn under_launch_the_checker_passes_the_operator_and_finds_a_missing_handshake() {
+    let workshop = installed();
+    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let launch = |soc, scenario| {
+        let command = format!("launch --check --soc {soc} -- {runner} ./program {scenario}");
+        aicpu_in(workshop.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
+    };
+    for soc in ["a3", "a5"] {
+        assert_outputs(&launch(soc, "add").expect(0, ""), "pair", 7 * 4 + 4);
+    }
+    launch("a3", "race").expect(1, "race");
 }

@@ -8,10 +8,10 @@ use serde_json::json;
 use crate::{Ran, aicpu_in, run_in};
 
 /// A folder with a sysroot in `cann`.
-struct Workshop(tempfile::TempDir);
+pub struct Workshop(pub tempfile::TempDir);
 
 impl Workshop {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         aicpu_in(folder.path(), "sysroot cann", &[], b"").expect(0, "");
         Self(folder)
@@ -19,7 +19,7 @@ impl Workshop {
 
     /// Compiles for the architecture of these tests.
     #[track_caller]
-    fn compile(&self, source: &str, flags: &str) {
+    pub fn compile(&self, source: &str, flags: &str) {
         self.compile_with(&format!("{}-linux-gnu-gcc", std::env::consts::ARCH), source, flags);
     }
 
@@ -37,7 +37,7 @@ impl Workshop {
         assert!(output.status.success(), "{source}: {}", String::from_utf8_lossy(&output.stderr));
     }
 
-    fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> Ran {
+    pub fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> Ran {
         let variables = [&[("LD_LIBRARY_PATH", "cann/lib64")], variables].concat();
         run_in(
             self.0.path(),

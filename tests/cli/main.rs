@@ -1,6 +1,7 @@
 //! The `aicpu` command, as a user runs it.
 
 mod bench;
+mod c_operators;
 mod c_programs;
 mod doctor;
 mod install;
