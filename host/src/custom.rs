@@ -15,7 +15,7 @@ use crate::link::{Channel, HOST_LANE};
 use crate::rank::Rank;
 use crate::runtime::{BinaryHandle, KernelImage, Side, StreamTask};
 use crate::stream::RawStream;
-use crate::{Communicator, DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout};
+use crate::{Communicator, DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, foreign};
 
 /// Added to the wait that ends an operation, so that an equal one on the device runs out first.
 /// Only that one leaves a trace of who waited for whom.
@@ -153,7 +153,7 @@ pub fn transfer(
     reduce: Option<(DataType, ReduceOp)>,
 ) -> Result {
     require!(destination.max(source).checked_add(bytes).is_some(), "{bytes} bytes do not fit in memory");
-    let [destination, source] = [destination, source].map(|at| Region::borrowed(comm.device(), at, bytes));
+    let [destination, source] = [destination, source].map(|at| foreign::buffer::<u8>(comm.device(), at, bytes).region);
     issue(comm, thread, &HostTask::copy(comm.device(), &destination, &source, reduce)?)
 }
 
