@@ -42,7 +42,10 @@ mod command {
         println!("cargo::rerun-if-changed={}", lock.display());
         bundle_sources(&root, &members, &lock, &out)?;
         let mut sysroot = c_libraries(&members, &lock)?;
-        sysroot.insert("lib64/libccl_kernel.so".into(), fs::read(env::var("DEP_AICPU_CAPI_CCL_KERNEL")?)?);
+        sysroot.insert(
+            "lib64/libccl_kernel.so".into(),
+            fs::read(env::var("DEP_AICPU_CAPI_CCL_KERNEL")?)?,
+        );
         embed_sysroot(&sysroot, &out)
     }
 

@@ -13,5 +13,5 @@ fn main() -> Result<(), aicpu_linker::Error> {
         assert!(status.expect("the C compiler starts").success(), "c/{name}.c compiles");
     }
     aicpu_linker::build_ccl_kernel()?;
- aicpu_linker::Build::new("cost").kernel_crate("kernel").build().map(drop)
+    aicpu_linker::Build::new("cost").kernel_crate("kernel").build().map(drop)
 }

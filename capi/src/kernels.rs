@@ -57,7 +57,12 @@ fn upload(runtime: &dyn Runtime, device: DeviceId, bytes: &[u8]) -> Result<Binar
     load(runtime, device, file_name, bytes)
 }
 
-fn load(runtime: &dyn Runtime, device: DeviceId, file_name: &str, bytes: &[u8]) -> Result<BinaryHandle> {
+fn load(
+    runtime: &dyn Runtime,
+    device: DeviceId,
+    file_name: &str,
+    bytes: &[u8],
+) -> Result<BinaryHandle> {
     crate::hcomm::load_device_library(runtime, device)?;
     runtime.load_binary(device, KernelImage { file_name, bytes, entry_points: &[] })
 }

@@ -15,7 +15,9 @@ use crate::link::{Channel, HOST_LANE};
 use crate::rank::Rank;
 use crate::runtime::{BinaryHandle, KernelImage, Side, StreamTask};
 use crate::stream::RawStream;
-use crate::{Communicator, DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, foreign};
+use crate::{
+    Communicator, DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, foreign,
+};
 
 /// Added to the wait that ends an operation, so that an equal one on the device runs out first.
 /// Only that one leaves a trace of who waited for whom.
@@ -78,7 +80,13 @@ impl Attachment {
 
     /// A host thread's record. One for an AICPU thread begins an operation, which then runs in
     /// order with the communicator's others and has a number in diagnoses.
-    pub fn record(&self, comm: &Communicator, thread: ThreadId, target: ThreadId, index: u32) -> Result {
+    pub fn record(
+        &self,
+        comm: &Communicator,
+        thread: ThreadId,
+        target: ThreadId,
+        index: u32,
+    ) -> Result {
         let (rank, stream) = (&comm.rank, comm.threads().stream(thread)?);
         let hands_over = rank.threads.lock().get(target)?.side() == Side::Device;
         if hands_over && !self.in_operation.swap(true, Ordering::Relaxed) {
@@ -91,7 +99,13 @@ impl Attachment {
     }
 
     /// A host thread's wait.
-    pub fn wait(&self, comm: &Communicator, thread: ThreadId, index: u32, timeout: Timeout) -> Result {
+    pub fn wait(
+        &self,
+        comm: &Communicator,
+        thread: ThreadId,
+        index: u32,
+        timeout: Timeout,
+    ) -> Result {
         let ends_operation = self.in_operation.swap(false, Ordering::Relaxed);
         let margin = if ends_operation { HAND_BACK_MARGIN_SECONDS } else { 0 };
         comm.launch_context().wait_for(thread, NotifyIndex(index), timeout.extended(margin))
@@ -102,7 +116,9 @@ impl Drop for Attachment {
     fn drop(&mut self) {
         // A kernel that is still queued needs its handles.
         self.library.rank.drain_host_threads();
-        self.library.run(&Detach { place: self.place.into() }, &[]).unwrap_or_else(Error::warn_if_lost);
+        self.library
+            .run(&Detach { place: self.place.into() }, &[])
+            .unwrap_or_else(Error::warn_if_lost);
     }
 }
 
@@ -139,7 +155,13 @@ impl ChannelEnd {
     }
 
     /// A host thread waits for this end's notify. The caller has checked `index`.
-    pub fn wait(&self, comm: &Communicator, thread: ThreadId, index: usize, timeout: Timeout) -> Result {
+    pub fn wait(
+        &self,
+        comm: &Communicator,
+        thread: ThreadId,
+        index: usize,
+        timeout: Timeout,
+    ) -> Result {
         issue(comm, thread, &HostTask::Wait(self.0.local[index].clone(), timeout))
     }
 }
@@ -152,8 +174,12 @@ pub fn transfer(
     bytes: u64,
     reduce: Option<(DataType, ReduceOp)>,
 ) -> Result {
-    require!(destination.max(source).checked_add(bytes).is_some(), "{bytes} bytes do not fit in memory");
-    let [destination, source] = [destination, source].map(|at| foreign::buffer::<u8>(comm.device(), at, bytes).region);
+    require!(
+        destination.max(source).checked_add(bytes).is_some(),
+        "{bytes} bytes do not fit in memory"
+    );
+    let [destination, source] =
+        [destination, source].map(|at| foreign::buffer::<u8>(comm.device(), at, bytes).region);
     issue(comm, thread, &HostTask::copy(comm.device(), &destination, &source, reduce)?)
 }
 

@@ -91,7 +91,7 @@ impl<'a> Launch<'a> {
             return stop(context, Fault::NoSuchThread { handle: 0 });
         };
         let launch = Self::new(context, block, main, queue_timeout);
-launch.hand_over(kernel).or_else(|fault| {
+        launch.hand_over(kernel).or_else(|fault| {
             launch.discard();
             stop(context, fault)
         })
@@ -99,7 +99,12 @@ launch.hand_over(kernel).or_else(|fault| {
 
     /// In an unnamed batch. The caller holds the communicator's lock.
     #[inline(always)]
-    pub(crate) fn new(context: &'a Context, block: Block<'a>, main: &'a Twin, queue_timeout: Timeout) -> Self {
+    pub(crate) fn new(
+        context: &'a Context,
+        block: Block<'a>,
+        main: &'a Twin,
+        queue_timeout: Timeout,
+    ) -> Self {
         Self {
             context,
             main,

@@ -69,8 +69,8 @@ pub mod macro_support {
     #[cfg(not(feature = "catch-panics"))]
     pub use crate::raw::entry::handle_panic;
     pub use crate::raw::entry::{control, init, operate, same_name};
-    pub use crate::raw::{hcomm, log};
     #[cfg(feature = "catch-panics")]
     pub use crate::raw::{entry::operate_guarded, panic::handle as handle_panic};
+    pub use crate::raw::{hcomm, log};
     pub use {aicpu_shared as shared, defmt};
 }

@@ -52,7 +52,11 @@ pub fn check(library: &[u8]) -> Result<Summary, Error> {
 }
 
 /// For a library that must export `needed`, and may also export names with `other_prefix`.
-pub(crate) fn check_exporting(library: &[u8], needed: &str, other_prefix: &str) -> Result<Summary, Error> {
+pub(crate) fn check_exporting(
+    library: &[u8],
+    needed: &str,
+    other_prefix: &str,
+) -> Result<Summary, Error> {
     let elf = ElfFile64::<Endianness>::parse(library)
         .map_err(|error| Error::Unfit(vec![format!("it is not a 64-bit ELF file: {error}")]))?;
     let mut faults = Vec::new();

@@ -77,7 +77,8 @@ pub(crate) fn write_wrapper(
     // A JSON string or list of strings is also one in TOML.
     let [kernel, shared] =
         [&crates.kernel, &crates.shared].map(|path| json!(path.to_string_lossy()));
-    let library = if features.iter().any(|name| name == "hcomm") { "hcomm_library" } else { "library" };
+    let library =
+        if features.iter().any(|name| name == "hcomm") { "hcomm_library" } else { "library" };
     let features = json!(features);
     let mut manifest = format!(
         "[package]\nname = \"{package}\"\nversion = \"0.0.0\"\nedition = \"2024\"\n{PROFILE}\n\

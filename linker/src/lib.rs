@@ -157,7 +157,12 @@ fn link_exporting(
 ) -> Result<(), Error> {
     write(&work.join("kernel.ld"), include_str!("kernel.ld"))?;
     write(&work.join("exports.map"), exports)?;
-    command.current_dir(work).args(["-shared", "-nostartfiles"]).arg(archive).arg("-o").arg(library);
+    command
+        .current_dir(work)
+        .args(["-shared", "-nostartfiles"])
+        .arg(archive)
+        .arg("-o")
+        .arg(library);
     command.arg("-Wl,-T,kernel.ld,--version-script=exports.map,--gc-sections,--strip-debug,-z,noexecstack,-z,now");
     run(&mut command).map(drop)
 }

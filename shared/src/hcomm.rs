@@ -86,9 +86,12 @@ pub fn reduction(count: u64, data_type: u32, op: u32) -> Result<(DataType, Reduc
         12 | 14..=17 => {
             return Err(Fault::UnsupportedReduce { data_type: data_type.into(), op: op.into() });
         }
-        _ => u8::try_from(data_type).ok().and_then(DataType::from_code).ok_or(unknown(data_type))?,
+        _ => {
+            u8::try_from(data_type).ok().and_then(DataType::from_code).ok_or(unknown(data_type))?
+        }
     };
-    let too_many = Fault::FieldTooWide { value: count, bits: 64 - known_type.size().trailing_zeros() as u64 };
+    let too_many =
+        Fault::FieldTooWide { value: count, bits: 64 - known_type.size().trailing_zeros() as u64 };
     Ok((known_type, known_op, count.checked_mul(known_type.size()).ok_or(too_many)?))
 }
 

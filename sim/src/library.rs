@@ -97,7 +97,8 @@ impl Libraries {
             self.library_names.insert(device, binding::new_library_name());
         }
         let name = self.library_names.get(&device);
-        let name = name.ok_or_else(|| format!("it needs {LIBRARY}, which only the C libraries load"))?;
+        let name =
+            name.ok_or_else(|| format!("it needs {LIBRARY}, which only the C libraries load"))?;
         open(&places.bind(image.bytes, name)?, RTLD_LOCAL)
             .map_err(|reason| reason.replace(binding::DEVICE_PREFIX, PREFIX))
     }

@@ -44,7 +44,8 @@ fn assert_outputs(ran: &Ran, label: &str, times: usize) {
         };
         let expected = String::from_iter((0..1001).map(|index| format!(" {}", value(index))));
         let start = format!("{label} {rank}");
-        let right = ran.stdout.lines().filter_map(|line| Some(line.strip_prefix(&start)? == expected));
+        let right =
+            ran.stdout.lines().filter_map(|line| Some(line.strip_prefix(&start)? == expected));
         assert_eq!(Vec::from_iter(right), vec![true; times], "{start}: {}", ran.stderr);
     }
 }
@@ -69,7 +70,8 @@ fn bad_arguments_get_hccls_codes_on_both_sides_and_queue_nothing() {
         let ran = ran.expect(0, "HcclChannelAcquire: a channel has at most 4 notifies, not 5");
         assert_outputs(&ran, "pair", 2);
         for (side, count) in [("host ", 49), ("kernel ", 29)] {
-            let calls = Vec::from_iter(ran.stdout.lines().filter_map(|line| line.strip_prefix(side)));
+            let calls =
+                Vec::from_iter(ran.stdout.lines().filter_map(|line| line.strip_prefix(side)));
             assert_eq!(calls.len(), count, "{side}");
             for call in calls {
                 let mut codes = call.split(' ');

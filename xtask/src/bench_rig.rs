@@ -120,7 +120,8 @@ impl Rig {
     pub fn call(
         &self,
         (name, args_stamp): (&str, Stamp),
-        args: &[u8], locals: [Range; 2],
+        args: &[u8],
+        locals: [Range; 2],
         times: u32,
     ) -> Result<()> {
         let header = Header {
@@ -132,12 +133,7 @@ impl Rig {
             locals: 2,
             ..FromZeros::new_zeroed()
         };
-        let block = [
-            header.as_bytes(),
-            args,
-            locals.as_bytes(),
-        ]
-        .concat();
+        let block = [header.as_bytes(), args, locals.as_bytes()].concat();
         // SAFETY: entry points have this type, and all that the block lets the kernel touch is allocated.
         unsafe {
             let entry = symbol::<unsafe extern "C" fn(*const u8) -> u32>(name)?;
@@ -157,10 +153,14 @@ impl Rig {
         let attach = Attach { name: 1, serial: 1 };
         self.call((Attach::ENTRY, Attach::STAMP), attach.as_bytes(), [allocate(8, &[]); 2], 1)?;
         // SAFETY: the type is that in hcomm_workload.c.
-        let workload = unsafe { symbol::<extern "C" fn(u32, Handle, u64, u64) -> u32>("hcomm_workload") }?;
+        let workload =
+            unsafe { symbol::<extern "C" fn(u32, Handle, u64, u64) -> u32>("hcomm_workload") }?;
         let [source, destination] = operands(1024).map(|range| range.address);
         // The first communicator to be attached has place 0.
-        ensure!(workload(iterations, Handle::of_thread(0, MAIN), source, destination) == 0, "a primitive failed");
+        ensure!(
+            workload(iterations, Handle::of_thread(0, MAIN), source, destination) == 0,
+            "a primitive failed"
+        );
         Ok(())
     }
 

@@ -56,7 +56,15 @@ const WORKLOADS: [Workload; 6] = [
         limit: 90.0,
         vendor: ["-", "1388"],
     },
-    Workload { name: "batch1024_c", unit: "SQE", entry: C_LOOP, iterations: 200, units_per_iteration: 1024, limit: 80.0, vendor: ["1065", "485"] },
+    Workload {
+        name: "batch1024_c",
+        unit: "SQE",
+        entry: C_LOOP,
+        iterations: 200,
+        units_per_iteration: 1024,
+        limit: 80.0,
+        vendor: ["1065", "485"],
+    },
     Workload {
         name: "send1k",
         unit: "call",
@@ -88,7 +96,8 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
     } else if entry == LOOP {
         let fields = [kind as u64, iterations.into()];
         rig.call((LOOP, cost_kernel::Workload::STAMP), fields.as_bytes(), operands(1024), 1)?;
- } else if entry == C_LOOP { rig.hcomm_workload(iterations)?;
+    } else if entry == C_LOOP {
+        rig.hcomm_workload(iterations)?;
     } else if entry == SendRecv::ENTRY {
         let transfer = Transfer {
             peer: 1,

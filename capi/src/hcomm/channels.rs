@@ -34,15 +34,22 @@ impl Description {
             protocol::HCCS | protocol::PCIE | protocol::SIO | protocol::HCCS_ONLY => {}
             protocol::UB_CTP if comm.device().soc() == Soc::A5 => {}
             known @ 0..=protocol::LAST => {
-                return refuse(format!("protocol {known} needs a NIC, and these ranks have mapped links"));
+                return refuse(format!(
+                    "protocol {known} needs a NIC, and these ranks have mapped links"
+                ));
             }
             unknown => return Err(Code::Para.because(format!("{unknown} is no CommProtocol"))),
         }
         if self.notifies as usize > CHANNEL_NOTIFIES {
-            return refuse(format!("a channel has at most {CHANNEL_NOTIFIES} notifies, not {}", self.notifies));
+            return refuse(format!(
+                "a channel has at most {CHANNEL_NOTIFIES} notifies, not {}",
+                self.notifies
+            ));
         }
         if self.memory_count != 0 {
-            return refuse("a channel reaches only the peer's HCCL buffer, and takes no memHandles".into());
+            return refuse(
+                "a channel reaches only the peer's HCCL buffer, and takes no memHandles".into(),
+            );
         }
         Ok(self.peer)
     }
@@ -56,8 +63,10 @@ fn acquire(comm: &Comm, engine: Engine, descriptions: &[Description]) -> Result<
     };
     let peers = descriptions.iter().map(|description| description.checked_peer(comm));
     let peers = peers.collect::<Result<Vec<_>>>()?;
-    let (ends, attachment) = (custom::connect(comm, &peers, on_host)?, resources::attachment(comm)?);
-    let handle = |&peer| Handle::of_channel(attachment.place, attachment.serial, peer as u16, on_host);
+    let (ends, attachment) =
+        (custom::connect(comm, &peers, on_host)?, resources::attachment(comm)?);
+    let handle =
+        |&peer| Handle::of_channel(attachment.place, attachment.serial, peer as u16, on_host);
     let handles = Vec::from_iter(peers.iter().map(handle));
     resources::of(comm).channels.lock().extend(handles.iter().copied().zip(ends));
     Ok(handles)

@@ -8,7 +8,9 @@ use aicpu_host::{Buffer, Engine};
 use aicpu_shared::launch::Range;
 
 use super::{engine, give_range, resources};
-use crate::hccl::{Code, Comm, Handle, Result, communicator, export_hccl, give, items, text, unsupported_hccl};
+use crate::hccl::{
+    Code, Comm, Handle, Result, communicator, export_hccl, give, items, text, unsupported_hccl,
+};
 
 const MAX_TAG_BYTES: usize = 255;
 
@@ -17,7 +19,10 @@ type Key = (CString, Engine);
 
 pub enum Memory {
     /// In units that are aligned for any C type. The caller writes it through its address.
-    Host { units: Vec<u128>, bytes: u64 },
+    Host {
+        units: Vec<u128>,
+        bytes: u64,
+    },
     Device(Buffer<u8>),
 }
 
@@ -37,7 +42,9 @@ impl Memory {
 
     fn range(&mut self) -> Range {
         match self {
-            Self::Host { units, bytes } => Range { address: units.as_mut_ptr() as u64, len: *bytes },
+            Self::Host { units, bytes } => {
+                Range { address: units.as_mut_ptr() as u64, len: *bytes }
+            }
             Self::Device(buffer) => Range { address: buffer.address(), len: buffer.len() as u64 },
         }
     }
@@ -51,7 +58,8 @@ fn key(tag: &CStr, kind: i32) -> Result<Key> {
 }
 
 fn found<T>(memory: Option<T>, (tag, engine): &Key) -> Result<T> {
-    memory.ok_or_else(|| Code::NotFound.because(format!("engine {engine:?} has no context {tag:?}")))
+    memory
+        .ok_or_else(|| Code::NotFound.because(format!("engine {engine:?} has no context {tag:?}")))
 }
 
 export_hccl! { "hcomm":

@@ -24,7 +24,8 @@ pub fn load_device_library(runtime: &dyn Runtime, device: DeviceId) -> runtime::
 
 fn engine(number: i32) -> Result<Engine> {
     use Engine::{Aicpu, AicpuTs, Aiv, Ccu, Cpu, CpuTs};
-    let known = [Cpu, CpuTs, Aicpu, AicpuTs, Aiv, Ccu].into_iter().find(|&known| known as i32 == number);
+    let known =
+        [Cpu, CpuTs, Aicpu, AicpuTs, Aiv, Ccu].into_iter().find(|&known| known as i32 == number);
     known.ok_or_else(|| Code::Para.because(format!("{number} is no CommEngine")))
 }
 
@@ -66,6 +67,7 @@ fn give_range(
     size: Option<&mut u64>,
     range: impl FnOnce() -> Result<aicpu_shared::launch::Range>,
 ) -> Result {
-    let (address, size) = (present("the address's output", address)?, present("the size's output", size)?);
+    let (address, size) =
+        (present("the address's output", address)?, present("the size's output", size)?);
     range().map(|range| (*address, *size) = (range.address, range.len))
 }

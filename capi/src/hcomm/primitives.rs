@@ -39,7 +39,9 @@ fn transfer(thread: Handle, way: Way, [destination, source]: [u64; 2], amount: A
         Amount::Bytes(bytes) => (bytes, None),
         Amount::Reduced { count, data_type, op } => match reduction(count, data_type, op) {
             Ok((data_type, op, bytes)) => (bytes, Some((data_type, op))),
-            Err(fault @ Fault::UnsupportedReduce { .. }) => return Err(Code::NotSupport.because(fault)),
+            Err(fault @ Fault::UnsupportedReduce { .. }) => {
+                return Err(Code::NotSupport.because(fault));
+            }
             Err(fault) => return Err(Code::Para.because(fault)),
         },
     };
@@ -50,8 +52,14 @@ fn transfer(thread: Handle, way: Way, [destination, source]: [u64; 2], amount: A
     };
     if let Some((channel, address)) = remote {
         let buffer = host_channel(&comm, channel)?.peer_staging();
-        if buffer.len.checked_sub(address.wrapping_sub(buffer.address)).is_none_or(|rest| rest < bytes) {
-            return Err(Code::Para.because(format!("{bytes} bytes at {address:#x} are not in the peer's HCCL buffer")));
+        if buffer
+            .len
+            .checked_sub(address.wrapping_sub(buffer.address))
+            .is_none_or(|rest| rest < bytes)
+        {
+            return Err(Code::Para.because(format!(
+                "{bytes} bytes at {address:#x} are not in the peer's HCCL buffer"
+            )));
         }
     }
     Ok(custom::transfer(&comm, thread, [destination, source], bytes, reduce)?)
@@ -62,12 +70,16 @@ fn host_channel(comm: &Comm, handle: Handle) -> Result<ChannelEnd> {
     if handle.is_host_channel() {
         return Ok(channel);
     }
-    Err(Code::NotFound.because("the channel was acquired for an AICPU engine, and only kernels can use it"))
+    Err(Code::NotFound
+        .because("the channel was acquired for an AICPU engine, and only kernels can use it"))
 }
 
 fn channel_notify(index: u32) -> Result<usize> {
-    let missing = Fault::NoSuchChannelNotify { index: index.into(), count: CHANNEL_NOTIFIES as u64 };
-    Some(index as usize).filter(|&index| index < CHANNEL_NOTIFIES).ok_or_else(|| Code::Para.because(missing))
+    let missing =
+        Fault::NoSuchChannelNotify { index: index.into(), count: CHANNEL_NOTIFIES as u64 };
+    Some(index as usize)
+        .filter(|&index| index < CHANNEL_NOTIFIES)
+        .ok_or_else(|| Code::Para.because(missing))
 }
 
 fn require_notify(comm: &Comm, thread: ThreadId, index: u32) -> Result {

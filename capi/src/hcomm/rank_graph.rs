@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use aicpu_host::{LinkType, Soc};
 
 use super::{AbiHeader, resources};
-use crate::hccl::{Code, Comm, Handle, Result, communicator, export_hccl, present, unsupported_hccl};
+use crate::hccl::{
+    Code, Comm, Handle, Result, communicator, export_hccl, present, unsupported_hccl,
+};
 
 /// Values of `CommProtocol`.
 pub mod protocol {
@@ -53,7 +55,8 @@ impl Link {
             location_type: ON_DEVICE,
             rest: [0xFF; _],
         };
-        let header = AbiHeader { version: 1, magic: MAGIC, size: size_of::<Self>() as u32, reserved: 0 };
+        let header =
+            AbiHeader { version: 1, magic: MAGIC, size: size_of::<Self>() as u32, reserved: 0 };
         Self { header, endpoints: ranks.map(endpoint), protocol, hops: 1, rest: [0xFF; _] }
     }
 }

@@ -52,7 +52,8 @@ pub fn add_threads(
 ) -> Result<Vec<Handle>> {
     let comm = communicator(owner)?;
     let place = attachment(&comm)?.place;
-    let handles = Vec::from_iter(acquire(&comm)?.into_iter().map(|id| Handle::of_thread(place, id)));
+    let handles =
+        Vec::from_iter(acquire(&comm)?.into_iter().map(|id| Handle::of_thread(place, id)));
     let mut owners = OWNERS.lock();
     let new = handles.iter().filter(|&&handle| owners.insert(handle, owner).is_none());
     of(&comm).threads.lock().extend(new);

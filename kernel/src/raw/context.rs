@@ -111,7 +111,7 @@ impl Context {
                 slots_used: AtomicUsize::new(0),
                 threads: [const { AtomicPtr::new(ptr::null_mut()) }; _],
                 cache: SpinMutex::new(CacheIndex::new()),
- lease: Lease::new(),
+                lease: Lease::new(),
             });
             let slots = (memory + layout::CHANNELS) as *mut ChannelSlot;
             for index in 0..init.ranks as usize * LANES as usize {

@@ -8,7 +8,7 @@ use aicpu_shared::control::{
     layout,
 };
 use aicpu_shared::hcomm::Attach;
-use aicpu_shared::launch::{hash, Args, Header, Range};
+use aicpu_shared::launch::{Args, Header, Range, hash};
 use aicpu_shared::sqe::{Sqe, Task};
 use aicpu_shared::status::Status;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};

@@ -48,7 +48,8 @@ impl Places {
             }
         }
         for (index, symbol) in symbols.iter().enumerate() {
-            let (name, defined) = (symbols.symbol_name(endian, symbol).ok()?, !symbol.is_undefined(endian));
+            let (name, defined) =
+                (symbols.symbol_name(endian, symbol).ok()?, !symbol.is_undefined(endian));
             if name.starts_with(PREFIX.as_bytes()) && defined == is_the_library {
                 places.primitives.push(strings + symbol.st_name(endian) as usize);
             }
@@ -63,11 +64,15 @@ impl Places {
     /// The file, bound to the copy of the library called `library_name`, and else to itself first.
     pub fn bind(&self, bytes: &[u8], library_name: &str) -> Result<Vec<u8>, String> {
         if self.library.is_empty() {
-            return Err(format!("it calls {PREFIX} primitives, but was not linked with -lccl_kernel"));
+            return Err(format!(
+                "it calls {PREFIX} primitives, but was not linked with -lccl_kernel"
+            ));
         }
         let mut bytes = bytes.to_vec();
         for (places, name) in [(&self.library, library_name), (&self.primitives, DEVICE_PREFIX)] {
-            places.iter().for_each(|&at| bytes[at..][..name.len()].copy_from_slice(name.as_bytes()));
+            places
+                .iter()
+                .for_each(|&at| bytes[at..][..name.len()].copy_from_slice(name.as_bytes()));
         }
         self.definitions.iter().for_each(|&at| bytes[at] |= STV_PROTECTED);
         Ok(bytes)

@@ -42,9 +42,13 @@ pub fn quickly<const WORDS: usize>(
 
 /// Runs `queue` on the thread that `handle` names.
 #[inline(always)]
-pub fn on_thread(handle: Handle, queue: impl FnOnce(Call, Thread<'static, 'static>) -> Result) -> Code {
+pub fn on_thread(
+    handle: Handle,
+    queue: impl FnOnce(Call, Thread<'static, 'static>) -> Result,
+) -> Code {
     let Some(context) = attached::context(handle.place()) else { return stale(handle).into() };
-    let call = match Call::next_in_batch(context).map_or_else(|| enter(context, handle.place()), Ok) {
+    let call = match Call::next_in_batch(context).map_or_else(|| enter(context, handle.place()), Ok)
+    {
         Ok(call) => call,
         Err(code) => return code,
     };

@@ -12,7 +12,8 @@ use crate::raw::lease::Call;
 use crate::raw::twin::Twin;
 use crate::thread::MAX_TASK_BYTES;
 use crate::{
-    Channel, Fault, LinkType, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result, Thread, Timeout,
+    Channel, Fault, LinkType, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result,
+    Thread, Timeout,
 };
 
 /// A C kernel vouches for its own device's addresses. Only tasks touch them.
@@ -31,7 +32,11 @@ fn remote(channel: Channel<'static>, address: u64, len: u64) -> Result<Remote<'s
 fn channel(call: Call, thread: Handle, handle: Handle) -> Result<Channel<'static>> {
     let (place, peer) = (thread.place(), handle.peer());
     match call.launch().channel(peer.into()) {
-        Ok(channel) if handle == Handle::of_channel(place, attached::serial(place), peer, false) => Ok(channel),
+        Ok(channel)
+            if handle == Handle::of_channel(place, attached::serial(place), peer, false) =>
+        {
+            Ok(channel)
+        }
         _ if handle.0 == 0 => Err(Fault::NullArgument {}),
         _ => Err(Fault::StaleChannel { handle: handle.0 }),
     }
@@ -50,7 +55,9 @@ fn on_channel(
 fn channel_notify(index: u32) -> Result<NotifyIndex> {
     match index as usize {
         ..CHANNEL_NOTIFIES => Ok(NotifyIndex(index)),
-        _ => Err(Fault::NoSuchChannelNotify { index: index.into(), count: CHANNEL_NOTIFIES as u64 }),
+        _ => {
+            Err(Fault::NoSuchChannelNotify { index: index.into(), count: CHANNEL_NOTIFIES as u64 })
+        }
     }
 }
 
@@ -113,10 +120,12 @@ impl Transfer {
             kind => return Err(Fault::UnknownEnum { value: kind.into() }),
         };
         let step = if matches!(self.kind, Self::READ | Self::READ_REDUCE) {
-            let (destination, source) = (local(self.destination, len)?, remote(channel, self.source, len)?);
+            let (destination, source) =
+                (local(self.destination, len)?, remote(channel, self.source, len)?);
             Primitive::Read { destination, source, reduce }
         } else {
-            let (destination, source) = (remote(channel, self.destination, len)?, local(self.source, len)?);
+            let (destination, source) =
+                (remote(channel, self.destination, len)?, local(self.source, len)?);
             let signals = matches!(self.kind, Self::WRITE_NOTIFY | Self::WRITE_REDUCE_NOTIFY);
             let notify = signals.then(|| channel_notify(notify)).transpose()?;
             Primitive::Write { destination, source, reduce, notify }
