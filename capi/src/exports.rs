@@ -118,7 +118,6 @@ export! {
         OVERFLOW_TO_INFINITY => Ok(()),
         _ => Err(refusal(code::UNSUPPORTED, "the virtual NPU's floats always overflow to infinity")),
     };
-    fn aclrtResetDevice(device: u32) |runtime| runtime.close_device(DeviceId(device));
     fn aclrtGetCurrentContext(context: Option<&mut u64>) |_, device| give(context, || Ok(CONTEXT_BASE + u64::from(device.0)));
     fn aclrtSetCurrentContext(context: u64) |runtime| context_device(runtime, context).map(|device| CURRENT_DEVICE.set(Some(device)));
     fn aclrtCreateContext(context: Option<&mut u64>, device: u32) |runtime| give(context, || select(runtime, device).map(|()| CONTEXT_BASE + u64::from(device)));
@@ -265,7 +264,7 @@ export! {
 
 #[unsafe(no_mangle)]
 extern "C" fn aclInit(_configuration: *const c_char) -> i32 {
-    status(|| process::start(std::env::var("AICPU_SIM").ok().as_deref()))
+    status(|| process::start(None))
 }
 
 /// As `aclInit`, with the text of `AICPU_SIM` as an argument.
@@ -278,6 +277,12 @@ unsafe extern "C" fn aicpuSimInit(spec: *const c_char) -> i32 {
 #[unsafe(no_mangle)]
 extern "C" fn aclFinalize() -> i32 {
     status(|| process::runtime().map(|_| process::stop()))
+}
+
+/// Programs also call this after `aclFinalize`, which has closed every device.
+#[unsafe(no_mangle)]
+extern "C" fn aclrtResetDevice(device: u32) -> i32 {
+    status(|| process::runtime().map_or(Ok(()), |runtime| runtime.close_device(DeviceId(device))))
 }
 
 #[unsafe(no_mangle)]

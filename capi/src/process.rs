@@ -12,7 +12,17 @@ use parking_lot::RwLock;
 
 use crate::Spec;
 
-static RUNTIME: RwLock<Option<Arc<dyn Runtime>>> = RwLock::new(None);
+enum Stage {
+    Fresh,
+    /// Programs may call the runtime before `aclInit`, or without it.
+    Running {
+        runtime: Arc<dyn Runtime>,
+        initialised: bool,
+    },
+    Finalised,
+}
+
+static STAGE: RwLock<Stage> = RwLock::new(Stage::Fresh);
 
 thread_local! {
     pub static CURRENT_DEVICE: Cell<Option<DeviceId>> = const { Cell::new(None) };
@@ -27,19 +37,26 @@ pub fn invalid(detail: impl ToString) -> RuntimeError {
     refusal(code::BAD_PARAMETER, detail)
 }
 
-pub fn start(spec: Option<&str>) -> Result {
-    let mut runtime = RUNTIME.write();
-    if runtime.is_some() {
-        return Err(refusal(code::ALREADY_INITIALISED, "aclInit has been called already"));
+fn machine(spec: Option<&str>) -> Result<Arc<dyn Runtime>> {
+    if let Some(shared) = aicpu_sim::launched() {
+        return shared.map_err(|error| refusal(code::INTERNAL, error));
     }
-    *runtime = Some(match aicpu_sim::launched() {
-        Some(shared) => shared.map_err(|error| refusal(code::INTERNAL, error))?,
-        None => {
-            let spec = spec.map_or_else(|| Ok(Spec::default()), serde_json::from_str);
-            let config = spec.map_err(|error| invalid(format!("AICPU_SIM: {error}")))?.config();
-            VirtualNpu::new(config).map_err(invalid)?.runtime()
+    let from_env = std::env::var("AICPU_SIM").ok();
+    let spec =
+        spec.or(from_env.as_deref()).map_or_else(|| Ok(Spec::default()), serde_json::from_str);
+    let config = spec.map_err(|error| invalid(format!("AICPU_SIM: {error}")))?.config();
+    Ok(VirtualNpu::new(config).map_err(invalid)?.runtime())
+}
+
+/// `spec` takes the place of `AICPU_SIM`.
+pub fn start(spec: Option<&str>) -> Result {
+    match &mut *STAGE.write() {
+        Stage::Running { initialised: true, .. } => {
+            return Err(refusal(code::ALREADY_INITIALISED, "aclInit has been called already"));
         }
-    });
+        Stage::Running { initialised, .. } => *initialised = true,
+        stage => *stage = Stage::Running { runtime: machine(spec)?, initialised: true },
+    }
     Ok(())
 }
 
@@ -49,11 +66,21 @@ pub fn stop() {
     crate::staging::forget();
     crate::memory::forget();
     crate::installed::forget();
-    RUNTIME.write().take();
+    let last = std::mem::replace(&mut *STAGE.write(), Stage::Finalised);
+    drop(last);
 }
 
 pub fn runtime() -> Result<Arc<dyn Runtime>> {
-    RUNTIME.read().clone().ok_or_else(|| refusal(code::NO_CONTEXT, "aclInit has not been called"))
+    if let Stage::Running { runtime, .. } = &*STAGE.read() {
+        return Ok(runtime.clone());
+    }
+    match &mut *STAGE.write() {
+        Stage::Running { runtime, .. } => Ok(runtime.clone()),
+        Stage::Finalised => Err(refusal(code::NO_CONTEXT, "aclFinalize has been called")),
+        stage @ Stage::Fresh => machine(None).inspect(|runtime| {
+            *stage = Stage::Running { runtime: runtime.clone(), initialised: false }
+        }),
+    }
 }
 
 pub fn current_device() -> Result<DeviceId> {

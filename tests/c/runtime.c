@@ -12,7 +12,9 @@ int main(void) {
     size_t before, after, total;
     int32_t device;
     for (int i = 0; i < BYTES; i++) wanted[i] = (char)(i % 251);
+    OK(strncmp(aclrtGetSocName(), "Ascend910_93", 12));
     OK(aclInit(NULL));
+    EXPECT(ACL_ERROR_REPEAT_INITIALIZE, aclInit(NULL));
     EXPECT(ACL_ERROR_RT_CONTEXT_NULL, aclrtGetDevice(&device));
     OK(aclrtSetDevice(1));
     OK(aclrtMalloc((void **)&far, BYTES, ACL_MEM_MALLOC_NORMAL_ONLY));
@@ -82,5 +84,6 @@ int main(void) {
     EXPECT(true, aclCreateDataBuffer(near, 4) == NULL);
     OK(aclrtDestroyStream(stream));
     EXPECT(true, aclrtSynchronizeStream(stream) != ACL_SUCCESS);
-    return aclFinalize();
+    OK(aclFinalize());
+    return aclrtResetDevice(2);
 }

@@ -41,7 +41,7 @@ typedef enum {
 extern "C" {
 #endif
 
-/* Null before aclInit. */
+/* Null after aclFinalize. */
 const char *aclrtGetSocName(void);
 float aclFloat16ToFloat(aclFloat16 value);
 aclFloat16 aclFloatToFloat16(float value);
