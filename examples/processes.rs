@@ -5,11 +5,11 @@
 //! aicpu launch -- mpirun -n 4 target/debug/examples/processes
 //! ```
 
-use aicpu::{Communicator, Device, Join, Options, ReduceOp, Result};
+use aicpu::{Communicator, Join, Options, ReduceOp, Result};
 
 fn main() -> Result {
     let join = Join::from_env()?;
-    let device = Device::open(&aicpu::default_runtime()?, join.local_rank())?;
+    let device = join.device(&aicpu::default_runtime()?)?;
     let comm = Communicator::join(&device, join, &aicpu::standard_kernel(), &Options::from_env()?)?;
 
     let (data, stream) = (device.upload(&[comm.rank() as i32 + 1])?, device.stream()?);

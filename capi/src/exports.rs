@@ -12,7 +12,8 @@ use aicpu_host::f16;
 use aicpu_host::runtime::abi::{self, Attribute, Attributes, NotifyInfo};
 use aicpu_host::runtime::{
     BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    NotifyHandle, PhysicalId, Result, Runtime, Side, StreamHandle, StreamTask, code,
+    Importer, NotifyHandle, PhysicalId, ProcessId, Result, Runtime, Side, StreamHandle, StreamTask,
+    code,
 };
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, Timeout};
@@ -59,6 +60,11 @@ pub(crate) use export;
 fn describe(runtime: &dyn Runtime, device: DeviceId) -> Result<DeviceInfo> {
     let info = runtime.open_device(device)?;
     runtime.close_device(device).map(|()| info)
+}
+
+fn new_event(runtime: &dyn Runtime, device: DeviceId, flags: u32) -> Result<u64> {
+    let timed = flags & abi::EVENT_FOR_TIMING != 0;
+    Ok(if timed { runtime.create_timing_event(device) } else { runtime.create_event(device) }?.0)
 }
 
 fn side(device_use: bool) -> Side {
@@ -171,9 +177,12 @@ export! {
         queue(runtime, device, stream)?.enqueue(StreamTask::Copy { destination, source, bytes, reduce: Some(opcode) })
     };
 
-    fn aclrtCreateEvent(event: Option<&mut u64>) |runtime, device| give(event, || Ok(runtime.create_event(device)?.0));
-    fn aclrtCreateEventWithFlag(event: Option<&mut u64>, _flags: u32) |runtime, device| give(event, || Ok(runtime.create_event(device)?.0));
-    fn aclrtCreateEventExWithFlag(event: Option<&mut u64>, _flags: u32) |runtime, device| give(event, || Ok(runtime.create_event(device)?.0));
+    fn aclrtCreateEvent(event: Option<&mut u64>) |runtime, device| give(event, || new_event(runtime, device, abi::EVENT_FOR_TIMING));
+    fn aclrtCreateEventWithFlag(event: Option<&mut u64>, flags: u32) |runtime, device| give(event, || new_event(runtime, device, flags));
+    fn aclrtCreateEventExWithFlag(event: Option<&mut u64>, flags: u32) |runtime, device| give(event, || new_event(runtime, device, flags));
+    fn aclrtEventElapsedTime(millis: Option<&mut f32>, start: u64, end: u64) |runtime, device| {
+        give(millis, || Ok((runtime.elapsed(device, EventHandle(start), EventHandle(end))?.as_secs_f64() * 1e3) as f32))
+    };
     fn aclrtSynchronizeEvent(event: u64) |runtime, device| streams::wait_for_event(runtime, device, event, Duration::MAX).map(drop);
     fn aclrtSynchronizeEventWithTimeout(event: u64, millis: i32) |runtime, device| {
         let reached = streams::wait_for_event(runtime, device, event, limit(millis).unwrap_or(Duration::MAX))?;
@@ -336,8 +345,42 @@ clock_hooks! {
     fn aicpuClockLeave(participant) -> () = |clock| clock.leave(participant);
 }
 
-// Memory and notifies between processes.
+fn neighbour(process: u32) -> Importer {
+    Importer { process: ProcessId(process), pod_device: None }
+}
+
+/// # Safety
+/// As for [`items`], also for the lists that they point to.
+unsafe fn far_importers(servers: *const abi::ServerPids, count: usize) -> Result<Vec<Importer>> {
+    let mut importers = Vec::new();
+    // SAFETY: the caller's promise.
+    for server in unsafe { items(servers, count) }? {
+        let importer =
+            |&id| Importer { process: ProcessId(id), pod_device: Some(server.pod_device) };
+        // SAFETY: as above.
+        importers.extend(unsafe { items(server.first, server.count) }?.iter().map(importer));
+    }
+    Ok(importers)
+}
+
+// Memory and notifies between processes and servers.
 export! {
+    fn aclrtGetDeviceInfo(device: u32, attribute: u32, value: Option<&mut i64>) |runtime| give(value, || {
+        let DeviceInfo { pod, machine, .. } = describe(runtime, DeviceId(device))?;
+        match attribute {
+            abi::POD_DEVICE_ID => Ok(pod.map_or(0, |pod| pod.device.into())),
+            abi::POD_SERVER_ID => Ok(pod.map_or(abi::NO_POD_SERVER, |pod| machine.wrapping_sub(pod.id) as i64)),
+            abi::POD_ID => Ok(pod.map_or(0, |pod| pod.id as i64)),
+            _ => Err(refusal(code::UNSUPPORTED, "the virtual NPU has only the attributes of a super-pod")),
+        }
+    });
+    fn aclrtIpcMemImportPidInterServer(key: *const c_char, servers: *const abi::ServerPids, count: usize) |runtime, device| {
+        let key = text(key)?;
+        far_importers(servers, count)?.into_iter().try_for_each(|importer| runtime.allow_memory(device, key, importer))
+    };
+    fn aclrtNotifySetImportPidInterServer(notify: u64, servers: *const abi::ServerPids, count: usize) |runtime, device| {
+        far_importers(servers, count)?.into_iter().try_for_each(|importer| runtime.allow_notify(device, NotifyHandle(notify), importer))
+    };
     fn aclrtDeviceGetBareTgid(id: Option<&mut u32>) |runtime, device| give(id, || Ok(runtime.process_id(device)?.0));
     fn aclrtPointerGetAttributes(_address: u64, attributes: Option<&mut abi::PointerAttributes>) |_, device| {
         give(attributes, || Ok(abi::PointerAttributes { location: [device.0, 1], page_size: 4096, spare: [0; 4] }))
@@ -352,7 +395,7 @@ export! {
     };
     fn aclrtIpcMemSetImportPid(key: *const c_char, importers: *const u32, count: usize) |runtime, device| {
         let key = text(key)?;
-        items(importers, count)?.iter().try_for_each(|&id| runtime.allow_memory(device, key, aicpu_host::runtime::ProcessId(id)))
+        items(importers, count)?.iter().try_for_each(|&id| runtime.allow_memory(device, key, neighbour(id)))
     };
     fn aclrtIpcMemImportByKey(address: Option<&mut u64>, key: *const c_char, _flags: u64) |runtime, device| {
         let key = text(key)?;
@@ -360,6 +403,6 @@ export! {
     };
     fn aclrtIpcMemClose(key: *const c_char) |runtime, device| runtime.close_memory(device, text(key)?);
     fn aclrtNotifySetImportPid(notify: u64, importers: *const u32, count: usize) |runtime, device| {
-        items(importers, count)?.iter().try_for_each(|&id| runtime.allow_notify(device, NotifyHandle(notify), aicpu_host::runtime::ProcessId(id)))
+        items(importers, count)?.iter().try_for_each(|&id| runtime.allow_notify(device, NotifyHandle(notify), neighbour(id)))
     };
 }

@@ -44,7 +44,8 @@ fn machine(spec: Option<&str>) -> Result<Arc<dyn Runtime>> {
     let from_env = std::env::var("AICPU_SIM").ok();
     let spec =
         spec.or(from_env.as_deref()).map_or_else(|| Ok(Spec::default()), serde_json::from_str);
-    let config = spec.map_err(|error| invalid(format!("AICPU_SIM: {error}")))?.config();
+    let config =
+        spec.map_err(|error| invalid(format!("AICPU_SIM: {error}")))?.config().map_err(invalid)?;
     Ok(VirtualNpu::new(config).map_err(invalid)?.runtime())
 }
 

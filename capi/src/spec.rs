@@ -15,6 +15,8 @@ pub struct Spec {
     devices: Option<u32>,
     /// `hccs`, `pcie` or `roce`; by default the chip's usual mapped link.
     link: Option<LinkName>,
+    /// Such as `2x8`, in place of `devices`.
+    topology: Option<String>,
     queue_depth: Option<u32>,
 }
 
@@ -35,19 +37,22 @@ enum LinkName {
 }
 
 impl Spec {
-    pub(crate) fn config(&self) -> Config {
+    pub(crate) fn config(&self) -> aicpu_host::Result<Config> {
         let soc = match self.soc {
             Some(SocName::A2) => Soc::A2,
             Some(SocName::A3) | None => Soc::A3,
             Some(SocName::A5) => Soc::A5,
         };
-        let config = Config::new(soc, self.devices.unwrap_or(8));
+        let config = match &self.topology {
+            Some(topology) => Config::cluster(soc, &topology.parse()?),
+            None => Config::new(soc, self.devices.unwrap_or(8)),
+        };
         let config = self.queue_depth.into_iter().fold(config, Config::queue_depth);
-        match self.link {
+        Ok(match self.link {
             Some(LinkName::Hccs) => config.link(Link::Hccs),
             Some(LinkName::Pcie) => config.link(Link::Pcie),
             Some(LinkName::Roce) => config.link(Link::Roce),
             None => config,
-        }
+        })
     }
 }

@@ -51,13 +51,13 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtDeviceGetByPCIBusId aclrtDeviceGetHostAtomicCapabilities aclrtDeviceGetLimit
     aclrtDeviceGetP2PAtomicCapabilities aclrtDeviceGetPCIBusId aclrtDeviceGetStreamPriorityRange
     aclrtDeviceGetUuid aclrtDeviceL2CacheFlush aclrtDevicePeerAccessStatus aclrtDeviceSetLimit
-    aclrtDeviceTaskAbort aclrtEventElapsedTime aclrtEventGetTimestamp
+    aclrtDeviceTaskAbort aclrtEventGetTimestamp
     aclrtExceptionInfoCallbackRegister aclrtExceptionInfoCallbackUnregister aclrtFreeBuf
     aclrtFreeHostWithDevSync aclrtFreePhysical aclrtFreeWithDevSync
     aclrtFunctionGetAvailDynUbufPerBlock aclrtFunctionGetBinary aclrtFunctionGetParamCount
     aclrtFunctionGetParamInfo aclrtGetAllGroupInfo aclrtGetArgsFromExceptionInfo aclrtGetBufChainNum
     aclrtGetBufData aclrtGetBufDataLen aclrtGetBufFromChain aclrtGetBufUserData
-    aclrtGetDeviceCapability aclrtGetDeviceInfo aclrtGetDeviceResLimit aclrtGetDeviceUtilizationRate
+    aclrtGetDeviceCapability aclrtGetDeviceResLimit aclrtGetDeviceUtilizationRate
     aclrtGetDevicesTopo aclrtGetErrorVerbose aclrtGetEventAvailNum aclrtGetEventId
     aclrtGetFloatOverflowStatus aclrtGetFuncBySymbol aclrtGetFuncHandleFromExceptionInfo
     aclrtGetFunctionAddr aclrtGetFunctionAttribute aclrtGetFunctionName aclrtGetFunctionSize
@@ -70,7 +70,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtGetSysParamOpt aclrtGetThreadLastTaskId aclrtGetUserDevIdByLogicDevId
     aclrtGetUserDevIdByPhyDevId aclrtGetVersion aclrtHostGetDevicePointer
     aclrtHostMemMapCapabilities aclrtHostRegister aclrtHostRegisterV2 aclrtHostUnregister
-    aclrtIpcGetEventHandle aclrtIpcMemImportPidInterServer aclrtIpcMemSetAttr
+    aclrtIpcGetEventHandle aclrtIpcMemSetAttr
     aclrtIpcOpenEventHandle aclrtKernelArgsAppendPlaceHolder aclrtKernelArgsGetHandleMemSize
     aclrtKernelArgsGetMemSize aclrtKernelArgsGetPlaceHolderBuffer aclrtKernelArgsInitByUserMem
     aclrtKernelArgsParaUpdate aclrtLaunchCallback aclrtLaunchHostFunc aclrtLaunchKernel
@@ -90,7 +90,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtMemcpy2d aclrtMemcpy2dAsync aclrtMemcpyAsyncWithCondition aclrtMemcpyAsyncWithDesc
     aclrtMemcpyAsyncWithOffset aclrtMemcpyBatch aclrtMemcpyBatchAsync aclrtMemcpyBatchAsyncV2
     aclrtMemcpyBatchV2 aclrtMemcpyFromSymbol aclrtMemcpyFromSymbolAsync aclrtMemcpyToSymbol
-    aclrtMemcpyToSymbolAsync aclrtMemsetD32 aclrtMemsetD32Async aclrtNotifySetImportPidInterServer
+    aclrtMemcpyToSymbolAsync aclrtMemsetD32 aclrtMemsetD32Async
     aclrtNpuClearFloatOverFlowStatus aclrtNpuGetFloatOverFlowStatus aclrtPeekAtLastError
     aclrtPersistentTaskClean aclrtProcessHostFunc aclrtProcessReport aclrtProfTrace
     aclrtQueryDeviceStatus aclrtQueryEvent aclrtQueryEventWaitStatus aclrtRandomNumAsync

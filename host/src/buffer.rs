@@ -27,8 +27,8 @@ pub(crate) struct Allocation {
 #[derive(Debug)]
 pub(crate) enum Origin {
     Allocated,
-    /// From another process, under this key.
-    Imported(String),
+    /// Under this key, and with the memory itself if that is in this process.
+    Imported(String, #[allow(dead_code, reason = "only held")] Option<Region>),
     /// Somebody else in this process keeps it alive.
     Borrowed,
 }
@@ -40,7 +40,7 @@ impl Drop for Allocation {
         }
         self.device.release(|runtime, id| match &self.origin {
             Origin::Allocated => runtime.free(id, self.address),
-            Origin::Imported(key) => runtime.close_memory(id, key),
+            Origin::Imported(key, _) => runtime.close_memory(id, key),
             Origin::Borrowed => Ok(()),
         });
     }

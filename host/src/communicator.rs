@@ -11,7 +11,7 @@ use crate::runtime::Runtime;
 use crate::state::Event;
 use crate::sync::{Monitor, Participant};
 use crate::world::{Member, World};
-use crate::{Device, Error, Kernel, KernelLog, LinkType, Options, Result, Threads, link};
+use crate::{Device, Error, Kernel, KernelLog, LinkType, Options, Result, Threads};
 
 /// One rank of a group of devices that exchange data.
 ///
@@ -74,10 +74,7 @@ impl Communicator {
     /// What joins this rank to `peer`.
     pub fn link(&self, peer: u32) -> Result<LinkType> {
         self.rank.require_peer("peer", peer)?;
-        if peer == self.rank() {
-            return Ok(LinkType::OnChip);
-        }
-        link::link(self.device(), self.rank.world.member(peer))
+        Ok(self.rank.world.endpoint(self.rank()).links[peer as usize])
     }
 
     /// This rank's threads.

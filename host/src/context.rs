@@ -1,6 +1,6 @@
 //! A rank's state on its device, and the launches that use it.
 
-use aicpu_shared::control::{Init, layout};
+use aicpu_shared::control::{Init, Place, layout};
 use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Stamp};
 use aicpu_shared::status::{PanicNote, Status};
 use parking_lot::Mutex;
@@ -63,9 +63,20 @@ pub(crate) struct Context {
     pub kernel: LoadedKernel,
     memory: Region,
     task_cache: Region,
+    places: Region,
     pub go: std::sync::Arc<Notify>,
     pub done: std::sync::Arc<Notify>,
     log: Mutex<LogReader>,
+}
+
+/// See [`Init::places`].
+fn places(world: &World, own: u32) -> Vec<u8> {
+    let place = |(rank, &link): (u32, &crate::LinkType)| Place {
+        server: world.layout.server(rank).unwrap_or(0) as u16,
+        link: link as u16,
+    };
+    let places = Vec::from_iter((0..).zip(&world.endpoint(own).links).map(place));
+    [1_u32.as_bytes(), places.as_bytes()].concat()
 }
 
 impl Context {
@@ -79,6 +90,7 @@ impl Context {
             kernel: LoadedKernel::load(kernel, device)?,
             memory: Region::allocate(device, layout::context_bytes(world.size()))?,
             task_cache: Region::allocate(device, options.task_cache_bytes)?,
+            places: Region::with_bytes(device, &places(world, rank))?,
             go: Notify::new(device, Side::Device)?,
             done: Notify::new(device, Side::Host)?,
             log: Mutex::default(),
@@ -98,6 +110,9 @@ impl Context {
             inbox: endpoint.inbox.range(),
             outbox: endpoint.outbox.range(),
             smallest_staging: world.smallest_staging,
+            places: self.places.range(),
+            team: world.layout.team,
+            layers: world.layout.layers(),
             task_cache: self.task_cache.range(),
             go: self.go.descriptor(&self.device, self.rank)?,
             done: self.done.descriptor(&self.device, self.rank)?,

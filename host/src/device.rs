@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use crate::error::require;
 use crate::runtime::{self, DeviceId, PhysicalId, Runtime, RuntimeError, code};
-use crate::{Error, Result, sync};
+use crate::{Error, LinkType, Result, sync};
 
 const PEER_ACCESS_LIMIT: Duration = Duration::from_secs(120);
 
@@ -37,6 +37,20 @@ impl Soc {
         match self {
             Self::A2 | Self::A3 => 8192,
             Self::A5 => 65535,
+        }
+    }
+
+    /// Devices in a full server. Each die of an A3 is one.
+    pub const fn server_devices(self) -> u32 {
+        if matches!(self, Self::A3) { 16 } else { 8 }
+    }
+
+    /// What joins its servers.
+    pub const fn network(self) -> LinkType {
+        match self {
+            Self::A2 => LinkType::Roce,
+            Self::A3 => LinkType::SwitchedHccs,
+            Self::A5 => LinkType::Ub,
         }
     }
 
@@ -69,7 +83,7 @@ struct Open {
     id: DeviceId,
     physical_id: PhysicalId,
     soc: Soc,
-    machine: u64,
+    info: runtime::DeviceInfo,
     peers: Mutex<HashSet<PhysicalId>>,
 }
 
@@ -93,7 +107,7 @@ impl Device {
             id,
             physical_id: info.physical_id,
             soc,
-            machine: info.machine,
+            info,
             peers: Mutex::default(),
         })))
     }
@@ -130,8 +144,8 @@ impl Device {
         self.0.physical_id
     }
 
-    pub(crate) fn machine(&self) -> u64 {
-        self.0.machine
+    pub(crate) fn info(&self) -> &runtime::DeviceInfo {
+        &self.0.info
     }
 
     pub(crate) fn shares_runtime(&self, other: &Self) -> bool {

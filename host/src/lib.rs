@@ -13,11 +13,13 @@ pub mod custom;
 mod device;
 mod diagnosis;
 mod error;
+mod figures;
 #[doc(hidden)]
 pub mod foreign;
 mod issue;
 mod job;
 mod kernel;
+mod layout;
 mod ledger;
 mod link;
 mod log;
@@ -48,10 +50,12 @@ pub use communicator::{Communicator, run_ranks};
 pub use device::{Device, Soc};
 pub use diagnosis::{Cause, CauseKind, Diagnosis, Wait};
 pub use error::{Error, Result};
+pub use figures::Figures;
 pub use half::{bf16, f16};
 pub use issue::{LaunchContext, LaunchMode, LoaderTask, TaskInfo, TaskKind, TaskLoader};
 pub use job::{Join, RootInfo};
 pub use kernel::Kernel;
+pub use layout::Layout;
 pub use log::KernelLog;
 pub use notify::CountNotify;
 pub use ops::{

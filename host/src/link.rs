@@ -33,6 +33,8 @@ pub struct Endpoint {
     pub options: Options,
     pub inbox: Region,
     pub outbox: Region,
+    /// By rank.
+    pub links: Vec<LinkType>,
     notifies: Mutex<BTreeMap<ChannelKey, Vec<Arc<Notify>>>>,
     /// By peer, what its last test of the link has written to.
     pub link_targets: Mutex<BTreeMap<u32, Region>>,
@@ -41,9 +43,9 @@ pub struct Endpoint {
 impl Endpoint {
     pub fn new(device: &Device, members: &[Member], options: &Options) -> Result<Self> {
         let staging_bytes = options.staging_bytes;
-        let peers = members.iter().filter(|member| member.physical_id != device.physical_id());
-        let links = peers.map(|peer| link(device, peer));
-        let reads = links.map(|link| Ok(link? == LinkType::Pcie)).collect::<Result<Vec<bool>>>()?;
+        let links = members.iter().map(|peer| link(device, peer)).collect::<Result<Vec<_>>>()?;
+        let to_peers = links.iter().filter(|&&link| link != LinkType::OnChip);
+        let reads = Vec::from_iter(to_peers.map(|&link| link == LinkType::Pcie));
         let inbox = Region::allocate(device, staging_bytes)?;
         // With both kinds of link, a group can stage a send and a receive at the same time.
         let mixed = reads.contains(&true) && reads.contains(&false);
@@ -53,6 +55,7 @@ impl Endpoint {
             options: options.clone(),
             inbox,
             outbox,
+            links,
             notifies: Mutex::default(),
             link_targets: Mutex::default(),
         })
@@ -65,8 +68,10 @@ impl Endpoint {
             return Ok(notifies.clone());
         }
         let side = side_of(key.1);
-        let exported =
-            side == Side::Host || self.device.soc() != Soc::A5 || world.local(key.0).is_none();
+        let exported = side == Side::Host
+            || self.device.soc() != Soc::A5
+            || world.local(key.0).is_none()
+            || !is_neighbour(&self.device, world.member(key.0));
         let notifies = (0..CHANNEL_NOTIFIES).map(|_| Notify::create(&self.device, side, exported));
         Ok(all.entry(key).or_insert(notifies.collect::<Result<_>>()?).clone())
     }
@@ -92,8 +97,22 @@ fn side_of(lane: u32) -> Side {
     if lane == HOST_LANE { Side::Host } else { Side::Device }
 }
 
-pub fn link(device: &Device, peer: &Member) -> Result<LinkType> {
-    device.call(|runtime, id| runtime.link(id, peer.physical_id))
+/// Whether they are on one server.
+fn is_neighbour(device: &Device, peer: &Member) -> bool {
+    device.info().machine == peer.machine
+}
+
+fn link(device: &Device, peer: &Member) -> Result<LinkType> {
+    match is_neighbour(device, peer) {
+        true if peer.physical_id == device.physical_id() => Ok(LinkType::OnChip),
+        true => device.call(|runtime, id| runtime.link(id, peer.physical_id)),
+        false => Ok(device.soc().network()),
+    }
+}
+
+/// Between servers, the allow-lists are all that is needed.
+fn enable(device: &Device, peer: &Member) -> Result {
+    if is_neighbour(device, peer) { device.enable_peer(peer.physical_id) } else { Ok(()) }
 }
 
 /// What the rank at one end of a channel gives to the other.
@@ -107,7 +126,7 @@ pub struct EndOffer {
 /// Makes the end of a channel that `owner` has.
 pub fn offer_end(world: &World, owner: u32, (taker, lane): ChannelKey) -> Result<EndOffer> {
     let own = world.endpoint(owner);
-    own.device.enable_peer(world.member(taker).physical_id)?;
+    enable(&own.device, world.member(taker))?;
     let notifies = own.notifies(world, (taker, lane))?.into_iter();
     let notifies = notifies.map(|notify| world.offer_notify(owner, notify, taker));
     Ok(EndOffer {
@@ -129,15 +148,17 @@ pub struct Channel {
 impl Channel {
     fn open(world: &World, rank: u32, (peer, lane): ChannelKey) -> Result<Self> {
         let (own, member) = (world.endpoint(rank), world.member(peer));
-        own.device.enable_peer(member.physical_id)?;
+        enable(&own.device, member)?;
         let end = match world.local(peer) {
             Some(_) => offer_end(world, peer, (rank, lane))?,
             None => world.ask(peer, Question::Channel { lane })?,
         };
-        own.device.await_peer(member.physical_id)?;
+        if is_neighbour(&own.device, member) {
+            own.device.await_peer(member.physical_id)?;
+        }
         let take = |offer| world.take_notify(rank, peer, offer, side_of(lane));
         Ok(Self {
-            link: link(&own.device, member)?,
+            link: own.links[peer as usize],
             local: own.notifies(world, (peer, lane))?,
             remote: end.notifies.into_iter().map(take).collect::<Result<_>>()?,
             peer_inbox: world.take_memory(rank, peer, &end.inbox)?,

@@ -8,14 +8,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::buffer::{Origin, Region};
 use crate::notify::Notify;
-use crate::runtime::{MemoryKey, ProcessId, Side};
+use crate::runtime::{Importer, MemoryKey, Side};
 use crate::world::World;
 use crate::{Error, Result, Soc};
 
 #[derive(Debug)]
 pub struct Export {
     pub memory: MemoryKey,
-    allowed: BTreeSet<ProcessId>,
+    allowed: BTreeSet<Importer>,
 }
 
 /// A region, as its owner describes it to others.
@@ -48,10 +48,11 @@ impl MemoryOffer {
 }
 
 impl World {
-    /// The process of `taker`, if it is not that of `owner`.
-    fn other_process(&self, owner: u32, taker: u32) -> Option<ProcessId> {
-        let taker = self.member(taker);
-        (!taker.shares_process(self.member(owner))).then_some(taker.process)
+    /// Who `taker` is to the driver, unless it is in the process and on the server of `owner`.
+    fn importer(&self, owner: u32, taker: u32) -> Option<Importer> {
+        let (owner, taker) = (self.member(owner), self.member(taker));
+        let pod_device = taker.pod.filter(|_| taker.machine != owner.machine).map(|pod| pod.device);
+        (!taker.shares_process(owner)).then_some(Importer { process: taker.process, pod_device })
     }
 
     /// Lets `takers` reach a region of `owner`'s.
@@ -63,7 +64,7 @@ impl World {
     ) -> Result<MemoryOffer> {
         let (device, allocation) = (region.device(), &region.allocation);
         let mut export = allocation.export.lock();
-        for process in takers.into_iter().filter_map(|taker| self.other_process(owner, taker)) {
+        for importer in takers.into_iter().filter_map(|taker| self.importer(owner, taker)) {
             let export = match &mut *export {
                 Some(export) => export,
                 none => none.insert(Export {
@@ -73,9 +74,10 @@ impl World {
                     allowed: BTreeSet::new(),
                 }),
             };
-            if !export.allowed.contains(&process) {
-                device.call(|runtime, id| runtime.allow_memory(id, &export.memory.key, process))?;
-                export.allowed.insert(process);
+            if !export.allowed.contains(&importer) {
+                device
+                    .call(|runtime, id| runtime.allow_memory(id, &export.memory.key, importer))?;
+                export.allowed.insert(importer);
             }
         }
         Ok(MemoryOffer {
@@ -90,7 +92,7 @@ impl World {
     /// What `owner` has offered, at an address that the tasks of `taker` can use.
     pub fn take_memory(&self, taker: u32, owner: u32, offer: &MemoryOffer) -> Result<Region> {
         let (device, (start, bytes)) = (&self.endpoint(taker).device, offer.allocation);
-        if self.other_process(owner, taker).is_none() {
+        if self.importer(owner, taker).is_none() {
             if device.soc() == Soc::A5 && taker != owner {
                 let owners = self.member(owner).device;
                 device.call(|runtime, id| runtime.map_for_peer(owners, start, bytes, id))?;
@@ -102,15 +104,16 @@ impl World {
         let MemoryKey { key, offset } = offer.key.as_ref().ok_or_else(|| not_exported(owner))?;
         let page = device.call(|runtime, id| runtime.import_memory(id, key))?;
         let whole = Range { address: page.wrapping_add(*offset), len: bytes };
-        let imported = Region::new(device, whole, Origin::Imported(key.clone()));
+        let imported =
+            Region::new(device, whole, Origin::Imported(key.clone(), offer.region.clone()));
         Ok(imported.chunk(offer.address.wrapping_sub(start), offer.len))
     }
 
     /// Lets `taker` record a notify of `owner`'s.
     pub fn offer_notify(&self, owner: u32, notify: Arc<Notify>, taker: u32) -> Result<NotifyOffer> {
-        if let Some(process) = self.other_process(owner, taker) {
+        if let Some(importer) = self.importer(owner, taker) {
             let device = &self.endpoint(owner).device;
-            device.call(|runtime, id| runtime.allow_notify(id, notify.handle, process))?;
+            device.call(|runtime, id| runtime.allow_notify(id, notify.handle, importer))?;
         }
         Ok(NotifyOffer { key: notify.key.clone(), notify: Some(notify) })
     }

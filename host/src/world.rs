@@ -10,10 +10,10 @@ use crate::error::require;
 use crate::job::{Question, Session};
 use crate::link::Endpoint;
 use crate::rank::Rank;
-use crate::runtime::{DeviceId, PhysicalId, ProcessId, Runtime};
+use crate::runtime::{DeviceId, PhysicalId, Pod, ProcessId, Runtime};
 use crate::state::{Event, Receipt, State};
 use crate::sync::{Lock, Monitor};
-use crate::{Device, Diagnosis, Error, Options, Result};
+use crate::{Device, Diagnosis, Error, Figures, Layout, LinkType, Options, Result};
 
 /// Either every rank is here, or one is and a session leads to the others.
 pub struct World {
@@ -27,12 +27,17 @@ pub struct World {
     pub inquiry: Lock<()>,
     pub splits: Lock<crate::split::Splits>,
     pub smallest_staging: u64,
+    pub layout: Layout,
+    /// The same on every rank.
+    pub figures: Figures,
 }
 
 /// What never changes about a rank.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Member {
-    machine: u64,
+    pub machine: u64,
+    pub pod: Option<Pod>,
+    figures: Option<Figures>,
     pub process: ProcessId,
     /// As its own process numbers it.
     pub device: DeviceId,
@@ -43,7 +48,9 @@ pub struct Member {
 impl Member {
     pub fn new(device: &Device, options: &Options) -> Result<Self> {
         Ok(Self {
-            machine: device.machine(),
+            machine: device.info().machine,
+            pod: device.info().pod,
+            figures: device.info().figures,
             process: device.call(|runtime, id| runtime.process_id(id))?,
             device: device.id(),
             physical_id: device.physical_id(),
@@ -65,13 +72,18 @@ impl World {
     ) -> Result<Self> {
         for (rank, member) in members.iter().enumerate() {
             require!(member.staging_bytes > 0, "rank {rank} has a staging buffer of 0 bytes");
-            if member.machine != members[0].machine {
+            let pod = |member: &Member| member.pod.map(|pod| pod.id);
+            if member.machine != members[0].machine
+                && (member.pod.is_none() || pod(member) != pod(&members[0]))
+            {
                 return Err(Error::Unsupported(format!(
-                    "ranks 0 and {rank} are on different machines, which only a NIC's queues could \
-                     join; processes share a virtual NPU only under `aicpu launch`"
+                    "ranks 0 and {rank} are on servers that only RoCE or UB joins, which need a NIC's \
+                     queues; or on two virtual NPUs, since processes share one only under `aicpu launch`"
                 )));
             }
-            let same_device = |other: &Member| other.physical_id == member.physical_id;
+            let same_device = |other: &Member| {
+                (other.machine, other.physical_id) == (member.machine, member.physical_id)
+            };
             if let Some(other) = members[..rank].iter().position(same_device) {
                 let device = member.device.0;
                 return Err(Error::Invalid(format!(
@@ -85,6 +97,8 @@ impl World {
         }
         let runtime = here[0].1.runtime();
         Ok(Self {
+            layout: Layout::new(&members),
+            figures: members[0].figures.unwrap_or(Figures::new(here[0].1.soc(), LinkType::Hccs)),
             endpoints,
             session,
             runtime: runtime.clone(),

@@ -14,6 +14,9 @@ impl Local<'_> {
     pub fn compute(self, source: Local, data_type: DataType, op: ReduceOp) -> Result {
         use DataType::*;
         use ReduceOp::*;
+        if self.is_tracked_instead(source, data_type, op)? {
+            return Ok(());
+        }
         let pick = |a: f64, b: f64, first: bool| match a.is_nan() || b.is_nan() {
             true => f64::NAN,
             false if first => a,

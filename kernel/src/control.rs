@@ -56,7 +56,7 @@ pub fn connect(control: &Control, args: &Connect) -> Result {
         Local::new(Range { address: args.descriptors, len: args.count.saturating_mul(SIZE) });
     (0..args.count).try_for_each(|index| {
         let descriptor: ChannelDescriptor = descriptors.load(index * SIZE)?;
-        let end = ChannelEnd::connect(&descriptor, control.context.generation)?;
+        let end = ChannelEnd::connect(&descriptor, control.context)?;
         control.context.add_channel(descriptor.lane.into(), end)
     })?;
     defmt::debug!("connected {=u64} channels", args.count);

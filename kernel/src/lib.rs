@@ -30,6 +30,7 @@ mod channel;
 mod control;
 mod inspect;
 mod launch;
+mod layout;
 mod mc2;
 pub mod ops;
 mod primitives;

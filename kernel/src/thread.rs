@@ -159,6 +159,9 @@ impl<'l, 'a> Thread<'l, 'a> {
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn record_peer(self, channel: Channel, index: NotifyIndex) -> Result {
         let address = index.pick(&channel.0.remote)?;
+        if channel.0.one != 0 {
+            return self.split_sdma(address, channel.0.one, 4, [0, channel.link() as u8]);
+        }
         self.push::<6>(|encoder| encoder.write_value(address, 1))
     }
 

@@ -30,8 +30,10 @@ const IMPORTS: &[&str] = &[
 const OPTIONAL_IMPORTS: &[&str] = &[
     "aicpuHookAccess",
     "aicpuHookClock",
+    "aicpuHookCompute",
     "aicpuHookRelax",
     "aicpuHookSource",
+    "halResAddrMap",
     "halResourceIdCheck",
     "halResourceIdInfoGet",
     "halResourceIdRestore",

@@ -67,12 +67,26 @@ wire_structs! {
         pub outbox: Range,
         /// The smallest staging buffer of any rank.
         pub smallest_staging: u64,
+        /// A `u32` that is 1, for records that are copies, and then a [`Place`] for each rank.
+        pub places: Range,
+        /// So many ranks in a row, from any multiple of it, are on one server.
+        pub team: u32,
+        /// 2 if the ranks are on several servers, else 1.
+        pub layers: u32,
         /// Memory for recorded tasks.
         pub task_cache: Range,
         /// The host's stream records this before each operation.
         pub go: NotifyDescriptor,
         /// The main thread records this after each operation.
         pub done: NotifyDescriptor,
+    }
+
+    /// Where a rank is, as seen from this one.
+    pub struct Place {
+        /// Counted from 0, in the order of their first ranks.
+        pub server: u16,
+        /// A [`LinkType`](crate::LinkType).
+        pub link: u16,
     }
 
     /// Builds a thread's twin on the device, or moves it to give it more notifies.
@@ -112,7 +126,7 @@ wire_structs! {
         pub id: u64,
         /// On A5, where a peer records it.
         pub address: u64,
-        /// Its owner's physical id.
+        /// Its owner's physical id, or on another server its id in the super-pod.
         pub device: u32,
         /// Its task scheduler.
         pub ts_id: u32,
@@ -168,7 +182,8 @@ wire_structs! {
     }
 }
 pin_sizes!(
-    Init = 136,
+    Init = 160,
+    Place = 4,
     OpenThread = 16,
     CloseThreads = 0,
     Connect = 16,
@@ -206,6 +221,11 @@ impl ThreadDescriptor {
     pub const STAMP: Stamp = Stamp::of::<Self>("thread");
     /// The stream type of an AICPU thread.
     pub const DEVICE_STREAM: u32 = 2;
+}
+
+impl NotifyDescriptor {
+    /// In `flag`: its owner is on another server.
+    pub const OTHER_SERVER: u32 = 0x40;
 }
 
 impl ChannelDescriptor {

@@ -110,6 +110,8 @@ numbered! {
         Ring = 2, "ring";
         /// Partners at doubling distances combine everything, in a logarithmic number of steps.
         Doubling = 3, "doubling";
+        /// Inside each server, and between the ranks that have the same place in theirs.
+        TwoLevel = 4, "two-level";
     }
 }
 
@@ -144,10 +146,10 @@ numbered! {
 impl Collective {
     /// The algorithms that it has.
     pub const fn algorithms(self) -> &'static [Algorithm] {
-        use Algorithm::{Doubling, OneShot, Ring, TwoShot};
+        use Algorithm::{Doubling, OneShot, Ring, TwoLevel, TwoShot};
         match self {
-            Self::AllReduce => &[OneShot, TwoShot, Ring, Doubling],
-            Self::AllGather | Self::ReduceScatter => &[OneShot, Ring],
+            Self::AllReduce => &[OneShot, TwoShot, Ring, Doubling, TwoLevel],
+            Self::AllGather | Self::ReduceScatter => &[OneShot, Ring, TwoLevel],
             Self::Broadcast => &[OneShot, TwoShot],
             Self::Barrier => &[Doubling],
             _ => &[OneShot],
@@ -164,9 +166,13 @@ numbered! {
         Hccs = 1, "hccs";
         /// PCI Express.
         Pcie = 2, "pcie";
+        /// RDMA over Ethernet. On hardware it needs a NIC's queues, which we cannot drive.
+        Roce = 3, "roce (simulation only)";
         /// Between the two dies of an A3 chip.
         Sio = 4, "sio";
         /// HCCS through a switch.
         SwitchedHccs = 5, "switched-hccs";
+        /// The A5's Unified Bus. On hardware it needs jetties, which we cannot drive.
+        Ub = 7, "ub (simulation only)";
     }
 }

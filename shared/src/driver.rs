@@ -27,11 +27,13 @@ pub enum Call {
     Config,
     /// `halCqReportRecv`
     ReportRecv,
+    /// `halResAddrMap`
+    AddrMap,
 }
 
 impl Call {
     /// The C names, by number.
-    pub const NAMES: [&str; 7] = [
+    pub const NAMES: [&str; 8] = [
         "drvGetLocalDevIDByHostDevID",
         "halResourceIdRestore",
         "halResourceIdCheck",
@@ -39,6 +41,7 @@ impl Call {
         "halSqCqQuery",
         "halSqCqConfig",
         "halCqReportRecv",
+        "halResAddrMap",
     ];
 }
 
@@ -97,6 +100,38 @@ wire_structs! {
         pub spare: [u32; 3],
     }
 
+    /// `res_addr_info`.
+    pub struct MapRequest {
+        /// The task scheduler.
+        pub ts_id: u32,
+        /// 0, the main scheduler's process.
+        pub process: u32,
+        /// 0, a notify's record register.
+        pub kind: u32,
+        /// The notify.
+        pub id: u32,
+        /// As `rtNotifyGetPhyInfoExt` gave it.
+        pub flag: u32,
+        /// Its owner's id in the super-pod.
+        pub owner: u32,
+        /// Zero.
+        pub spare: [u32; 2],
+    }
+
+    /// What the AICPU is about to compute, as told to the virtual NPU's hook.
+    pub struct Computation {
+        /// One operand, and the result.
+        pub destination: u64,
+        /// The other.
+        pub source: u64,
+        /// In bytes.
+        pub len: u64,
+        /// A [`DataType`](crate::DataType).
+        pub data_type: u32,
+        /// A [`ReduceOp`](crate::ReduceOp).
+        pub op: u32,
+    }
+
     /// `halReportRecvInfo`.
     pub struct ReportRequest {
         /// [`Self::LOGICAL`].
@@ -121,7 +156,7 @@ wire_structs! {
         pub spare: [u32; 8],
     }
 }
-pin_sizes!(QueueInfo = 52, ResourceKey = 32, ReportRequest = 72);
+pin_sizes!(QueueInfo = 52, ResourceKey = 32, MapRequest = 32, Computation = 32, ReportRequest = 72);
 
 impl QueueInfo {
     /// A request about one property of a queue.

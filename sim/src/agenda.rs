@@ -26,8 +26,12 @@ pub enum Event {
     Attempt(QueueKey, u64),
     /// The queue's task has run out of time.
     Expire(QueueKey),
-    /// The kernel on this worker goes on.
-    Resume(usize),
+    /// The queue's transfer is complete, unless its rate has changed since this serial number.
+    Flow(QueueKey, u64),
+    /// Nothing has come for the streams that stand before timing events.
+    Release,
+    /// The kernel on this worker goes on, unless it has been resumed more than so many times.
+    Resume(usize, u64),
     /// A host thread's limit has run out.
     Wake(WaiterKey),
 }
@@ -71,9 +75,22 @@ impl Agenda {
         self.real_since = real.then(Instant::now);
     }
 
+    pub fn follows_real_clock(&self) -> bool {
+        self.real_since.is_some()
+    }
+
+    pub fn next_work(&self) -> Option<Event> {
+        self.work.peek().map(|Reverse((.., event))| *event)
+    }
+
+    /// Drops that without moving the clock to it.
+    pub fn skip_work(&mut self) {
+        self.work.pop();
+    }
+
     pub fn add_work(&mut self, duration: Time, event: Event) {
         self.serial += 1;
-        self.work.push(Reverse((self.model + duration, self.serial, event)));
+        self.work.push(Reverse((self.model.saturating_add(duration), self.serial, event)));
     }
 
     pub fn add_timer(&mut self, delay: Time, event: Event) -> Timer {

@@ -1,21 +1,23 @@
 //! The runtime's calls, answered by the machine.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aicpu_host::runtime::{
     BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, ProcessId, QueueIds, Result,
-    Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
+    Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, Pod, ProcessId,
+    QueueIds, Result, Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_shared::LinkType;
+use aicpu_shared::control::NotifyDescriptor;
 use parking_lot::{Mutex, MutexGuard};
 use slotmap::Key;
 
 use crate::agenda::nanos;
 use crate::checker::{Actor, Touch};
-use crate::config::{Config, Link, Schedule};
-use crate::device::{physical_id, soc_name};
+use crate::config::Schedule;
+use crate::device::soc_name;
 use crate::host_requests::{Answer, invalid};
 use crate::machine::Machine;
 use crate::notify::{SignalKind, register_address};
@@ -27,6 +29,8 @@ use crate::workers::{self, SharedMachine};
 pub struct Npu {
     running: Arc<Running>,
     process: ProcessId,
+    /// Those that the process sees, which it numbers from 0.
+    devices: Range<usize>,
 }
 
 /// Dropping it stops the workers.
@@ -37,15 +41,22 @@ fn handle(key: impl Key) -> u64 {
 }
 
 impl Npu {
-    pub fn start(config: Config) -> Self {
-        let machine = Arc::new(Mutex::new(Machine::new(config)));
+    pub fn start(machine: Machine) -> Self {
+        let devices = 0..machine.devices.len();
+        let machine = Arc::new(Mutex::new(machine));
         machine.lock().workers.pass_to_free(&machine);
-        Self { running: Arc::new(Running(machine)), process: FIRST_PROCESS }
+        Self { running: Arc::new(Running(machine)), process: FIRST_PROCESS, devices }
     }
 
-    /// The same machine, for a new process.
-    pub fn for_another_process(&self) -> Self {
-        Self { running: self.running.clone(), process: self.machine().sharing.add_process() }
+    /// The same machine, for a new process. One that has a rank is on the server with the device
+    /// of that number, and sees only the devices there.
+    pub fn for_another_process(&self, rank: Option<u32>) -> Self {
+        let machine = &mut self.machine();
+        let server =
+            rank.map(|rank| machine.topology.server_of(rank as usize % machine.devices.len()));
+        let devices = server.and_then(|server| machine.topology.devices_of(server));
+        let devices = devices.unwrap_or(0..machine.devices.len());
+        Self { running: self.running.clone(), process: machine.sharing.add_process(), devices }
     }
 
     pub fn process(&self) -> ProcessId {
@@ -68,13 +79,13 @@ impl Npu {
         let refused = machine.refusal.take_if(|(name, after)| {
             *name == call && std::mem::replace(after, after.saturating_sub(1)) == 0
         });
-        let answer = match machine.devices.get(device as usize).map(|device| device.opens) {
+        let answer = match self.devices.clone().nth(device as usize) {
             _ if refused.is_some() => Err((code::INTERNAL, "an injected failure".into())),
             None => Err((code::BAD_DEVICE, format!("there is no device {device}"))),
-            Some(0) if call != "aclrtSetDevice" => {
+            Some(index) if machine.devices[index].opens == 0 && call != "aclrtSetDevice" => {
                 Err((code::NO_CONTEXT, format!("device {device} is not open")))
             }
-            Some(_) => answer(machine, device as usize),
+            Some(index) => answer(machine, index),
         };
         answer.map_err(|(code, detail)| RuntimeError { call, code, detail })
     }
@@ -105,7 +116,7 @@ impl Runtime for Npu {
     }
 
     fn device_count(&self) -> Result<u32> {
-        Ok(self.machine().config.devices)
+        Ok(self.devices.len() as u32)
     }
 
     fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
@@ -113,8 +124,16 @@ impl Runtime for Npu {
             machine.hold(Hold::Device(device));
             Ok(DeviceInfo {
                 soc_name: soc_name(machine.config.soc).into(),
-                physical_id: physical_id(device),
-                machine: machine.sharing.identity,
+                physical_id: machine.topology.physical_id(device),
+                machine: machine
+                    .sharing
+                    .identity
+                    .wrapping_add(machine.topology.server_of(device) as u64),
+                pod: (machine.topology.servers() > 1).then(|| Pod {
+                    id: machine.sharing.identity,
+                    device: machine.topology.pod_id(device),
+                }),
+                figures: Some(machine.timing.figures),
             })
         })
     }
@@ -130,18 +149,9 @@ impl Runtime for Npu {
     }
 
     fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
-        self.call("rtGetPairPhyDevicesInfo", device, |machine, _| {
-            let peer = machine.peer(peer)? as u32;
-            match machine.config.link_of(device.0, peer) {
-                Link::Hccs => Ok(LinkType::Hccs),
-                Link::Pcie => Ok(LinkType::Pcie),
-                Link::Roce => Err((
-                    code::UNSUPPORTED,
-                    format!(
-                        "device {peer} is reachable only over RoCE, which needs a NIC's queues"
-                    ),
-                )),
-            }
+        self.call("rtGetPairPhyDevicesInfo", device, |machine, device| {
+            let peer = machine.peer(device, peer)?;
+            Ok(machine.config.link_of(device as u32, peer as u32).link_type())
         })
     }
 
@@ -150,7 +160,7 @@ impl Runtime for Npu {
             if enabled { "rtEnableP2P" } else { "rtDisableP2P" },
             device,
             |machine, device| {
-                let access = Hold::PeerAccess(device, machine.peer(peer)?);
+                let access = Hold::PeerAccess(device, machine.peer(device, peer)?);
                 if !enabled {
                     return machine.let_go(access);
                 }
@@ -163,7 +173,7 @@ impl Runtime for Npu {
     fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool> {
         self.call("rtGetP2PStatus", device, |machine, device| {
             machine
-                .peer(peer)
+                .peer(device, peer)
                 .map(|peer| machine.may_reach(device, peer) && machine.may_reach(peer, device))
         })
     }
@@ -206,6 +216,7 @@ impl Runtime for Npu {
         self.call("aclrtMemcpy", device, |machine, device| {
             machine.host_access(device, address, bytes.len(), Touch::Write)?;
             machine.memory.write(address, bytes);
+            machine.tracker.clear(address, bytes.len() as u64);
             machine.written(Actor::Host(device), address, bytes.len() as u64);
             Ok(())
         })
@@ -213,6 +224,9 @@ impl Runtime for Npu {
 
     fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
         self.call("aclrtMemcpy", device, |machine, device| {
+            if machine.tracker.touches(address, bytes.len() as u64) {
+                return invalid("that memory is symbolic, so it has no bytes to read");
+            }
             machine
                 .host_access(device, address, bytes.len(), Touch::Read)
                 .map(|()| machine.memory.read(address, bytes))
@@ -227,6 +241,10 @@ impl Runtime for Npu {
         accessor: DeviceId,
     ) -> Result {
         self.call("aclrtMemP2PMap", device, |machine, device| {
+            let accessor = self.devices.start + accessor.0 as usize;
+            if machine.are_apart(device, accessor) {
+                return invalid("memory is mapped for another server only by an import");
+            }
             let Some(allocation) = machine
                 .memory
                 .find_mut(address, bytes)
@@ -236,7 +254,7 @@ impl Runtime for Npu {
                     "{bytes} bytes at {address:#x} are not inside an allocation of this device"
                 ));
             };
-            allocation.mapped_for.insert(accessor.0 as usize);
+            allocation.mapped_for.insert(accessor);
             Ok(())
         })
     }
@@ -247,7 +265,7 @@ impl Runtime for Npu {
         })
     }
 
-    fn allow_memory(&self, device: DeviceId, key: &str, importer: ProcessId) -> Result {
+    fn allow_memory(&self, device: DeviceId, key: &str, importer: Importer) -> Result {
         self.call("aclrtIpcMemSetImportPid", device, |machine, _| {
             machine.sharing.allow(key, importer)
         })
@@ -294,16 +312,18 @@ impl Runtime for Npu {
             _ => "aclrtLaunchKernelWithConfig",
         };
         self.stream_call(call, device, stream, |machine, key| {
+            let device = machine.queues[key].device;
             machine.note_caller();
             while machine.host_feed(key).is_some_and(|host| host.tasks.len() >= HOST_DEPTH) {
                 Machine::await_stream(machine, key, None)?;
             }
-            let op = machine.host_op(device.0 as usize, task)?;
+            let op = machine.host_op(device, task)?;
             let Some(host) = machine.host_feed(key) else {
                 return invalid("only a kernel queues tasks on a device-only stream");
             };
             host.tasks.push_back(op);
-            machine.check(|checker| checker.submit(Actor::Host(device.0 as usize), key, 1));
+            machine.note_enqueue(key);
+            machine.check(|checker| checker.submit(Actor::Host(device), key, 1));
             machine.advance(key);
             if machine.config.schedule == Schedule::Free || machine.hosts.all_blocked() {
                 machine.workers.kick();
@@ -319,13 +339,15 @@ impl Runtime for Npu {
         limit: Option<Duration>,
     ) -> Result<bool> {
         self.stream_call("aclrtSynchronizeStreamWithTimeout", device, stream, |machine, key| {
+            let device = machine.queues[key].device;
             machine.note_caller();
+            machine.host_waits(device, Some(key));
             let deadline = limit.map(|limit| machine.agenda.now().saturating_add(nanos(limit)));
             // As on hardware, a device-only stream is not waited for.
             while let Some(host) = machine.host_feed(key) {
                 let error = host.error.take();
                 if error.is_some() || machine.queues[key].is_drained() {
-                    machine.check(|checker| checker.observe(Actor::Host(device.0 as usize), key));
+                    machine.check(|checker| checker.observe(Actor::Host(device), key));
                     return error.map_or(Ok(true), Err);
                 }
                 match deadline.map(|deadline| deadline.saturating_sub(machine.agenda.now())) {
@@ -362,6 +384,19 @@ impl Runtime for Npu {
         })
     }
 
+    fn create_timing_event(&self, device: DeviceId) -> Result<EventHandle> {
+        let event = self.create_event(device)?;
+        self.machine().stopwatches.add(slotmap::KeyData::from_ffi(event.0).into());
+        Ok(event)
+    }
+
+    fn elapsed(&self, device: DeviceId, start: EventHandle, end: EventHandle) -> Result<Duration> {
+        self.call("aclrtEventElapsedTime", device, |machine, device| {
+            let [start, end] = [start, end].map(|event| machine.stamp(device, event));
+            Ok(Duration::from_nanos(end?.saturating_sub(start?)))
+        })
+    }
+
     fn synchronize_event(
         &self,
         device: DeviceId,
@@ -370,6 +405,7 @@ impl Runtime for Npu {
     ) -> Result<bool> {
         self.call("aclrtSynchronizeEventWithTimeout", device, |machine, device| {
             machine.note_caller();
+            machine.host_waits(device, None);
             let key = machine.own_signal(device, event.0, "event")?;
             let SignalKind::Event { records_queued, .. } = machine.signals[key].kind else {
                 return invalid("the handle names no event");
@@ -422,7 +458,7 @@ impl Runtime for Npu {
         })
     }
 
-    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: ProcessId) -> Result {
+    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: Importer) -> Result {
         self.call("aclrtNotifySetImportPid", device, |machine, _| {
             let key = machine.sharing.notify_key(notify.0);
             machine.sharing.allow(&key, importer)
@@ -437,13 +473,18 @@ impl Runtime for Npu {
     }
 
     fn notify_location(&self, device: DeviceId, notify: NotifyHandle) -> Result<NotifyLocation> {
-        self.call("rtNotifyGetPhyInfoExt", device, |machine, _| {
-            match machine.resolve_notify(notify.0)? {
-                _ if machine.is_a5() => Err((code::UNSUPPORTED, "an A5 has no such call".into())),
-                (_, owner, ..) => {
-                    Ok(NotifyLocation { owner: physical_id(owner), ts_id: 0, flag: 0 })
+        self.call("rtNotifyGetPhyInfoExt", device, |machine, device| {
+            let (_, owner, ..) = machine.resolve_notify(notify.0)?;
+            let (owner, flag) = match machine.are_apart(device, owner) {
+                _ if machine.is_a5() => {
+                    return Err((code::UNSUPPORTED, "an A5 has no such call".into()));
                 }
-            }
+                true => {
+                    (PhysicalId(machine.topology.pod_id(owner)), NotifyDescriptor::OTHER_SERVER)
+                }
+                false => (machine.topology.physical_id(owner), 0),
+            };
+            Ok(NotifyLocation { owner, ts_id: 0, flag })
         })
     }
 
@@ -452,6 +493,11 @@ impl Runtime for Npu {
             match machine.resolve_notify(notify.0)? {
                 (_, _, _, false) if !machine.is_a5() => {
                     invalid("on A2 and A3 only a shared notify has an address")
+                }
+                (target, owner, ..)
+                    if target.data().as_ffi() == notify.0 && machine.are_apart(device, owner) =>
+                {
+                    invalid("a notify on another server must be imported")
                 }
                 (_, owner, id, _) => Ok(register_address(device, owner, id)),
             }

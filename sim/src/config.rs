@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use aicpu_host::Soc;
+use aicpu_host::{Figures, LinkType, Soc};
 
-/// What joins two devices.
+use crate::Topology;
+
+/// What joins two devices of one server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Link {
@@ -12,8 +14,21 @@ pub enum Link {
     Hccs,
     /// Mapped memory, which receivers read from.
     Pcie,
-    /// A network, which needs a NIC's queues. Communicators refuse it.
+    /// As `Hccs`, in simulation only: on hardware it needs a NIC's queues.
     Roce,
+    /// As `Hccs`, in simulation only: on hardware it needs an A5's jetties.
+    Ub,
+}
+
+impl Link {
+    pub(crate) fn link_type(self) -> LinkType {
+        match self {
+            Self::Hccs => LinkType::Hccs,
+            Self::Pcie => LinkType::Pcie,
+            Self::Roce => LinkType::Roce,
+            Self::Ub => LinkType::Ub,
+        }
+    }
 }
 
 /// In what order the devices and the rank threads take their steps.
@@ -36,6 +51,8 @@ pub enum Schedule {
 pub struct Config {
     pub(crate) soc: Soc,
     pub(crate) devices: u32,
+    topology: Option<Topology>,
+    figures: Option<Figures>,
     link: Link,
     special_links: BTreeMap<(u32, u32), Link>,
     pub(crate) queue_depth: u32,
@@ -48,13 +65,15 @@ impl Config {
     /// The most devices in one machine.
     pub const MAX_DEVICES: u32 = 1024;
 
-    /// A machine with so many of these chips, joined by HCCS, or by PCIe if they are A5s.
+    /// One server with so many of these chips, joined by HCCS, or by PCIe if they are A5s.
     pub fn new(soc: Soc, devices: u32) -> Self {
         let (link, queue_depth) =
             if soc == Soc::A5 { (Link::Pcie, 2049) } else { (Link::Hccs, 2048) };
         Self {
             soc,
             devices,
+            topology: None,
+            figures: None,
             link,
             special_links: BTreeMap::new(),
             queue_depth,
@@ -64,7 +83,19 @@ impl Config {
         }
     }
 
-    /// Joins the devices by this.
+    /// Several servers, joined by [`Soc::network`]. Devices are numbered through all of them, and
+    /// their physical ids repeat. Inside a server A5s are joined by UB, in simulation only.
+    pub fn cluster(soc: Soc, topology: &Topology) -> Self {
+        let link = if soc == Soc::A5 { Link::Ub } else { Link::Hccs };
+        Self { topology: Some(topology.clone()), link, ..Self::new(soc, topology.devices()) }
+    }
+
+    /// The model of time, in place of the chip's and the topology's.
+    pub fn figures(self, figures: Figures) -> Self {
+        Self { figures: Some(figures), ..self }
+    }
+
+    /// Joins the devices of each server by this.
     pub fn link(self, link: Link) -> Self {
         Self { link, ..self }
     }
@@ -90,7 +121,7 @@ impl Config {
         Self { check, ..self }
     }
 
-    /// Keeps every executed task, which takes about 150 bytes each.
+    /// Keeps every executed task, for the timeline and the critical path, which takes about 150 bytes each.
     pub fn trace(self, trace: bool) -> Self {
         Self { trace, ..self }
     }
@@ -99,20 +130,28 @@ impl Config {
         self.special_links.get(&(a.min(b), a.max(b))).copied().unwrap_or(self.link)
     }
 
-    pub(crate) fn validate(&self) -> Result<(), String> {
-        if !(1..=Self::MAX_DEVICES).contains(&self.devices) {
-            return Err(format!(
-                "a virtual NPU has 1 to {} devices, not {}",
-                Self::MAX_DEVICES,
-                self.devices
-            ));
-        }
+    /// Its servers and its figures, if it is valid.
+    pub(crate) fn resolve(&self) -> Result<(Topology, Figures), String> {
+        let topology = self.topology.clone().map_or_else(|| Topology::new([self.devices]), Ok);
+        let topology = topology.map_err(|_| {
+            format!("a virtual NPU has 1 to {} devices, not {}", Self::MAX_DEVICES, self.devices)
+        })?;
+        let defaults = Figures::new(self.soc, self.link.link_type());
+        let figures = self.figures.map_or_else(|| topology.figures(defaults), Ok);
+        let figures = figures.map_err(|error| error.to_string())?;
+        crate::topology::check_figures(&figures)?;
         if !(8..=4096).contains(&self.queue_depth) {
             return Err(format!("a queue has 8 to 4096 slots, not {}", self.queue_depth));
         }
-        match self.special_links.keys().find(|&&(a, b)| a == b || b >= self.devices) {
-            Some((a, b)) => Err(format!("{a} and {b} are not two of the {} devices", self.devices)),
-            None => Ok(()),
+        let apart =
+            |a: u32, b: u32| topology.server_of(a as usize) != topology.server_of(b as usize);
+        match self.special_links.keys().find(|&&(a, b)| a == b || b >= self.devices || apart(a, b))
+        {
+            Some((a, b)) => Err(format!(
+                "{a} and {b} are not two of the {} devices, on one server",
+                self.devices
+            )),
+            None => Ok((topology, figures)),
         }
     }
 }

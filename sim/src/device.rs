@@ -6,6 +6,7 @@ use aicpu_host::Soc;
 use aicpu_host::runtime::{PhysicalId, QueueIds};
 use rustc_hash::FxHashMap;
 
+use crate::Topology;
 use crate::notify::SignalKey;
 use crate::queue::QueueKey;
 
@@ -13,6 +14,7 @@ const AICPU_CORES: usize = 6;
 const MEMORY_BYTES: u64 = 64 << 30;
 const FIRST_PHYSICAL_ID: u32 = 2000;
 const FIRST_LOCAL_ID: u32 = 4000;
+const FIRST_POD_ID: u32 = 0x40_0000;
 const FIRST_IDS: QueueIds = QueueIds { stream: 10_000, sq: 2_100, cq: 4_200, logical_cq: 6_300 };
 
 pub struct Device {
@@ -27,6 +29,8 @@ pub struct Device {
     pub waiting_for_core: VecDeque<QueueKey>,
     /// The workers whose kernels wait for a change here.
     pub spinning: Vec<usize>,
+    /// Those that are about to look again.
+    pub stirred: Vec<usize>,
     /// Polls of completion queues so far.
     pub polls: u64,
 }
@@ -43,6 +47,7 @@ impl Device {
             free_cores: AICPU_CORES,
             waiting_for_core: VecDeque::new(),
             spinning: Vec::new(),
+            stirred: Vec::new(),
             polls: 0,
         }
     }
@@ -65,16 +70,30 @@ pub fn queue_ids(slot: u32) -> QueueIds {
     QueueIds { stream: stream + slot, sq: sq + slot, cq: cq + slot, logical_cq: logical_cq + slot }
 }
 
-pub fn physical_id(device: usize) -> PhysicalId {
-    PhysicalId(FIRST_PHYSICAL_ID + device as u32)
-}
+impl Topology {
+    /// These repeat on every server.
+    pub(crate) fn physical_id(&self, device: usize) -> PhysicalId {
+        PhysicalId(FIRST_PHYSICAL_ID + self.place_of(device) as u32)
+    }
 
-pub fn from_physical_id(PhysicalId(id): PhysicalId, devices: usize) -> Option<usize> {
-    Some(id.checked_sub(FIRST_PHYSICAL_ID)? as usize).filter(|&device| device < devices)
-}
+    pub(crate) fn local_id(&self, device: usize) -> u32 {
+        FIRST_LOCAL_ID + self.place_of(device) as u32
+    }
 
-pub fn local_id(device: usize) -> u32 {
-    FIRST_LOCAL_ID + device as u32
+    /// The device with this physical id on the server of `asker`.
+    pub(crate) fn neighbour(&self, asker: usize, PhysicalId(id): PhysicalId) -> Option<usize> {
+        self.devices_of(self.server_of(asker))?.nth(id.checked_sub(FIRST_PHYSICAL_ID)? as usize)
+    }
+
+    pub(crate) fn pod_id(&self, device: usize) -> u32 {
+        FIRST_POD_ID + device as u32
+    }
+
+    /// The device with this id in the super-pod, if it is on another server than `asker`.
+    pub(crate) fn far_device(&self, asker: usize, pod_id: u32) -> Option<usize> {
+        let device = pod_id.checked_sub(FIRST_POD_ID).filter(|&device| device < self.devices())?;
+        Some(device as usize).filter(|&device| self.server_of(device) != self.server_of(asker))
+    }
 }
 
 pub fn soc_name(soc: Soc) -> &'static str {

@@ -4,18 +4,21 @@ use std::cell::RefCell;
 
 use aicpu_host::runtime::PhysicalId;
 use aicpu_shared::completion::Completion;
+use aicpu_shared::control::NotifyDescriptor;
 use aicpu_shared::driver::{
-    BAD_VALUE, OK, QueueInfo, ReportRequest, ResourceKey, TIMED_OUT, UNSUPPORTED, access, property,
+    BAD_VALUE, Computation, MapRequest, OK, QueueInfo, ReportRequest, ResourceKey, TIMED_OUT,
+    UNSUPPORTED, access, property,
 };
+use aicpu_shared::{DataType, ReduceOp};
 
 use aicpu_shared::status::SourceLine;
 
 use crate::agenda::{MICROSECOND, Time};
 use crate::checker::{Actor, Touch};
-use crate::device::{from_physical_id, local_id, physical_id};
+
 use crate::library;
 use crate::machine::Machine;
-use crate::notify::{Claim, SignalKind, register_address};
+use crate::notify::{Claim, SignalKind, mapped_address, register_address};
 use crate::queue::QueueKey;
 use crate::workers::{self, Job, SharedMachine};
 
@@ -57,15 +60,15 @@ unsafe extern "C" fn serve(call: u32, a: u64, b: u64, c: u64) -> u64 {
             return 0;
         }
         let machine = &mut shared.lock();
-        let own_device = a == u64::from(local_id(caller.device));
+        let own_device = a == u64::from(machine.topology.local_id(caller.device));
         // SAFETY: by the caller's promise, each pointer is null or to a value of the type used here.
         let served = unsafe {
             match call {
                 0 => (b as *mut u32)
                     .as_mut()
-                    .filter(|_| a == u64::from(physical_id(caller.device).0))
+                    .filter(|_| a == u64::from(machine.topology.physical_id(caller.device).0))
                     .map(|local| {
-                        *local = local_id(caller.device);
+                        *local = machine.topology.local_id(caller.device);
                         OK
                     }),
                 1..=3 if machine.is_a5() => Some(UNSUPPORTED),
@@ -111,7 +114,19 @@ unsafe extern "C" fn serve(call: u32, a: u64, b: u64, c: u64) -> u64 {
                     machine.check(|checker| checker.note_source(a, line));
                     OK
                 }),
+                11 => (a as *const Computation)
+                    .as_ref()
+                    .map(|computation| machine.compute(caller, computation).into()),
+                12 => (b as *const MapRequest)
+                    .as_ref()
+                    .filter(|_| own_device)
+                    .zip((c as *mut u64).as_mut())
+                    .and_then(|(request, address)| {
+                        *address = machine.map_notify(caller, request)?;
+                        Some(OK)
+                    }),
                 _ => {
+                    machine.tracker.kernel_access(a, b, c as u32 == access::READ);
                     machine.kernel_access(caller, a, b, c as u32);
                     Some(OK)
                 }
@@ -136,7 +151,7 @@ impl Machine {
         if key.kind == ResourceKey::STREAM {
             let queue = self.devices[caller.device]
                 .queue_by_stream_id(key.id)
-                .filter(|_| key.device == local_id(caller.device))?;
+                .filter(|_| key.device == self.topology.local_id(caller.device))?;
             self.ring(queue)?.restored = true;
         } else {
             self.claim_notify(caller, key, Claim::None, Claim::Restored)?;
@@ -152,8 +167,11 @@ impl Machine {
         from: Claim,
         to: Claim,
     ) -> Option<u64> {
-        let owner = from_physical_id(PhysicalId(key.device), self.devices.len())
-            .filter(|_| key.kind == ResourceKey::NOTIFY && key.spare == [0; 3])?;
+        let owner = match key.flag & NotifyDescriptor::OTHER_SERVER {
+            0 => self.topology.neighbour(caller.device, PhysicalId(key.device)),
+            _ => self.topology.far_device(caller.device, key.device),
+        };
+        let owner = owner.filter(|_| key.kind == ResourceKey::NOTIFY && key.spare == [0; 3])?;
         let notify = self.devices[owner]
             .notifies
             .get(key.id)
@@ -165,6 +183,42 @@ impl Machine {
         allowed
             .then(|| *claim = to.max(*claim))
             .map(|()| register_address(caller.device, owner, key.id))
+    }
+
+    /// The driver maps only notifies on another server.
+    fn map_notify(&self, caller: Caller, request: &MapRequest) -> Option<u64> {
+        let MapRequest {
+            process: 0,
+            kind: 0,
+            id,
+            flag: NotifyDescriptor::OTHER_SERVER,
+            owner,
+            spare: [0, 0],
+            ..
+        } = *request
+        else {
+            return None;
+        };
+        let owner = self.topology.far_device(caller.device, owner)?;
+        let notify = &self.signals[self.devices[owner].notifies.get(id)?];
+        matches!(notify.kind, SignalKind::Notify { exported: true, .. })
+            .then(|| mapped_address(caller.device, owner, id))
+    }
+
+    /// Whether an operand is symbolic, so that the kernel has nothing left to do.
+    fn compute(&mut self, caller: Caller, computation: &Computation) -> bool {
+        let Computation { destination, source, len, data_type, op } = *computation;
+        if !self.tracker.touches(destination, len) && !self.tracker.touches(source, len) {
+            return false;
+        }
+        for (address, how) in
+            [(source, access::READ), (destination, access::READ), (destination, access::WRITE)]
+        {
+            self.kernel_access(caller, address, len, how);
+        }
+        let reduce = DataType::from_code(data_type as u8).zip(ReduceOp::from_code(op as u8));
+        self.transfer(destination, source, len, reduce);
+        true
     }
 
     fn usable_queue(&mut self, caller: Caller, info: &QueueInfo) -> Option<QueueKey> {
@@ -197,6 +251,7 @@ impl Machine {
         let tail = Some(info.value[0]).filter(|&tail| tail < ring.depth)?;
         let added = (tail + ring.depth - std::mem::replace(&mut ring.tail, tail)) % ring.depth;
         self.check(|checker| checker.submit(Actor::Queue(caller.stream), key, added));
+        self.issue(caller.stream, key, added);
         self.advance(key);
         Some(OK)
     }
@@ -230,6 +285,9 @@ impl Machine {
         match self.memory.find(address, len).map(|allocation| allocation.address()) {
             Some(start) => self.check(|checker| checker.touch(actor, start, address, len, touch)),
             None => self.note_stray(actor, address, len),
+        }
+        if how == access::WRITE {
+            self.charge_write(caller.stream, len);
         }
         if how != access::READ {
             self.wake_programs(address, len);

@@ -5,7 +5,7 @@ use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANS
 use aicpu_shared::sqe::{CountOp, Generation, Sqe, Task};
 use aicpu_shared::{DataType, ReduceOp, Timeout};
 
-use crate::agenda::{Event, MICROSECOND, SECOND, Time};
+use crate::agenda::{Event, SECOND, Time};
 use crate::checker::{Actor, Touch};
 use crate::library::Entry;
 use crate::machine::Machine;
@@ -13,12 +13,6 @@ use crate::notify::{self, Claim, SignalKey, SignalKind};
 use crate::program::Program;
 use crate::queue::{QueueKey, TaskFailure};
 use crate::workers::Job;
-
-// Round numbers that order events plausibly. They are not measurements.
-const TASK_TIME: Time = MICROSECOND;
-const LAUNCH_TIME: Time = 5 * MICROSECOND;
-const ON_CHIP_BYTES_PER_NANOSECOND: u64 = 400;
-const LINK_BYTES_PER_NANOSECOND: u64 = 25;
 
 /// A launch with a longer limit has none.
 const LONGEST_LAUNCH_LIMIT: u32 = 1091;
@@ -31,10 +25,24 @@ pub enum Op {
     Count(SignalKey, CountOp, u32),
     RecordEvent(SignalKey, u32),
     WaitEvent(SignalKey, u32),
-    Copy { destination: u64, source: u64, len: u64, reduce: Option<(DataType, ReduceOp)> },
-    Write { address: u64, value: u32 },
+    Copy {
+        destination: u64,
+        source: u64,
+        len: u64,
+        reduce: Option<(DataType, ReduceOp)>,
+    },
+    Write {
+        address: u64,
+        value: u32,
+    },
     Program(Box<Program>),
-    Launch { entry: Entry, block: Vec<u8>, limit: Timeout },
+    Launch {
+        entry: Entry,
+        block: Vec<u8>,
+        limit: Timeout,
+    },
+    /// A launch whose kernel has returned this.
+    Returned(u32),
     Invalid(ErrorType, String),
 }
 
@@ -82,6 +90,9 @@ impl Machine {
             }
             Task::NotifyRecordRemote { addr } => Some(Op::Write { address: addr, value: 1 }),
             Task::WriteValue { addr, value } => Some(Op::Write { address: addr, value }),
+            Task::Sdma { src, dst, len, reduce: None, .. } if notify::is_register(dst) => {
+                self.record_by_copy(device, dst, src, len)
+            }
             Task::Sdma { src, dst, len, reduce, .. } => match reduce
                 .map(|opcode| (opcode.data_type(), opcode.op().reduce_op()))
             {
@@ -109,31 +120,17 @@ impl Machine {
             )
     }
 
-    pub fn duration(&mut self, device: usize, op: &Op) -> Time {
-        let usual = match *op {
-            Op::Launch { .. } => LAUNCH_TIME,
-            Op::Copy { destination, source, len, .. } => {
-                let is_remote = |address| {
-                    self.memory
-                        .find(address, 1)
-                        .is_some_and(|allocation| allocation.device != device)
-                };
-                let remote = is_remote(destination) || is_remote(source);
-                TASK_TIME
-                    + len
-                        / if remote {
-                            LINK_BYTES_PER_NANOSECOND
-                        } else {
-                            ON_CHIP_BYTES_PER_NANOSECOND
-                        }
-            }
-            _ => TASK_TIME,
-        };
-        // Mostly a little faster or slower, and now and then so slow that others overtake it.
-        self.random.as_mut().map_or(usual, |random| {
-            random.u64(usual / 4..=usual * 2)
-                + if random.u8(..16) == 0 { random.u64(..100 * TASK_TIME) } else { 0 }
-        })
+    /// A copy of the value 1 to a notify that is mapped from another server.
+    fn record_by_copy(&self, device: usize, destination: u64, source: u64, len: u32) -> Option<Op> {
+        self.memory.find(source, 4).filter(|found| found.device == device && len == 4)?;
+        let (mut value, notify) = ([0; 4], self.notify_at(device, destination)?);
+        self.memory.read(source, &mut value);
+        let owner = self.signals[notify].device;
+        if self.link_is_broken(device, owner) {
+            return Some(Op::Invalid(ErrorType::EXCEPTION, "the link is down".into()));
+        }
+        (u32::from_le_bytes(value) == 1 && !self.is_a5() && self.are_apart(device, owner))
+            .then_some(Op::Record(notify))
     }
 
     pub fn attempt(&mut self, key: QueueKey, epoch: u64) {
@@ -145,6 +142,13 @@ impl Machine {
         else {
             return;
         };
+        if let (Op::Copy { len, .. }, Some(route), false) =
+            (&current.op, current.route, current.moving)
+        {
+            let len = *len;
+            current.moving = true;
+            return self.start_flow(key, route, len);
+        }
         let mut op = std::mem::replace(&mut current.op, Op::Nothing);
         let progress = self.perform(key, &mut op);
         let Some(current) = &mut self.queues[key].current else { return };
@@ -182,7 +186,11 @@ impl Machine {
 
     fn perform(&mut self, key: QueueKey, op: &mut Op) -> Result<Progress, TaskFailure> {
         match *op {
-            Op::Nothing => Ok(Progress::Done),
+            Op::Nothing | Op::Returned(0) => Ok(Progress::Done),
+            Op::Returned(status) => {
+                Err(TaskFailure::new(ErrorType::EXCEPTION, format!("a kernel returned {status}"))
+                    .with_status(code::KERNEL_FAILED))
+            }
             Op::Invalid(error_type, ref reason) => Err(TaskFailure::new(error_type, reason)),
             Op::Record(notify) => self.record(key, notify, |_| 1),
             Op::Wait(notify, timeout) => {
@@ -198,7 +206,10 @@ impl Machine {
             // Clearing only its own bits lets one store release several queues, as the vendor's code needs.
             Op::Count(notify, CountOp::WaitBits, bits) => self
                 .wait(key, notify, None, |value| (value & bits == bits).then_some(value & !bits)),
-            Op::RecordEvent(event, number) => self.record(key, event, |value| value.max(number)),
+            Op::RecordEvent(event, number) => {
+                self.stopwatches.reached(event, self.agenda.model_time());
+                self.record(key, event, |value| value.max(number))
+            }
             Op::WaitEvent(event, number) => {
                 self.wait(key, event, None, |value| (value >= number).then_some(value))
             }
@@ -208,7 +219,7 @@ impl Machine {
                     self.reach(key, destination, len, Touch::Read)?;
                 }
                 self.reach(key, destination, len, Touch::Write)?;
-                self.memory.transfer(destination, source, len, reduce);
+                self.transfer(destination, source, len, reduce);
                 self.statistics.bytes_moved += len;
                 self.written(Actor::Queue(key), destination, len);
                 Ok(Progress::Done)
@@ -263,12 +274,12 @@ impl Machine {
             }
         }
         self.stir(job.device);
-        if self.queues.get(job.stream).is_some_and(|queue| queue.epoch == job.epoch) {
-            let failed = || {
-                TaskFailure::new(ErrorType::EXCEPTION, format!("a kernel returned {status}"))
-                    .with_status(code::KERNEL_FAILED)
-            };
-            self.complete(job.stream, if status == 0 { Ok(()) } else { Err(failed()) });
+        let stream = self.queues.get_mut(job.stream).filter(|queue| queue.epoch == job.epoch);
+        if let Some(launch) = stream.and_then(|queue| queue.current.as_mut()) {
+            launch.op = Op::Returned(status);
+            let left = launch.busy_until.saturating_sub(self.agenda.model_time());
+            self.agenda.cancel(launch.timer.take());
+            self.agenda.add_work(left, Event::Attempt(job.stream, job.epoch));
         }
     }
 
@@ -371,7 +382,8 @@ impl Machine {
         let (owner, start) = (allocation.device, allocation.address());
         if owner != device
             && (!self.may_reach(device, owner)
-                || self.is_a5() && !allocation.mapped_for.contains(&device))
+                || (self.is_a5() || self.are_apart(device, owner))
+                    && !allocation.mapped_for.contains(&device))
         {
             return Err(failure("belong to a device that this one has no mapping of"));
         }
@@ -397,6 +409,7 @@ impl Machine {
     ) -> Result<(), TaskFailure> {
         self.reach(key, address, bytes.len() as u64, touch)?;
         self.memory.write(address, bytes);
+        self.tracker.clear(address, bytes.len() as u64);
         self.written(Actor::Queue(key), address, bytes.len() as u64);
         Ok(())
     }

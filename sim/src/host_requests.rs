@@ -5,7 +5,7 @@ use aicpu_shared::launch::MAX_BLOCK_BYTES;
 use parking_lot::MutexGuard;
 
 use crate::checker::{Actor, Touch};
-use crate::device::from_physical_id;
+
 use crate::execute::Op;
 use crate::machine::{Machine, Refusal};
 use crate::notify::SignalKind;
@@ -18,8 +18,9 @@ pub fn invalid<T>(reason: impl Into<String>) -> Answer<T> {
 }
 
 impl Machine {
-    pub fn peer(&self, peer: PhysicalId) -> Answer<usize> {
-        from_physical_id(peer, self.devices.len())
+    pub fn peer(&self, device: usize, peer: PhysicalId) -> Answer<usize> {
+        self.topology
+            .neighbour(device, peer)
             .ok_or((code::BAD_DEVICE, format!("no device has the physical id {}", peer.0)))
     }
 
@@ -53,7 +54,9 @@ impl Machine {
         };
         Ok(match task {
             StreamTask::RecordEvent(handle) => {
-                event(handle, 1).map(|(key, number)| Op::RecordEvent(key, number))?
+                let (key, number) = event(handle, 1)?;
+                self.stopwatches.queue(key);
+                Op::RecordEvent(key, number)
             }
             StreamTask::WaitEvent(handle) => {
                 event(handle, 0).map(|(key, number)| Op::WaitEvent(key, number))?

@@ -2,7 +2,8 @@
 //! and executes the bytes that it writes into the queues. It knows no operator.
 //!
 //! One discrete-event scheduler runs all devices in virtual time, so a timeout of half an hour
-//! passes at once. Its times come from a plain model, and say nothing about real hardware.
+//! passes at once. Its times come from a model with public [`Figures`](aicpu_host::Figures), and
+//! have never been compared with hardware.
 
 mod agenda;
 #[allow(unsafe_code)]
@@ -26,6 +27,11 @@ mod program;
 mod queue;
 mod remote;
 mod sharing;
+mod stopwatch;
+mod summary;
+mod symbolic;
+mod timing;
+mod topology;
 mod trace;
 mod workers;
 
@@ -38,6 +44,9 @@ use aicpu_shared::sqe::Sqe;
 pub use checker::{Finding, FindingKind};
 pub use config::{Config, Link, Schedule};
 pub use remote::{Server, connect, launched};
+pub use summary::{LinkUse, PathStep, Summary};
+pub use symbolic::{Formula, WrongRange};
+pub use topology::Topology;
 pub use trace::ExecutedSqe;
 
 use crate::calls::Npu;
@@ -56,6 +65,8 @@ pub struct Statistics {
     pub bytes_moved: u64,
     /// The modelled time.
     pub model_time: Duration,
+    /// The part of it from the first launch that queued an entry to the end of the last entry.
+    pub active_time: Duration,
 }
 
 /// What is in use on all devices together.
@@ -77,8 +88,8 @@ pub struct Usage {
 impl VirtualNpu {
     /// Starts a machine.
     pub fn new(config: Config) -> Result<Self> {
-        config.validate().map_err(Error::Invalid)?;
-        Ok(Self(Arc::new(Npu::start(config))))
+        let machine = machine::Machine::new(config).map_err(Error::Invalid)?;
+        Ok(Self(Arc::new(Npu::start(machine))))
     }
 
     /// What to open devices and create communicators on.
@@ -96,6 +107,7 @@ impl VirtualNpu {
         let machine = self.0.machine();
         Statistics {
             model_time: Duration::from_nanos(machine.agenda.model_time()),
+            active_time: Duration::from_nanos(machine.timing.active()),
             ..machine.statistics
         }
     }

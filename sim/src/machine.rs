@@ -17,9 +17,12 @@ use crate::memory::Memory;
 use crate::notify::{Signal, SignalKey};
 use crate::queue::{Queue, QueueKey};
 use crate::sharing::Sharing;
+use crate::stopwatch::Stopwatches;
+use crate::symbolic::Tracker;
+use crate::timing::Timing;
 use crate::trace::Trace;
 use crate::workers::Workers;
-use crate::{Statistics, Usage};
+use crate::{Statistics, Topology, Usage};
 
 /// Why a runtime call is refused: a CANN status code, and the reason.
 pub type Refusal = (i32, String);
@@ -30,6 +33,10 @@ pub struct Machine {
     /// Tells this machine from others in the process; never 0.
     pub serial: u64,
     pub config: Config,
+    pub topology: Topology,
+    pub timing: Timing,
+    pub stopwatches: Stopwatches,
+    pub tracker: Tracker,
     pub agenda: Agenda,
     pub hosts: Hosts,
     pub workers: Workers,
@@ -54,13 +61,18 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(config: Config) -> Self {
+    pub fn new(config: Config) -> Result<Self, String> {
+        let (topology, figures) = config.resolve()?;
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let mut agenda = Agenda::default();
         agenda.follow_real_clock(true);
-        Self {
+        Ok(Self {
             serial,
+            topology,
+            timing: Timing::new(figures),
+            stopwatches: Stopwatches::default(),
+            tracker: Tracker::default(),
             agenda,
             hosts: Hosts::default(),
             workers: Workers::default(),
@@ -83,7 +95,7 @@ impl Machine {
             checker: config.check.then(|| Checker::new(serial, config.devices as usize)),
             trace: config.trace.then(Trace::default),
             config,
-        }
+        })
     }
 
     pub fn generation(&self) -> Generation {
@@ -100,7 +112,12 @@ impl Machine {
 
     /// Whether `from` may touch the memory and notifies of `to`.
     pub fn may_reach(&self, from: usize, to: usize) -> bool {
-        from == to || self.devices[from].peers.contains_key(&to)
+        from == to || self.devices[from].peers.contains_key(&to) || self.are_apart(from, to)
+    }
+
+    /// Whether they are on different servers.
+    pub fn are_apart(&self, a: usize, b: usize) -> bool {
+        self.topology.server_of(a) != self.topology.server_of(b)
     }
 
     /// Tells the checker, if there is one.

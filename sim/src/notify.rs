@@ -8,6 +8,7 @@ use crate::queue::QueueKey;
 
 /// Notify registers lie above every address that the process can have.
 const REGISTER_SPACE: u64 = 1 << 48;
+const MAPPED: u64 = 1 << 50;
 
 slotmap::new_key_type! {
     pub struct SignalKey;
@@ -47,6 +48,11 @@ impl Signal {
 /// Where `accessor` writes to record a notify of `owner`. It is valid for that accessor alone.
 pub fn register_address(accessor: usize, owner: usize, id: u32) -> u64 {
     REGISTER_SPACE | (accessor as u64) << 34 | (owner as u64) << 20 | u64::from(id) << 3
+}
+
+/// Where `accessor` copies to, to record a notify on another server of a super-pod.
+pub fn mapped_address(accessor: usize, owner: usize, id: u32) -> u64 {
+    register_address(accessor, owner, id) | MAPPED
 }
 
 pub fn is_register(address: u64) -> bool {
@@ -131,6 +137,7 @@ impl Machine {
             Some(SignalKind::Count { id }) => self.devices[device].count_notifies.remove(id),
             _ => {}
         }
+        self.stopwatches.remove(key);
         self.check(|checker| checker.destroy_signal(key));
         Ok(())
     }
@@ -151,19 +158,20 @@ impl Machine {
             table.remove(std::mem::replace(id, new));
             table.insert(new, key);
         }
-        Ok(self.sharing.export(self.sharing.notify_key(handle), handle, 0))
+        Ok(self.sharing.export(self.sharing.notify_key(handle), device, handle, 0))
     }
 
     pub fn import_notify(&mut self, device: usize, key: &str) -> Result<SignalKey, Refusal> {
-        let (target, ..) = self.resolve_notify(self.sharing.importable(key)?.0)?;
+        let (target, ..) = self.resolve_notify(self.importable(device, key)?.0)?;
         Ok(self.add_signal(device, SignalKind::Imported(target)))
     }
 
     /// The notify whose register `accessor` sees at `address`.
     pub fn notify_at(&self, accessor: usize, address: u64) -> Option<SignalKey> {
         let (owner, id) = ((address >> 20 & 0x3FFF) as usize, (address >> 3 & 0x1_FFFF) as u32);
-        let valid =
-            address == register_address(accessor, owner, id) && self.may_reach(accessor, owner);
+        let by_copy = !self.is_a5() && self.are_apart(accessor, owner);
+        let expected = if by_copy { mapped_address } else { register_address };
+        let valid = address == expected(accessor, owner, id) && self.may_reach(accessor, owner);
         self.devices.get(owner)?.notifies.get(id).filter(|_| valid)
     }
 }

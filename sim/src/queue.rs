@@ -14,6 +14,7 @@ use crate::execute::Op;
 use crate::hosts::WaiterKey;
 use crate::machine::{Machine, Refusal};
 use crate::memory::Pages;
+use crate::timing::{Batch, Route};
 
 /// The tasks that a host stream holds.
 pub const HOST_DEPTH: usize = 2048;
@@ -40,6 +41,13 @@ pub struct Current {
     pub op: Op,
     pub sqe: Option<Sqe>,
     pub since: Time,
+    /// For a copy: its way, and whether its bytes have set out.
+    pub route: Option<Route>,
+    pub moving: bool,
+    /// For a launch, its kernel's own clock.
+    pub busy_until: Time,
+    /// For an entry, the stream and the start of the launch that wrote it.
+    pub launch: Option<(QueueKey, Time)>,
     pub timer: Option<Timer>,
 }
 
@@ -65,6 +73,8 @@ pub struct Ring {
     pub tail: u32,
     /// A2/A3: whether the kernel has claimed it from the driver.
     pub restored: bool,
+    /// Of the entries that have not started.
+    pub batches: VecDeque<Batch>,
     pub completions: Vec<Completion>,
 }
 
@@ -98,6 +108,10 @@ impl Queue {
         }
     }
 
+    pub fn host(&self) -> Option<&HostFeed> {
+        if let Feed::Host(host) = &self.feed { Some(host) } else { None }
+    }
+
     pub fn is_drained(&self) -> bool {
         self.current.is_none() && matches!(&self.feed, Feed::Host(host) if host.tasks.is_empty())
     }
@@ -123,6 +137,7 @@ impl Machine {
                     head: start,
                     tail: start,
                     restored: false,
+                    batches: VecDeque::new(),
                     completions: Vec::new(),
                 })
             }
@@ -215,10 +230,10 @@ impl Machine {
 
     /// Starts the next task, if the queue is idle and has one.
     pub fn advance(&mut self, key: QueueKey) {
-        let queue = &mut self.queues[key];
-        if queue.current.is_some() || queue.halted {
+        if self.queues[key].current.is_some() || self.queues[key].halted || self.is_held(key) {
             return;
         }
+        let queue = &mut self.queues[key];
         let (op, sqe) = match &mut queue.feed {
             Feed::Host(host) => match host.tasks.pop_front() {
                 Some(op) => (op, None),
@@ -235,9 +250,19 @@ impl Machine {
             }
         };
         let op = self.translate(self.queues[key].process, op);
-        let duration = self.duration(self.queues[key].device, &op);
+        let (route, (since, launch)) = (self.route(&op), self.take_from_batch(key));
+        let duration = since - self.agenda.model_time() + self.latency(&op, route);
         let queue = &mut self.queues[key];
-        queue.current = Some(Current { op, sqe, since: self.agenda.model_time(), timer: None });
+        queue.current = Some(Current {
+            op,
+            sqe,
+            since,
+            route,
+            moving: false,
+            busy_until: 0,
+            launch,
+            timer: None,
+        });
         queue.started += 1;
         self.agenda.add_work(duration, Event::Attempt(key, queue.epoch));
         let slot = self.ring(key).map(|ring| ring.pages.slot_address(ring.head));
@@ -249,6 +274,9 @@ impl Machine {
         queue.epoch += 1;
         let current = queue.current.take()?;
         self.agenda.cancel(current.timer);
+        if current.moving {
+            self.end_flow(key);
+        }
         if let Op::Program(_) = current.op {
             self.watchers.retain(|&(_, watcher)| watcher != key);
         }
@@ -267,7 +295,8 @@ impl Machine {
             (Feed::Ring(ring), Ok(())) => {
                 ring.head = (ring.head + 1) % ring.depth;
                 self.statistics.sqes += 1;
-                self.stir(device);
+                self.timing.last_entry = now;
+                if ring.head == ring.tail { self.stir_now(device) } else { self.stir(device) }
             }
             (Feed::Ring(ring), Err(failure)) => {
                 let sqe = current.sqe.unwrap_or(Sqe::new_zeroed());

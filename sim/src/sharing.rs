@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use aicpu_host::runtime::{MemoryKey, ProcessId, code};
+use aicpu_host::runtime::{Importer, MemoryKey, ProcessId, code};
 use aicpu_shared::completion::ErrorType;
 use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::Key;
@@ -29,7 +29,8 @@ pub enum Hold {
 
 struct Export {
     owner: ProcessId,
-    allowed: FxHashSet<ProcessId>,
+    device: usize,
+    allowed: FxHashSet<Importer>,
     /// An allocation's address, or a notify's handle.
     target: u64,
     /// 0 for a notify.
@@ -90,8 +91,9 @@ impl Sharing {
         format!("virtual-notify-{:x}-{handle:x}", self.identity)
     }
 
-    pub fn export(&mut self, key: String, target: u64, bytes: u64) -> String {
-        let export = Export { owner: self.caller, allowed: FxHashSet::default(), target, bytes };
+    pub fn export(&mut self, key: String, device: usize, target: u64, bytes: u64) -> String {
+        let export =
+            Export { owner: self.caller, device, allowed: FxHashSet::default(), target, bytes };
         self.exports.insert(key.clone(), export);
         key
     }
@@ -100,25 +102,12 @@ impl Sharing {
         self.exports.remove(&self.notify_key(handle));
     }
 
-    pub fn allow(&mut self, key: &str, importer: ProcessId) -> Answer {
+    pub fn allow(&mut self, key: &str, importer: Importer) -> Answer {
         match self.exports.get_mut(key).filter(|export| export.owner == self.caller) {
             Some(export) => _ = export.allowed.insert(importer),
             None => return invalid(format!("this process has exported nothing under {key:?}")),
         }
         Ok(())
-    }
-
-    /// The target and the size of what the caller may import.
-    pub fn importable(&self, key: &str) -> Answer<(u64, u64)> {
-        match self.exports.get(key) {
-            Some(export)
-                if export.owner == self.caller || export.allowed.contains(&self.caller) =>
-            {
-                Ok((export.target, export.bytes))
-            }
-            Some(_) => invalid(format!("this process is not on the allow-list of {key:?}")),
-            None => invalid(format!("nothing is exported under {key:?} on this virtual NPU")),
-        }
     }
 
     fn own_import(&mut self, key: &str) -> Option<&mut Import> {
@@ -131,7 +120,8 @@ impl Sharing {
             self.imports.retain(|_, import| import.count > 0);
             return Ok(());
         }
-        self.allow(key, self.caller).map(|()| _ = self.exports.remove(key))
+        self.allow(key, Importer { process: self.caller, pod_device: None })
+            .map(|()| _ = self.exports.remove(key))
     }
 }
 
@@ -163,6 +153,22 @@ impl Machine {
         Ok(())
     }
 
+    /// The target and the size of what the caller may import to `device`.
+    pub fn importable(&self, device: usize, key: &str) -> Answer<(u64, u64)> {
+        let Some(export) = self.sharing.exports.get(key) else {
+            return invalid(format!("nothing is exported under {key:?} on this virtual NPU"));
+        };
+        let pod_device =
+            self.are_apart(device, export.device).then(|| self.topology.pod_id(device));
+        let importer = Importer { process: self.sharing.caller, pod_device };
+        if importer != (Importer { process: export.owner, pod_device: None })
+            && !export.allowed.contains(&importer)
+        {
+            return invalid(format!("this process is not on the allow-list of {key:?}"));
+        }
+        Ok((export.target, export.bytes))
+    }
+
     pub fn export_memory(&mut self, device: usize, address: u64, bytes: u64) -> Answer<MemoryKey> {
         let found = self.memory.find(address, bytes).filter(|_| bytes > 0);
         if !found.is_some_and(|found| found.is_of(device, self.sharing.caller)) {
@@ -173,11 +179,14 @@ impl Machine {
         self.sharing.last_key += 1;
         let key = format!("virtual-memory-{:x}-{:x}", self.sharing.identity, self.sharing.last_key);
         let offset = address % PAGE_BYTES;
-        Ok(MemoryKey { key: self.sharing.export(key, address - offset, offset + bytes), offset })
+        Ok(MemoryKey {
+            key: self.sharing.export(key, device, address - offset, offset + bytes),
+            offset,
+        })
     }
 
     pub fn import_memory(&mut self, device: usize, key: &str) -> Answer<u64> {
-        let (target, bytes) = self.sharing.importable(key)?;
+        let (target, bytes) = self.importable(device, key)?;
         let Some(allocation) = self.memory.find_mut(target, bytes).filter(|_| bytes > 0) else {
             return invalid(format!("{key:?} is not the key of any memory"));
         };
@@ -196,6 +205,7 @@ impl Machine {
     pub fn free(&mut self, address: u64) {
         let Some((device, len)) = self.memory.free(address) else { return };
         self.devices[device].free_bytes += len;
+        self.tracker.clear(address, len);
         if self.sharing.last_key > 0 {
             let inside = address..address + len;
             self.sharing

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::time::Duration;
 
-use aicpu_host::KernelLog;
+use aicpu_host::{KernelLog, LinkType};
 use aicpu_shared::sqe::{Generation, Sqe};
 use serde_json::{Value, json};
 
@@ -29,22 +29,28 @@ pub struct ExecutedSqe {
     pub end: Duration,
 }
 
-struct Span {
-    device: u32,
-    sq_id: u32,
-    name: &'static str,
+pub struct Span {
+    pub queue: QueueKey,
+    pub device: u32,
+    pub sq_id: u32,
+    pub name: &'static str,
     sqe: Option<Sqe>,
     turn: Option<u64>,
-    start: Time,
-    end: Time,
+    /// For a transfer between devices.
+    pub link: Option<LinkType>,
+    pub between_servers: bool,
+    pub start: Time,
+    pub end: Time,
     failed: bool,
     /// For a wait, the span of the record that ended it.
-    released_by: Option<usize>,
+    pub released_by: Option<usize>,
+    /// For an entry, the stream and the start of the launch that wrote it.
+    pub launch: Option<(QueueKey, Time)>,
 }
 
 #[derive(Default)]
 pub struct Trace {
-    spans: Vec<Span>,
+    pub spans: Vec<Span>,
     tracks: BTreeMap<QueueKey, (u32, u32, String)>,
     last_records: HashMap<SignalKey, usize>,
 }
@@ -68,11 +74,15 @@ impl Trace {
             Op::Copy { .. } => "reduce",
             Op::Write { .. } => "write",
             Op::Program(ref program) => program.name(),
-            Op::Launch { .. } => "kernel",
+            Op::Launch { .. } | Op::Returned(_) => "kernel",
             Op::Nothing | Op::Invalid(..) => "other",
         };
         let turn = if let Op::Program(program) = &task.op { program.turn() } else { None };
         self.spans.push(Span {
+            queue: key,
+            link: task.route.and_then(|route| route.link),
+            between_servers: task.route.is_some_and(|route| route.between_servers()),
+            launch: task.launch,
             device,
             sq_id,
             name,
@@ -109,7 +119,7 @@ impl Trace {
             let entry = span.sqe.and_then(|sqe| sqe.decode(generation).ok()).map(|decoded| decoded.task.display(generation).to_string());
             let name = span.turn.map_or_else(|| span.name.into(), |turn| format!("{} {turn}", span.name));
             json!({"ph": "X", "name": name, "pid": span.device, "tid": span.sq_id, "ts": micros(span.start),
-                   "dur": micros(span.end - span.start), "args": {"sqe": entry, "failed": span.failed}})
+                   "dur": micros(span.end - span.start), "args": {"sqe": entry, "link": span.link.map(LinkType::name),  "failed": span.failed}})
         });
         // An arrow's end belongs to the slice that encloses it, so each is just inside its own.
         let arrow_end = |phase: &str, id: usize, span: &Span| json!({"ph": phase, "bp": "e", "id": id, "name": "notify", "cat": "notify", "pid": span.device, "tid": span.sq_id, "ts": micros(span.end.saturating_sub(1))});
@@ -130,7 +140,7 @@ impl Trace {
 /// One event at a time, since a long run has millions.
 fn write_events(out: impl Write, events: impl Iterator<Item = Value>) -> io::Result<()> {
     let mut out = io::BufWriter::new(out);
-    out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":"#)?;
+    out.write_all(br#"{"displayTimeUnit":"ns","otherData":{"time":"modelled"},"traceEvents":"#)?;
     serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut out), events)?;
     out.write_all(b"}\n")?;
     out.flush()

@@ -39,6 +39,8 @@ struct Worker {
     waker: Arc<Condvar>,
     /// While its kernel spins, the end of the spin.
     timer: Option<Timer>,
+    /// How often its kernels have been resumed.
+    resumes: u64,
 }
 
 #[derive(Default)]
@@ -135,13 +137,21 @@ fn schedule(machine: &mut MutexGuard<Machine>, me: usize) -> Next {
         if machine.workers.job.is_some() {
             return Next::Job;
         }
+        while machine.agenda.next_work().is_some_and(|event| machine.is_stale(event)) {
+            machine.agenda.skip_work();
+        }
         let all_blocked = machine.hosts.all_blocked();
         let may_run = all_blocked || machine.config.schedule == Schedule::Free;
         match may_run.then(|| machine.agenda.pop(all_blocked)).flatten() {
             Some(Event::Attempt(queue, epoch)) => machine.attempt(queue, epoch),
+            Some(Event::Flow(queue, _)) => machine.finish_flow(queue),
+            Some(Event::Release) => machine.release_stopwatches(),
             Some(Event::Expire(queue)) => machine.expire(queue),
             Some(Event::Wake(waiter)) => machine.wake(waiter),
-            Some(Event::Resume(worker)) => return Next::Resume(worker),
+            Some(Event::Resume(worker, _)) => {
+                machine.workers.all[worker].resumes += 1;
+                return Next::Resume(worker);
+            }
             None => match machine.agenda.real_wait().filter(|_| may_run) {
                 Some(wait) => _ = waker.wait_for(machine, wait),
                 None => waker.wait(machine),
@@ -164,27 +174,55 @@ fn suspend_kernel(shared: &SharedMachine, machine: &mut MutexGuard<Machine>, me:
 pub fn relax(shared: &SharedMachine, me: usize, device: usize, deadline: Time) {
     let machine = &mut shared.lock();
     let delay = deadline.saturating_sub(machine.agenda.now());
+    let resume = Event::Resume(me, machine.workers.all[me].resumes);
     machine.workers.all[me].timer =
-        (deadline != Time::MAX).then(|| machine.agenda.add_timer(delay, Event::Resume(me)));
+        (deadline != Time::MAX).then(|| machine.agenda.add_timer(delay, resume));
     machine.devices[device].spinning.push(me);
     suspend_kernel(shared, machine, me);
     machine.devices[device].spinning.retain(|&worker| worker != me);
+    machine.devices[device].stirred.retain(|&worker| worker != me);
 }
 
 /// Lets the devices run for a while in the middle of a kernel.
 pub fn pause(shared: &SharedMachine, machine: &mut MutexGuard<Machine>, me: usize, duration: Time) {
-    machine.agenda.add_work(duration, Event::Resume(me));
+    machine.resume(me, duration);
     suspend_kernel(shared, machine, me);
 }
 
 impl Machine {
     /// Something that a kernel may be spinning on has changed.
     pub fn stir(&mut self, device: usize) {
+        self.stir_after(device, SPIN_LATENCY);
+    }
+
+    /// A queue has drained, so nothing is gained by letting a kernel see that later.
+    pub fn stir_now(&mut self, device: usize) {
+        self.stir_after(device, 0);
+        // One that an earlier change has stirred would sleep on through this one.
+        for worker in std::mem::take(&mut self.devices[device].stirred) {
+            self.resume(worker, 0);
+        }
+    }
+
+    fn stir_after(&mut self, device: usize, latency: Time) {
         while let Some(worker) = self.devices[device].spinning.pop() {
             let timer = self.workers.all[worker].timer.take();
             if timer.is_none() || self.agenda.cancel(timer) {
-                self.agenda.add_work(SPIN_LATENCY, Event::Resume(worker));
+                self.devices[device].stirred.push(worker);
+                self.resume(worker, latency);
             }
+        }
+    }
+
+    fn resume(&mut self, worker: usize, latency: Time) {
+        self.agenda.add_work(latency, Event::Resume(worker, self.workers.all[worker].resumes));
+    }
+
+    /// Whether something that came earlier has made this event void.
+    fn is_stale(&self, event: Event) -> bool {
+        match event {
+            Event::Resume(worker, resumes) => self.workers.all[worker].resumes != resumes,
+            other => self.flow_is_stale(other),
         }
     }
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::machine::Machine;
 use crate::outcome::{Failure, Outcome, Success};
-use crate::run::{Job, MAX_RANKS, Mode, Operation};
+use crate::run::{Held, Inputs, Job, MAX_RANKS, Mode, Operation, links_note};
 use crate::values;
 
 const MAX_ROWS: usize = 1000;
@@ -53,6 +53,9 @@ pub struct Arguments {
     /// As for `run`
     #[arg(long, value_name = "NAME")]
     algorithm: Option<String>,
+    /// Prove the results by tracking ranges, and move no data
+    #[arg(long)]
+    symbolic: bool,
     #[command(flatten)]
     machine: Machine,
 }
@@ -61,7 +64,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let jobs = jobs(arguments)?;
     let (ranks, options) = (jobs[0].ranks, jobs[0].adjust(arguments.machine.options()?));
     let (runtime, npu) =
-        arguments.machine.start(ranks, None, |config| config.schedule(Schedule::Lockstep))?;
+        arguments.machine.start(ranks, arguments.symbolic.then_some("--symbolic"), |config| {
+            config.schedule(Schedule::Lockstep)
+        })?;
     let members = (0..ranks)
         .map(|ordinal| Ok((Device::open(&runtime, ordinal)?, options.clone())))
         .collect::<aicpu::Result<Vec<_>>>()?;
@@ -72,7 +77,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         "the minbytes is {first}, maxbytes is {last}, iters is {iters}, warmup_iters is {warmup_iters}"
     )];
     lines.extend(npu.iter().map(|_| {
-        "times are modelled by the virtual NPU, and say nothing about real hardware".into()
+        "times are modelled by the virtual NPU, and have never been compared with hardware".into()
     }));
     lines.push(format!(
         "{:<17} | {:<14} | {:<20} | check_result:",
@@ -80,14 +85,16 @@ pub fn run(arguments: &Arguments) -> Outcome {
     ));
     let (mut rows, mut wrong) = (Vec::new(), None);
     for job in &jobs {
-        let inputs = Vec::from_iter((0..ranks).map(|rank| job.generate(rank)));
+        let inputs = Inputs::generate(job, npu.as_ref());
         let comms = Communicator::create_on(&members, &aicpu::standard_kernel())?;
-        let (times, results): (Vec<_>, Vec<_>) = aicpu::run_ranks(comms, |comm| {
-            time(job, comm, &inputs[comm.rank() as usize], arguments)
-        })?
-        .into_iter()
-        .unzip();
-        let verdict = (arguments.check > 0).then(|| job.verify(&inputs, &results, true));
+        if rows.is_empty() {
+            lines.splice(1..1, links_note(&comms)?);
+        }
+        let (times, results): (Vec<_>, Vec<_>) =
+            aicpu::run_ranks(comms, |comm| time(job, comm, &inputs, arguments))?
+                .into_iter()
+                .unzip();
+        let verdict = (arguments.check > 0).then(|| inputs.verify(job, &results));
 
         let (bytes, ok) = (reported_bytes(job), !matches!(verdict, Some(Err(_))));
         let micros = times.into_iter().max().unwrap_or_default().as_nanos() as f64
@@ -121,7 +128,11 @@ fn jobs(arguments: &Arguments) -> anyhow::Result<Vec<Job>> {
     );
     let mut job = Job {
         operation,
-        ranks: arguments.npus.unwrap_or(if operation == Operation::Send { 2 } else { 8 }),
+        ranks: arguments.machine.chips.devices(
+            "--npus",
+            arguments.npus,
+            if operation == Operation::Send { 2 } else { 8 },
+        )?,
         data_type: arguments.datatype,
         op: arguments.op,
         root: arguments.root,
@@ -134,6 +145,7 @@ fn jobs(arguments: &Arguments) -> anyhow::Result<Vec<Job>> {
         repeats: 1,
         step_size: 1,
         bytes: 0,
+        symbolic: arguments.symbolic,
     };
     arguments.algorithm.as_deref().map(|name| job.choose(name)).transpose()?;
     job.check()?;
@@ -168,11 +180,11 @@ fn jobs(arguments: &Arguments) -> anyhow::Result<Vec<Job>> {
 fn time(
     job: &Job,
     comm: &Communicator,
-    input: &[u8],
+    inputs: &Inputs,
     arguments: &Arguments,
-) -> aicpu::Result<(Duration, Vec<u8>)> {
+) -> aicpu::Result<(Duration, Held)> {
     let (device, stream) = (comm.device(), comm.device().stream()?);
-    let input = device.upload(input)?;
+    let input = inputs.put(job, comm)?;
     let result = job.result_buffer(comm, &input)?;
     let repeat = |times| (0..times).try_for_each(|_| job.queue(comm, &input, &result, &stream));
     repeat(arguments.warmup_iters)?;
@@ -181,5 +193,5 @@ fn time(
     let start = device.now();
     repeat(arguments.iters)?;
     stream.synchronize()?;
-    Ok((device.now() - start, if arguments.check > 0 { result.to_vec()? } else { Vec::new() }))
+    Ok((device.now() - start, inputs.take(result, arguments.check > 0)?))
 }

@@ -1,10 +1,12 @@
 //! The flags that say what to run on.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use aicpu::runtime::Runtime;
-use aicpu::sim::{Config, Link, VirtualNpu};
+use aicpu::sim::{Config, Link, Topology, VirtualNpu};
 use aicpu::{Cann, Options, Soc, Timeout};
+use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
 use crate::outcome::Failure;
@@ -16,7 +18,7 @@ pub struct Machine {
     #[arg(long, value_enum, ignore_case = true, default_value_t = Backend::Sim)]
     backend: Backend,
     #[command(flatten)]
-    chips: Chips,
+    pub chips: Chips,
     /// Each rank's staging buffer [default: twice HCCL_BUFFSIZE, or 400M]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     buffer: Option<u64>,
@@ -31,23 +33,71 @@ pub struct Chips {
     /// The virtual NPU's chip: a2, a3 or a5 [default: a3]
     #[arg(long, value_parser = values::soc)]
     soc: Option<Soc>,
-    /// The virtual NPU's links [default: hccs, or pcie on a5]
+    /// The links inside a server; ub is for simulation only [default: hccs; on a5 pcie, or ub with
+    /// a topology]
     #[arg(long, value_enum, ignore_case = true)]
     link: Option<LinkName>,
+    /// S servers of D devices as SxD, uneven ones as 8+4, or a JSON file with servers and link
+    /// figures [default: as many full servers as are needed]
+    #[arg(long, value_name = "SxD|FILE", value_parser = topology)]
+    topology: Option<Topology>,
+}
+
+const MAX_TOPOLOGY_BYTES: u64 = 1 << 20;
+
+fn topology(text: &str) -> Result<Topology, String> {
+    let read = || -> anyhow::Result<Topology> {
+        if text.chars().all(|c| c.is_ascii_digit() || "xX+ ".contains(c)) {
+            return Ok(text.parse()?);
+        }
+        let mut bytes = Vec::new();
+        let file =
+            std::fs::File::open(text).context("it is no shape such as 2x8 or 8+4, nor a file")?;
+        file.take(MAX_TOPOLOGY_BYTES + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 <= MAX_TOPOLOGY_BYTES, "the file is over the limit of 1 MiB");
+        Ok(Topology::from_json(&encoding_rs::UTF_8.decode(&bytes).0)?)
+    };
+    read().map_err(|error| format!("{error:#}"))
 }
 
 impl Chips {
-    pub fn config(&self, devices: u32) -> Config {
-        let config = Config::new(self.soc.unwrap_or(Soc::A3), devices);
+    /// How many devices to use: those `asked` for by `flag`, or the topology's, or the `usual` number.
+    pub fn devices(&self, flag: &str, asked: Option<u32>, usual: u32) -> anyhow::Result<u32> {
+        let Some(all) = self.topology.as_ref().map(Topology::devices) else {
+            return Ok(asked.unwrap_or(usual));
+        };
+        let devices = asked.unwrap_or(all);
+        ensure!(devices <= all, "{flag} is {devices}, but the topology has {all} devices");
+        Ok(devices)
+    }
+
+    /// Without a topology, devices that do not fit one server `spread` over several.
+    pub fn config(&self, devices: u32, spread: bool) -> Config {
+        let soc = self.soc.unwrap_or(Soc::A3);
+        let size = soc.server_devices();
+        let full_servers =
+            || Topology::new(std::iter::repeat_n(size, devices.div_ceil(size) as usize)).ok();
+        let config = match self
+            .topology
+            .clone()
+            .or_else(|| full_servers().filter(|_| spread && devices > size))
+        {
+            Some(topology) => Config::cluster(soc, &topology),
+            None => Config::new(soc, devices),
+        };
         match self.link {
             Some(LinkName::Hccs) => config.link(Link::Hccs),
             Some(LinkName::Pcie) => config.link(Link::Pcie),
+            Some(LinkName::Ub) => config.link(Link::Ub),
             None => config,
         }
     }
 
     fn flag_in_use(&self) -> Option<&'static str> {
-        self.soc.map(|_| "--soc").or(self.link.map(|_| "--link"))
+        self.soc
+            .map(|_| "--soc")
+            .or(self.link.map(|_| "--link"))
+            .or(self.topology.as_ref().map(|_| "--topology"))
     }
 }
 
@@ -61,6 +111,7 @@ pub enum Backend {
 enum LinkName {
     Hccs,
     Pcie,
+    Ub,
 }
 
 impl Machine {
@@ -84,7 +135,7 @@ impl Machine {
                 None => Ok((Cann::load()?, None)),
             };
         }
-        let npu = VirtualNpu::new(adjust(self.chips.config(devices)))?;
+        let npu = VirtualNpu::new(adjust(self.chips.config(devices, true)))?;
         Ok((npu.runtime(), Some(npu)))
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
-use aicpu::{Communicator, Device, Join, Options, RankTable, ReduceOp, Result, Timeout};
+use aicpu::{Communicator, Join, Options, RankTable, ReduceOp, Result, Timeout};
 use serde_json::{Value, json};
 
 use crate::{Ran, aicpu_in};
@@ -65,7 +65,7 @@ fn plays_a_rank(body: impl FnOnce(Communicator) -> Result<String>) -> bool {
         if let Ok(table) = env::var("TABLE") {
             join = Join::rank_table(&RankTable::parse(table.as_bytes())?, join.rank());
         }
-        let device = Device::open(&aicpu::default_runtime()?, join.local_rank())?;
+        let device = join.device(&aicpu::default_runtime()?)?;
         let options = Options::from_env()?.timeout(Timeout::Never).staging_bytes(3 << 10);
         body(Communicator::join(&device, join, &aicpu::standard_kernel(), &options)?)
     };
@@ -121,6 +121,10 @@ fn ranks_find_each_other() {
     let table = json!({"version": "1.0", "status": "completed", "server_count": "1", "server_list": [server]});
     launch(TEST, "--soc a5", &[("TABLE", &table.to_string())])
         .says(&[1], "sums (3, 3) on device 4");
+
+    let job = launch(TEST, "--topology 1+2 --check --summary", &[]);
+    job.says(&[2], "sums (3, 3) on device 0");
+    assert!(job.1.expect(0, "").stdout.contains("layer 1, 6 links"));
 
     let port =
         std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();

@@ -3,6 +3,7 @@
 mod bench;
 mod c_operators;
 mod c_programs;
+mod clusters;
 mod doctor;
 mod install;
 mod launch;

@@ -10,6 +10,7 @@ mod rig;
 #[allow(unsafe_code)]
 mod c_libraries;
 mod checker;
+mod clusters;
 mod collectives;
 mod diagnosis;
 mod kernels;
@@ -19,7 +20,9 @@ mod mc2;
 mod messages;
 mod oracle;
 mod processes;
+mod symbolic;
 mod task_loader;
 mod threads;
+mod timing;
 mod user_kernels;
 mod virtual_npu;

@@ -6,7 +6,7 @@ use std::sync::{Arc, Barrier, Mutex};
 use std::time::Duration;
 
 use aicpu::runtime::wire::Address;
-use aicpu::runtime::{DeviceId, Runtime, Side, StreamTask};
+use aicpu::runtime::{DeviceId, Importer, Runtime, Side, StreamTask};
 use aicpu::sim::{Server, Usage};
 use aicpu::{
     CauseKind, Communicator, Device, Join, Mc2, Options, Protocol, ReduceOp, Result, RootInfo, Soc,
@@ -44,13 +44,17 @@ fn join(
     Communicator::join(&Device::open(runtime, device)?, join, &fixtures::script_kernel(), options)
 }
 
+fn importer(runtime: &Arc<dyn Runtime>) -> Importer {
+    Importer { process: runtime.process_id(DeviceId(0)).unwrap(), pod_device: None }
+}
+
 fn small() -> Options {
     Options::default().staging_bytes(1024).timeout(Timeout::Never)
 }
 
 impl Job {
     fn process(&self) -> Arc<dyn Runtime> {
-        aicpu::sim::connect(&self.server.address()).unwrap()
+        aicpu::sim::connect(&self.server.address(), None).unwrap()
     }
 
     /// Rank `r` is on device `r`, in process `processes[r]`.
@@ -161,7 +165,7 @@ fn the_cann_back_end_exports_and_imports_memory_from_inside_a_page() {
     let (source, copy) =
         (device.upload(&pattern(1, 2000)).unwrap(), device.alloc::<i32>(10).unwrap());
     let memory = runtime.export_memory(id, source.address() + 4400, 40).unwrap();
-    runtime.allow_memory(id, &memory.key, runtime.process_id(id).unwrap()).unwrap();
+    runtime.allow_memory(id, &memory.key, importer(runtime)).unwrap();
     let source = runtime.import_memory(id, &memory.key).unwrap() + memory.offset;
     let stream = runtime.create_stream(id, Side::Host).unwrap();
     let task = StreamTask::Copy { destination: copy.address(), source, bytes: 40, reduce: None };
@@ -197,7 +201,7 @@ fn a_process_reaches_only_what_it_was_allowed_to_import_and_its_end_frees_all() 
         other.import_notify(id, &owner.export_notify(id, notify).unwrap(), Side::Host),
         "allow-list"
     );
-    owner.allow_memory(id, &key, other.process_id(id).unwrap()).unwrap();
+    owner.allow_memory(id, &key, importer(&other)).unwrap();
     let imported = other.import_memory(id, &key).unwrap();
     owner.free(id, secret).unwrap();
     assert_error!(copy(imported), "no process shares");

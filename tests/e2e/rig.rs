@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use aicpu::runtime::Runtime;
-use aicpu::sim::{Config, Link, Schedule, Usage, VirtualNpu};
+use aicpu::sim::{Config, Link, Schedule, Topology, Usage, VirtualNpu};
 use aicpu::{Buffer, Communicator, Diagnosis, Error, KernelCall, Options, Result, Soc};
 use proptest::test_runner::RngSeed;
 use script_kernel::{Do, Script};
@@ -65,20 +65,30 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
 pub struct Machine {
     pub soc: Soc,
     pub ranks: u32,
+    /// A topology of so many devices, in place of one server.
+    pub servers: Option<&'static str>,
     pub link: Option<Link>,
     pub depth: Option<u32>,
     pub seed: Option<u64>,
 }
 
 pub fn machine(soc: Soc, ranks: u32) -> Machine {
-    Machine { soc, ranks, link: None, depth: None, seed: None }
+    Machine { soc, ranks, servers: None, link: None, depth: None, seed: None }
+}
+
+pub fn cluster(soc: Soc, servers: &'static str) -> Machine {
+    let ranks = servers.parse::<Topology>().unwrap().devices();
+    Machine { servers: Some(servers), ..machine(soc, ranks) }
 }
 
 impl Machine {
     pub fn config(self) -> Config {
-        let config = Config::new(self.soc, self.ranks)
-            .check(true)
-            .schedule(self.seed.map_or(Schedule::Free, Schedule::Seeded));
+        let config = match self.servers {
+            Some(servers) => Config::cluster(self.soc, &servers.parse().unwrap()),
+            None => Config::new(self.soc, self.ranks),
+        };
+        let config =
+            config.check(true).schedule(self.seed.map_or(Schedule::Free, Schedule::Seeded));
         self.depth
             .into_iter()
             .fold(self.link.into_iter().fold(config, Config::link), Config::queue_depth)
@@ -91,7 +101,7 @@ impl Machine {
     pub fn on(self, backend: Backend) -> Rig {
         let Backend::CLibraries = backend else { return self.direct() };
         let name = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
-        let spec = serde_json::json!({"soc": name(&self.soc), "devices": self.ranks, "link": self.link.map(|link| name(&link)), "queue_depth": self.depth});
+        let spec = serde_json::json!({"soc": name(&self.soc), "devices": self.ranks, "topology": self.servers, "link": self.link.map(|link| name(&link)), "queue_depth": self.depth});
         let installation = Installation::start(&spec);
         Rig { runtime: installation.runtime(), npu: None, _installation: Some(installation) }
     }

@@ -15,6 +15,7 @@ pub const DEVICE_TO_DEVICE: u32 = 3;
 pub const PREFER_HUGE_PAGES: u32 = 0;
 pub const STREAM_DEVICE_ONLY: u32 = 0x20;
 pub const EVENT_FOR_ORDERING: u32 = 0x1;
+pub const EVENT_FOR_TIMING: u32 = 0x8;
 pub const NOTIFY_DEVICE_USE: u64 = 0x1;
 pub const KEY_BYTES: usize = 65;
 
@@ -52,6 +53,21 @@ pub struct NotifyInfo {
 const _: () = assert!(
     size_of::<Attribute>() == 20 && size_of::<Attributes>() == 16 && size_of::<NotifyInfo>() == 32
 );
+
+/// What `aclrtGetDeviceInfo` is asked for.
+pub const POD_DEVICE_ID: u32 = 403;
+pub const POD_SERVER_ID: u32 = 404;
+pub const POD_ID: u32 = 405;
+/// The server id of a device that is in no super-pod.
+pub const NO_POD_SERVER: i64 = 0x3FF;
+
+/// `aclrtServerPid`.
+#[repr(C)]
+pub struct ServerPids {
+    pub pod_device: u32,
+    pub first: *const u32,
+    pub count: usize,
+}
 
 /// `aclrtPtrAttributes`.
 #[derive(Default)]

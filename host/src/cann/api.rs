@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
-use super::abi::{Attributes, Handle, NotifyInfo, PointerAttributes};
+use super::abi::{Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
 
 macro_rules! functions {
     ($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* } optional { $($optional:ident($($parameter:ty),*) $(-> $output:ty)?;)* }) => {
@@ -65,6 +65,7 @@ functions! {
         aclrtStreamStop(Handle);
         aclrtCreateEventExWithFlag(*mut Handle, u32);
         aclrtSynchronizeEventWithTimeout(Handle, i32);
+        aclrtEventElapsedTime(*mut f32, Handle, Handle);
         aclrtDestroyEvent(Handle);
         aclrtRecordEvent(Handle, Handle);
         aclrtStreamWaitEvent(Handle, Handle);
@@ -89,6 +90,9 @@ functions! {
         aclrtGetPhyDevIdByLogicDevId(i32, *mut i32);
         aclrtBinaryLoadFromData(*const c_void, usize, *const Attributes, *mut Handle);
         aclrtRegisterCpuFunc(Handle, *const c_char, *const c_char, *mut Handle);
+        aclrtGetDeviceInfo(u32, u32, *mut i64);
+        aclrtIpcMemImportPidInterServer(*const c_char, *const ServerPids, usize);
+        aclrtNotifySetImportPidInterServer(Handle, *const ServerPids, usize);
         aclrtMemP2PMap(*mut c_void, usize, i32, u64);
         aclrtCntNotifyCreate(*mut Handle, u64);
         aclrtCntNotifyGetId(Handle, *mut u32);

@@ -5,12 +5,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::time::Duration;
 
-use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, PointerAttributes};
+use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
 use super::{Cann, LoadMode, OpenDevice, package, text};
 use crate::runtime::{
     BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, ProcessId, QueueIds, Result,
-    Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
+    Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, Pod, ProcessId,
+    QueueIds, Result, Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use crate::{Kernel, LinkType, Soc};
 
@@ -104,7 +104,20 @@ impl Runtime for Cann {
         self.devices.lock().insert(device, OpenDevice { context, soc, physical_id });
         // Containers on one machine share this, as they share the driver.
         let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        Ok(DeviceInfo { soc_name, physical_id, machine: aicpu_shared::launch::hash(&boot) })
+        let attribute =
+            |name| output(|value| call!(self.acl.?aclrtGetDeviceInfo(device.0, name, value)));
+        let server =
+            attribute(abi::POD_SERVER_ID).ok().filter(|&server| server != abi::NO_POD_SERVER);
+        // Only an A3 can map another server's memory.
+        let pod = match server.filter(|_| soc == Some(Soc::A3)) {
+            Some(_) => Some(Pod {
+                id: attribute(abi::POD_ID)? as u64,
+                device: attribute(abi::POD_DEVICE_ID)? as u32,
+            }),
+            None => None,
+        };
+        let machine = aicpu_shared::launch::hash(&boot).wrapping_add(server.unwrap_or(0) as u64);
+        Ok(DeviceInfo { soc_name, physical_id, machine, pod, figures: None })
     }
 
     fn close_device(&self, device: DeviceId) -> Result {
@@ -203,10 +216,17 @@ impl Runtime for Cann {
         Ok(MemoryKey { key: key?, offset })
     }
 
-    fn allow_memory(&self, device: DeviceId, key: &str, importer: ProcessId) -> Result {
+    fn allow_memory(&self, device: DeviceId, key: &str, importer: Importer) -> Result {
         self.bind(device)?;
-        let (key, mut importer) = (c_key(key)?, importer.0 as i32);
-        call!(self.acl.aclrtIpcMemSetImportPid(key.as_ptr(), &mut importer, 1))
+        let (key, ProcessId(process)) = (c_key(key)?, importer.process);
+        match importer.pod_device.map(|pod_device| ServerPids {
+            pod_device,
+            first: &process,
+            count: 1,
+        }) {
+            Some(list) => call!(self.acl.?aclrtIpcMemImportPidInterServer(key.as_ptr(), &list, 1)),
+            None => call!(self.acl.aclrtIpcMemSetImportPid(key.as_ptr(), &mut (process as i32), 1)),
+        }
     }
 
     fn import_memory(&self, device: DeviceId, key: &str) -> Result<u64> {
@@ -340,6 +360,21 @@ impl Runtime for Cann {
             .map(EventHandle)
     }
 
+    fn create_timing_event(&self, device: DeviceId) -> Result<EventHandle> {
+        self.bind(device)?;
+        let flags = abi::EVENT_FOR_ORDERING | abi::EVENT_FOR_TIMING;
+        handle(|event| call!(self.acl.aclrtCreateEventExWithFlag(event, flags))).map(EventHandle)
+    }
+
+    fn elapsed(&self, device: DeviceId, start: EventHandle, end: EventHandle) -> Result<Duration> {
+        self.bind(device)?;
+        let millis = output(|millis| {
+            call!(self.acl.aclrtEventElapsedTime(millis, start.0 as _, end.0 as _))
+        })?;
+        Duration::try_from_secs_f64(f64::from(millis) / 1e3)
+            .map_err(|error| refused("aclrtEventElapsedTime", error))
+    }
+
     fn synchronize_event(
         &self,
         device: DeviceId,
@@ -381,9 +416,17 @@ impl Runtime for Cann {
         })
     }
 
-    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: ProcessId) -> Result {
+    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: Importer) -> Result {
         self.bind(device)?;
-        call!(self.acl.aclrtNotifySetImportPid(notify.0 as _, &mut (importer.0 as i32), 1))
+        let (notify, ProcessId(process)) = (notify.0 as Handle, importer.process);
+        match importer.pod_device.map(|pod_device| ServerPids {
+            pod_device,
+            first: &process,
+            count: 1,
+        }) {
+            Some(list) => call!(self.acl.?aclrtNotifySetImportPidInterServer(notify, &list, 1)),
+            None => call!(self.acl.aclrtNotifySetImportPid(notify, &mut (process as i32), 1)),
+        }
     }
 
     fn import_notify(&self, device: DeviceId, key: &str, side: Side) -> Result<NotifyHandle> {

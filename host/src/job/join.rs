@@ -3,10 +3,12 @@
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::ToSocketAddrs;
+use std::sync::Arc;
 
 use super::{MAX_RANKS, RootInfo};
 use crate::error::require;
 use crate::options::variable;
+use crate::runtime::Runtime;
 use crate::runtime::wire::Address;
 use crate::{Device, Error, RankTable, Result};
 
@@ -105,6 +107,13 @@ impl Join {
     /// device id, or else the rank.
     pub fn local_rank(&self) -> u32 {
         self.local_rank
+    }
+
+    /// Opens that device. If the ranks of several servers run on one machine, as they do under
+    /// `aicpu launch`, the local rank is counted round the devices that this process sees.
+    pub fn device(&self, runtime: &Arc<dyn Runtime>) -> Result<Device> {
+        let count = runtime.device_count().unwrap_or(0);
+        Device::open(runtime, self.local_rank.checked_rem(count).unwrap_or(self.local_rank))
     }
 
     pub(super) fn check(&self, device: &Device) -> Result {

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use aicpu_shared::control::OPERATOR_THREADS;
 use aicpu_shared::operator::{COMMON_LANE, CollectiveArgs, MAX_RANKS, STAGING_PARTS};
 
+use super::estimate::Shape;
 use super::{Blocks, Data, exchange_words};
 use crate::buffer::Region;
 use crate::context::Tables;
@@ -17,8 +17,6 @@ use crate::{Algorithm, Collective, Communicator, ReduceOp, Result, Stream};
 const MESH_RANKS: u32 = 16;
 /// Up to this size, handshakes take longer than the bytes.
 const SMALL_BYTES: u64 = 64 << 10;
-/// A helper thread is worth its start and join for this many bytes of each peer.
-const BYTES_PER_THREAD: u64 = 256 << 10;
 
 pub(super) struct Request<'a> {
     rank: &'a Arc<Rank>,
@@ -102,14 +100,9 @@ impl<'a> Request<'a> {
         );
         let algorithm = self.algorithm();
         if self.collective != Collective::Barrier && ranks > 1 {
-            let slots =
-                if matches!(algorithm, Algorithm::Ring | Algorithm::Doubling) { 2 } else { ranks };
-            rank.require_staging(
-                0..ranks,
-                STAGING_PARTS * (u64::from(slots) * data_type.size()).next_multiple_of(8),
-            )?;
+            rank.require_staging(0..ranks, self.staging_needed(algorithm))?;
         }
-        let (threads, idle) = (self.threads(algorithm), self.count == Some(0));
+        let (threads, idle) = (self.shape().threads(algorithm), self.count == Some(0));
         if !idle {
             rank.provide(
                 threads - 1,
@@ -133,7 +126,10 @@ impl<'a> Request<'a> {
             ..Call::new(name)
         });
         post.counts = self.blocks.as_ref().map(|blocks| blocks.each_ref().map(Blocks::counts));
-        let offload = options.offload && !idle && self.collective != Collective::Barrier;
+        let offload = options.offload
+            && !idle
+            && algorithm != Algorithm::TwoLevel
+            && self.collective != Collective::Barrier;
         let offered = if offload { self.offered() } else { Vec::new() };
         // Even with nothing to move it is entered, or a rank that alone has a count of 0 would go unnoticed.
         let seat = rank.post_with(Series::Collective, post, &offered)?;
@@ -178,6 +174,10 @@ impl<'a> Request<'a> {
         self.count.or_else(largest).unwrap_or(0) * self.input.data_type.size()
     }
 
+    fn shape(&self) -> Shape<'_> {
+        Shape { world: &self.rank.world, collective: self.collective, bytes: self.block_bytes() }
+    }
+
     /// It depends only on what all ranks agree on.
     fn algorithm(&self) -> Algorithm {
         use Algorithm::{Doubling, OneShot, Ring, TwoShot};
@@ -195,19 +195,24 @@ impl<'a> Request<'a> {
         let usable = |&algorithm: &Algorithm| {
             self.collective.algorithms().contains(&algorithm) && keeps_order(algorithm)
         };
-        options.algorithm.iter().chain(preferred).copied().find(usable).unwrap_or(OneShot)
+        let fastest = || {
+            let candidates = self.collective.algorithms().iter().copied().filter(usable);
+            let has_room = |&algorithm: &Algorithm| {
+                self.staging_needed(algorithm) <= self.rank.world.smallest_staging
+            };
+            self.shape().fastest(candidates.filter(has_room))
+        };
+        let by_size = || preferred.iter().copied().find(usable);
+        options.algorithm.filter(usable).or_else(fastest).or_else(by_size).unwrap_or(OneShot)
     }
 
-    fn threads(&self, algorithm: Algorithm) -> usize {
-        let ranks = u64::from(self.rank.world.size());
-        let from_each_peer = match (algorithm, self.collective) {
-            (Algorithm::TwoShot, _) => self.block_bytes() / ranks,
-            (Algorithm::Ring | Algorithm::Doubling, _)
-            | (_, Collective::Broadcast | Collective::Scatter) => 0,
-            _ => self.block_bytes(),
+    fn staging_needed(&self, algorithm: Algorithm) -> u64 {
+        let slots = match algorithm {
+            Algorithm::Ring | Algorithm::Doubling => 2,
+            Algorithm::TwoLevel => self.rank.world.layout.team.max(2),
+            _ => self.rank.world.size(),
         };
-        (from_each_peer / BYTES_PER_THREAD).min(ranks - 1).clamp(1, OPERATOR_THREADS as u64 - 1)
-            as usize
+        STAGING_PARTS * (u64::from(slots) * self.input.data_type.size()).next_multiple_of(8)
     }
 
     /// The ranks that this one shakes hands with.
@@ -218,6 +223,12 @@ impl<'a> Request<'a> {
         let powers = (0..=ranks.ilog2()).map(|power| 1 << power);
         let mut peers = match (algorithm, self.root) {
             _ if self.collective == Collective::Barrier => powers.flat_map(both_ways).collect(),
+            (Algorithm::TwoLevel, _) => {
+                let team = self.rank.world.layout.team;
+                (0..ranks)
+                    .filter(|peer| peer / team == own / team || peer % team == own % team)
+                    .collect()
+            }
             (Algorithm::Ring, _) => both_ways(1).to_vec(),
             (Algorithm::Doubling, _) => powers.map(|distance| own ^ distance).collect(),
             (Algorithm::OneShot, Some(root)) if root != own => vec![root],

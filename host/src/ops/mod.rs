@@ -3,6 +3,7 @@
 mod call;
 mod collective;
 mod collective_plan;
+mod estimate;
 mod executor;
 mod group;
 mod mc2;

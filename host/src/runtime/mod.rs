@@ -83,12 +83,32 @@ pub enum Side {
     Device,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DeviceInfo {
     pub soc_name: String,
     pub physical_id: PhysicalId,
     /// The same for devices that one driver serves, and for no others.
     pub machine: u64,
+    pub pod: Option<Pod>,
+    /// A virtual device's own model of time.
+    pub figures: Option<crate::Figures>,
+}
+
+/// A network over which a device can map the memory of other servers' devices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pod {
+    /// The same for all its devices.
+    pub id: u64,
+    /// This device's number in it.
+    pub device: u32,
+}
+
+/// Who may import something.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Importer {
+    pub process: ProcessId,
+    /// If it is on another server, its [`Pod::device`].
+    pub pod_device: Option<u32>,
 }
 
 /// Memory that other processes may be allowed to import.
@@ -181,8 +201,8 @@ pub trait Runtime: Send + Sync {
 
     /// `aclrtIpcMemGetExportKey`
     fn export_memory(&self, device: DeviceId, address: u64, bytes: u64) -> Result<MemoryKey>;
-    /// `aclrtIpcMemSetImportPid`
-    fn allow_memory(&self, device: DeviceId, key: &str, importer: ProcessId) -> Result;
+    /// `aclrtIpcMemSetImportPid`, or `aclrtIpcMemImportPidInterServer`
+    fn allow_memory(&self, device: DeviceId, key: &str, importer: Importer) -> Result;
     /// `aclrtIpcMemImportByKey`. Only tasks can use the address that it gives.
     fn import_memory(&self, device: DeviceId, key: &str) -> Result<u64>;
     /// `aclrtIpcMemClose`, once for each import and for the export.
@@ -210,6 +230,10 @@ pub trait Runtime: Send + Sync {
 
     /// `aclrtCreateEventExWithFlag`
     fn create_event(&self, device: DeviceId) -> Result<EventHandle>;
+    /// The same, for an event that keeps the time of its record.
+    fn create_timing_event(&self, device: DeviceId) -> Result<EventHandle>;
+    /// `aclrtEventElapsedTime`, between two timing events that have been reached.
+    fn elapsed(&self, device: DeviceId, start: EventHandle, end: EventHandle) -> Result<Duration>;
     /// `aclrtSynchronizeEventWithTimeout`: `false` if `limit` ran out first.
     fn synchronize_event(
         &self,
@@ -228,8 +252,8 @@ pub trait Runtime: Send + Sync {
     fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32>;
     /// `aclrtNotifyGetExportKey`, once per notify.
     fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String>;
-    /// `aclrtNotifySetImportPid`, which a process does not need for its own keys.
-    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: ProcessId) -> Result;
+    /// `aclrtNotifySetImportPid` or `aclrtNotifySetImportPidInterServer`, which a process does not need for its own keys.
+    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: Importer) -> Result;
     /// `aclrtNotifyImportByKey`
     fn import_notify(&self, device: DeviceId, key: &str, side: Side) -> Result<NotifyHandle>;
     /// `rtNotifyGetPhyInfoExt`, on A2/A3.

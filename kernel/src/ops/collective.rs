@@ -8,7 +8,7 @@ use super::exchange::{Cut, Direct, Ranks, Share};
 use crate::{Algorithm, DataType, Launch, Local, NotifyIndex, ReduceOp, Remote, Result};
 
 /// Any data type and operator, whether the copy engine has it or not.
-type Operator = (DataType, ReduceOp);
+pub(super) type Operator = (DataType, ReduceOp);
 
 /// In offload mode, which of a peer's buffers.
 #[derive(Clone, Copy)]
@@ -22,12 +22,14 @@ enum Peers {
 #[derive(Clone, Copy)]
 pub struct Collectives<'l, 'a> {
     pub(super) launch: &'l Launch<'a>,
+    /// The ranks that take part: all, except in a step of a two-level algorithm.
+    pub(super) team: Ranks,
     pub(super) part_bytes: u64,
     pub(super) threads: usize,
     /// The most values that one step reduces into one.
     pub(super) most_operands: u32,
-    offload: bool,
-    strict: bool,
+    pub(super) offload: bool,
+    pub(super) strict: bool,
 }
 
 impl<'l, 'a> Collectives<'l, 'a> {
@@ -38,6 +40,7 @@ impl<'l, 'a> Collectives<'l, 'a> {
         let part_bytes = part & if part >= 4096 { !63 } else { !7 };
         Self {
             launch,
+            team: Ranks { first: 0, count: launch.ranks(), except: None },
             part_bytes,
             threads: 1,
             most_operands: launch.ranks(),
@@ -56,10 +59,11 @@ impl<'l, 'a> Collectives<'l, 'a> {
     ) -> Result {
         let (input, output) = (input.rebound(), output.rebound());
         let (launch, all) = (self.launch, self.all());
-        let cut = self.even_cut(input, operator.0);
+        let cut = even_cut(input, launch.ranks(), operator.0);
         let own_block = cut.block(launch, output, launch.rank())?;
         match algorithm {
             Algorithm::Doubling => self.all_reduce_by_doubling(input, output, operator),
+            Algorithm::TwoLevel => self.all_reduce_in_two_levels(input, output, operator),
             Algorithm::TwoShot | Algorithm::Ring => {
                 self.reduce_blocks(input, cut, own_block, operator, algorithm)?;
                 self.spread_blocks(output, cut, algorithm)
@@ -98,6 +102,9 @@ impl<'l, 'a> Collectives<'l, 'a> {
         algorithm: Algorithm,
     ) -> Result {
         let (input, output) = (input.rebound(), output.rebound());
+        if algorithm == Algorithm::TwoLevel {
+            return self.reduce_scatter_in_two_levels(input, output, operator);
+        }
         self.reduce_blocks(input, Cut::Even(output.len()), output, operator, algorithm)
     }
 
@@ -106,13 +113,16 @@ impl<'l, 'a> Collectives<'l, 'a> {
         let (input, output) = (input.rebound(), output.rebound());
         let (launch, cut) = (self.launch, Cut::Even(input.len()));
         launch.main().copy(cut.block(launch, output, launch.rank())?, input)?;
+        if algorithm == Algorithm::TwoLevel {
+            return self.spread_in_two_levels(output, input.len());
+        }
         self.spread_blocks(output, cut, algorithm)
     }
 
     /// Every rank's `data` becomes `root`'s.
     pub fn broadcast(&self, data: Local, root: u32, algorithm: Algorithm) -> Result {
         let data = data.rebound();
-        let (launch, cut) = (self.launch, self.even_cut(data, DataType::U8));
+        let (launch, cut) = (self.launch, even_cut(data, self.launch.ranks(), DataType::U8));
         if algorithm != Algorithm::TwoShot {
             return self.hand_out(data, Cut::Whole, data, root);
         }
@@ -166,7 +176,7 @@ impl<'l, 'a> Collectives<'l, 'a> {
     }
 
     /// `result` becomes the reduction of every rank's block for this one.
-    fn reduce_blocks(
+    pub(super) fn reduce_blocks(
         &self,
         input: Local<'a>,
         cut: Cut,
@@ -179,7 +189,7 @@ impl<'l, 'a> Collectives<'l, 'a> {
             return self.reduce_round_the_ring(input, cut, result, operator);
         }
         let (offer, own) =
-            (Share { ranks: all, buffer: input, cut }, cut.block(launch, input, launch.rank())?);
+            (Share { ranks: all, buffer: input, cut }, cut.block(launch, input, self.place())?);
         self.combine(
             offer,
             all,
@@ -231,11 +241,16 @@ impl<'l, 'a> Collectives<'l, 'a> {
     }
 
     /// Every rank has its own block of `output`, and gets the others.
-    fn spread_blocks(&self, output: Local<'a>, cut: Cut, algorithm: Algorithm) -> Result {
+    pub(super) fn spread_blocks(
+        &self,
+        output: Local<'a>,
+        cut: Cut,
+        algorithm: Algorithm,
+    ) -> Result {
         let (launch, all) = (self.launch, self.all());
         let at_peer = |peer, block| cut.block(launch, self.peers(Peers::Output, peer)?, block);
         if algorithm != Algorithm::Ring {
-            let offer = whole(all, cut.block(launch, output, launch.rank())?);
+            let offer = whole(all, cut.block(launch, output, self.place())?);
             return self.gather(
                 offer,
                 Share { ranks: all, buffer: output, cut },
@@ -331,24 +346,22 @@ impl<'l, 'a> Collectives<'l, 'a> {
     }
 
     fn all(&self) -> Ranks {
-        Ranks { first: 0, count: self.launch.ranks(), except: None }
+        self.team
     }
 
-    fn ahead(&self, distance: u32) -> u32 {
+    /// This rank's place in the team.
+    #[inline(always)]
+    pub(super) fn place(&self) -> u32 {
+        self.launch.rank() - self.team.first
+    }
+
+    pub(super) fn ahead(&self, distance: u32) -> u32 {
         (self.launch.rank() + distance) % self.launch.ranks()
     }
 
     /// `distance` is at most the rank count.
-    fn behind(&self, distance: u32) -> u32 {
+    pub(super) fn behind(&self, distance: u32) -> u32 {
         self.ahead(self.launch.ranks() - distance)
-    }
-
-    fn even_cut(&self, buffer: Local, data_type: DataType) -> Cut {
-        Cut::Even(
-            data_type.round_down(
-                buffer.len().div_ceil(self.launch.ranks().into()) + data_type.size() - 1,
-            ),
-        )
     }
 
     fn direct<'f>(&self, offer_of: &'f dyn Fn(u32) -> Result<Remote<'a>>) -> Direct<'f, 'a> {
@@ -370,8 +383,14 @@ impl<'l, 'a> Collectives<'l, 'a> {
     }
 }
 
-fn whole(ranks: Ranks, buffer: Local) -> Share {
+pub(super) fn whole(ranks: Ranks, buffer: Local) -> Share {
     Share { ranks, buffer, cut: Cut::Whole }
+}
+
+#[inline(always)]
+pub(super) fn even_cut(buffer: Local, blocks: u32, data_type: DataType) -> Cut {
+    let bytes = buffer.len().div_ceil(blocks.max(1).into());
+    Cut::Even(data_type.round_down(bytes + data_type.size() - 1))
 }
 
 /// 1, 2, 4 and so on, below `limit`.

@@ -33,12 +33,14 @@ impl Ranks {
     }
 }
 
-/// Which part of a buffer belongs to each rank.
+/// Which part of a buffer belongs to each of some ranks, counted from the first of them.
 #[derive(Clone, Copy)]
 pub enum Cut {
     Whole,
     /// Blocks of this many bytes; the last ones may be short or empty.
     Even(u64),
+    /// The first so many bytes of blocks that start this far apart.
+    Heads(u32, u64),
     /// Rank `r`'s offset and length are the launch's words from `4 * r` plus this.
     Listed(usize),
 }
@@ -54,6 +56,7 @@ impl Cut {
         match self {
             Self::Whole => Ok(buffer),
             Self::Even(bytes) => Ok(buffer.chunk(u64::from(rank) * bytes, bytes)),
+            Self::Heads(bytes, apart) => Ok(buffer.chunk(u64::from(rank) * apart, bytes.into())),
             Self::Listed(word) => buffer.slice(
                 launch.word(4 * rank as usize + word)?,
                 launch.word(4 * rank as usize + word + 1)?,
@@ -105,7 +108,7 @@ impl<'a> Share<'a> {
             if rank == own || rank == except {
                 continue;
             }
-            let block = block_of(rank)?;
+            let block = block_of(rank - self.ranks.first)?;
             if block.len() > round.offset {
                 let rest = block.chunk(round.offset, u64::MAX);
                 longest = longest.max(rest.len());
@@ -255,7 +258,7 @@ impl<'a> Collectives<'_, 'a> {
 
     /// The bytes that one reader's slot holds, if `operands` of them must also fit in one part.
     fn slot_bytes(&self, cut: Cut, operands: u32, data_type: DataType) -> Result<u64> {
-        let slots = if let Cut::Whole = cut { operands } else { self.launch.ranks() };
+        let slots = if let Cut::Whole = cut { operands } else { self.team.count };
         let room = super::slice_bytes(self.part_bytes / u64::from(slots.max(1)), data_type)?;
         // Slots of exactly one block lie as the blocks do, so that one copy fills many.
         Ok(if let Cut::Even(block @ 1..) = cut { room.min(block) } else { room })
@@ -317,7 +320,7 @@ impl<'a> Collectives<'_, 'a> {
         direct: Direct<'_, 'a>,
         reads: &mut Reads<'a>,
     ) -> Result<u64> {
-        let own_slot = if direct.is_some() { 0 } else { slot(cut, self.launch.rank(), round) };
+        let own_slot = if direct.is_some() { 0 } else { slot(cut, self.place(), round) };
         reads.clear();
         let most_left = wanted.each_rest(self.launch, round, |channel, rest| {
             let to = rest.chunk(0, round.piece);
@@ -343,7 +346,7 @@ impl<'a> Collectives<'_, 'a> {
         match offer.cut {
             Cut::Whole => copy(0, offer.buffer.chunk(round.offset, round.piece)),
             Cut::Even(block) if block == round.piece => {
-                let own = u64::from(self.launch.rank()) * block;
+                let own = u64::from(self.place()) * block;
                 let mut around_own = [(0, own), (own + block, u64::MAX)]
                     .into_iter()
                     .map(|(start, len)| (start, offer.buffer.chunk(start, len)));
@@ -351,12 +354,15 @@ impl<'a> Collectives<'_, 'a> {
                     if blocks.is_empty() { Ok(()) } else { copy(start, blocks) }
                 })
             }
-            cut => readers.iter().map(|reader| reader.peer()).try_for_each(|reader| {
-                copy(
-                    slot(cut, reader, round),
-                    cut.block(self.launch, offer.buffer, reader)?.chunk(round.offset, round.piece),
-                )
-            }),
+            cut => readers.iter().map(|reader| reader.peer() - offer.ranks.first).try_for_each(
+                |reader| {
+                    copy(
+                        slot(cut, reader, round),
+                        cut.block(self.launch, offer.buffer, reader)?
+                            .chunk(round.offset, round.piece),
+                    )
+                },
+            ),
         }
     }
 

@@ -2,7 +2,9 @@
 
 use aicpu_shared::completion::Completion;
 use aicpu_shared::control::NotifyDescriptor;
-use aicpu_shared::driver::{self, Call, QueueInfo, ReportRequest, ResourceKey, property};
+use aicpu_shared::driver::{
+    self, Call, MapRequest, QueueInfo, ReportRequest, ResourceKey, property,
+};
 use zerocopy::FromZeros;
 
 #[cfg(any(test, feature = "std"))]
@@ -39,6 +41,18 @@ impl LocalDevice {
         let mut local = 0;
         checked(Call::LocalDeviceId, local_device_id(physical_id, &mut local))?;
         Ok(Self(local))
+    }
+
+    /// A3: where a 4-byte copy records a notify on another server.
+    pub fn map_notify(self, notify: &NotifyDescriptor) -> Result<u64> {
+        let NotifyDescriptor { ts_id, id, flag, device: owner, .. } = *notify;
+        let mut request =
+            MapRequest { ts_id, id: id as u32, flag, owner, ..MapRequest::new_zeroed() };
+        let (mut address, mut len) = (0, 0);
+        let map = OPTIONAL.map.map(|map| map(self.0, &mut request, &mut address, &mut len));
+        checked(Call::AddrMap, map.unwrap_or(driver::UNSUPPORTED))?;
+        checked(Call::AddrMap, if len == 4 { driver::OK } else { driver::BAD_VALUE })
+            .map(|()| address)
     }
 
     /// A2/A3: makes a stream usable from this process.

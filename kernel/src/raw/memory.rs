@@ -2,12 +2,12 @@
 //!
 //! On A2/A3 the AICPU's cache sees neither, so each access comes with its cache maintenance.
 
-use aicpu_shared::driver::access;
+use aicpu_shared::driver::{Computation, access};
 use volatile_register::{RO, WO};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::platform::OPTIONAL;
-use crate::{Fault, Local, Result};
+use crate::{DataType, Fault, Local, ReduceOp, Reduction, Result};
 
 /// Cleans and invalidates the lines of a range.
 #[cfg(target_arch = "aarch64")]
@@ -72,6 +72,25 @@ impl Local<'_> {
         unsafe { (*(address as *const WO<T>)).write(value) };
         flush(address, size_of::<T>() as u64);
         Ok(())
+    }
+
+    /// Lets a virtual NPU that holds no bytes for the operands work out where the result comes from.
+    pub(crate) fn is_tracked_instead(
+        self,
+        source: Local,
+        data_type: DataType,
+        op: ReduceOp,
+    ) -> Result<bool> {
+        crate::slice::check_elements(self, source, data_type.size())?;
+        let valid = self.len() == source.len() && Reduction::new(data_type, op).is_err();
+        let computation = Computation {
+            destination: self.address(),
+            source: source.address(),
+            len: self.len(),
+            data_type: data_type as u32,
+            op: op as u32,
+        };
+        Ok(valid && OPTIONAL.compute.is_some_and(|hook| hook(&computation) == 1))
     }
 
     /// `self[i] = combine(self[i], source[i])`, now, with the AICPU itself.

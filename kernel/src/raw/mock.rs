@@ -17,7 +17,9 @@ pub static OPTIONAL: Optional = Optional {
     relax: Some(relax),
     access: None,
     source: None,
+    compute: None,
     restore: None,
+    map: None,
     check: Some(check),
     info_get: Some(info_get),
 };

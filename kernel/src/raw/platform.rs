@@ -1,21 +1,24 @@
 //! The clock, barriers, and the symbols that a device may or may not have.
 
 use aicpu_shared::Timeout;
-use aicpu_shared::driver::ResourceKey;
+use aicpu_shared::driver::{Computation, MapRequest, ResourceKey};
 use aicpu_shared::status::SourceLine;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
-/// Weak imports. Only the virtual NPU has the first four, and A5 or old drivers lack the rest.
+/// Weak imports. Only the virtual NPU has the first five, and A5 or old drivers lack the rest.
 #[repr(C)]
 pub struct Optional {
     pub clock: Option<extern "C" fn() -> u64>,
     pub relax: Option<extern "C" fn(deadline: u64)>,
     pub access: Option<extern "C" fn(address: u64, len: u64, how: u32)>,
     pub source: Option<extern "C" fn(slot: u64, &SourceLine)>,
+    /// Gives 1 if the operands have no bytes, and it has tracked the result instead.
+    pub compute: Option<extern "C" fn(&Computation) -> u32>,
     pub restore: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub check: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub info_get: Option<extern "C" fn(&mut ResourceKey, u32, &mut u64) -> i32>,
+    pub map: Option<extern "C" fn(u32, &mut MapRequest, &mut u64, &mut u32) -> i32>,
 }
 
 #[cfg(not(any(test, feature = "std")))]
@@ -27,7 +30,7 @@ mod weak {
         ".globl optional_imports",
         ".hidden optional_imports",
         "optional_imports:",
-        ".irp name, aicpuHookClock, aicpuHookRelax, aicpuHookAccess, aicpuHookSource, halResourceIdRestore, halResourceIdCheck, halResourceIdInfoGet",
+        ".irp name, aicpuHookClock, aicpuHookRelax, aicpuHookAccess, aicpuHookSource, aicpuHookCompute, halResourceIdRestore, halResourceIdCheck, halResourceIdInfoGet, halResAddrMap",
         ".weak \\name",
         ".quad \\name",
         ".endr",

@@ -188,17 +188,22 @@ pub struct ChannelEnd {
     pub inbox: Range,
     pub outbox: Range,
     pub local: [NotifyId; CHANNEL_NOTIFIES],
-    /// Addresses that fit a write-value entry.
+    /// Addresses that fit a write-value entry, unless there is a `one`.
     pub remote: [u64; CHANNEL_NOTIFIES],
+    /// Across the servers of a super-pod a record is a copy of the 1 that is here, so that a broken
+    /// link fails it. Else 0.
+    pub one: u64,
 }
 
 impl ChannelEnd {
-    pub fn connect(descriptor: &ChannelDescriptor, generation: Generation) -> Result<Self> {
+    pub fn connect(descriptor: &ChannelDescriptor, context: &Context) -> Result<Self> {
+        let generation = context.generation;
         expect_stamp(descriptor.stamp, ChannelDescriptor::STAMP)?;
         let ChannelDescriptor { peer, link, inbox, outbox, .. } = *descriptor;
         let link = LinkType::from_code(link as u8)
             .ok_or(Fault::BadArgument { index: 3, value: link.into() })?;
-        let mut end = Self { peer, link, inbox, outbox, local: [NotifyId(0); _], remote: [0; _] };
+        let mut end =
+            Self { peer, link, inbox, outbox, local: [NotifyId(0); _], remote: [0; _], one: 0 };
         for (id, notify) in end.local.iter_mut().zip(&descriptor.local) {
             *id = local_notify(notify, generation, true)?;
         }
@@ -208,7 +213,11 @@ impl ChannelEnd {
             } else {
                 notify.address
             };
-            *address = fitting(found, ADDRESS_BITS)?;
+            if generation == Generation::A3 && notify.flag & NotifyDescriptor::OTHER_SERVER != 0 {
+                (*address, end.one) = (context.device.map_notify(notify)?, context.places.address);
+            } else {
+                *address = fitting(found, ADDRESS_BITS)?;
+            }
         }
         Ok(end)
     }

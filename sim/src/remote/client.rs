@@ -32,29 +32,39 @@ pub fn launched() -> Option<aicpu_host::Result<Arc<dyn Runtime>>> {
     let known = shared.as_ref().and_then(std::sync::Weak::upgrade);
     Some(
         known
-            .map_or_else(|| connect(&address), Ok)
+            .map_or_else(
+                || connect(&address, aicpu_host::Join::from_env().ok().map(|join| join.rank())),
+                Ok,
+            )
             .inspect(|new| *shared = Some(Arc::downgrade(new))),
     )
 }
 
 /// The virtual NPU at a [`Server`](super::Server)'s address. To that machine the result is one
 /// process, whose resources go when it is dropped. Its timeouts follow the real clock.
-pub fn connect(address: &str) -> aicpu_host::Result<Arc<dyn Runtime>> {
+///
+/// With a `rank`, it is on the server that has the device of that number, and sees only the devices
+/// there. Without one it sees all.
+pub fn connect(address: &str, rank: Option<u32>) -> aicpu_host::Result<Arc<dyn Runtime>> {
     let unusable = |reason: &dyn Display| {
         Error::Rendezvous(format!("the virtual NPU at {address:?} cannot be used: {reason}"))
     };
     let local = Address::parse(address).filter(|address| matches!(address, Address::Local(_)));
     let address = local.ok_or_else(|| unusable(&"that is no server's address"))?;
-    let (_lifeline, process) = open(&address, None).map_err(|error| unusable(&error))?;
+    let (_lifeline, process) = open(&address, None, rank).map_err(|error| unusable(&error))?;
     let (idle, clock) = Default::default();
     Ok(Arc::new(Client { address, process, _lifeline, idle, clock }))
 }
 
-fn open(address: &Address, process: Option<ProcessId>) -> io::Result<(Connection, ProcessId)> {
+fn open(
+    address: &Address,
+    process: Option<ProcessId>,
+    rank: Option<u32>,
+) -> io::Result<(Connection, ProcessId)> {
     let mut connection = BufReader::new(address.connect(Duration::MAX)?);
     wire::send(
         connection.get_ref(),
-        &Greeting { version: env!("CARGO_PKG_VERSION").into(), process },
+        &Greeting { version: env!("CARGO_PKG_VERSION").into(), process, rank },
     )?;
     let answer: std::result::Result<_, String> = wire::receive(&mut connection, MAX_LINE_BYTES)?;
     Ok((connection, answer.map_err(io::Error::other)?))
@@ -89,7 +99,7 @@ impl Client {
             let idle = self.idle.lock().pop();
             let mut connection = match idle {
                 Some(connection) => connection,
-                None => open(&self.address, Some(self.process))?.0,
+                None => open(&self.address, Some(self.process), None)?.0,
             };
             wire::send(connection.get_ref(), &(&request, payload.len()))?;
             connection.get_ref().write_all(payload)?;

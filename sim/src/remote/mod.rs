@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use aicpu_host::runtime::{
     BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, ProcessId, QueueIds, Result,
-    Runtime, Side, StreamHandle, StreamTask,
+    Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, ProcessId,
+    QueueIds, Result, Runtime, Side, StreamHandle, StreamTask,
 };
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, LinkType, Timeout};
@@ -36,6 +36,8 @@ struct Greeting {
     version: String,
     /// Without one, a new process begins. It ends when this connection does.
     process: Option<ProcessId>,
+    /// From its launcher, which decides its server.
+    rank: Option<u32>,
 }
 
 /// Or a failed call's name, code and detail.
@@ -171,7 +173,7 @@ plain_calls! {
     free(device: DeviceId, address: u64) -> ();
     map_for_peer(device: DeviceId, address: u64, bytes: u64, accessor: DeviceId) -> ();
     export_memory(device: DeviceId, address: u64, bytes: u64) -> MemoryKey;
-    allow_memory(device: DeviceId, key: &str as String, importer: ProcessId) -> ();
+    allow_memory(device: DeviceId, key: &str as String, importer: Importer) -> ();
     import_memory(device: DeviceId, key: &str as String) -> u64;
     close_memory(device: DeviceId, key: &str as String) -> ();
     create_stream(device: DeviceId, side: Side) -> StreamHandle;
@@ -182,12 +184,14 @@ plain_calls! {
     stop_stream(device: DeviceId, stream: StreamHandle) -> ();
     create_event(device: DeviceId) -> EventHandle;
     synchronize_event(device: DeviceId, event: EventHandle, limit: Duration) -> bool;
+    create_timing_event(device: DeviceId) -> EventHandle;
+    elapsed(device: DeviceId, start: EventHandle, end: EventHandle) -> Duration;
     destroy_event(device: DeviceId, event: EventHandle) -> ();
     create_notify(device: DeviceId, side: Side) -> NotifyHandle;
     destroy_notify(device: DeviceId, notify: NotifyHandle) -> ();
     notify_id(device: DeviceId, notify: NotifyHandle) -> u32;
     export_notify(device: DeviceId, notify: NotifyHandle) -> String;
-    allow_notify(device: DeviceId, notify: NotifyHandle, importer: ProcessId) -> ();
+    allow_notify(device: DeviceId, notify: NotifyHandle, importer: Importer) -> ();
     import_notify(device: DeviceId, key: &str as String, side: Side) -> NotifyHandle;
     notify_location(device: DeviceId, notify: NotifyHandle) -> NotifyLocation;
     notify_address(device: DeviceId, notify: NotifyHandle) -> u64;

@@ -76,7 +76,7 @@ impl Drop for Server {
 impl Shared {
     fn serve(&self, socket: &Socket) -> io::Result<()> {
         let reader = &mut BufReader::new(socket);
-        let Greeting { version, process } = wire::receive(reader, MAX_LINE_BYTES)?;
+        let Greeting { version, process, rank } = wire::receive(reader, MAX_LINE_BYTES)?;
         let npu = match process {
             _ if version != env!("CARGO_PKG_VERSION") => {
                 Err(format!("it is aicpu {}, not {version}", env!("CARGO_PKG_VERSION")))
@@ -86,7 +86,7 @@ impl Shared {
                 known.ok_or_else(|| "this process has been cleared away".into())
             }
             None => {
-                let npu = Arc::new(self.npu.for_another_process());
+                let npu = Arc::new(self.npu.for_another_process(rank));
                 self.processes.lock().insert(npu.process(), Arc::downgrade(&npu));
                 Ok(npu)
             }

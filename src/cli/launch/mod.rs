@@ -20,9 +20,9 @@ use crate::run::report_findings;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How many devices the virtual NPU has
-    #[arg(long, value_name = "N", default_value_t = 8)]
-    devices: u32,
+    /// How many devices the virtual NPU has, on one server [default: 8]
+    #[arg(long, value_name = "N", conflicts_with = "topology")]
+    devices: Option<u32>,
     #[command(flatten)]
     chips: Chips,
     /// Look for races, and fail if there are any
@@ -31,6 +31,9 @@ pub struct Arguments {
     /// Write a Chrome trace of all processes, for Perfetto
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Print the critical path and the links' use, in modelled time
+    #[arg(long)]
+    summary: bool,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -38,8 +41,9 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     let trace = arguments.trace.as_deref().map(Output::new).transpose()?;
-    let config = arguments.chips.config(arguments.devices);
-    let npu = VirtualNpu::new(config.check(arguments.check).trace(trace.is_some()))?;
+    let config = arguments.chips.config(arguments.devices.unwrap_or(8), false);
+    let npu =
+        VirtualNpu::new(config.check(arguments.check).trace(trace.is_some() || arguments.summary))?;
     let server = npu.serve()?;
     let root = tempfile::Builder::new().prefix("aicpu-launch-").tempdir();
     let root = root.context("cannot make a folder for the C libraries")?;
@@ -72,7 +76,9 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     }
     traced.transpose().map_err(|error| Failure::failed("output", &[], error))?;
     report_findings(&findings)?;
-    Ok(Success { lines: Vec::new(), json: json!({"status": 0, "sqes": statistics.sqes}) })
+    let summary = arguments.summary.then(|| npu.summary());
+    let json = json!({"status": 0, "sqes": statistics.sqes, "summary": summary});
+    Ok(Success { lines: summary.iter().map(ToString::to_string).collect(), json })
 }
 
 /// Ours come before a real CANN on the user's path, but for `libhccl`, which theirs replaces.

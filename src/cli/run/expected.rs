@@ -9,6 +9,9 @@ use crate::values::with_element;
 /// So few small whole numbers have an exact sum and product in every type, in any order.
 const CONTRIBUTORS: usize = 8;
 
+/// Some bytes of one rank's input, or with `None` of the reduction of all inputs.
+pub type Piece = (Option<u32>, std::ops::Range<usize>);
+
 trait Number: Element {
     fn from_small(value: i8) -> Self;
     fn combine(self, other: Self, op: ReduceOp) -> Self;
@@ -85,11 +88,34 @@ impl Job {
         result
     }
 
+    /// What the result of `rank` is made of, in order.
+    pub fn pieces(&self, rank: u32) -> Vec<Piece> {
+        let (ranks, whole) = (self.ranks, 0..self.bytes as usize);
+        let len = whole.end / (ranks * self.repeats) as usize;
+        let own_block = |repeat: u32| {
+            let start = (repeat * ranks + rank) as usize * len;
+            start..start + len
+        };
+        match self.operation {
+            Operation::Send => vec![(Some(0), whole)],
+            Operation::Broadcast => vec![(Some(self.root), whole)],
+            Operation::Scatter => vec![(Some(self.root), own_block(0))],
+            Operation::AllGather => {
+                (0..ranks).map(|source| (Some(source), whole.clone())).collect()
+            }
+            Operation::Mc2 | Operation::AllToAll => (0..ranks * self.repeats)
+                .map(|block| (Some(block % ranks), own_block(block / ranks)))
+                .collect(),
+            Operation::ReduceScatter => vec![(None, own_block(0))],
+            Operation::AllReduce | Operation::Reduce | Operation::Barrier => vec![(None, whole)],
+        }
+    }
+
     /// `false` if there is nothing to compare with: a user's floats round differently in each order.
     pub fn verify(
         &self,
         inputs: &[Vec<u8>],
-        results: &[Vec<u8>],
+        results: &[&[u8]],
         generated: bool,
     ) -> Result<bool, Failure> {
         if self.reduces_floats() && !generated {
@@ -100,24 +126,12 @@ impl Job {
         } else {
             Vec::new()
         };
-        let (ranks, blocks) = (self.ranks as usize, (self.ranks * self.repeats) as usize);
         for rank in (0..self.ranks).filter(|&rank| self.has_result(rank)) {
-            let len = self.bytes as usize / blocks;
-            let own_block = |repeat: usize| {
-                (repeat * ranks + rank as usize) * len..(repeat * ranks + rank as usize + 1) * len
+            let bytes_of = |(source, range): Piece| {
+                &source.map_or(&reduced, |source| &inputs[source as usize])[range]
             };
-            let pieces: Vec<&[u8]> = match self.operation {
-                Operation::Send => vec![&inputs[0]],
-                Operation::Broadcast => vec![&inputs[self.root as usize]],
-                Operation::Scatter => vec![&inputs[self.root as usize][own_block(0)]],
-                Operation::AllGather => inputs.iter().map(Vec::as_slice).collect(),
-                Operation::Mc2 | Operation::AllToAll => (0..blocks)
-                    .map(|block| &inputs[block % ranks][own_block(block / ranks)])
-                    .collect(),
-                Operation::ReduceScatter => vec![&reduced[own_block(0)]],
-                Operation::AllReduce | Operation::Reduce | Operation::Barrier => vec![&reduced],
-            };
-            let mut rest = &results[rank as usize][..];
+            let pieces = Vec::from_iter(self.pieces(rank).into_iter().map(bytes_of));
+            let mut rest = results[rank as usize];
             if !pieces.iter().all(|piece| rest.split_off(..piece.len()) == Some(piece))
                 || !rest.is_empty()
             {

@@ -7,7 +7,7 @@ use aicpu::sim::VirtualNpu;
 use aicpu::{Communicator, DataType, Options};
 use anyhow::ensure;
 
-use super::{Job, Operation, mc2};
+use super::{Held, Inputs, Job, Operation, mc2};
 use crate::values;
 
 /// Long enough for the first tasks to run.
@@ -99,24 +99,21 @@ pub fn run_rank(
     faults: &[Injection],
     job: &Job,
     comm: &Communicator,
-    input: &[u8],
+    inputs: &Inputs,
     options: &Options,
-) -> aicpu::Result<Vec<u8>> {
+) -> aicpu::Result<Held> {
     let (rank, device) = (comm.rank(), comm.device());
-    let (mut job, mut input) = (job.clone(), std::borrow::Cow::from(input));
+    let mut job = job.clone();
     for fault in faults {
         match *fault {
             Injection::Absent(who) if who == rank => return stay_away(comm, options),
             Injection::Late(who, by) if who == rank => device.sleep(by),
-            Injection::Mismatch(who, field) if who == rank => {
-                job.change(field);
-                input.to_mut().resize(job.input_bytes(rank) as usize, 0);
-            }
+            Injection::Mismatch(who, field) if who == rank => job.change(field),
             _ => {}
         }
     }
     let stream = device.stream()?;
-    let source = device.upload(&input)?;
+    let source = inputs.put(&job, comm)?;
     let crash = || {
         if faults.contains(&Injection::Crash(rank)) {
             device.sleep(CRASH_AFTER);
@@ -133,18 +130,18 @@ pub fn run_rank(
     };
     stream.synchronize()?;
     comm.status()?;
-    if job.has_result(rank) { result.to_vec() } else { Ok(Vec::new()) }
+    inputs.take(result, job.has_result(rank))
 }
 
 /// Keeps the communicator open, and silent, until the others have given up.
-fn stay_away(comm: &Communicator, options: &Options) -> aicpu::Result<Vec<u8>> {
+fn stay_away(comm: &Communicator, options: &Options) -> aicpu::Result<Held> {
     let until =
         comm.device().now() + options.notify_timeout().extended(60).duration().unwrap_or_default();
     while comm.device().now() < until {
         comm.status()?;
         comm.device().sleep(Duration::from_secs(1));
     }
-    Ok(Vec::new())
+    Ok(Held::default())
 }
 
 /// Another type of the same size, so that the byte counts still agree.

@@ -21,9 +21,11 @@ pub fn run(
     once_queued: impl FnOnce(),
 ) -> Result<Buffer<u8>> {
     let (device, rank, ranks) = (comm.device(), comm.rank() as usize, comm.ranks() as usize);
-    let junk = vec![0xEE_u8; source.len()];
-    let (input, output, result) =
-        (device.upload(&junk)?, device.upload(&junk)?, device.alloc(source.len())?);
+    let junk = || match job.symbolic {
+        true => device.alloc(source.len()),
+        false => device.upload(&vec![0xEE_u8; source.len()]),
+    };
+    let (input, output, result) = (junk()?, junk()?, device.alloc(source.len())?);
     let (compute, mc2) = (device.stream()?, Mc2::fine(comm, job.repeats, job.step_size)?);
     with_element!(job.data_type, T => mc2.all_to_all::<T>(&input.cast()?, &output.cast()?, stream))?;
     once_queued();

@@ -3,21 +3,24 @@
 mod expected;
 pub mod files;
 mod inject;
+mod inputs;
 mod mc2;
 mod operation;
 mod progress;
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use aicpu::sim::{Finding, Schedule, VirtualNpu};
-use aicpu::{Communicator, DataType, KernelLog, Protocol, ReduceOp};
+use aicpu::sim::{Finding, Schedule, Statistics, VirtualNpu};
+use aicpu::{Communicator, DataType, KernelLog, LinkType, Protocol, ReduceOp};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use serde_json::json;
 
 use self::files::Output;
 use self::inject::Injection;
+pub use self::inputs::{Held, Inputs};
 pub use self::operation::{Job, Operation};
 use crate::machine::Machine;
 use crate::outcome::{Failure, Outcome, Success};
@@ -28,11 +31,14 @@ pub const MAX_RANKS: i64 = 256;
 /// All ranks' inputs and results together. The host holds each of them twice.
 pub const MAX_TOTAL_BYTES: u64 = 8 << 30;
 
+/// One rank's input and result. A device has 64 GiB, and `mc2` needs each twice.
+pub const MAX_SYMBOLIC_BYTES: u64 = 16 << 30;
+
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(value_enum, ignore_case = true, value_name = "OP")]
     operation: Operation,
-    /// How many ranks, at most 256 [default: 2 for send, else 4]
+    /// How many ranks, at most 256 [default: the topology's devices; else 2 for send, or 4]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS))]
     ranks: Option<u32>,
     #[command(flatten)]
@@ -49,7 +55,7 @@ pub struct Arguments {
     /// The root of reduce, broadcast and scatter
     #[arg(long, default_value_t = 0)]
     root: u32,
-    /// one-shot, two-shot, ring or doubling; for send, pipelined [default: by size and rank count]
+    /// one-shot, two-shot, ring, doubling or two-level; for send, pipelined [default: automatic]
     #[arg(long, value_name = "NAME")]
     algorithm: Option<String>,
     /// For mc2: how many all-to-alls
@@ -67,6 +73,12 @@ pub struct Arguments {
     /// Where the result goes; {rank} stands for the rank. A failed run leaves it as it was
     #[arg(long, value_name = "PATH")]
     output: Option<PathBuf>,
+    /// Prove the result by tracking ranges, and move no data
+    #[arg(long, conflicts_with_all = ["input", "output"])]
+    symbolic: bool,
+    /// Print the critical path and the links' use, in modelled time
+    #[arg(long)]
+    summary: bool,
     /// Look for races, and name the kernel's lines in a diagnosis
     #[arg(long)]
     check: bool,
@@ -91,7 +103,7 @@ pub enum Mode {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let (job, inputs) = prepare(arguments)?;
+    let (job, from_files) = prepare(arguments)?;
     let outputs = files::outputs(arguments.output.as_deref(), &job)?;
     let trace = arguments.trace.as_deref().map(Output::new).transpose()?;
     if trace.as_ref().is_some_and(|trace| outputs.iter().any(|(_, output)| output.replaces(trace)))
@@ -104,6 +116,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
         (arguments.check, "--check"),
         (arguments.seed.is_some(), "--seed"),
         (trace.is_some(), "--trace"),
+        (arguments.symbolic, "--symbolic"),
+        (arguments.summary, "--summary"),
         (
             arguments.inject.iter().any(|fault| matches!(fault, Injection::Link(..))),
             "--inject link",
@@ -116,24 +130,19 @@ pub fn run(arguments: &Arguments) -> Outcome {
             config
                 .schedule(arguments.seed.map_or(Schedule::Lockstep, Schedule::Seeded))
                 .check(arguments.check)
-                .trace(trace.is_some())
+                .trace(trace.is_some() || arguments.summary)
         },
     )?;
     let kernel = if arguments.check { aicpu::traced_kernel() } else { aicpu::standard_kernel() };
     let ranks = Communicator::create(&runtime, job.ranks, &kernel, &options)?;
     npu.iter().for_each(|npu| inject::break_links(&arguments.inject, npu));
 
-    let before = npu.as_ref().map(VirtualNpu::statistics);
+    let inputs = from_files.map_or_else(|| Inputs::generate(&job, npu.as_ref()), Inputs::Files);
+    let note = links_note(&ranks)?;
     let logs: Mutex<Vec<(u32, KernelLog)>> = Mutex::default();
     let results = progress::shown(npu.as_ref(), || {
         aicpu::run_ranks(ranks, |comm| {
-            let result = inject::run_rank(
-                &arguments.inject,
-                &job,
-                comm,
-                &inputs[comm.rank() as usize],
-                &options,
-            );
+            let result = inject::run_rank(&arguments.inject, &job, comm, &inputs, &options);
             if arguments.verbose || trace.is_some() {
                 logs.lock()
                     .expect("no holder panics")
@@ -161,17 +170,38 @@ pub fn run(arguments: &Arguments) -> Outcome {
     traced.transpose().map_err(unwritten)?;
 
     report_findings(&findings)?;
-    let verified = job.verify(&inputs, &results, arguments.input.is_none())?;
+    let verified = inputs.verify(&job, &results)?;
+    let results = Vec::from_iter(results.into_iter().map(|result| result.bytes));
     files::write_all(outputs, &results).map_err(unwritten)?;
-    Ok(summary(&job, verified, npu.as_ref().map(VirtualNpu::statistics).zip(before)))
+    let mut success = report(&job, verified, npu.as_ref().map(VirtualNpu::statistics));
+    success.json["note"] = json!(note);
+    success.lines.extend(note);
+    if let Some(summary) = npu.filter(|_| arguments.summary).map(|npu| npu.summary()) {
+        success.lines.push(summary.to_string());
+        success.json["summary"] = json!(summary);
+    }
+    Ok(success)
 }
 
-/// Checks the flags against each other, and reads or makes each rank's input.
-fn prepare(arguments: &Arguments) -> anyhow::Result<(Job, Vec<Vec<u8>>)> {
+/// Names the links among these ranks' that we cannot drive on hardware, if there are any.
+pub fn links_note(ranks: &[Communicator]) -> aicpu::Result<Option<String>> {
+    let links = (0..ranks.len() as u32).map(|peer| ranks[0].link(peer));
+    let mut links = links.collect::<aicpu::Result<BTreeSet<_>>>()?;
+    links.retain(|link| matches!(link, LinkType::Roce | LinkType::Ub));
+    let names = Vec::from_iter(links.iter().map(|link| link.name())).join(" and ");
+    Ok((!links.is_empty()).then(|| format!("the ranks are joined by {names}")))
+}
+
+/// Checks the flags against each other, and reads the input files if there are any.
+fn prepare(arguments: &Arguments) -> anyhow::Result<(Job, Option<Vec<Vec<u8>>>)> {
     let (operation, is_send) = (arguments.operation, arguments.operation == Operation::Send);
     let mut job = Job {
         operation,
-        ranks: arguments.ranks.unwrap_or(if is_send { 2 } else { 4 }),
+        ranks: arguments.machine.chips.devices(
+            "--ranks",
+            arguments.ranks,
+            if is_send { 2 } else { 4 },
+        )?,
         data_type: arguments.dtype.unwrap_or(if is_send { DataType::U8 } else { DataType::F32 }),
         protocol: if arguments.mode == Mode::Offload {
             Protocol::Offload
@@ -184,16 +214,17 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<(Job, Vec<Vec<u8>>)> {
         root: arguments.root,
         algorithm: None,
         bytes: 0,
+        symbolic: arguments.symbolic,
     };
     arguments.algorithm.as_deref().map(|name| job.choose(name)).transpose()?;
     job.check()?;
     arguments.inject.iter().try_for_each(|fault| fault.check(&job)).context("--inject")?;
     let inputs = match &arguments.input {
-        Some(pattern) => files::inputs(pattern, &mut job)?,
+        Some(pattern) => Some(files::inputs(pattern, &mut job)?),
         None => {
             job.fit(arguments.size.unwrap_or(1 << 20));
             ensure!(job.bytes <= job.max_bytes(), "{}", job.too_large("--size"));
-            (0..job.ranks).map(|rank| job.generate(rank)).collect()
+            None
         }
     };
     Ok((job, inputs))
@@ -207,19 +238,18 @@ pub fn report_findings(findings: &[Finding]) -> Result<(), Failure> {
         .with("findings", json!(findings)))
 }
 
-fn summary(
-    job: &Job,
-    verified: bool,
-    statistics: Option<(aicpu::sim::Statistics, aicpu::sim::Statistics)>,
-) -> Success {
-    let Job { operation, ranks, bytes, .. } = job;
-    let sqes = statistics.map(|(after, before)| after.sqes - before.sqes);
-    let micros = statistics
-        .map(|(after, before)| (after.model_time - before.model_time).as_nanos() as f64 / 1000.0);
-    let mut line = format!(
-        "{operation}: {ranks} ranks, {bytes} bytes, {}",
-        if verified { "verified" } else { "not verified" }
-    );
+fn report(job: &Job, verified: bool, statistics: Option<Statistics>) -> Success {
+    let Job { operation, ranks, bytes, symbolic, .. } = job;
+    let sqes = statistics.map(|statistics| statistics.sqes);
+    let micros = statistics.map(|statistics| statistics.active_time.as_nanos() as f64 / 1000.0);
+    let verdict = if *symbolic {
+        "proved"
+    } else if verified {
+        "verified"
+    } else {
+        "not verified"
+    };
+    let mut line = format!("{operation}: {ranks} ranks, {bytes} bytes, {verdict}");
     if let Some((sqes, micros)) = sqes.zip(micros) {
         line +=
             &format!("; the virtual NPU executed {sqes} SQEs in {micros:.1} us of modelled time");

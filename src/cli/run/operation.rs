@@ -9,8 +9,8 @@ use aicpu::{
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
-use super::MAX_TOTAL_BYTES;
 use super::inject::{Field, lookalike};
+use super::{MAX_RANKS, MAX_SYMBOLIC_BYTES, MAX_TOTAL_BYTES};
 use crate::values::with_element;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -77,6 +77,7 @@ pub struct Job {
     pub step_size: u32,
     /// The input of a rank that has one.
     pub bytes: u64,
+    pub symbolic: bool,
 }
 
 impl Job {
@@ -106,6 +107,7 @@ impl Job {
     pub fn check(&self) -> anyhow::Result<()> {
         let Self { operation, ranks, repeats, step_size, root, .. } = *self;
         ensure!(operation != Operation::Send || ranks > 1, "send needs at least 2 ranks");
+        ensure!(i64::from(ranks) <= MAX_RANKS, "a run has at most {MAX_RANKS} ranks, not {ranks}");
         ensure!(root < ranks, "the root is rank {root}, but there are {ranks} ranks");
         if operation == Operation::Mc2 {
             ensure!(
@@ -191,18 +193,27 @@ impl Job {
 
     pub fn max_bytes(&self) -> u64 {
         let smallest = Self { bytes: self.unit(), ..self.clone() };
-        let all: u64 = (0..self.ranks)
-            .map(|rank| smallest.input_bytes(rank) + smallest.result_bytes(rank))
-            .sum();
-        MAX_TOTAL_BYTES / all.max(1) * self.unit()
+        let each =
+            (0..self.ranks).map(|rank| smallest.input_bytes(rank) + smallest.result_bytes(rank));
+        let (limit, used) = match self.symbolic {
+            true => (MAX_SYMBOLIC_BYTES, each.max().unwrap_or(0)),
+            false => (MAX_TOTAL_BYTES, each.sum()),
+        };
+        limit / used.max(1) * self.unit()
     }
 
     pub fn too_large(&self, what: &str) -> String {
-        format!(
-            "{what} is over the limit of {} bytes: all ranks' inputs and results together may have {} GiB",
-            self.max_bytes(),
-            MAX_TOTAL_BYTES >> 30
-        )
+        let reason = match self.symbolic {
+            true => format!(
+                "a rank's input and result together may have {} GiB",
+                MAX_SYMBOLIC_BYTES >> 30
+            ),
+            false => format!(
+                "all ranks' inputs and results together may have {} GiB, without --symbolic",
+                MAX_TOTAL_BYTES >> 30
+            ),
+        };
+        format!("{what} is over the limit of {} bytes: {reason}", self.max_bytes())
     }
 
     /// Makes one argument differ from the other ranks'.
