@@ -1,7 +1,7 @@
 //! The communicator's lock, as a C kernel holds it.
 //!
 //! Nothing of ours runs when a C kernel returns, so it may leave with the lock. It therefore has
-//! the lock only on lease: between two of its calls, the host's poll or abort can take it back.
+//! the lock only on lease: between two of its calls, the host's abort can take it back.
 
 use core::cell::{Cell, UnsafeCell};
 use core::mem::MaybeUninit;
@@ -123,6 +123,8 @@ impl Call {
         if lease.acquired.get() {
             return lease.holder.store(thread_pointer() + UNBATCHED, Release);
         }
+        // Making room lists a thread even outside a batch, and the next launch has a list of its own.
+        while self.launch().written.pop().is_some() {}
         lease.holder.store(0, Release);
         // SAFETY: `begin` forgot the guard, and the lease is over.
         unsafe { self.0.force_unlock() };
@@ -152,11 +154,11 @@ impl Context {
             lease.watched_since.store(platform::now(), Relaxed);
             lease.change(holder, holder | WATCHED);
         } else if Deadline::since(lease.watched_since.load(Relaxed), IDLE_LIMIT).passed()
-            && lease.change(holder, 0)
+            && lease.change(holder, holder | IN_CALL)
         {
             self.fail(lease.refusal.get().unwrap_or(Fault::Abandoned {}), None);
-            // SAFETY: as in `revoke_lease`.
-            unsafe { self.force_unlock() };
+            // It stays locked until the host's abort, so that no later operation takes the blame.
+            lease.holder.store(holder, Release);
         }
     }
 }

@@ -55,7 +55,9 @@ fn batched_or_not_they_queue_what_the_rust_calls_do() {
             assert_eq!(HcommBatchModeEnd(c"tag".as_ptr()), Success);
         }
         assert_eq!((expected.len(), rig.tasks(1)), (14, expected));
-        assert_eq!(rig.run(|_| Ok(())), None, "the lock is free again");
+        // The lock is free again, and the thread is on no launch's list.
+        assert_eq!(rig.run(|launch| launch.helper(1)?.copy(far, near)), None);
+        assert_eq!(rig.tasks(1).len(), 1);
     }
 }
 

@@ -223,7 +223,7 @@ static void *run(void *argument) {
         go_wrong(rank);
     }
     pthread_barrier_wait(&all_waited);
-    if (rank->number == 0) HcclThreadAcquire(rank->comm, COMM_ENGINE_AICPU, 1, 1, &stale);
+    if (rank->number == 0 && is("once")) MUST(HcclThreadAcquire(rank->comm, COMM_ENGINE_AICPU, 1, 1, &stale));
     MUST(HcclCommDestroy(rank->comm));
     MUST(aclrtDestroyStream(rank->stream));
     return NULL;
