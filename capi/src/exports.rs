@@ -344,7 +344,7 @@ export! {
     };
     fn aclrtIpcMemGetExportKey(address: u64, bytes: u64, key: *mut u8, capacity: usize, flags: u64) |runtime, device| {
         fits(abi::KEY_BYTES, if key.is_null() { 0 } else { capacity })?;
-        if flags != 0 || address % 4096 != 0 {
+        if flags != 0 || !address.is_multiple_of(4096) {
             return Err(invalid("the virtual NPU exports from the start of a page, and always with an allow-list"));
         }
         let text = runtime.export_memory(device, address, bytes)?.key + "\0";
