@@ -108,5 +108,5 @@ fn under_launch_the_checker_passes_the_operator_and_finds_a_missing_handshake() 
     for soc in ["a3", "a5"] {
         assert_outputs(&launch(soc, "add").expect(0, ""), "pair", 7 * 4 + 4);
     }
-    launch("a3", "race").expect(1, "race");
+    launch("a3", "race").expect(1, "error: race: task");
 }
