@@ -56,7 +56,7 @@ pub fn mapped_address(accessor: usize, owner: usize, id: u32) -> u64 {
 }
 
 pub fn is_register(address: u64) -> bool {
-    address & REGISTER_SPACE != 0
+    address & !MAPPED & !(REGISTER_SPACE - 1) == REGISTER_SPACE
 }
 
 fn bad_handle(what: &str) -> Refusal {

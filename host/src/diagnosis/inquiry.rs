@@ -127,16 +127,18 @@ fn inquire(world: &World, judge: impl FnOnce(Graph) -> Option<Diagnosis>) {
         return;
     }
     let dispute = world.state.with(|state| state.ledger.dispute());
-    if let Some(diagnosis) = dispute.or_else(|| snapshots(world).map_or_else(Some, judge)) {
+    if let Some(diagnosis) =
+        dispute.or_else(|| snapshots(world).map_or_else(|silent| Some(*silent), judge))
+    {
         world.fail(diagnosis);
     }
 }
 
-pub(super) fn snapshots(world: &World) -> std::result::Result<Graph, Diagnosis> {
+pub(super) fn snapshots(world: &World) -> std::result::Result<Graph, Box<Diagnosis>> {
     let take = |number| {
         Snapshot::of(world, number).map_err(|error| {
             let message = format!("rank {number} does not answer: {error}");
-            Diagnosis::plain(CauseKind::Crash, [number], message)
+            Box::new(Diagnosis::plain(CauseKind::Crash, [number], message))
         })
     };
     (0..world.size()).map(take).collect::<std::result::Result<_, _>>().map(Graph)

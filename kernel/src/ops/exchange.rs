@@ -5,7 +5,7 @@
 //! its buffers directly. In each round it says that a piece is ready (ACK), and each reader says
 //! when it has finished with it (DATA). A pair of ranks with no bytes between them exchanges nothing.
 
-use aicpu_shared::operator::MAX_RANKS;
+use aicpu_shared::operator::{COMMON_LANE, MAX_RANKS};
 
 use super::Collectives;
 use crate::{
@@ -103,7 +103,7 @@ impl<'a> Share<'a> {
         block_of: impl Fn(u32) -> Result<Local<'a>>,
     ) -> Result<u64> {
         let (own, except) = (launch.rank(), self.ranks.except.unwrap_or(u32::MAX));
-        let mut longest = 0;
+        let (channel_to, mut longest) = (launch.context.channels(COMMON_LANE), 0);
         for rank in self.ranks.first..self.ranks.first + self.ranks.count {
             if rank == own || rank == except {
                 continue;
@@ -112,10 +112,10 @@ impl<'a> Share<'a> {
             if block.len() > round.offset {
                 let rest = block.chunk(round.offset, u64::MAX);
                 longest = longest.max(rest.len());
-                if !list(launch.channel(rank)?, rest) {
-                    return Err(Fault::MissingArgument {
-                        index: rank.into(),
-                        count: MAX_RANKS as u64,
+                if !channel_to(rank).is_some_and(|end| list(Channel(end), rest)) {
+                    return Err(Fault::NoSuchChannel {
+                        peer: rank.into(),
+                        lane: COMMON_LANE.into(),
                     });
                 }
             }
@@ -156,6 +156,7 @@ impl<'a> Collectives<'_, 'a> {
         let piece =
             if direct.is_some() { u64::MAX } else { self.slot_bytes(offer.cut, 1, DataType::U8)? };
         self.rounds(offer, wanted, direct, piece, &|_, reads| {
+            self.stagger(reads);
             let threads = self.threads.min(reads.len());
             let share = reads.len().div_ceil(threads.max(1));
             self.in_parallel(threads, &|thread, number| {
@@ -197,8 +198,10 @@ impl<'a> Collectives<'_, 'a> {
             let own_place = if in_rank_order {
                 reads.partition_point(|read| read.channel.peer() < rank)
             } else {
+                self.stagger(reads);
                 0
             };
+            let reads = &*reads;
             let Some(reduction) = on_engine else {
                 return self.compute(reads, own_place, [own, result], (data_type, op));
             };
@@ -256,6 +259,14 @@ impl<'a> Collectives<'_, 'a> {
         main.copy(result, operand(0)?)
     }
 
+    /// Across servers each rank starts with the one after it, or all would queue at one rank's port.
+    #[inline(always)]
+    fn stagger(&self, reads: &mut [Read<'a>]) {
+        if self.launch.layers() > 1 {
+            start_after(self.launch.rank(), reads);
+        }
+    }
+
     /// The bytes that one reader's slot holds, if `operands` of them must also fit in one part.
     fn slot_bytes(&self, cut: Cut, operands: u32, data_type: DataType) -> Result<u64> {
         let slots = if let Cut::Whole = cut { operands } else { self.team.count };
@@ -272,7 +283,7 @@ impl<'a> Collectives<'_, 'a> {
         wanted: Share<'a>,
         direct: Direct<'_, 'a>,
         piece: u64,
-        work: &dyn Fn(Round, &[Read<'a>]) -> Result,
+        work: &dyn Fn(Round, &mut [Read<'a>]) -> Result,
     ) -> Result {
         let (main, mut round) = (self.launch.main(), Round { offset: 0, piece });
         let (mut readers, mut reads) = (Readers::new(), Reads::new());
@@ -286,7 +297,7 @@ impl<'a> Collectives<'_, 'a> {
             readers.iter().try_for_each(|&reader| main.record_peer(reader, NotifyIndex::ACK))?;
             reads.iter().try_for_each(|read| main.wait_peer(read.channel, NotifyIndex::ACK))?;
             if !reads.is_empty() {
-                work(round, &reads)?;
+                work(round, &mut reads)?;
             }
             reads.iter().try_for_each(|read| main.record_peer(read.channel, NotifyIndex::DATA))?;
             readers.iter().try_for_each(|&reader| main.wait_peer(reader, NotifyIndex::DATA))?;
@@ -320,17 +331,20 @@ impl<'a> Collectives<'_, 'a> {
         direct: Direct<'_, 'a>,
         reads: &mut Reads<'a>,
     ) -> Result<u64> {
-        let own_slot = if direct.is_some() { 0 } else { slot(cut, self.place(), round) };
         reads.clear();
-        let most_left = wanted.each_rest(self.launch, round, |channel, rest| {
-            let to = rest.chunk(0, round.piece);
-            reads
-                .push(Read { channel, from: channel.outbox().chunk(own_slot, to.len()), to })
-                .is_ok()
+        let most_left = wanted.each_rest(self.launch, round, |channel, to| {
+            reads.push(Read { channel, from: channel.outbox(), to }).is_ok()
         })?;
+        // In loops of their own, because one that did everything would run out of registers.
         if let Some(offer_of) = direct {
             for read in reads {
                 read.from = offer_of(read.channel.peer())?.slice(round.offset, read.to.len())?;
+            }
+        } else {
+            let own_slot = slot(cut, self.place(), round);
+            for read in reads {
+                read.to = read.to.chunk(0, round.piece);
+                read.from = read.from.chunk(own_slot, read.to.len());
             }
         }
         Ok(most_left)
@@ -385,6 +399,16 @@ impl<'a> Collectives<'_, 'a> {
         (1..threads as u32)
             .try_for_each(|number| main.wait_id(main.notify(NotifyIndex(number))?, Timeout::Never))
     }
+}
+
+#[inline(never)]
+fn start_after(rank: u32, reads: &mut [Read]) {
+    let earlier = reads.partition_point(|read| read.channel.peer() < rank);
+    if let Some((before, after)) = reads.split_at_mut_checked(earlier) {
+        before.reverse();
+        after.reverse();
+    }
+    reads.reverse();
 }
 
 /// Reduces into `result` as many bytes of each read, from `offset` on.

@@ -260,9 +260,22 @@ impl Context {
 
     #[inline(always)]
     pub fn channel(&self, peer: u32, lane: u32) -> Option<&ChannelEnd> {
-        let slot = self.channel_slot(peer, lane)?;
-        // SAFETY: `create` cleared the flag, and the end is written once, before the flag is set.
-        unsafe { (*slot).connected.load(Acquire).then(|| (*slot).end.assume_init_ref()) }
+        self.channels(lane)(peer)
+    }
+
+    /// Finds the channel to a peer without reading the context again, which a loop would.
+    #[inline(always)]
+    pub fn channels<'a>(&'a self, lane: u32) -> impl Fn(u32) -> Option<&'a ChannelEnd> + Copy {
+        let (first, ranks) = (self.channel_slot(0, lane), self.ranks);
+        move |peer| {
+            let first = first.filter(|_| peer < ranks)?;
+            // SAFETY: each rank has a slot for each lane. `create` cleared its flag, and the end is
+            // written once, before the flag is set.
+            unsafe {
+                let slot = first.add(peer as usize * LANES as usize);
+                (*slot).connected.load(Acquire).then(|| (*slot).end.assume_init_ref())
+            }
+        }
     }
 
     pub fn add_channel(&self, lane: u32, end: ChannelEnd) -> Result {
