@@ -155,8 +155,8 @@ fn the_defaults_come_near_the_published_scatter() {
     let peers = Vec::from_iter(1..16);
     for (bytes, published) in [(512 << 10, 38.0), (400 << 20, 1160.0), (512 << 20, 1460.0)] {
         let found = time_of_fan_out(config(Soc::A5, "2x8"), &peers, bytes / 16 / 4);
-        println!("{bytes} bytes: {found} us");
-        assert_near(found, published, if bytes < 1 << 20 { 0.25 } else { 0.05 });
+
+        assert_near(found, published, 0.05);
     }
 }
 
@@ -196,9 +196,9 @@ fn the_automatic_choice_is_near_the_fastest_algorithm() {
                 Vec::from_iter(all.map(|algorithm| with(Options::default().algorithm(algorithm))));
             let (best, chosen) =
                 (times.iter().copied().fold(f64::MAX, f64::min), with(Options::default()));
-            println!("{soc:?} {servers} {kind} {len}: {chosen} of {times:?} {:.2}", chosen / best);
+
             assert!(
-                chosen <= 1.1 * best || std::env::var("LOOSE").is_ok(),
+                chosen <= 1.1 * best,
                 "{soc:?} {servers}, {kind} of {len}: {chosen} us, among {times:?}"
             );
             two_levels_won += u32::from(chosen == times[0]);
