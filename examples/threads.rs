@@ -14,7 +14,7 @@ fn main() -> Result {
     threads.supplement(aicpu, 3)?;
     println!(
         "the AICPU thread has {} notifies, one of them for the hand-over",
-        threads.notify_count(aicpu)?
+        threads.notifies(aicpu)?
     );
 
     let stream = device.stream()?;
@@ -30,6 +30,6 @@ fn main() -> Result {
     assert_eq!(result.to_vec()?, [1, 2, 3]);
 
     threads.free(&[aicpu, worker])?;
-    println!("after the free: {}", threads.notify_count(aicpu).unwrap_err());
+    println!("after the free: {}", threads.notifies(aicpu).unwrap_err());
     Ok(())
 }

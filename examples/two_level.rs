@@ -22,7 +22,7 @@ fn micros(soc: Soc, algorithm: Algorithm, bytes: usize) -> anyhow::Result<f64> {
             npu.prove(&data, &Formula::reduce(ReduceOp::Sum, (0..16).map(|rank| (rank, 0))))?,
         )
     })?;
-    Ok(npu.statistics().active_time.as_secs_f64() * 1e6)
+    Ok(npu.statistics().model_time.as_secs_f64() * 1e6)
 }
 
 fn size_name(power: u32) -> String {

@@ -21,7 +21,7 @@
 //! # Ok::<(), aicpu::Error>(())
 //! ```
 //!
-//! For real devices, [`Cann::load`] takes the place of `npu.runtime()`. Nothing here has run on one.
+//! For real devices, [`Runtime::cann`] takes the place of `npu.runtime()`. Nothing here has run on one.
 
 pub use aicpu_host::*;
 pub use aicpu_shared::sqe;
@@ -39,9 +39,9 @@ macro_rules! include_kernel {
     }};
 }
 
-/// The virtual NPU of `aicpu launch` if this process runs under that, and else [`Cann::load`].
-pub fn default_runtime() -> Result<std::sync::Arc<dyn runtime::Runtime>> {
-    sim::launched().unwrap_or_else(Cann::load)
+/// The virtual NPU of `aicpu launch` if this process runs under that, and else [`Runtime::cann`].
+pub fn default_runtime() -> Result<Runtime> {
+    sim::launched().unwrap_or_else(Runtime::cann)
 }
 
 /// The kernel with the built-in operators, for this program's architecture.

@@ -11,9 +11,9 @@ use std::time::Duration;
 use aicpu_host::f16;
 use aicpu_host::runtime::abi::{self, Attribute, Attributes, NotifyInfo};
 use aicpu_host::runtime::{
-    BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    Importer, NotifyHandle, PhysicalId, ProcessId, Result, Runtime, Side, StreamHandle, StreamTask,
-    code,
+    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, Importer, NotifyHandle, PhysicalId, ProcessId, Result, Side, StreamHandle,
+    StreamTask, code,
 };
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, Timeout};
@@ -57,12 +57,12 @@ macro_rules! export {
 }
 pub(crate) use export;
 
-fn describe(runtime: &dyn Runtime, device: DeviceId) -> Result<DeviceInfo> {
+fn describe(runtime: &dyn Calls, device: DeviceId) -> Result<DeviceInfo> {
     let info = runtime.open_device(device)?;
     runtime.close_device(device).map(|()| info)
 }
 
-fn new_event(runtime: &dyn Runtime, device: DeviceId, flags: u32) -> Result<u64> {
+fn new_event(runtime: &dyn Calls, device: DeviceId, flags: u32) -> Result<u64> {
     let timed = flags & abi::EVENT_FOR_TIMING != 0;
     Ok(if timed { runtime.create_timing_event(device) } else { runtime.create_event(device) }?.0)
 }
@@ -76,12 +76,12 @@ fn limit(millis: i32) -> Option<Duration> {
     u64::try_from(millis).ok().map(Duration::from_millis)
 }
 
-fn select(runtime: &dyn Runtime, device: u32) -> Result {
+fn select(runtime: &dyn Calls, device: u32) -> Result {
     installed::libraries()?;
     runtime.open_device(DeviceId(device)).map(|_| CURRENT_DEVICE.set(Some(DeviceId(device))))
 }
 
-fn context_device(runtime: &dyn Runtime, context: u64) -> Result<DeviceId> {
+fn context_device(runtime: &dyn Calls, context: u64) -> Result<DeviceId> {
     match context.checked_sub(CONTEXT_BASE) {
         Some(device) if device < runtime.device_count()?.into() => Ok(DeviceId(device as u32)),
         _ => Err(refusal(code::NO_CONTEXT, "the handle names no context")),

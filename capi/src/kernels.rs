@@ -6,7 +6,7 @@ use std::path::Path;
 use aicpu_host::LoadMode;
 use aicpu_host::runtime::abi::Attribute;
 use aicpu_host::runtime::{
-    BinaryHandle, DeviceId, FunctionHandle, KernelImage, Result, Runtime, package,
+    BinaryHandle, Calls, DeviceId, FunctionHandle, KernelImage, Result, package,
 };
 use parking_lot::Mutex;
 use serde::Deserialize;
@@ -41,7 +41,7 @@ fn mode(options: &[Attribute]) -> Option<u32> {
 
 /// Mode 2.
 pub fn load_data(
-    runtime: &dyn Runtime,
+    runtime: &dyn Calls,
     device: DeviceId,
     bytes: &[u8],
     options: &[Attribute],
@@ -52,13 +52,13 @@ pub fn load_data(
     upload(runtime, device, bytes)
 }
 
-fn upload(runtime: &dyn Runtime, device: DeviceId, bytes: &[u8]) -> Result<BinaryHandle> {
+fn upload(runtime: &dyn Calls, device: DeviceId, bytes: &[u8]) -> Result<BinaryHandle> {
     let file_name = &format!("{:016x}.so", aicpu_shared::launch::hash(bytes));
     load(runtime, device, file_name, bytes)
 }
 
 fn load(
-    runtime: &dyn Runtime,
+    runtime: &dyn Calls,
     device: DeviceId,
     file_name: &str,
     bytes: &[u8],
@@ -69,7 +69,7 @@ fn load(
 
 /// Mode 0 takes the library from the installed archives, and mode 1 from beside the description.
 pub fn load_file(
-    runtime: &dyn Runtime,
+    runtime: &dyn Calls,
     device: DeviceId,
     path: &Path,
     options: &[Attribute],
@@ -114,13 +114,13 @@ pub fn load_file(
     Ok(binary)
 }
 
-pub fn unload(runtime: &dyn Runtime, device: DeviceId, binary: BinaryHandle) -> Result {
+pub fn unload(runtime: &dyn Calls, device: DeviceId, binary: BinaryHandle) -> Result {
     SYMBOLS.lock().remove(&binary);
     runtime.unload_binary(device, binary)
 }
 
 pub fn function(
-    runtime: &dyn Runtime,
+    runtime: &dyn Calls,
     device: DeviceId,
     binary: BinaryHandle,
     name: &str,
@@ -135,7 +135,7 @@ pub fn function(
 
 /// Mode 2 has no description, so its functions are named by their symbols.
 pub fn register(
-    runtime: &dyn Runtime,
+    runtime: &dyn Calls,
     device: DeviceId,
     binary: BinaryHandle,
     symbol: &str,

@@ -5,7 +5,7 @@
 use std::alloc::{self, Layout};
 use std::collections::BTreeMap;
 
-use aicpu_host::runtime::{DeviceId, Result, Runtime, StreamTask, abi, code};
+use aicpu_host::runtime::{Calls, DeviceId, Result, StreamTask, abi, code};
 use parking_lot::Mutex;
 
 use crate::exports::{export, fits};
@@ -95,7 +95,7 @@ fn pieces(count: usize) -> impl Iterator<Item = (u64, usize)> {
 
 /// # Safety
 /// An end on the host is valid for `count` bytes.
-unsafe fn copy(runtime: &dyn Runtime, ends: (Place, Place), count: usize) -> Result {
+unsafe fn copy(runtime: &dyn Calls, ends: (Place, Place), count: usize) -> Result {
     // SAFETY: the caller's promise.
     unsafe {
         match ends {
@@ -148,7 +148,7 @@ unsafe fn queue_copy(queue: Queue, ends: (Place, Place), count: usize) -> Result
 
 /// # Safety
 /// A place on the host is valid for `count` bytes.
-unsafe fn fill(runtime: &dyn Runtime, place: Place, value: u8, count: usize) -> Result {
+unsafe fn fill(runtime: &dyn Calls, place: Place, value: u8, count: usize) -> Result {
     match place {
         Place::Host(to) => {
             // SAFETY: the caller's promise.
@@ -163,7 +163,7 @@ unsafe fn fill(runtime: &dyn Runtime, place: Place, value: u8, count: usize) -> 
     }
 }
 
-fn allocate(runtime: &dyn Runtime, device: DeviceId, bytes: u64, policy: u32) -> Result<u64> {
+fn allocate(runtime: &dyn Calls, device: DeviceId, bytes: u64, policy: u32) -> Result<u64> {
     let address = runtime.allocate(device, bytes)?;
     ON_DEVICES.lock().insert(address, (device, bytes));
     // The vendor's samples print such memory without writing it, and show zeros.

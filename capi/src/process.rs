@@ -4,7 +4,6 @@ use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char};
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::Arc;
 
 use aicpu_host::runtime::{DeviceId, Result, Runtime, RuntimeError, code};
 use aicpu_sim::VirtualNpu;
@@ -16,7 +15,7 @@ enum Stage {
     Fresh,
     /// Programs may call the runtime before `aclInit`, or without it.
     Running {
-        runtime: Arc<dyn Runtime>,
+        runtime: Runtime,
         initialised: bool,
     },
     Finalised,
@@ -37,7 +36,7 @@ pub fn invalid(detail: impl ToString) -> RuntimeError {
     refusal(code::BAD_PARAMETER, detail)
 }
 
-fn machine(spec: Option<&str>) -> Result<Arc<dyn Runtime>> {
+fn machine(spec: Option<&str>) -> Result<Runtime> {
     if let Some(shared) = aicpu_sim::launched() {
         return shared.map_err(|error| refusal(code::INTERNAL, error));
     }
@@ -71,7 +70,7 @@ pub fn stop() {
     drop(last);
 }
 
-pub fn runtime() -> Result<Arc<dyn Runtime>> {
+pub fn runtime() -> Result<Runtime> {
     if let Stage::Running { runtime, .. } = &*STAGE.read() {
         return Ok(runtime.clone());
     }

@@ -1,7 +1,8 @@
 //! What machine the libraries start.
 
+use aicpu_host::LinkType;
 use aicpu_host::Soc;
-use aicpu_sim::{Config, Link};
+use aicpu_sim::Config;
 use serde::Deserialize;
 
 /// The JSON object in `AICPU_SIM`, such as
@@ -49,9 +50,9 @@ impl Spec {
         };
         let config = self.queue_depth.into_iter().fold(config, Config::queue_depth);
         Ok(match self.link {
-            Some(LinkName::Hccs) => config.link(Link::Hccs),
-            Some(LinkName::Pcie) => config.link(Link::Pcie),
-            Some(LinkName::Roce) => config.link(Link::Roce),
+            Some(LinkName::Hccs) => config.link(LinkType::Hccs),
+            Some(LinkName::Pcie) => config.link(LinkType::Pcie),
+            Some(LinkName::Roce) => config.link(LinkType::Roce),
             None => config,
         })
     }

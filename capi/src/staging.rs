@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 use std::time::Duration;
 
-use aicpu_host::runtime::{DeviceId, EventHandle, Result, Runtime, StreamTask};
+use aicpu_host::runtime::{Calls, DeviceId, EventHandle, Result, StreamTask};
 use parking_lot::Mutex;
 
 use crate::streams::Queue;
@@ -26,7 +26,7 @@ struct Staged {
 static STAGED: Mutex<Vec<Staged>> = Mutex::new(Vec::new());
 
 impl Staged {
-    fn release(&self, runtime: &dyn Runtime) -> Result {
+    fn release(&self, runtime: &dyn Calls) -> Result {
         runtime.destroy_event(self.device, self.done).and(runtime.free(self.device, self.buffer))
     }
 }
@@ -78,7 +78,7 @@ pub fn will_write(range: Range<u64>) -> bool {
 }
 
 /// Finishes the copies that have run.
-pub fn settle(runtime: &dyn Runtime) -> Result {
+pub fn settle(runtime: &dyn Calls) -> Result {
     // The lock keeps another thread's wait from returning before its bytes are written.
     let mut all = STAGED.lock();
     let (mut busy, mut outcome) = (BTreeSet::new(), Ok(()));

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use aicpu_host::runtime::{
-    DeviceId, EventHandle, Result, Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
+    Calls, DeviceId, EventHandle, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_host::{Device, Error, Stream, foreign};
 use parking_lot::Mutex;
@@ -49,7 +49,7 @@ pub fn forget() {
     tables.streams.values().flatten().for_each(foreign::abandon);
 }
 
-pub fn create(runtime: &dyn Runtime, device: DeviceId, side: Side) -> Result<u64> {
+pub fn create(runtime: &dyn Calls, device: DeviceId, side: Side) -> Result<u64> {
     let StreamHandle(handle) = runtime.create_stream(device, side)?;
     if side == Side::Host {
         TABLES.lock().streams.insert((device, handle), None);
@@ -58,7 +58,7 @@ pub fn create(runtime: &dyn Runtime, device: DeviceId, side: Side) -> Result<u64
 }
 
 /// Waits for every stream, and gives the first failure.
-pub fn wait_for_device(runtime: &dyn Runtime, device: DeviceId) -> Result {
+pub fn wait_for_device(runtime: &dyn Calls, device: DeviceId) -> Result {
     let all = Vec::from_iter(TABLES.lock().streams.keys().copied());
     let own = all.into_iter().filter(|key| key.0 == device);
     let waits = own.map(|(_, handle)| Queue { runtime, device, handle }.wait(None).map(drop));
@@ -67,7 +67,7 @@ pub fn wait_for_device(runtime: &dyn Runtime, device: DeviceId) -> Result {
 
 /// `false` if `limit` ran out first.
 pub fn wait_for_event(
-    runtime: &dyn Runtime,
+    runtime: &dyn Calls,
     device: DeviceId,
     event: u64,
     limit: Duration,
@@ -81,7 +81,7 @@ pub fn wait_for_event(
     staging::settle(runtime).map(|()| reached)
 }
 
-pub fn destroy_event(runtime: &dyn Runtime, device: DeviceId, event: u64) -> Result {
+pub fn destroy_event(runtime: &dyn Calls, device: DeviceId, event: u64) -> Result {
     TABLES.lock().records.remove(&(device, event));
     runtime.destroy_event(device, EventHandle(event))
 }
@@ -89,13 +89,13 @@ pub fn destroy_event(runtime: &dyn Runtime, device: DeviceId, event: u64) -> Res
 /// The stream that a call names.
 #[derive(Clone, Copy)]
 pub struct Queue<'a> {
-    pub runtime: &'a dyn Runtime,
+    pub runtime: &'a dyn Calls,
     pub device: DeviceId,
     pub handle: u64,
 }
 
 /// A null handle is the device's default stream.
-pub fn queue(runtime: &dyn Runtime, device: DeviceId, handle: u64) -> Result<Queue<'_>> {
+pub fn queue(runtime: &dyn Calls, device: DeviceId, handle: u64) -> Result<Queue<'_>> {
     if handle != 0 {
         return Ok(Queue { runtime, device, handle });
     }
@@ -110,7 +110,7 @@ pub fn queue(runtime: &dyn Runtime, device: DeviceId, handle: u64) -> Result<Que
 }
 
 impl<'a> Queue<'a> {
-    fn recorder_of(runtime: &'a dyn Runtime, device: DeviceId, event: u64) -> Option<Self> {
+    fn recorder_of(runtime: &'a dyn Calls, device: DeviceId, event: u64) -> Option<Self> {
         TABLES.lock().records.get(&(device, event)).map(|&handle| Self { runtime, device, handle })
     }
 

@@ -123,6 +123,13 @@ impl Region {
 ///
 /// Clones and slices share the memory. A stream keeps it alive while its work uses it, so a
 /// buffer can be dropped at any time.
+///
+#[doc = example!(1 ranks)]
+/// let buffer = device.upload(&[1, 2, 3, 4])?;
+/// stream.copy(&buffer.slice(2..)?, &buffer.slice(..2)?)?;
+/// stream.synchronize()?;
+/// assert_eq!(buffer.to_vec()?, [1, 2, 1, 2]);
+#[doc = example!(end)]
 #[derive(Clone, Debug)]
 pub struct Buffer<T> {
     pub(crate) region: Region,

@@ -18,6 +18,13 @@ use crate::{Device, Error, Kernel, KernelLog, LinkType, Options, Result, Threads
 /// Operations only queue work on a [`Stream`](crate::Stream), and run in the order of the calls
 /// whichever streams they are on. If one fails on any rank, the communicator has failed for good
 /// on all of them, and every later call gives the same [`Diagnosis`](crate::Diagnosis).
+///
+#[doc = example!(4 ranks)]
+/// let data = device.upload(&[comm.rank(), 10])?;
+/// comm.all_reduce(&data, &data, ReduceOp::Sum, &stream)?;
+/// stream.synchronize()?;
+/// assert_eq!(data.to_vec()?, [0 + 1 + 2 + 3, 40]);
+#[doc = example!(end)]
 pub struct Communicator {
     pub(crate) rank: Arc<Rank>,
 }
@@ -25,7 +32,7 @@ pub struct Communicator {
 impl Communicator {
     /// Every rank of a communicator over devices `0..ranks`. See [`run_ranks`].
     pub fn create(
-        runtime: &Arc<dyn Runtime>,
+        runtime: &Runtime,
         ranks: u32,
         kernel: &Kernel,
         options: &Options,

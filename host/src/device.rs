@@ -9,7 +9,7 @@ use aicpu_shared::sqe::Generation;
 use parking_lot::Mutex;
 
 use crate::error::require;
-use crate::runtime::{self, DeviceId, PhysicalId, Runtime, RuntimeError, code};
+use crate::runtime::{self, Calls, DeviceId, PhysicalId, Runtime, RuntimeError, code};
 use crate::{Error, LinkType, Result, sync};
 
 const PEER_ACCESS_LIMIT: Duration = Duration::from_secs(120);
@@ -28,11 +28,13 @@ pub enum Soc {
 
 impl Soc {
     /// Streams of all kinds that a device has.
+    #[doc(hidden)]
     pub const fn stream_limit(self) -> u32 {
         1984
     }
 
     /// Notifies that a device has.
+    #[doc(hidden)]
     pub const fn notify_limit(self) -> u32 {
         match self {
             Self::A2 | Self::A3 => 8192,
@@ -79,7 +81,7 @@ impl Soc {
 pub struct Device(Arc<Open>);
 
 struct Open {
-    runtime: Arc<dyn Runtime>,
+    runtime: Runtime,
     id: DeviceId,
     physical_id: PhysicalId,
     soc: Soc,
@@ -89,9 +91,9 @@ struct Open {
 
 impl Device {
     /// Opens device `ordinal` of `runtime`, counted from 0.
-    pub fn open(runtime: &Arc<dyn Runtime>, ordinal: u32) -> Result<Self> {
+    pub fn open(runtime: &Runtime, ordinal: u32) -> Result<Self> {
         let failed = |error| Error::Runtime { device: ordinal, error };
-        let count = runtime.device_count().map_err(failed)?;
+        let count = runtime.0.device_count().map_err(failed)?;
         require!(ordinal < count, "there is no device {ordinal}: this machine has {count}");
         let id = DeviceId(ordinal);
         let info = runtime.open_device(id).map_err(failed)?;
@@ -132,7 +134,7 @@ impl Device {
         sync::sleep(&*self.0.runtime, duration);
     }
 
-    pub(crate) fn runtime(&self) -> &Arc<dyn Runtime> {
+    pub(crate) fn runtime(&self) -> &Runtime {
         &self.0.runtime
     }
 
@@ -149,7 +151,7 @@ impl Device {
     }
 
     pub(crate) fn shares_runtime(&self, other: &Self) -> bool {
-        std::ptr::addr_eq(Arc::as_ptr(self.runtime()), Arc::as_ptr(other.runtime()))
+        Arc::ptr_eq(&self.runtime().0, &other.runtime().0)
     }
 
     /// Refuses `what` unless `owner`, the device that it is on, is this one.
@@ -167,13 +169,13 @@ impl Device {
     /// Makes a runtime call about this device.
     pub(crate) fn call<T>(
         &self,
-        call: impl FnOnce(&dyn Runtime, DeviceId) -> runtime::Result<T>,
+        call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result<T>,
     ) -> Result<T> {
         call(&*self.0.runtime, self.0.id).map_err(|error| self.error(error))
     }
 
     /// Makes a call that releases something, where a failure has nobody to go to.
-    pub(crate) fn release(&self, call: impl FnOnce(&dyn Runtime, DeviceId) -> runtime::Result) {
+    pub(crate) fn release(&self, call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result) {
         self.0.release(call);
     }
 
@@ -225,7 +227,7 @@ impl Device {
 }
 
 impl Open {
-    fn release(&self, call: impl FnOnce(&dyn Runtime, DeviceId) -> runtime::Result) {
+    fn release(&self, call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result) {
         if let Err(error) = call(&*self.runtime, self.id) {
             tracing::warn!(device = self.id.0, "{error}");
         }

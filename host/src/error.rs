@@ -21,6 +21,7 @@ pub enum Error {
     Unsupported(String),
     /// A device or a communicator has run out of something.
     #[error("{owner} has run out of {resource}: the limit is {limit}")]
+    #[non_exhaustive]
     Exhausted { owner: String, resource: &'static str, limit: u64 },
     /// A handle names nothing here.
     #[error("thread {:#x} has been freed or belongs to another communicator", .0.0)]
@@ -30,12 +31,15 @@ pub enum Error {
     Failed(Arc<Diagnosis>),
     /// The communicator takes no work until it is resumed, and what was queued is lost.
     #[error("rank {rank} is suspended")]
+    #[non_exhaustive]
     Suspended { rank: u32 },
     /// The kernel could not set something up.
     #[error("rank {rank}: {entry} failed: {fault}")]
+    #[non_exhaustive]
     Setup { rank: u32, entry: &'static str, fault: Fault },
     /// A runtime call failed.
     #[error("device {device}: {error}")]
+    #[non_exhaustive]
     Runtime { device: u32, error: RuntimeError },
     /// The processes of a job could not reach each other.
     #[error("{0}")]
@@ -45,6 +49,7 @@ pub enum Error {
     NoCann(String),
     /// A rank table has faults, each a JSON path and a message.
     #[error("the rank table is not usable:{}", fault_lines(.faults))]
+    #[non_exhaustive]
     RankTable { faults: Vec<(String, String)> },
 }
 

@@ -1,7 +1,10 @@
 //! The host side of `aicpu`: it loads the kernel, creates threads, connects ranks, launches
-//! operations and waits for them, on any [`runtime::Runtime`].
+//! operations and waits for them, on any [`Runtime`].
 //!
 //! Programs use it through the `aicpu` crate, which adds the kernel and the virtual NPU.
+
+#[macro_use]
+mod examples;
 
 mod buffer;
 #[allow(unsafe_code)]
@@ -29,6 +32,7 @@ mod options;
 mod rank;
 mod rank_table;
 mod recovery;
+#[doc(hidden)]
 pub mod runtime;
 mod sharing;
 mod split;
@@ -38,21 +42,19 @@ mod sync;
 mod thread;
 mod world;
 
-pub use aicpu_shared::arguments::Arguments;
-pub use aicpu_shared::control::ThreadId;
-pub use aicpu_shared::operator::Protocol;
 pub use aicpu_shared::{
-    Algorithm, Collective, DataType, Element, Fault, LinkType, ReduceOp, Timeout,
+    Algorithm, Arguments, Collective, DataType, Element, Fault, LaunchMode, LinkType, NotifyIndex,
+    Protocol, ReduceOp, ThreadId, Timeout,
 };
 pub use buffer::Buffer;
-pub use cann::{Cann, LoadMode};
+pub use cann::LoadMode;
 pub use communicator::{Communicator, run_ranks};
 pub use device::{Device, Soc};
 pub use diagnosis::{Cause, CauseKind, Diagnosis, Wait};
 pub use error::{Error, Result};
 pub use figures::Figures;
 pub use half::{bf16, f16};
-pub use issue::{LaunchContext, LaunchMode, LoaderTask, TaskInfo, TaskKind, TaskLoader};
+pub use issue::{LaunchContext, LoaderTask, TaskInfo, TaskKind, TaskLoader};
 pub use job::{Join, RootInfo};
 pub use kernel::Kernel;
 pub use layout::Layout;
@@ -63,5 +65,20 @@ pub use ops::{
 };
 pub use options::Options;
 pub use rank_table::RankTable;
+#[doc(inline)]
+pub use runtime::{Runtime, RuntimeError};
 pub use stream::Stream;
-pub use thread::{Engine, NotifyIndex, StreamType, Threads};
+pub use thread::{Engine, StreamType, Threads};
+
+/// Gives handles a `Debug` that shows their name, since their state is the device's.
+macro_rules! debug_by_name {
+    ($($name:ident $(<$($parameter:tt),*>)?),*) => {$(
+        impl $(<$($parameter),*>)? std::fmt::Debug for $name $(<$($parameter),*>)? {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.debug_struct(stringify!($name)).finish_non_exhaustive()
+            }
+        }
+    )*};
+}
+debug_by_name!(Runtime, Stream, Group<'a>, KernelCall<'a, A>, LaunchContext<'a>, Mc2<'a>);
+debug_by_name!(StagedAllToAll<'a>, TaskLoader<'a>, Threads<'a>);

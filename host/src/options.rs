@@ -117,6 +117,7 @@ impl Options {
     }
 
     /// What [`timeout`](Self::timeout) or the environment has set.
+    #[doc(hidden)]
     pub fn notify_timeout(&self) -> Timeout {
         self.timeout
     }

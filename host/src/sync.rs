@@ -4,32 +4,31 @@
 //! stand still. So an ordinary lock is never held across a runtime call that blocks.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::runtime::Runtime;
+use crate::runtime::{Calls, Runtime};
 
 fn new_token() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-pub fn sleep(runtime: &dyn Runtime, duration: Duration) {
+pub fn sleep(runtime: &dyn Calls, duration: Duration) {
     runtime.clock().park(new_token(), Some(duration));
 }
 
 /// A value whose changes can be waited for.
 pub struct Monitor<T> {
-    runtime: Arc<dyn Runtime>,
+    runtime: Runtime,
     /// With the tokens of the threads that wait.
     state: Mutex<(T, Vec<u64>)>,
 }
 
 impl<T> Monitor<T> {
-    pub fn new(runtime: &Arc<dyn Runtime>, value: T) -> Self {
+    pub fn new(runtime: &Runtime, value: T) -> Self {
         Self { runtime: runtime.clone(), state: Mutex::new((value, Vec::new())) }
     }
 
@@ -84,7 +83,7 @@ pub struct Guard<'a, T> {
 }
 
 impl<T> Lock<T> {
-    pub fn new(runtime: &Arc<dyn Runtime>, value: T) -> Self {
+    pub fn new(runtime: &Runtime, value: T) -> Self {
         Self(Monitor::new(runtime, Some(Box::new(value))))
     }
 
@@ -115,12 +114,12 @@ impl<T> Drop for Guard<'_, T> {
 
 /// A thread that the clock waits for, from before it starts until this is dropped.
 pub struct Participant {
-    runtime: Arc<dyn Runtime>,
+    runtime: Runtime,
     number: u64,
 }
 
 impl Participant {
-    pub fn enrol(runtime: &Arc<dyn Runtime>) -> Self {
+    pub fn enrol(runtime: &Runtime) -> Self {
         Self { runtime: runtime.clone(), number: runtime.clock().enrol() }
     }
 

@@ -20,7 +20,7 @@ pub struct World {
     members: Vec<Member>,
     endpoints: Vec<Option<Endpoint>>,
     pub session: Option<Session>,
-    pub runtime: Arc<dyn Runtime>,
+    pub runtime: Runtime,
     pub ranks: OnceLock<Vec<Weak<Rank>>>,
     pub state: Monitor<State>,
     /// Held while the ranks' queues are read, so that one failure gets one diagnosis.

@@ -67,6 +67,7 @@ impl Record {
 
 /// What [`Launch::cached`] did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cached {
     /// It ran the operator and kept its tasks.
     Recorded,

@@ -13,19 +13,9 @@ use crate::raw::hook::Hook;
 use crate::raw::platform;
 use crate::raw::twin::{Twin, TwinList};
 use crate::{
-    Channel, ExecStatus, Fault, Generation, Local, Remote, Result, Stall, Thread, ThreadId, Timeout,
+    Channel, ExecStatus, Fault, Generation, LaunchMode, Local, Remote, Result, Stall, Thread,
+    ThreadId, Timeout,
 };
-
-/// When queued tasks are handed to the hardware.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mode {
-    /// Each task at once. Switching to this ends a batch by launching it.
-    Eager,
-    /// When the batch ends, or when a thread has gathered 128 tasks or is full.
-    Batch,
-    /// As `Eager`, but switching to this ends a named batch by discarding what has not left.
-    Reserved,
-}
 
 /// The name of a batch. On the device it only pairs a batch's end with its start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -237,14 +227,14 @@ impl<'a> Launch<'a> {
 
     /// Starts or ends a batch. Batches do not nest, and a named one ends only under its own tag.
     #[inline(always)]
-    pub fn set_mode(&self, mode: Mode, tag: Tag) -> Result {
+    pub fn set_mode(&self, mode: LaunchMode, tag: Tag) -> Result {
         let open = self.tag.get();
-        if open != Tag::DEFAULT && (open != tag || mode == Mode::Batch) {
+        if open != Tag::DEFAULT && (open != tag || mode == LaunchMode::Batch) {
             return Err(Fault::WrongTag { open: open.0, given: tag.0 });
         }
-        let was_batching = self.batching.replace(mode == Mode::Batch);
-        self.tag.set(if mode == Mode::Batch { tag } else { Tag::DEFAULT });
-        if mode == Mode::Reserved && open != Tag::DEFAULT {
+        let was_batching = self.batching.replace(mode == LaunchMode::Batch);
+        self.tag.set(if mode == LaunchMode::Batch { tag } else { Tag::DEFAULT });
+        if mode == LaunchMode::Reserved && open != Tag::DEFAULT {
             self.discard();
         } else if was_batching {
             self.flush()?;

@@ -42,21 +42,21 @@ mod stall;
 mod tests;
 mod thread;
 
-pub use aicpu_shared::control::ThreadId;
-
-pub use aicpu_shared::mc2::Pacing;
 pub use aicpu_shared::sqe::{CountOp, Generation};
-pub use aicpu_shared::{Algorithm, DataType, Element, Fault, LinkType, ReduceOp, Timeout};
+pub use aicpu_shared::{
+    Algorithm, DataType, Element, Fault, LaunchMode, LinkType, NotifyIndex, Pacing, ReduceOp,
+    ThreadId, Timeout,
+};
 pub use arguments::{Buffer, Mc2};
 pub use cache::Cached;
 pub use channel::Channel;
 pub use half::{bf16, f16};
-pub use launch::{Launch, Mode, Tag, TaskInfo};
+pub use launch::{Launch, Tag, TaskInfo};
 pub use mc2::Mc2Handler;
 pub use primitives::{CountNotify, Primitive};
 pub use slice::{Local, Remote, Slice};
 pub use stall::{ExecStatus, Stall};
-pub use thread::{NotifyId, NotifyIndex, Reduction, Thread};
+pub use thread::{NotifyId, Reduction, Thread};
 
 /// What a kernel and most of its calls return.
 pub type Result<T = ()> = core::result::Result<T, Fault>;

@@ -21,6 +21,7 @@ pub struct Stall {
 
 /// What a [`Stall`] should do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum ExecStatus {
     /// Go on waiting.
     Continue,

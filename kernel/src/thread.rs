@@ -4,28 +4,17 @@ use aicpu_shared::sqe::{Encoder, Opcode, Sqe};
 
 use crate::raw::twin::Twin;
 use crate::{
-    Channel, DataType, Fault, Launch, LinkType, Local, ReduceOp, Remote, Result, Slice, ThreadId,
-    Timeout,
+    Channel, DataType, Fault, Launch, LinkType, Local, NotifyIndex, ReduceOp, Remote, Result,
+    Slice, ThreadId, Timeout,
 };
 
 /// The longest copy in one entry: below the field's 2^32, and whole elements of every type.
 pub(crate) const MAX_TASK_BYTES: u64 = 1 << 31;
 
-/// A place among one thread's or one channel's notifies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NotifyIndex(pub u32);
-
-impl NotifyIndex {
-    /// On a channel, by convention: "my buffer is ready for you".
-    pub const ACK: Self = Self(0);
-    /// On a channel, by convention: "I have finished with your buffer".
-    pub const DATA: Self = Self(1);
-
-    #[inline(always)]
-    fn pick<T: Copy>(self, notifies: &[T]) -> Result<T> {
-        let missing = Fault::NoSuchNotify { index: self.0.into(), count: notifies.len() as u64 };
-        notifies.get(self.0 as usize).copied().ok_or(missing)
-    }
+#[inline(always)]
+fn pick<T: Copy>(NotifyIndex(index): NotifyIndex, notifies: &[T]) -> Result<T> {
+    let missing = Fault::NoSuchNotify { index: index.into(), count: notifies.len() as u64 };
+    notifies.get(index as usize).copied().ok_or(missing)
 }
 
 /// A notify's number on its device, known to fit an SQE.
@@ -89,7 +78,7 @@ impl<'l, 'a> Thread<'l, 'a> {
     /// The id of one of its notifies.
     #[inline(always)]
     pub fn notify(self, index: NotifyIndex) -> Result<NotifyId> {
-        index.pick(self.twin.notifies())
+        pick(index, self.twin.notifies())
     }
 
     pub(crate) fn queue(self) -> Result<&'a Twin> {
@@ -158,7 +147,7 @@ impl<'l, 'a> Thread<'l, 'a> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn record_peer(self, channel: Channel, index: NotifyIndex) -> Result {
-        let address = index.pick(&channel.0.remote)?;
+        let address = pick(index, &channel.0.remote)?;
         if channel.0.one != 0 {
             return self.split_sdma(address, channel.0.one, 4, [0, channel.link() as u8]);
         }
@@ -169,7 +158,7 @@ impl<'l, 'a> Thread<'l, 'a> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait_peer(self, channel: Channel, index: NotifyIndex) -> Result {
-        self.wait_as_usual(index.pick(&channel.0.local)?)
+        self.wait_as_usual(pick(index, &channel.0.local)?)
     }
 
     /// Copies within this device. Nothing is queued for no bytes, or for a slice onto itself.

@@ -22,6 +22,7 @@ use std::{env, fs, io};
 
 #[doc(hidden)]
 pub use ccl_kernel::build_ccl_kernel;
+#[doc(hidden)]
 pub use check::{Summary, check};
 use sources::Crates;
 

@@ -206,11 +206,13 @@ entry_points! {
 
 impl ThreadId {
     /// The id of the thread with this serial number at this place.
+    #[doc(hidden)]
     pub const fn new(serial: u64, slot: usize) -> Self {
         Self(serial << 16 | slot as u64)
     }
 
     /// Its place in the table.
+    #[doc(hidden)]
     pub const fn slot(self) -> usize {
         (self.0 & 0xFFFF) as usize
     }

@@ -16,6 +16,7 @@ macro_rules! numbered {
             pub const ALL: &[Self] = &[$(Self::$member),*];
 
             /// The member with this wire number.
+            #[doc(hidden)]
             pub const fn from_code(code: u8) -> Option<Self> {
                 match code { $($code => Some(Self::$member),)* _ => None }
             }
@@ -71,6 +72,7 @@ impl DataType {
     }
 
     /// `bytes`, rounded down to whole elements.
+    #[doc(hidden)]
     pub const fn round_down(self, bytes: u64) -> u64 {
         bytes & !(self.size() - 1)
     }

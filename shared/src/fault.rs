@@ -45,6 +45,11 @@ macro_rules! faults {
 
         impl fmt::Display for Fault {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                if let Self::Driver { call, code } = *self
+                    && let Some(name) = crate::driver::Call::NAMES.get(call as usize)
+                {
+                    return write!(f, "the driver's {name} returned {code}");
+                }
                 match self {$(Self::$name { $($field),* } => write!(f, $text),)*}
             }
         }
@@ -56,7 +61,7 @@ faults! {
         "a block from the host is stamped {found:#018x} where the kernel expects {expected:#018x}: the two were built from different sources"
     2 BadArgument { index, value } "launch argument {index} has the invalid value {value}"
     3 MissingArgument { index, count } "the kernel asked for item {index} of a launch that has {count}"
-    4 Driver { call, code } "driver call {call} (see `driver::Call`) returned {code}"
+    4 Driver { call, code } "driver call {call} returned {code}"
     5 BadQueue { depth, head, tail } "the driver reports a queue of depth {depth} with head {head} and tail {tail}"
     6 FieldTooWide { value, bits } "{value:#x} does not fit the {bits} bits of its SQE field"
     7 QueueFull { seconds, depth } "a queue of depth {depth} stayed full for {seconds} s"

@@ -1,5 +1,8 @@
 //! The bytes that pass between the host, the AICPU kernel, the driver and the hardware queues.
 //!
+//! Programs get what they need of it from `aicpu` and `aicpu-kernel`. The modules that these pages
+//! do not show are for those crates, and may change in any release.
+//!
 //! ```
 //! use aicpu_shared::sqe::{Generation, Task};
 //!
@@ -27,22 +30,37 @@ macro_rules! wire_structs {
     )*};
 }
 
+#[doc(hidden)]
 pub mod arguments;
+#[doc(hidden)]
 pub mod completion;
+#[doc(hidden)]
 pub mod control;
 mod data;
+#[doc(hidden)]
 pub mod driver;
 mod element;
 mod fault;
+#[doc(hidden)]
 pub mod hcomm;
+#[doc(hidden)]
 pub mod launch;
+#[doc(hidden)]
 pub mod mc2;
+#[doc(hidden)]
 pub mod operator;
+mod queueing;
 pub mod sqe;
+#[doc(hidden)]
 pub mod status;
 mod timeout;
 
 pub use data::{Algorithm, Collective, DataType, LinkType, ReduceOp};
 pub use element::Element;
-pub use fault::{Fault, FaultRecord};
+pub use fault::Fault;
+#[doc(hidden)]
+pub use fault::FaultRecord;
+pub use queueing::{LaunchMode, NotifyIndex};
 pub use timeout::Timeout;
+#[doc(inline)]
+pub use {arguments::Arguments, control::ThreadId, mc2::Pacing, operator::Protocol};

@@ -29,6 +29,7 @@ wire_structs! {
         /// How often the operation runs.
         pub repeats: u32,
         /// Zero.
+        #[doc(hidden)]
         pub reserved: u32,
     }
 }
@@ -36,6 +37,7 @@ pin_sizes!(Pacing = 16);
 
 impl Pacing {
     /// The last turn, if the groups are whole and the turns fit the counters.
+    #[doc(hidden)]
     pub fn last_turn(&self) -> Result<u32, Fault> {
         let whole_groups = self.steps.checked_rem(self.step_size).unwrap_or(0) == 0;
         match self.steps.checked_mul(self.repeats) {

@@ -42,6 +42,7 @@ impl Protocol {
     }
 
     /// The protocol with this wire number.
+    #[doc(hidden)]
     pub const fn from_code(code: u8) -> Option<Self> {
         match code {
             0 => Some(Self::OpBase),

@@ -39,6 +39,7 @@ impl Timeout {
     }
 
     /// This limit plus a margin; `Never` stays so.
+    #[doc(hidden)]
     pub fn extended(self, margin_seconds: u32) -> Self {
         match self {
             Self::Never => Self::Never,
@@ -47,6 +48,7 @@ impl Timeout {
     }
 
     /// Reads the vendor's form, in which 0 is never.
+    #[doc(hidden)]
     pub const fn from_wire(seconds: u32) -> Self {
         match NonZeroU32::new(seconds) {
             Some(seconds) => Self::Seconds(seconds),
@@ -55,6 +57,7 @@ impl Timeout {
     }
 
     /// The vendor's form, in which 0 is never.
+    #[doc(hidden)]
     pub const fn to_wire(self) -> u32 {
         match self {
             Self::Never => 0,

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aicpu_host::runtime::{
-    BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, Pod, ProcessId,
-    QueueIds, Result, Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
+    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
+    Pod, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_shared::LinkType;
 use aicpu_shared::control::NotifyDescriptor;
@@ -110,7 +110,7 @@ impl Drop for Running {
     }
 }
 
-impl Runtime for Npu {
+impl Calls for Npu {
     fn clock(&self) -> &dyn Clock {
         self
     }
@@ -151,7 +151,7 @@ impl Runtime for Npu {
     fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
         self.call("rtGetPairPhyDevicesInfo", device, |machine, device| {
             let peer = machine.peer(device, peer)?;
-            Ok(machine.config.link_of(device as u32, peer as u32).link_type())
+            Ok(machine.config.link_of(device as u32, peer as u32))
         })
     }
 

@@ -6,31 +6,6 @@ use aicpu_host::{Figures, LinkType, Soc};
 
 use crate::Topology;
 
-/// What joins two devices of one server.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Link {
-    /// Mapped memory, which senders write to. No real A5 has this link.
-    Hccs,
-    /// Mapped memory, which receivers read from.
-    Pcie,
-    /// As `Hccs`, in simulation only: on hardware it needs a NIC's queues.
-    Roce,
-    /// As `Hccs`, in simulation only: on hardware it needs an A5's jetties.
-    Ub,
-}
-
-impl Link {
-    pub(crate) fn link_type(self) -> LinkType {
-        match self {
-            Self::Hccs => LinkType::Hccs,
-            Self::Pcie => LinkType::Pcie,
-            Self::Roce => LinkType::Roce,
-            Self::Ub => LinkType::Ub,
-        }
-    }
-}
-
 /// In what order the devices and the rank threads take their steps.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -53,8 +28,8 @@ pub struct Config {
     pub(crate) devices: u32,
     topology: Option<Topology>,
     figures: Option<Figures>,
-    link: Link,
-    special_links: BTreeMap<(u32, u32), Link>,
+    link: LinkType,
+    special_links: BTreeMap<(u32, u32), LinkType>,
     pub(crate) queue_depth: u32,
     pub(crate) schedule: Schedule,
     pub(crate) check: bool,
@@ -68,7 +43,7 @@ impl Config {
     /// One server with so many of these chips, joined by HCCS, or by PCIe if they are A5s.
     pub fn new(soc: Soc, devices: u32) -> Self {
         let (link, queue_depth) =
-            if soc == Soc::A5 { (Link::Pcie, 2049) } else { (Link::Hccs, 2048) };
+            if soc == Soc::A5 { (LinkType::Pcie, 2049) } else { (LinkType::Hccs, 2048) };
         Self {
             soc,
             devices,
@@ -86,7 +61,7 @@ impl Config {
     /// Several servers, joined by [`Soc::network`]. Devices are numbered through all of them, and
     /// their physical ids repeat. Inside a server A5s are joined by UB, in simulation only.
     pub fn cluster(soc: Soc, topology: &Topology) -> Self {
-        let link = if soc == Soc::A5 { Link::Ub } else { Link::Hccs };
+        let link = if soc == Soc::A5 { LinkType::Ub } else { LinkType::Hccs };
         Self { topology: Some(topology.clone()), link, ..Self::new(soc, topology.devices()) }
     }
 
@@ -95,13 +70,14 @@ impl Config {
         Self { figures: Some(figures), ..self }
     }
 
-    /// Joins the devices of each server by this.
-    pub fn link(self, link: Link) -> Self {
+    /// Joins the devices of each server by this. Receivers read over PCIe, and senders write over
+    /// any other link. No real A5 has HCCS, and RoCE and UB exist in simulation only.
+    pub fn link(self, link: LinkType) -> Self {
         Self { link, ..self }
     }
 
     /// Joins two of them by something else.
-    pub fn link_between(mut self, a: u32, b: u32, link: Link) -> Self {
+    pub fn link_between(mut self, a: u32, b: u32, link: LinkType) -> Self {
         self.special_links.insert((a.min(b), a.max(b)), link);
         self
     }
@@ -126,7 +102,7 @@ impl Config {
         Self { trace, ..self }
     }
 
-    pub(crate) fn link_of(&self, a: u32, b: u32) -> Link {
+    pub(crate) fn link_of(&self, a: u32, b: u32) -> LinkType {
         self.special_links.get(&(a.min(b), a.max(b))).copied().unwrap_or(self.link)
     }
 
@@ -136,12 +112,15 @@ impl Config {
         let topology = topology.map_err(|_| {
             format!("a virtual NPU has 1 to {} devices, not {}", Self::MAX_DEVICES, self.devices)
         })?;
-        let defaults = Figures::new(self.soc, self.link.link_type());
+        let defaults = Figures::new(self.soc, self.link);
         let figures = self.figures.map_or_else(|| topology.figures(defaults), Ok);
         let figures = figures.map_err(|error| error.to_string())?;
         crate::topology::check_figures(&figures)?;
         if !(8..=4096).contains(&self.queue_depth) {
             return Err(format!("a queue has 8 to 4096 slots, not {}", self.queue_depth));
+        }
+        if self.special_links.values().chain([&self.link]).any(|&link| link == LinkType::OnChip) {
+            return Err("an on-chip link cannot join two devices".into());
         }
         let apart =
             |a: u32, b: u32| topology.server_of(a as usize) != topology.server_of(b as usize);

@@ -206,6 +206,9 @@ impl Machine {
             // Clearing only its own bits lets one store release several queues, as the vendor's code needs.
             Op::Count(notify, CountOp::WaitBits, bits) => self
                 .wait(key, notify, None, |value| (value & bits == bits).then_some(value & !bits)),
+            Op::Count(_, other, _) => {
+                Err(TaskFailure::new(ErrorType::BAD_SQE, format!("{other:?}")))
+            }
             Op::RecordEvent(event, number) => {
                 self.stopwatches.reached(event, self.agenda.model_time());
                 self.record(key, event, |value| value.max(number))

@@ -42,7 +42,8 @@ use aicpu_host::runtime::Runtime;
 use aicpu_host::{Error, KernelLog, Result};
 use aicpu_shared::sqe::Sqe;
 pub use checker::{Finding, FindingKind};
-pub use config::{Config, Link, Schedule};
+pub use config::{Config, Schedule};
+#[doc(hidden)]
 pub use remote::{Server, connect, launched};
 pub use summary::{LinkUse, PathStep, Summary};
 pub use symbolic::{Formula, WrongRange};
@@ -52,6 +53,17 @@ pub use trace::ExecutedSqe;
 use crate::calls::Npu;
 
 /// A machine with some virtual devices. Clones are the same machine, and machines share nothing.
+///
+/// ```
+/// # use aicpu::{sim::*, *};
+/// let npu = VirtualNpu::new(Config::new(Soc::A3, 1).check(true))?;
+/// let device = Device::open(&npu.runtime(), 0)?;
+/// let (stream, never_written) = (device.stream()?, device.alloc::<u8>(8)?);
+/// stream.copy(&device.alloc(8)?, &never_written)?;
+/// stream.synchronize()?;
+/// assert_eq!(npu.findings()[0].kind, FindingKind::UnwrittenRead);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone)]
 pub struct VirtualNpu(Arc<Npu>);
 
@@ -63,10 +75,10 @@ pub struct Statistics {
     pub sqes: u64,
     /// Bytes that have been copied or reduced by tasks.
     pub bytes_moved: u64,
-    /// The modelled time.
+    /// The virtual clock, which also runs through timeouts and sleeps.
+    pub clock: Duration,
+    /// The modelled time from the first launch that queued an entry to the end of the last entry.
     pub model_time: Duration,
-    /// The part of it from the first launch that queued an entry to the end of the last entry.
-    pub active_time: Duration,
 }
 
 /// What is in use on all devices together.
@@ -85,6 +97,12 @@ pub struct Usage {
     pub keys: usize,
 }
 
+impl std::fmt::Debug for VirtualNpu {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("VirtualNpu").finish_non_exhaustive()
+    }
+}
+
 impl VirtualNpu {
     /// Starts a machine.
     pub fn new(config: Config) -> Result<Self> {
@@ -93,11 +111,12 @@ impl VirtualNpu {
     }
 
     /// What to open devices and create communicators on.
-    pub fn runtime(&self) -> Arc<dyn Runtime> {
-        self.0.clone()
+    pub fn runtime(&self) -> Runtime {
+        Runtime(self.0.clone())
     }
 
     /// Lets other processes of this user [`connect`] to it, as `aicpu launch` does.
+    #[doc(hidden)]
     pub fn serve(&self) -> Result<Server> {
         Server::start(self.0.clone())
     }
@@ -106,8 +125,8 @@ impl VirtualNpu {
     pub fn statistics(&self) -> Statistics {
         let machine = self.0.machine();
         Statistics {
-            model_time: Duration::from_nanos(machine.agenda.model_time()),
-            active_time: Duration::from_nanos(machine.timing.active()),
+            clock: Duration::from_nanos(machine.agenda.model_time()),
+            model_time: Duration::from_nanos(machine.timing.active()),
             ..machine.statistics
         }
     }

@@ -58,7 +58,7 @@ pub struct LinkUse {
     pub bytes: u64,
     /// How long it carried anything.
     pub busy_us: f64,
-    /// That, as a part of [`Statistics::active_time`](crate::Statistics::active_time).
+    /// That, as a part of [`Statistics::model_time`](crate::Statistics::model_time).
     pub busy_share: f64,
 }
 

@@ -9,7 +9,7 @@ use aicpu_host::{Figures, LinkType};
 use rustc_hash::FxHashMap;
 
 use crate::agenda::{Event, MICROSECOND, Time};
-use crate::config::Link;
+
 use crate::execute::Op;
 use crate::machine::Machine;
 use crate::queue::QueueKey;
@@ -111,7 +111,7 @@ impl Machine {
             ([Resource::Memory(to); 2], figures.copy_us, gbps)
         } else if self.are_apart(from, to) {
             (ports(1), figures.network_us, figures.network_gbps)
-        } else if self.config.link_of(from as u32, to as u32) == Link::Pcie {
+        } else if self.config.link_of(from as u32, to as u32) == LinkType::Pcie {
             (ports(0), figures.mesh_us, figures.mesh_gbps)
         } else {
             ([Resource::Wire(from, to); 2], figures.mesh_us, figures.mesh_gbps)
@@ -128,9 +128,7 @@ impl Machine {
     pub fn link_of(&self, resource: Resource) -> Option<LinkType> {
         match resource {
             Resource::Memory(_) => None,
-            Resource::Wire(from, to) => {
-                Some(self.config.link_of(from as u32, to as u32).link_type())
-            }
+            Resource::Wire(from, to) => Some(self.config.link_of(from as u32, to as u32)),
             Resource::Out(0, _) | Resource::In(0, _) => Some(LinkType::Pcie),
             Resource::Out(..) | Resource::In(..) => Some(self.config.soc.network()),
         }

@@ -1,11 +1,10 @@
 //! The flags that say what to run on.
 
 use std::io::Read;
-use std::sync::Arc;
 
 use aicpu::runtime::Runtime;
-use aicpu::sim::{Config, Link, Topology, VirtualNpu};
-use aicpu::{Cann, Options, Soc, Timeout};
+use aicpu::sim::{Config, Topology, VirtualNpu};
+use aicpu::{LinkType, Options, Soc, Timeout};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
@@ -86,9 +85,9 @@ impl Chips {
             None => Config::new(soc, devices),
         };
         match self.link {
-            Some(LinkName::Hccs) => config.link(Link::Hccs),
-            Some(LinkName::Pcie) => config.link(Link::Pcie),
-            Some(LinkName::Ub) => config.link(Link::Ub),
+            Some(LinkName::Hccs) => config.link(LinkType::Hccs),
+            Some(LinkName::Pcie) => config.link(LinkType::Pcie),
+            Some(LinkName::Ub) => config.link(LinkType::Ub),
             None => config,
         }
     }
@@ -126,13 +125,13 @@ impl Machine {
         devices: u32,
         needs_sim: Option<&str>,
         adjust: impl FnOnce(Config) -> Config,
-    ) -> Result<(Arc<dyn Runtime>, Option<VirtualNpu>), Failure> {
+    ) -> Result<(Runtime, Option<VirtualNpu>), Failure> {
         if self.backend == Backend::Cann {
             return match needs_sim.or(self.chips.flag_in_use()) {
                 Some(flag) => Err(Failure::refused(format!(
                     "{flag} is for the virtual NPU, not for --backend cann"
                 ))),
-                None => Ok((Cann::load()?, None)),
+                None => Ok((Runtime::cann()?, None)),
             };
         }
         let npu = VirtualNpu::new(adjust(self.chips.config(devices, true)))?;

@@ -24,7 +24,7 @@ pub fn run(Command::Check { file }: &Command) -> Outcome {
             let line = format!("{} on {}", counted(ranks, "rank"), counted(servers, "server"));
             return Ok(Success { lines: vec![line], json: json!({"ranks": ranks, "errors": []}) });
         }
-        Err(Error::RankTable { faults }) => {
+        Err(Error::RankTable { faults, .. }) => {
             let count = counted(faults.len() as u32, "fault");
             (Failure::failed("ranktable", &[], format!("{} has {count}", file.display())), faults)
         }

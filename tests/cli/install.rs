@@ -191,3 +191,20 @@ fn damaged_packages_and_names_that_would_inject_a_line_are_refused() {
     changes_nothing(&site, "install --undo ../../conf", 2, "letters, digits");
     changes_nothing(&site, "install nowhere", 2, "aicpu-package.json");
 }
+
+/// The files were written by the first release, and must never be written again.
+#[test]
+fn a_stored_package_of_format_1_installs_whole() {
+    let stored = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/package-1");
+    let (site, read) = (Site::new(""), |name: &str| fs::read(stored.join(name)).unwrap());
+    let before = site.snapshot();
+    std::os::unix::fs::symlink(&stored, site.path("stored")).unwrap();
+    site.aicpu("install stored").expect(0, "");
+    let installed = Vec::from_iter(site.snapshot().into_values().flatten());
+    for name in ["aicpu_rs_aicpu_standard.tar.gz", "aicpu_rs_aicpu_standard.json"] {
+        assert!(installed.contains(&read(name)), "{name}");
+    }
+    assert_eq!(site.read(LIST), ours("aicpu_standard").as_bytes());
+    site.aicpu("install stored --undo").expect(0, "");
+    assert!(site.snapshot() == before);
+}

@@ -57,7 +57,7 @@ fn check(bytes: impl AsRef<[u8]>, flags: &str) -> Ran {
 fn fault_paths(table: &Value) -> Vec<String> {
     match parse(table) {
         Ok(_) => Vec::new(),
-        Err(Error::RankTable { faults }) => faults.into_iter().map(|(path, _)| path).collect(),
+        Err(Error::RankTable { faults, .. }) => faults.into_iter().map(|(path, _)| path).collect(),
         Err(error) => panic!("{error}"),
     }
 }
@@ -254,7 +254,7 @@ fn a_mutated_table_is_whole_or_has_a_fault() {
                 accepted += 1;
                 assert_eq!(read.server(0), Some(0), "{table}");
             }
-            Err(Error::RankTable { faults }) => assert!(!faults.is_empty(), "{table}"),
+            Err(Error::RankTable { faults, .. }) => assert!(!faults.is_empty(), "{table}"),
             Err(error) => panic!("{error}: {table}"),
         }
     }

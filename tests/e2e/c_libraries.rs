@@ -1,10 +1,10 @@
 //! The virtual NPU as a CANN installation.
 
 use std::ffi::{CString, c_char};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Mutex, MutexGuard};
 
 use aicpu::runtime::Runtime;
-use aicpu::{Cann, Communicator, Error, LoadMode, Options};
+use aicpu::{Communicator, Error, LoadMode, Options};
 use libloading::Library;
 
 /// The libraries hold one machine for the whole process, so tests take turns.
@@ -40,8 +40,8 @@ impl Installation {
 
     /// In a mode that takes any kernel. Mode 0 reads the process's environment, so the command's
     /// tests cover it.
-    pub fn runtime(&self) -> Arc<dyn Runtime> {
-        Cann::load_with(Some(self.root.path()), LoadMode::Memory).unwrap()
+    pub fn runtime(&self) -> Runtime {
+        Runtime::cann_with(Some(self.root.path()), LoadMode::Memory).unwrap()
     }
 }
 
@@ -74,10 +74,11 @@ fn the_old_library_name_is_tried_second_and_a_missing_one_is_named() {
     let installation = Installation::start(&serde_json::json!({"devices": 3}));
     let library = |name| installation.root.path().join("lib64").join(name);
     std::fs::remove_file(library("libacl_rt.so")).unwrap();
-    assert_eq!(installation.runtime().device_count(), Ok(3));
+    assert_eq!(installation.runtime().device_count().unwrap(), 3);
 
     let elsewhere = tempfile::tempdir().unwrap();
-    let error = Cann::load_from(elsewhere.path()).err().unwrap().to_string();
+    let error =
+        Runtime::cann_with(Some(elsewhere.path()), LoadMode::Installed).err().unwrap().to_string();
     assert!(
         error.contains(elsewhere.path().join("lib64/libascendcl.so").to_str().unwrap()),
         "{error}"

@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use aicpu::runtime::{DeviceId, Side, StreamTask};
-use aicpu::sim::{Finding, FindingKind, Link};
+use aicpu::sim::{Finding, FindingKind};
 use aicpu::sqe::Task;
 use aicpu::{
-    Algorithm, Communicator, Mc2, Options, Protocol, Result, Soc, Timeout, TransferOptions,
+    Algorithm, Communicator, LinkType, Mc2, Options, Protocol, Result, Soc, Timeout,
+    TransferOptions,
 };
 use script_kernel::Do;
 
@@ -168,10 +169,10 @@ fn mutant(
     (waits.load(Ordering::Relaxed), findings.into_iter().map(|finding| finding.kind).collect())
 }
 
-fn operators() -> Vec<(String, Link, Options, Body)> {
+fn operators() -> Vec<(String, LinkType, Options, Body)> {
     let small = || Options::default().staging_bytes(192);
-    let mut all: Vec<(String, Link, Options, Body)> = Vec::new();
-    for (link, protocol) in [Link::Hccs, Link::Pcie].into_iter().flat_map(|link| {
+    let mut all: Vec<(String, LinkType, Options, Body)> = Vec::new();
+    for (link, protocol) in [LinkType::Hccs, LinkType::Pcie].into_iter().flat_map(|link| {
         [Protocol::OpBase, Protocol::Pipelined, Protocol::Offload].map(|protocol| (link, protocol))
     }) {
         let options = TransferOptions::default().protocol(protocol);
@@ -202,7 +203,7 @@ fn operators() -> Vec<(String, Link, Options, Body)> {
                 .and(group.launch(&stream))?;
             stream.synchronize().and(other.to_vec().map(drop))
         };
-        all.push((format!("group, batch: {batch}"), Link::Hccs, small(), Box::new(ring)));
+        all.push((format!("group, batch: {batch}"), LinkType::Hccs, small(), Box::new(ring)));
     }
     let paced = |comm: &Communicator| {
         let (device, mc2, stream, compute) = (
@@ -218,7 +219,7 @@ fn operators() -> Vec<(String, Link, Options, Body)> {
         }
         stream.synchronize().and(compute.synchronize())
     };
-    all.push(("MC2".into(), Link::Hccs, small(), Box::new(paced)));
+    all.push(("MC2".into(), LinkType::Hccs, small(), Box::new(paced)));
     let algorithms =
         |kind| if kind == Kind::AllReduce { Algorithm::ALL } else { &Algorithm::ALL[..1] };
     let cases = KINDS.into_iter().flat_map(|kind| {
@@ -234,7 +235,7 @@ fn operators() -> Vec<(String, Link, Options, Body)> {
         };
         all.push((
             format!("{kind:?} {algorithm} of {count}"),
-            Link::Hccs,
+            LinkType::Hccs,
             options.algorithm(algorithm),
             Box::new(run),
         ));

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use aicpu::sim::Link;
 use aicpu::{
-    Algorithm, Blocks, Buffer, Communicator, DataType, Options, ReduceOp, Result, Soc, Stream,
-    bf16, f16,
+    Algorithm, Blocks, Buffer, Communicator, DataType, LinkType, Options, ReduceOp, Result, Soc,
+    Stream, bf16, f16,
 };
 use proptest::prelude::*;
 use zerocopy::IntoBytes;
@@ -289,7 +288,7 @@ fn rounding_input(rank: u32, len: usize) -> Vec<f32> {
 }
 
 fn float_sums(seed: u64, options: &Options, len: usize) -> Vec<Vec<f32>> {
-    let sums = Machine { seed: Some(seed), link: Some(Link::Pcie), ..machine(Soc::A3, 5) }
+    let sums = Machine { seed: Some(seed), link: Some(LinkType::Pcie), ..machine(Soc::A3, 5) }
         .direct()
         .run(options, |comm| {
             let (data, stream) =

@@ -1,10 +1,9 @@
 //! Send, Recv, groups and batches.
 
-use aicpu::sim::Link;
 use aicpu::sqe::Task;
 use aicpu::{
-    Command, Communicator, Device, Engine, Error, Executor, Options, Protocol, Result, Soc,
-    TransferOptions,
+    Command, Communicator, Device, Engine, Error, Executor, LinkType, Options, Protocol, Result,
+    Soc, TransferOptions,
 };
 use proptest::prelude::*;
 
@@ -62,7 +61,7 @@ fn exchange(comm: &Communicator, messages: &[(u32, u32, usize)], batch: bool) ->
 fn machines(ranks: u32) -> impl Strategy<Value = Machine> {
     (0..3_usize, any::<bool>(), prop::option::of(8..40_u32), prop::option::of(any::<u64>()))
         .prop_map(move |(soc, pcie, depth, seed)| Machine {
-            link: Some(if pcie { Link::Pcie } else { Link::Hccs }),
+            link: Some(if pcie { LinkType::Pcie } else { LinkType::Hccs }),
             depth,
             seed,
             ..machine(SOCS[soc], ranks)
@@ -95,7 +94,7 @@ proptest! {
         batch: bool,
     ) {
         let (a, distance, pcie) = odd_link;
-        let rig = Rig::new(machine.config().link_between(a, (a + distance) % 4, if pcie { Link::Pcie } else { Link::Hccs }));
+        let rig = Rig::new(machine.config().link_between(a, (a + distance) % 4, if pcie { LinkType::Pcie } else { LinkType::Hccs }));
         let messages = Vec::from_iter(messages.into_iter().filter(|(from, to, _)| batch || from != to));
         aicpu::run_ranks(with_staging(&rig, &staging), |comm| exchange(comm, &messages, batch)).unwrap();
     }
@@ -103,7 +102,7 @@ proptest! {
 
 on_both_backends! {
     fn every_protocol_moves_a_message_on_every_chip(backend) {
-        for (soc, link) in [(Soc::A2, Link::Hccs), (Soc::A3, Link::Hccs), (Soc::A3, Link::Pcie), (Soc::A5, Link::Pcie)] {
+        for (soc, link) in [(Soc::A2, LinkType::Hccs), (Soc::A3, LinkType::Hccs), (Soc::A3, LinkType::Pcie), (Soc::A5, LinkType::Pcie)] {
             let rig = Machine { link: Some(link), ..machine(soc, 2) }.on(backend);
             let cases = || PROTOCOLS.into_iter().flat_map(|protocol| [0, 1, 800_000].map(|len| (len, TransferOptions::default().protocol(protocol))));
             rig.run(&Options::default().staging_bytes(4096), |comm| cases().try_for_each(|(len, options)| pass(comm, (0, 1), len, options))).unwrap();
@@ -152,7 +151,7 @@ on_both_backends! {
 
 #[test]
 fn s4_the_protocol_follows_each_calls_link() {
-    let rig = Rig::new(machine(Soc::A3, 3).config().link_between(0, 1, Link::Pcie).trace(true));
+    let rig = Rig::new(machine(Soc::A3, 3).config().link_between(0, 1, LinkType::Pcie).trace(true));
     rig.each_rank(|comm| {
         [1, 2, 1].into_iter().try_for_each(|to| pass(comm, (0, to), 10, TransferOptions::default()))
     });
@@ -269,7 +268,7 @@ fn executors_are_found_by_command_and_ask_for_what_they_use() {
     let rig = machine(Soc::A3, 3).direct();
     let (ranks, send) = (rig.create(&Options::default()), Executor::of(Command::Send));
     assert_eq!(send.name(), "InsSend");
-    assert!(Executor::of(Command::Receive).to_string().starts_with("InsRecv: receives"));
+    assert!(Executor::of(Command::Recv).to_string().starts_with("InsRecv: receives"));
     let needs = |grouped| {
         send.resources(&ranks[0], 2, grouped)
             .map(|needs| (needs.levels, needs.helper_threads, needs.channels))

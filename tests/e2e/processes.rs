@@ -2,7 +2,7 @@
 //! there: its addresses mean nothing to another, and its keys need an allow-list.
 
 use std::io::{BufRead, BufReader, Write};
-use std::sync::{Arc, Barrier, Mutex};
+use std::sync::{Barrier, Mutex};
 use std::time::Duration;
 
 use aicpu::runtime::wire::Address;
@@ -35,16 +35,11 @@ fn side_by_side<T: Send>(count: u32, body: impl Fn(u32) -> T + Sync) -> Vec<T> {
     })
 }
 
-fn join(
-    runtime: &Arc<dyn Runtime>,
-    device: u32,
-    join: Join,
-    options: &Options,
-) -> Result<Communicator> {
+fn join(runtime: &Runtime, device: u32, join: Join, options: &Options) -> Result<Communicator> {
     Communicator::join(&Device::open(runtime, device)?, join, &fixtures::script_kernel(), options)
 }
 
-fn importer(runtime: &Arc<dyn Runtime>) -> Importer {
+fn importer(runtime: &Runtime) -> Importer {
     Importer { process: runtime.process_id(DeviceId(0)).unwrap(), pod_device: None }
 }
 
@@ -53,7 +48,7 @@ fn small() -> Options {
 }
 
 impl Job {
-    fn process(&self) -> Arc<dyn Runtime> {
+    fn process(&self) -> Runtime {
         aicpu::sim::connect(&self.server.address(), None).unwrap()
     }
 

@@ -1,10 +1,8 @@
 //! A machine for one test.
 
-use std::sync::Arc;
-
 use aicpu::runtime::Runtime;
-use aicpu::sim::{Config, Link, Schedule, Topology, Usage, VirtualNpu};
-use aicpu::{Buffer, Communicator, Diagnosis, Error, KernelCall, Options, Result, Soc};
+use aicpu::sim::{Config, Schedule, Topology, Usage, VirtualNpu};
+use aicpu::{Buffer, Communicator, Diagnosis, Error, KernelCall, LinkType, Options, Result, Soc};
 use proptest::test_runner::RngSeed;
 use script_kernel::{Do, Script};
 
@@ -67,7 +65,7 @@ pub struct Machine {
     pub ranks: u32,
     /// A topology of so many devices, in place of one server.
     pub servers: Option<&'static str>,
-    pub link: Option<Link>,
+    pub link: Option<LinkType>,
     pub depth: Option<u32>,
     pub seed: Option<u64>,
 }
@@ -109,7 +107,7 @@ impl Machine {
 
 /// When it is dropped, the checker must have found nothing and every resource must be back.
 pub struct Rig {
-    pub runtime: Arc<dyn Runtime>,
+    pub runtime: Runtime,
     npu: Option<VirtualNpu>,
     _installation: Option<Installation>,
 }

@@ -83,14 +83,14 @@ on_both_backends! {
             machine(soc, 1).on(backend).each_rank(|comm| {
                 let (threads, stream, extra) = (comm.threads(), comm.device().stream()?, u32::from(soc == Soc::A5));
                 let ids = threads.alloc(Engine::AicpuTs, &[1, 3])?;
-                assert_eq!([threads.notify_count(ids[0])?, threads.notify_count(ids[1])?], [1 + extra, 3 + extra]);
+                assert_eq!([threads.notifies(ids[0])?, threads.notifies(ids[1])?], [1 + extra, 3 + extra]);
                 let through = |index| [(Do::Record, 0, ids[0].0, index), (Do::Wait, ids[0].0, index, 0), (Do::Record, ids[0].0, 0, 0), (Do::Wait, 0, 0, 0)];
                 script(comm, &[], &through(0)).launch(&stream)?;
 
                 let before = threads.unique_id(ids[0])?;
                 threads.supplement(ids[0], 4)?;
                 let after = threads.unique_id(ids[0])?;
-                assert_eq!((threads.notify_count(ids[0])?, after.len()), (5 + extra, before.len() + 4 * 32));
+                assert_eq!((threads.notifies(ids[0])?, after.len()), (5 + extra, before.len() + 4 * 32));
                 assert_eq!(before[48..80], after[48..80], "notify 0 keeps its place");
                 assert!(soc != Soc::A5 || before[80..] == after[after.len() - 32..], "the hand-over notify stays the last");
                 assert_error!(threads.supplement(ids[0], 60), "65 notifies");
@@ -156,7 +156,7 @@ fn only_an_a5_pools_acquired_threads_and_a_stream_has_one_master() {
             let (first, second) =
                 (threads.acquire(Engine::CpuTs, 2, 3)?, threads.acquire(Engine::Cpu, 3, 5)?);
             assert_eq!(first == second[..2], soc == Soc::A5);
-            assert_eq!(threads.notify_count(first[0])?, if soc == Soc::A5 { 5 } else { 3 });
+            assert_eq!(threads.notifies(first[0])?, if soc == Soc::A5 { 5 } else { 3 });
             assert_error!(threads.free(&first), "belongs to the communicator");
 
             let master = threads.wrap(Engine::Cpu, &stream, 1)?;
@@ -166,7 +166,7 @@ fn only_an_a5_pools_acquired_threads_and_a_stream_has_one_master() {
             );
             assert_eq!(
                 (
-                    threads.notify_count(master)?,
+                    threads.notifies(master)?,
                     threads.is_master(master)?,
                     threads.is_master(first[0])?
                 ),
@@ -199,7 +199,7 @@ fn t5_creating_and_freeing_are_all_or_nothing() {
         threads.free(&ids[2..])?;
         assert!(matches!(threads.free(&ids), Err(Error::UnknownThread(id)) if id == ids[2]));
         assert_error!(threads.free(&[ids[0], ids[0]]), "twice");
-        assert_eq!(threads.notify_count(ids[0])?, 2);
+        assert_eq!(threads.notifies(ids[0])?, 2);
         threads.free(&ids[..2])?;
         assert_eq!(rig.npu().usage(), before);
         Ok(())
@@ -224,7 +224,7 @@ fn t1_stale_and_foreign_handles_are_errors_on_host_and_device() {
                 _ => {}
             }
             assert_eq!(
-                matches!(threads.notify_count(id), Err(Error::UnknownThread(_))),
+                matches!(threads.notifies(id), Err(Error::UnknownThread(_))),
                 case == "stale" || case == "foreign"
             );
             script(comm, &[], &[(Do::Wait, id.0, 0, 0)]).launch(&stream).and(stream.synchronize())

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aicpu::runtime::{DeviceId, Side, StreamTask};
-use aicpu::sim::{Config, Link, Schedule, VirtualNpu};
+use aicpu::sim::{Config, Schedule, VirtualNpu};
 use aicpu::{
     Algorithm, Buffer, Communicator, Engine, Figures, LinkType, Options, ReduceOp, Result, Soc,
     Stream,
@@ -128,7 +128,7 @@ fn transfers_share_a_port_but_not_the_wires_of_a_mesh() {
     let cluster = || config(Soc::A5, "2x4").figures(figures());
     for (config, peers, transfer) in [
         (cluster(), &[1, 2, 3][..], 2500.0),
-        (cluster().link(Link::Pcie), &[1, 2, 3], 7500.0),
+        (cluster().link(LinkType::Pcie), &[1, 2, 3], 7500.0),
         (cluster(), &[4], 10_000.0),
         (cluster(), &[1, 4, 5, 6], 30_000.0),
     ] {

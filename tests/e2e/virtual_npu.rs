@@ -85,7 +85,7 @@ fn send_with_copy_replaced(
         if comm.rank() == 0 { comm.send(&data, 1, &stream) } else { comm.recv(&data, 0, &stream) }
             .and(stream.synchronize())
     });
-    let waited = npu.statistics().model_time;
+    let waited = npu.statistics().clock;
     assert!(
         outcome.is_ok() || waited < Duration::from_millis(50) || waited > Duration::from_secs(1),
         "a failed entry shows at the next poll"

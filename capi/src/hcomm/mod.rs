@@ -9,7 +9,7 @@ mod resources;
 mod threads;
 
 use aicpu_host::Engine;
-use aicpu_host::runtime::{self, DeviceId, KernelImage, Runtime};
+use aicpu_host::runtime::{self, Calls, DeviceId, KernelImage};
 use aicpu_shared::hcomm::LIBRARY;
 
 use crate::hccl::{Code, Result, present};
@@ -17,7 +17,7 @@ use crate::hccl::{Code, Result, present};
 const DEVICE_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libccl_kernel.so"));
 
 /// A device has `libccl_kernel` before any kernel comes, and keeps it.
-pub fn load_device_library(runtime: &dyn Runtime, device: DeviceId) -> runtime::Result {
+pub fn load_device_library(runtime: &dyn Calls, device: DeviceId) -> runtime::Result {
     let image = KernelImage { file_name: LIBRARY, bytes: DEVICE_LIBRARY, entry_points: &[] };
     runtime.unload_binary(device, runtime.load_binary(device, image)?)
 }

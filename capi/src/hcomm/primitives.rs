@@ -83,7 +83,7 @@ fn channel_notify(index: u32) -> Result<usize> {
 }
 
 fn require_notify(comm: &Comm, thread: ThreadId, index: u32) -> Result {
-    let count = comm.threads().notify_count(thread)?;
+    let count = comm.threads().notifies(thread)?;
     if index < count {
         return Ok(());
     }

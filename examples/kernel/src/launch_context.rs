@@ -1,6 +1,6 @@
 //! Two threads in a named batch, through the task cache.
 
-use aicpu_kernel::{Buffer, Cached, Launch, Mode, NotifyIndex, Result, Tag};
+use aicpu_kernel::{Buffer, Cached, Launch, LaunchMode, NotifyIndex, Result, Tag};
 
 aicpu_kernel::entry! {
     /// Copies half on the main thread and half on a helper.
@@ -16,7 +16,7 @@ fn split_copy(launch: &Launch, args: &SplitCopy) -> Result {
     const TAG: Tag = Tag::new("split copy");
     let (input, output) = (args.input.bytes(), args.output.bytes());
     let (main, helper, half) = (launch.main(), launch.helper(1)?, input.len() / 2);
-    launch.set_mode(Mode::Batch, TAG)?;
+    launch.set_mode(LaunchMode::Batch, TAG)?;
     let outcome = launch.cached("split copy", [input, output], || {
         main.record(helper, NotifyIndex(0))?;
         helper.wait(NotifyIndex(0))?;
@@ -26,5 +26,5 @@ fn split_copy(launch: &Launch, args: &SplitCopy) -> Result {
         main.wait(NotifyIndex(1))
     })?;
     defmt::info!("replayed from the task cache: {=bool}", outcome == Cached::Replayed);
-    launch.set_mode(Mode::Eager, TAG)
+    launch.set_mode(LaunchMode::Eager, TAG)
 }

@@ -98,6 +98,7 @@ pub fn reduce_arguments(opcode: Opcode) -> (u32, u32) {
         EngineOp::Max => 11,
         EngineOp::Min => 12,
         EngineOp::Equal => 13,
+        other => unreachable!("{other:?} has no number"),
     };
     let data_type = match opcode.data_type() {
         DataType::F32 => 0,

@@ -1,4 +1,4 @@
-//! Each [`Runtime`] method as CANN calls.
+//! Each of the [`Calls`] as CANN calls.
 
 use std::ffi::{CStr, CString, c_char};
 use std::os::unix::ffi::OsStrExt;
@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
 use super::{Cann, LoadMode, OpenDevice, package, text};
 use crate::runtime::{
-    BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, Pod, ProcessId,
-    QueueIds, Result, Runtime, RuntimeError, Side, StreamHandle, StreamTask, code,
+    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
+    Pod, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use crate::{Kernel, LinkType, Soc};
 
@@ -77,7 +77,7 @@ fn notify_flag(side: Side) -> u64 {
     if side == Side::Device { abi::NOTIFY_DEVICE_USE } else { 0 }
 }
 
-impl Runtime for Cann {
+impl Calls for Cann {
     fn clock(&self) -> &dyn Clock {
         self.api.clock.as_ref().map_or(&self.real_clock as &dyn Clock, |hooks| hooks)
     }

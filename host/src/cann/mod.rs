@@ -24,8 +24,7 @@ use crate::{Error, Result, Soc};
 const DEFAULT_ROOTS: [&str; 2] =
     ["/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest"];
 
-/// Ascend devices, through the CANN libraries. It has never run on one.
-pub struct Cann {
+struct Cann {
     api: Api,
     mode: LoadMode,
     builds: Builds,
@@ -44,21 +43,24 @@ struct OpenDevice {
     physical_id: runtime::PhysicalId,
 }
 
+impl Runtime {
+    /// Ascend devices, through the CANN libraries in `$ASCEND_HOME_PATH`; if that is not set, in the
+    /// usual places or on the library path. `$AICPU_LOAD_MODE` chooses the [`LoadMode`].
+    ///
+    /// This has never run on a device.
+    pub fn cann() -> Result<Self> {
+        Self::cann_with(None, LoadMode::from_env()?)
+    }
+
+    /// As [`cann`](Self::cann) in this mode, with the libraries in `root/lib64` if there is a root.
+    /// CANN takes installed packages from `$ASCEND_HOME_PATH` all the same.
+    pub fn cann_with(root: Option<&Path>, mode: LoadMode) -> Result<Self> {
+        Ok(Self(Arc::new(Cann::start(root, mode)?)))
+    }
+}
+
 impl Cann {
-    /// Loads CANN from `$ASCEND_HOME_PATH`; if that is not set, from the usual places or the
-    /// library path. `$AICPU_LOAD_MODE` chooses the [`LoadMode`].
-    pub fn load() -> Result<Arc<dyn Runtime>> {
-        Self::load_with(None, LoadMode::from_env()?)
-    }
-
-    /// Loads the CANN installation whose libraries are in `root/lib64`. CANN takes installed
-    /// packages from `$ASCEND_HOME_PATH` all the same.
-    pub fn load_from(root: &Path) -> Result<Arc<dyn Runtime>> {
-        Self::load_with(Some(root), LoadMode::from_env()?)
-    }
-
-    /// As [`load_from`](Self::load_from), or without a root as [`load`](Self::load), in this mode.
-    pub fn load_with(root: Option<&Path>, mode: LoadMode) -> Result<Arc<dyn Runtime>> {
+    fn start(root: Option<&Path>, mode: LoadMode) -> Result<Self> {
         let api = match root.map(PathBuf::from).or_else(allow_list::root_from_env) {
             Some(root) => std::path::absolute(&root)
                 .map_err(|error| format!("{}: {error}", root.display()))
@@ -95,7 +97,7 @@ impl Cann {
         if status != code::ALREADY_INITIALISED {
             cann.check("aclInit", status).map_err(|error| Error::NoCann(error.to_string()))?;
         }
-        Ok(Arc::new(cann))
+        Ok(cann)
     }
 
     fn check(&self, call: &'static str, code: i32) -> runtime::Result {

@@ -23,6 +23,19 @@ pub(crate) use snapshot::Snapshot;
 const WAITS_SHOWN: usize = 8;
 
 /// The report of a failure. `Display` gives it as text, and `Serialize` as JSON.
+///
+/// ```
+/// # use aicpu::{sim::*, *};
+/// # let npu = VirtualNpu::new(Config::new(Soc::A3, 2))?;
+/// # let ranks = Communicator::create(&npu.runtime(), 2, &standard_kernel(), &Options::default())?;
+/// let both_send_first = run_ranks(ranks, |comm| {
+///     let stream = comm.device().stream()?;
+///     comm.send(&comm.device().upload(&[1])?, 1 - comm.rank(), &stream)?;
+///     stream.synchronize()
+/// });
+/// assert_eq!(both_send_first.unwrap_err().diagnosis().unwrap().cause.kind, CauseKind::Deadlock);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Diagnosis {

@@ -8,22 +8,9 @@ use super::{HostTask, TaskInfo, issue_interleaved};
 use crate::error::require;
 use crate::rank::Rank;
 use crate::{
-    Buffer, Communicator, Element, NotifyIndex, ReduceOp, Result, Stream, ThreadId, Threads,
-    Timeout,
+    Buffer, Communicator, Element, LaunchMode, NotifyIndex, ReduceOp, Result, Stream, ThreadId,
+    Threads, Timeout,
 };
-
-/// What [`LaunchContext::set_mode`] switches to. The empty tag is the default one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LaunchMode {
-    /// Tasks leave at once. Switching to this launches the open batch; or, with no batch open,
-    /// the batch kept under the tag, once more.
-    Eager,
-    /// Tasks gather. A named batch is kept after it is launched, in place of an earlier one.
-    Batch,
-    /// As `Eager`, but switching to this discards the open batch and forgets the one kept under
-    /// the tag.
-    Reserved,
-}
 
 #[derive(Clone)]
 struct Step {
@@ -36,6 +23,19 @@ struct Step {
 type Callback<'a> = Box<dyn FnMut(&TaskInfo) -> Result + Send + 'a>;
 
 /// Queues tasks on host threads. It starts in eager mode; dropping it discards an open batch.
+///
+#[doc = example!(1 ranks)]
+/// let thread = comm.threads().wrap(Engine::Cpu, &stream, 0)?;
+/// let (sum, one) = (device.upload(&[0])?, device.upload(&[1])?);
+/// let mut context = comm.launch_context();
+/// context.set_mode(LaunchMode::Batch, "add")?;
+/// context.reduce(thread, &sum, &one, ReduceOp::Sum)?;
+/// for _ in 0..3 {
+///     context.set_mode(LaunchMode::Eager, "add")?;
+/// }
+/// stream.synchronize()?;
+/// assert_eq!(sum.to_vec()?, [3]);
+#[doc = example!(end)]
 pub struct LaunchContext<'a> {
     rank: &'a Arc<Rank>,
     open: Option<OpenBatch>,
@@ -66,6 +66,10 @@ impl Communicator {
 
 impl<'a> LaunchContext<'a> {
     /// Starts, ends, replays or forgets a batch. Batches do not nest, and end under their own tag.
+    ///
+    /// A named batch is kept after its launch, in place of an earlier one. With no batch open,
+    /// `Eager` launches the one kept under `tag` again, and `Reserved` forgets it. The empty tag is
+    /// the default one.
     pub fn set_mode(&mut self, mode: LaunchMode, tag: &str) -> Result {
         if let Some(open) = &self.open {
             require!(
@@ -179,7 +183,7 @@ fn launch(rank: &Arc<Rank>, steps: &[Step], on_task: &mut Option<Callback>) -> R
     let mut places: HashMap<ThreadId, (usize, bool)> = HashMap::new();
     let mut lists: Vec<(Stream, VecDeque<(&Step, bool)>)> = Vec::new();
     for step in steps {
-        step.target.map(|target| threads.notify_count(target)).transpose()?;
+        step.target.map(|target| threads.notifies(target)).transpose()?;
         if let Entry::Vacant(new) = places.entry(step.thread) {
             new.insert((lists.len(), threads.is_master(step.thread)?));
             lists.push((threads.stream(step.thread)?, VecDeque::new()));

@@ -4,7 +4,7 @@ mod launch_context;
 mod loader;
 mod task;
 
-pub use launch_context::{LaunchContext, LaunchMode};
+pub use launch_context::LaunchContext;
 pub(crate) use loader::resolve;
 pub use loader::{LoaderTask, TaskLoader};
 pub(crate) use task::{HostTask, issue_interleaved};

@@ -29,7 +29,7 @@ struct Sessions {
 }
 
 fn key(world: &World) -> usize {
-    Arc::as_ptr(&world.runtime).addr()
+    Arc::as_ptr(&world.runtime.0).addr()
 }
 
 /// Starts to listen for a new communicator.

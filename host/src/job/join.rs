@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::ToSocketAddrs;
-use std::sync::Arc;
 
 use super::{MAX_RANKS, RootInfo};
 use crate::error::require;
@@ -32,6 +31,16 @@ const JOB_VARIABLES: [&str; 7] = [
 
 /// A rank's place in a job, and how it finds the others; see
 /// [`Communicator::join`](crate::Communicator::join).
+///
+/// ```
+/// # use aicpu::{sim::*, *};
+/// # let runtime = VirtualNpu::new(Config::new(Soc::A3, 1))?.runtime();
+/// let join = Join::root_info(&RootInfo::new()?, 0, 1);
+/// let device = join.device(&runtime)?;
+/// let comm = Communicator::join(&device, join, &standard_kernel(), &Options::default())?;
+/// assert_eq!(comm.ranks(), 1);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Join {
     rank: u32,
@@ -111,7 +120,7 @@ impl Join {
 
     /// Opens that device. If the ranks of several servers run on one machine, as they do under
     /// `aicpu launch`, the local rank is counted round the devices that this process sees.
-    pub fn device(&self, runtime: &Arc<dyn Runtime>) -> Result<Device> {
+    pub fn device(&self, runtime: &Runtime) -> Result<Device> {
         let count = runtime.device_count().unwrap_or(0);
         Device::open(runtime, self.local_rank.checked_rem(count).unwrap_or(self.local_rank))
     }

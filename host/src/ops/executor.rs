@@ -15,7 +15,7 @@ pub enum Command {
     /// [`Communicator::send`]
     Send = 4,
     /// [`Communicator::recv`]
-    Receive = 5,
+    Recv = 5,
     /// [`Communicator::batch`]
     BatchSendRecv = 13,
 }
@@ -49,8 +49,8 @@ impl Executor {
                 name: "InsSend",
                 description: "sends to one peer, by writing to it or, over PCIe, by letting it read",
             },
-            Command::Receive => &Self {
-                command: Command::Receive,
+            Command::Recv => &Self {
+                command: Command::Recv,
                 name: "InsRecv",
                 description: "receives from one peer, by letting it write or, over PCIe, by reading from it",
             },
@@ -95,7 +95,7 @@ impl Executor {
             Command::BatchSendRecv => vec![batch_lane(own, peer), batch_lane(peer, own)],
             _ if grouped => vec![send_lane(own, peer), send_lane(peer, own)],
             Command::Send => vec![send_lane(own, peer)],
-            Command::Receive => vec![send_lane(peer, own)],
+            Command::Recv => vec![send_lane(peer, own)],
         };
         (lanes.len() - 1, lanes.into_iter().map(|lane| (peer, lane)).collect())
     }

@@ -15,6 +15,17 @@ use crate::{Buffer, Communicator, Element, Protocol, Result, Stream};
 
 /// Sends and receives that run side by side, at most 2048. Nothing is queued until
 /// [`launch`](Self::launch).
+///
+#[doc = example!(3 ranks)]
+/// let (next, previous) = ((comm.rank() + 1) % 3, (comm.rank() + 2) % 3);
+/// let (own, received) = (device.upload(&[comm.rank()])?, device.alloc::<u32>(1)?);
+/// let mut group = comm.group();
+/// group.send(&own, next)?;
+/// group.recv(&received, previous)?;
+/// group.launch(&stream)?;
+/// stream.synchronize()?;
+/// assert_eq!(received.to_vec()?, [previous]);
+#[doc = example!(end)]
 #[must_use]
 pub struct Group<'a> {
     rank: &'a Arc<Rank>,

@@ -25,6 +25,17 @@ use crate::{Buffer, Communicator, Element, Error, Result, Stream};
 /// The compute side [`commit`](Self::commit)s a turn once its input is ready, and
 /// [`wait`](Self::wait)s before it uses that turn's output. One operation uses the counters at a
 /// time, and [`finish`](Self::finish) readies them for the next.
+///
+#[doc = example!(2 ranks)]
+/// let (tile, compute, mc2) = (device.alloc(1)?, device.stream()?, Mc2::coarse(comm, 1)?);
+/// mc2.around(&stream, |_| comm.all_reduce(&tile, &tile, ReduceOp::Sum, &stream))?;
+/// // The all-reduce is queued, and waits for this input.
+/// compute.copy(&tile, &device.upload(&[21])?)?;
+/// mc2.commit(&compute)?;
+/// mc2.wait()?;
+/// assert_eq!(tile.to_vec()?, [42]);
+/// mc2.finish()?;
+#[doc = example!(end)]
 pub struct Mc2<'a> {
     rank: &'a Arc<Rank>,
     counters: Arc<Counters>,

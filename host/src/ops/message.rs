@@ -126,11 +126,8 @@ impl Communicator {
                 })?;
             require!(usable, "thread {:#x} must be an AICPU thread with at least one notify", id.0);
         }
-        let (command, name) = if message.sending {
-            (Command::Send, "Send to")
-        } else {
-            (Command::Receive, "Recv from")
-        };
+        let (command, name) =
+            if message.sending { (Command::Send, "Send to") } else { (Command::Recv, "Recv from") };
         Executor::of(command).provide(rank, [peer], false)?;
 
         let turn = rank.turn(stream)?;

@@ -56,6 +56,14 @@ impl Data {
 }
 
 /// Where each rank's block lies in a buffer, in elements.
+///
+#[doc = example!(3 ranks)]
+/// let own = device.upload(&vec![comm.rank(); comm.rank() as usize])?;
+/// let all = device.alloc(3)?;
+/// comm.all_gather_v(&own, &all, &Blocks::packed([0, 1, 2]), &stream)?;
+/// stream.synchronize()?;
+/// assert_eq!(all.to_vec()?, [1, 2, 2]);
+#[doc = example!(end)]
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Blocks(Vec<(u64, u64)>);
 

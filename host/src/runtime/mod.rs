@@ -1,21 +1,21 @@
 //! The seam between the host code and a device: the CANN calls that it needs, as plain data.
 //!
-//! Only a back end needs this module.
+//! It is for the back ends in these crates, and may change in any release.
 
 #![allow(missing_docs, reason = "fields and handles are named for what they hold")]
 
 mod clock;
-#[doc(hidden)]
+mod handle;
 pub mod wire;
 
 use std::time::Duration;
 
-pub use crate::cann::abi;
-#[doc(hidden)]
-pub use crate::cann::{allow_list, package};
+pub use crate::cann::{abi, allow_list, package};
+
 use aicpu_shared::sqe::Opcode;
 use aicpu_shared::{LinkType, Timeout};
 pub use clock::{Clock, RealClock};
+pub use handle::Runtime;
 use serde::{Deserialize, Serialize};
 
 /// CANN's status codes.
@@ -47,8 +47,9 @@ pub mod code {
 pub struct RuntimeError {
     /// The CANN function.
     pub call: &'static str,
-    /// One of [`code`], or another of CANN's.
+    /// Its status code.
     pub code: i32,
+    /// The runtime's own words.
     pub detail: String,
 }
 
@@ -163,7 +164,7 @@ pub enum StreamTask<'a> {
 }
 
 /// The devices of one machine. Each call names its device, so any thread may make it.
-pub trait Runtime: Send + Sync {
+pub trait Calls: Send + Sync {
     /// The time that this runtime's timeouts follow.
     fn clock(&self) -> &dyn Clock;
 

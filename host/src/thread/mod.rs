@@ -15,13 +15,15 @@ use crate::error::require;
 use crate::rank::Rank;
 use crate::{Error, Result, Soc, Stream, ThreadId};
 
-/// A place among one thread's notifies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NotifyIndex(pub u32);
-
 /// Creates, changes and frees the threads of one rank. Each call succeeds whole or changes nothing.
 ///
 /// A [`ThreadId`] is never used again, and means nothing to another communicator.
+///
+#[doc = example!(1 ranks)]
+/// let threads = comm.threads().alloc(Engine::Aicpu, &[2, 4])?;
+/// comm.threads().free(&threads)?;
+/// assert!(matches!(comm.threads().notifies(threads[0]), Err(Error::UnknownThread(_))));
+#[doc = example!(end)]
 #[derive(Clone, Copy)]
 pub struct Threads<'a>(&'a Arc<Rank>);
 
@@ -153,7 +155,7 @@ impl<'a> Threads<'a> {
         let mut threads = Vec::from_iter(self.0.threads.lock().owned_by(Owner::Operators));
         threads.retain(|thread| thread.slot() <= helpers);
         threads.into_iter().try_for_each(|thread| {
-            self.add_notifies(thread, notifies.saturating_sub(self.notify_count(thread)?))
+            self.add_notifies(thread, notifies.saturating_sub(self.notifies(thread)?))
         })
     }
 
@@ -188,7 +190,7 @@ impl<'a> Threads<'a> {
 
     /// How many notifies a thread has. An A5's AICPU thread has one more than was asked for, at
     /// the last index, for the hand-over with the host.
-    pub fn notify_count(self, thread: ThreadId) -> Result<u32> {
+    pub fn notifies(self, thread: ThreadId) -> Result<u32> {
         Ok(self.0.threads.lock().get(thread)?.notifies.len() as u32)
     }
 

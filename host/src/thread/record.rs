@@ -6,7 +6,8 @@ use aicpu_shared::control::{OpenThread, ThreadDescriptor, layout};
 use aicpu_shared::launch::{Range, Stamp};
 use zerocopy::IntoBytes;
 
-use super::{Engine, NotifyIndex, StreamType};
+use super::{Engine, StreamType};
+use crate::NotifyIndex;
 use crate::buffer::Region;
 use crate::context::{Context, Tables};
 use crate::notify::Notify;

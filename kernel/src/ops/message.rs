@@ -11,16 +11,16 @@ use crate::{
     Channel, DataType, Fault, Launch, LinkType, Local, NotifyIndex, Remote, Result, Thread,
 };
 
-/// How a message travels.
+/// How a message travels: the host's `Protocol`, with what a kernel needs for it.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Route<'a> {
     /// In slices through a staging buffer.
-    Staged,
+    OpBase,
     /// Through the two halves of a staging buffer in turn.
     Pipelined,
     /// Straight between the two buffers. The active end needs the peer's.
-    Direct(Option<Remote<'a>>),
+    Offload(Option<Remote<'a>>),
 }
 
 /// Sends `data` to `peer`, whose kernel calls [`recv`] with the same length, type and route. Both
@@ -54,9 +54,9 @@ pub fn recv(
 pub fn send_recv_entry(launch: &Launch, args: &SendRecv) -> Result {
     let Transfer { peer, sending, data_type, protocol, .. } = args.transfer;
     let route = match argument(3, protocol, Protocol::from_code)? {
-        Protocol::Offload => Route::Direct(launch.remote(0).ok()),
+        Protocol::Offload => Route::Offload(launch.remote(0).ok()),
         Protocol::Pipelined => Route::Pipelined,
-        _ => Route::Staged,
+        _ => Route::OpBase,
     };
     let (end, data) = (End::new(launch, peer, sending != 0)?, launch.local(0)?);
     let data_type = argument(2, data_type, DataType::from_code)?;
@@ -112,9 +112,9 @@ impl<'a> End<'a> {
         route: Route,
     ) -> Result {
         let halves = match route {
-            Route::Direct(peer_data) => return self.direct(thread, data, peer_data),
+            Route::Offload(peer_data) => return self.direct(thread, data, peer_data),
             Route::Pipelined => true,
-            Route::Staged => false,
+            Route::OpBase => false,
         };
         let mut message = self.staged(launch, data, data_type, halves)?;
         while !message.is_done() {

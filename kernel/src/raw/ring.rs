@@ -190,7 +190,7 @@ impl Ring {
         let id_base = match self.generation {
             Generation::A3 => u64::from(self.geometry.queue.stream_id as u16) << 32,
             // The lower half of the ids is the host's.
-            Generation::A5 => 1 << 63,
+            _ => 1 << 63,
         };
         self.next_id.set(number.wrapping_mul(self.id_step) | id_base);
         if self.generation == Generation::A3 && number != 0 && number.is_multiple_of(TASK_IDS) {

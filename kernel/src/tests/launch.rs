@@ -5,7 +5,7 @@ use aicpu_shared::control::{CloseThreads, Poll};
 use aicpu_shared::sqe::Task;
 
 use super::rig::{Setup, copy_lengths, numbered_copies, with_device};
-use crate::{ExecStatus, Fault, Mode, NotifyIndex, Tag, Timeout};
+use crate::{ExecStatus, Fault, LaunchMode, NotifyIndex, Tag, Timeout};
 
 const NAMED: Tag = Tag::new("named");
 
@@ -15,7 +15,7 @@ fn doorbells() -> Vec<(u32, usize)> {
 
 #[test]
 fn eager_and_reserved_modes_ring_after_every_task() {
-    for mode in [Mode::Eager, Mode::Reserved] {
+    for mode in [LaunchMode::Eager, LaunchMode::Reserved] {
         Setup::default().build().run(|launch| {
             launch.set_mode(mode, Tag::DEFAULT).and_then(|()| numbered_copies(launch.main(), 1, 3))
         });
@@ -26,13 +26,13 @@ fn eager_and_reserved_modes_ring_after_every_task() {
 #[test]
 fn l3_a_batch_launches_threads_in_order_of_first_use() {
     Setup::default().build().run(|launch| {
-        launch.set_mode(Mode::Batch, NAMED)?;
+        launch.set_mode(LaunchMode::Batch, NAMED)?;
         doorbells();
         for thread in [launch.helper(2)?, launch.main(), launch.helper(1)?, launch.helper(2)?] {
             numbered_copies(thread, 1, 1)?;
         }
         assert_eq!(doorbells(), []);
-        launch.set_mode(Mode::Eager, NAMED)?;
+        launch.set_mode(LaunchMode::Eager, NAMED)?;
         assert_eq!(doorbells(), [(2, 2), (0, 1), (1, 1)]);
         Ok(())
     });
@@ -42,12 +42,12 @@ fn l3_a_batch_launches_threads_in_order_of_first_use() {
 fn l4_nothing_leaks_from_a_failed_flush_or_a_reserved_batch() {
     let rig = Setup::default().build();
     let fault = rig.run(|launch| {
-        for ending in [Mode::Eager, Mode::Reserved] {
-            launch.set_mode(Mode::Batch, NAMED)?;
+        for ending in [LaunchMode::Eager, LaunchMode::Reserved] {
+            launch.set_mode(LaunchMode::Batch, NAMED)?;
             numbered_copies(launch.helper(1)?, 50, 2)?;
             numbered_copies(launch.helper(2)?, 60, 2)?;
             with_device(|device| device.queues[1].refuses_doorbell = true);
-            assert_eq!(launch.set_mode(ending, NAMED).is_err(), ending == Mode::Eager);
+            assert_eq!(launch.set_mode(ending, NAMED).is_err(), ending == LaunchMode::Eager);
             with_device(|device| device.queues[1].refuses_doorbell = false);
         }
         numbered_copies(launch.helper(1)?, 1, 1)?;
@@ -61,11 +61,13 @@ fn l4_nothing_leaks_from_a_failed_flush_or_a_reserved_batch() {
 
 #[test]
 fn l5_a_batch_neither_nests_nor_ends_under_another_tag() {
-    for (mode, tag) in
-        [(Mode::Eager, Tag::new("other")), (Mode::Eager, Tag::DEFAULT), (Mode::Batch, NAMED)]
-    {
+    for (mode, tag) in [
+        (LaunchMode::Eager, Tag::new("other")),
+        (LaunchMode::Eager, Tag::DEFAULT),
+        (LaunchMode::Batch, NAMED),
+    ] {
         let fault = Setup::default().build().run(|launch| {
-            launch.set_mode(Mode::Batch, NAMED).and_then(|()| launch.set_mode(mode, tag))
+            launch.set_mode(LaunchMode::Batch, NAMED).and_then(|()| launch.set_mode(mode, tag))
         });
         assert!(matches!(fault, Some(Fault::WrongTag { .. })), "{mode:?} gave {fault:?}");
     }

@@ -24,7 +24,7 @@ fn transfer(
 }
 
 fn direct(len: u64) -> Route<'static> {
-    Route::Direct(Some(Remote::new(Range { address: PEER_DATA, len })))
+    Route::Offload(Some(Remote::new(Range { address: PEER_DATA, len })))
 }
 
 fn describe(tasks: &[Task]) -> String {
@@ -56,30 +56,30 @@ fn the_four_protocols_issue_the_vendors_steps() {
         (
             Hccs,
             true,
-            Route::Staged,
+            Route::OpBase,
             "wait ACK; data+0 to peer-ccl+0; record DATA; wait ACK; data+8 to peer-ccl+0; record DATA",
         ),
         (
             Hccs,
             false,
-            Route::Staged,
+            Route::OpBase,
             "record ACK; wait DATA; ccl+0 to data+0; record ACK; wait DATA; ccl+0 to data+8",
         ),
         (
             Pcie,
             true,
-            Route::Staged,
+            Route::OpBase,
             "data+0 to ccl+0; record ACK; wait DATA; data+8 to ccl+0; record ACK; wait DATA",
         ),
         (
             Pcie,
             false,
-            Route::Staged,
+            Route::OpBase,
             "wait ACK; peer-ccl+0 to data+0; record DATA; wait ACK; peer-ccl+0 to data+8; record DATA",
         ),
         (Hccs, true, direct(12), "wait ACK; data+0 to peer+0; record DATA"),
-        (Hccs, false, Route::Direct(None), "record ACK; wait DATA"),
-        (Pcie, true, Route::Direct(None), "record ACK; wait DATA"),
+        (Hccs, false, Route::Offload(None), "record ACK; wait DATA"),
+        (Pcie, true, Route::Offload(None), "record ACK; wait DATA"),
         (Pcie, false, direct(12), "wait ACK; peer+0 to data+0; record DATA"),
     ];
     for (link, sending, route, expected) in cases {
@@ -100,18 +100,18 @@ fn the_pipelined_variant_has_two_slices_in_flight() {
 #[test]
 fn slices_are_whole_elements_of_at_most_256_mib() {
     let rig = Setup::default().build();
-    let staged = rig.tasks_of(transfer(true, 600 * MIB, DataType::F32, Route::Staged));
+    let staged = rig.tasks_of(transfer(true, 600 * MIB, DataType::F32, Route::OpBase));
     let offloaded = rig.tasks_of(transfer(true, 600 * MIB, DataType::F32, direct(600 * MIB)));
     assert_eq!((copy_lengths(&staged), staged.len()), ([256 * MIB, 256 * MIB, 88 * MIB].into(), 9));
     assert_eq!((copy_lengths(&offloaded), offloaded.len()), (copy_lengths(&staged), 5));
     assert_eq!(
-        copy_lengths(&rig.tasks_of(transfer(true, 5 << 30, DataType::U8, Route::Staged))),
+        copy_lengths(&rig.tasks_of(transfer(true, 5 << 30, DataType::U8, Route::OpBase))),
         [256 * MIB; 20]
     );
 
     let rig = Setup { staging: [18; 2], ..Setup::default() }.build();
     assert_eq!(
-        copy_lengths(&rig.tasks_of(transfer(false, 40, DataType::F32, Route::Staged))),
+        copy_lengths(&rig.tasks_of(transfer(false, 40, DataType::F32, Route::OpBase))),
         [16, 16, 8]
     );
 }
@@ -120,7 +120,7 @@ fn slices_are_whole_elements_of_at_most_256_mib() {
 fn s2_a_staging_buffer_below_one_element_is_refused() {
     let rig = Setup { staging: [3; 2], ..Setup::default() }.build();
     assert_eq!(
-        rig.run(transfer(true, 40, DataType::F32, Route::Staged)),
+        rig.run(transfer(true, 40, DataType::F32, Route::OpBase)),
         Some(Fault::StagingTooSmall { bytes: 3, needed: 4 })
     );
     assert_eq!(rig.entries(0), []);
@@ -136,7 +136,7 @@ fn s3_both_ends_slice_by_the_smaller_buffer() {
     ] {
         let rig = Setup { staging, link, ..Setup::default() }.build();
         assert_eq!(
-            copy_lengths(&rig.tasks_of(transfer(sending, 20, DataType::U8, Route::Staged))),
+            copy_lengths(&rig.tasks_of(transfer(sending, 20, DataType::U8, Route::OpBase))),
             [8, 8, 4]
         );
     }
@@ -145,7 +145,7 @@ fn s3_both_ends_slice_by_the_smaller_buffer() {
 #[test]
 fn s5_a_peer_without_a_channel_is_not_found() {
     let fault = Setup::default().build().run(|launch| {
-        ops::send(launch, launch.helper(1)?, 7, memory(DATA, 4), DataType::U8, Route::Staged)
+        ops::send(launch, launch.helper(1)?, 7, memory(DATA, 4), DataType::U8, Route::OpBase)
     });
     assert_eq!(fault, Some(Fault::NoSuchChannel { peer: 7, lane: 0 }));
 }
@@ -159,7 +159,7 @@ fn s6_offload_checks_the_peers_size() {
 #[test]
 fn s7_a_count_of_zero_shakes_no_hands() {
     for (sending, route) in [true, false].into_iter().flat_map(|sending| {
-        [Route::Staged, Route::Pipelined, direct(0)].map(|route| (sending, route))
+        [Route::OpBase, Route::Pipelined, direct(0)].map(|route| (sending, route))
     }) {
         assert_eq!(
             Setup::default().build().tasks_of(transfer(sending, 0, DataType::U8, route)),

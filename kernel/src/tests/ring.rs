@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use zerocopy::FromZeros;
 
 use super::rig::{GENERATIONS, STREAM_ID, Setup, copy_lengths, numbered_copies, with_device};
-use crate::{Fault, Generation, Mode, Tag, Timeout};
+use crate::{Fault, Generation, LaunchMode, Tag, Timeout};
 
 proptest! {
     #![proptest_config(ProptestConfig { cases: 300, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
@@ -25,7 +25,7 @@ proptest! {
         let mut total = 0;
         for (count, eager) in launches {
             let fault = rig.run(|launch| {
-                launch.set_mode(if eager { Mode::Eager } else { Mode::Batch }, Tag::DEFAULT)?;
+                launch.set_mode(if eager { LaunchMode::Eager } else { LaunchMode::Batch }, Tag::DEFAULT)?;
                 numbered_copies(launch.main(), total + 1, count)
             });
             prop_assert_eq!(fault, None);
@@ -46,9 +46,9 @@ proptest! {
         let fault = rig.run(|launch| {
             numbered_copies(launch.main(), 1, kept)?;
             launch.main().join(Timeout::Never)?;
-            launch.set_mode(Mode::Batch, Tag::new("dropped"))?;
+            launch.set_mode(LaunchMode::Batch, Tag::new("dropped"))?;
             numbered_copies(launch.main(), 1000, dropped)?;
-            launch.set_mode(Mode::Reserved, Tag::new("dropped"))?;
+            launch.set_mode(LaunchMode::Reserved, Tag::new("dropped"))?;
             numbered_copies(launch.main(), kept + 1, 50)
         });
         prop_assert_eq!(fault, None);

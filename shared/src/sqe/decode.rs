@@ -52,6 +52,7 @@ impl Sqe {
     }
 
     /// The program in a conditional entry.
+    #[doc(hidden)]
     pub fn program(&self) -> program::Words {
         let [_, _, body @ ..] = self.0;
         zerocopy::transmute!(body)

@@ -21,6 +21,7 @@ const A3_FLIP_TASK: u64 = 98 << 16;
 
 /// What an entry does to an A5 count notify.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum CountOp {
     /// `counter = value`
     Store,

@@ -1,23 +1,27 @@
 //! Submission queue entries of both chip generations.
 //!
-//! [`Task::encode`] checks every field and [`Sqe::decode`] reverses it. The kernel's hot path
-//! uses the [`Encoder`] underneath them, with values that it checked at set-up.
+//! [`Task::encode`] checks every field and [`Sqe::decode`] reverses it.
 
 mod decode;
 mod encoder;
 mod opcode;
+#[doc(hidden)]
 pub mod program;
 mod task;
 
 pub use decode::{DecodeError, Decoded};
-pub use encoder::{CountOp, Encoder, TimeoutWords};
+pub use encoder::CountOp;
+#[doc(hidden)]
+pub use encoder::{Encoder, TimeoutWords};
 pub use opcode::{EngineOp, Opcode};
 pub use task::{EncodeError, Task};
 
 /// Width of an address in write-value and MC2 entries.
+#[doc(hidden)]
 pub const ADDRESS_BITS: u32 = 49;
 
 /// The SQE types, in bits 5:0 of byte 0.
+#[doc(hidden)]
 pub mod kind {
     /// Does nothing, or hands a flip to the firmware.
     pub const PLACEHOLDER: u8 = 3;
@@ -38,6 +42,7 @@ pub mod kind {
 /// Which encoding a chip uses. Nothing in an entry says so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum Generation {
     /// Atlas A2 and A3.
     A3 = 3,
@@ -47,6 +52,7 @@ pub enum Generation {
 
 impl Generation {
     /// The generation with this wire number.
+    #[doc(hidden)]
     pub const fn from_code(code: u32) -> Option<Self> {
         match code {
             3 => Some(Self::A3),
@@ -56,6 +62,7 @@ impl Generation {
     }
 
     /// Width of a notify id.
+    #[doc(hidden)]
     pub const fn notify_id_bits(self) -> u32 {
         match self {
             Self::A3 => 13,
@@ -79,6 +86,7 @@ const _: () = assert!(cfg!(target_endian = "little"), "the device is little-endi
 
 impl Sqe {
     /// Its type, one of [`kind`].
+    #[doc(hidden)]
     pub const fn kind(&self) -> u8 {
         self.0[0] as u8 & 0x3F
     }
@@ -96,11 +104,13 @@ impl Sqe {
     }
 
     /// Whether it waits on an A5's count notify.
+    #[doc(hidden)]
     pub const fn is_count_wait(&self) -> bool {
         self.kind() == kind::WAIT && self.0[1] & encoder::A5_COUNT_NOTIFY != 0
     }
 
     /// The hardware watchdog, in steps of 2^32 ns; `None` if it is off.
+    #[doc(hidden)]
     pub const fn credit(&self) -> Option<u8> {
         match (self.0[1] >> 48) as u8 {
             255 => None,
@@ -109,6 +119,7 @@ impl Sqe {
     }
 
     /// The source and destination of an SDMA entry, which both generations keep in one place.
+    #[doc(hidden)]
     pub fn sdma_addresses_mut(&mut self) -> Option<[&mut u64; 2]> {
         let is_sdma = self.kind() == kind::SDMA;
         let [_, _, _, _, source, destination, ..] = &mut self.0;

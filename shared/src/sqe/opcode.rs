@@ -5,6 +5,7 @@ use crate::{DataType, ReduceOp};
 /// An operation of the copy engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum EngineOp {
     /// `dst += src`
     Sum = 1,
@@ -63,6 +64,7 @@ impl Opcode {
 
     /// As [`new`](Self::new), and also `None` for a product.
     #[inline]
+    #[doc(hidden)]
     pub const fn for_reduce(data_type: DataType, op: ReduceOp) -> Option<Self> {
         let op = match op {
             ReduceOp::Sum => EngineOp::Sum,
@@ -92,6 +94,7 @@ impl Opcode {
     }
 
     /// The byte in the SQE.
+    #[doc(hidden)]
     pub const fn byte(self) -> u8 {
         self.byte
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use aicpu_host::Error;
 use aicpu_host::runtime::wire::{self, Address, Socket};
-use aicpu_host::runtime::{ProcessId, RealClock, Result, Runtime, RuntimeError, code};
+use aicpu_host::runtime::{Calls, ProcessId, RealClock, Result, Runtime, RuntimeError, code};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
@@ -26,17 +26,17 @@ pub struct Client {
 }
 
 /// The virtual NPU of `aicpu launch`, if this process runs under that.
-pub fn launched() -> Option<aicpu_host::Result<Arc<dyn Runtime>>> {
-    static SHARED: Mutex<Option<std::sync::Weak<dyn Runtime>>> = Mutex::new(None);
+pub fn launched() -> Option<aicpu_host::Result<Runtime>> {
+    static SHARED: Mutex<Option<std::sync::Weak<dyn Calls>>> = Mutex::new(None);
     let (address, mut shared) = (std::env::var(VARIABLE).ok()?, SHARED.lock());
-    let known = shared.as_ref().and_then(std::sync::Weak::upgrade);
+    let known = shared.as_ref().and_then(std::sync::Weak::upgrade).map(Runtime);
     Some(
         known
             .map_or_else(
                 || connect(&address, aicpu_host::Join::from_env().ok().map(|join| join.rank())),
                 Ok,
             )
-            .inspect(|new| *shared = Some(Arc::downgrade(new))),
+            .inspect(|new| *shared = Some(Arc::downgrade(&new.0))),
     )
 }
 
@@ -45,7 +45,7 @@ pub fn launched() -> Option<aicpu_host::Result<Arc<dyn Runtime>>> {
 ///
 /// With a `rank`, it is on the server that has the device of that number, and sees only the devices
 /// there. Without one it sees all.
-pub fn connect(address: &str, rank: Option<u32>) -> aicpu_host::Result<Arc<dyn Runtime>> {
+pub fn connect(address: &str, rank: Option<u32>) -> aicpu_host::Result<Runtime> {
     let unusable = |reason: &dyn Display| {
         Error::Rendezvous(format!("the virtual NPU at {address:?} cannot be used: {reason}"))
     };
@@ -53,7 +53,7 @@ pub fn connect(address: &str, rank: Option<u32>) -> aicpu_host::Result<Arc<dyn R
     let address = local.ok_or_else(|| unusable(&"that is no server's address"))?;
     let (_lifeline, process) = open(&address, None, rank).map_err(|error| unusable(&error))?;
     let (idle, clock) = Default::default();
-    Ok(Arc::new(Client { address, process, _lifeline, idle, clock }))
+    Ok(Runtime(Arc::new(Client { address, process, _lifeline, idle, clock })))
 }
 
 fn open(

@@ -7,9 +7,9 @@ mod server;
 use std::time::Duration;
 
 use aicpu_host::runtime::{
-    BinaryHandle, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle, FunctionHandle,
-    Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, ProcessId,
-    QueueIds, Result, Runtime, Side, StreamHandle, StreamTask,
+    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
+    ProcessId, QueueIds, Result, Side, StreamHandle, StreamTask,
 };
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, LinkType, Timeout};
@@ -111,7 +111,7 @@ macro_rules! plain_calls {
         enum Plain { $($name($(plain_calls!(@owned $type $(as $owned)?)),*),)* }
 
         impl Plain {
-            fn answer(self, runtime: &dyn Runtime) -> Result<Value> {
+            fn answer(self, runtime: &dyn Calls) -> Result<Value> {
                 match self {$(
                     Self::$name($($argument),*) => runtime
                         .$name($(plain_calls!(@lent $argument $($owned)?)),*)
@@ -120,7 +120,7 @@ macro_rules! plain_calls {
             }
         }
 
-        impl Runtime for client::Client {
+        impl Calls for client::Client {
             $(fn $name(&self, $($argument: $type),*) -> Result<$result> {
                 self.call(Request::Plain(Plain::$name($($argument.to_owned()),*)), &[], &mut [])
             })*

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use aicpu_host::Error;
 use aicpu_host::runtime::wire::{self, Address, Socket};
-use aicpu_host::runtime::{KernelImage, ProcessId, Result, Runtime};
+use aicpu_host::runtime::{Calls, KernelImage, ProcessId, Result};
 use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 

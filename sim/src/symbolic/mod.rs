@@ -14,6 +14,21 @@ use tracker::{Term, Value};
 use crate::VirtualNpu;
 
 /// What some elements should be, in terms of the [symbolic inputs](VirtualNpu::symbolic_input).
+///
+/// ```
+/// # use aicpu::{sim::*, *};
+/// let npu = VirtualNpu::new(Config::cluster(Soc::A5, &"2x2".parse()?))?;
+/// let ranks = Communicator::create(&npu.runtime(), 4, &standard_kernel(), &Options::default())?;
+/// run_ranks(ranks, |comm| {
+///     let (data, stream) = (comm.device().alloc::<f32>(1 << 28)?, comm.device().stream()?);
+///     npu.symbolic_input(comm.rank(), &data);
+///     comm.broadcast(&data, 3, &stream)?;
+///     stream.synchronize()?;
+///     assert_eq!(npu.prove(&data, &Formula::copy(3, 0)), Ok(()));
+///     Ok::<(), Error>(())
+/// })?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Formula {
     op: Option<ReduceOp>,

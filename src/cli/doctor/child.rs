@@ -5,12 +5,11 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::sync::Arc;
 use std::time::Duration;
 
 use aicpu::runtime::Runtime;
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Cann, LoadMode, Soc};
+use aicpu::{LoadMode, Soc};
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -57,9 +56,9 @@ pub fn serve(arguments: &Arguments, rung: Rung, journal: &Path) -> Outcome {
     Ok(Success { lines: Vec::new(), json: json!({}) })
 }
 
-fn start(arguments: &Arguments, rung: Rung) -> Result<Arc<dyn Runtime>> {
+fn start(arguments: &Arguments, rung: Rung) -> Result<Runtime> {
     if arguments.backend == Some(Backend::Cann) {
-        return Ok(Cann::load_with(None, rung.load_mode())?);
+        return Ok(Runtime::cann_with(None, rung.load_mode())?);
     }
     if rung.load_mode() != LoadMode::Installed {
         bail!(probes::Skip("only --backend cann has load modes".into()));

@@ -1,7 +1,6 @@
 //! The experiments. Each compares data that went through the device with what the host expects.
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Duration;
 
 use aicpu::runtime::{DeviceId, KernelImage, Runtime};
@@ -39,7 +38,7 @@ impl fmt::Display for Skip {
 
 impl std::error::Error for Skip {}
 
-pub fn run(rung: Rung, runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+pub fn run(rung: Rung, runtime: &Runtime, journal: &Journal) -> Result<()> {
     let alone = |limit, body: fn(&Communicator, &Stream, &Journal) -> Result<()>| {
         on_each(create(runtime, 1, limit)?, |comm, stream| body(comm, stream, journal))
     };
@@ -70,7 +69,7 @@ fn options(limit: Duration) -> Options {
     Options::default().staging_bytes(4 * BYTES as u64).timeout(Timeout::after(limit))
 }
 
-fn create(runtime: &Arc<dyn Runtime>, ranks: u32, limit: Duration) -> Result<Vec<Communicator>> {
+fn create(runtime: &Runtime, ranks: u32, limit: Duration) -> Result<Vec<Communicator>> {
     Ok(Communicator::create(runtime, ranks, &aicpu::standard_kernel(), &options(limit))?)
 }
 
@@ -119,7 +118,7 @@ fn watch<T>(device: &Device, mut ask: impl FnMut() -> Result<Option<T>>) -> Resu
     }
 }
 
-fn count_devices(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+fn count_devices(runtime: &Runtime, journal: &Journal) -> Result<()> {
     journal.note("virtual", runtime.clock().is_virtual())?;
     let devices = runtime.device_count()?;
     journal.note("devices", devices)?;
@@ -127,7 +126,7 @@ fn count_devices(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
     Ok(())
 }
 
-fn load(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+fn load(runtime: &Runtime, journal: &Journal) -> Result<()> {
     let id = DeviceId(0);
     // Opening a device is also what sends it the installed archives.
     let info = runtime.open_device(id)?;
@@ -240,7 +239,7 @@ fn timeout(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()
     journal.note("aborted_stream", reused)
 }
 
-fn pair(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<(Vec<Communicator>, LinkType)> {
+fn pair(runtime: &Runtime, journal: &Journal) -> Result<(Vec<Communicator>, LinkType)> {
     if runtime.device_count()? < 2 {
         bail!(Skip("it needs two devices, and there is one".into()));
     }
@@ -254,7 +253,7 @@ fn pair(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<(Vec<Communicat
 }
 
 /// Only rank 0 queues anything, so that no remote notify is involved.
-fn peer_copy(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+fn peer_copy(runtime: &Runtime, journal: &Journal) -> Result<()> {
     let (ranks, link) = pair(runtime, journal)?;
     let far = TaskLoader::new(&ranks[1]).staging().slice(..BYTES)?;
     on_each(ranks, |comm, stream| {
@@ -280,7 +279,7 @@ fn peer_copy(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
 
 /// Every message passes through one staging buffer, so a record that overtook its copy would
 /// deliver an earlier message's bytes.
-fn remote_notify(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+fn remote_notify(runtime: &Runtime, journal: &Journal) -> Result<()> {
     const MESSAGES: u64 = 120;
     on_each(pair(runtime, journal)?.0, |comm, stream| {
         let (device, peer) = (comm.device(), 1 - comm.rank());
@@ -332,7 +331,7 @@ fn mc2(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
 }
 
 /// The copy engine has no 64-bit sum, so this takes the kernel's own arithmetic too.
-fn collective(runtime: &Arc<dyn Runtime>, journal: &Journal) -> Result<()> {
+fn collective(runtime: &Runtime, journal: &Journal) -> Result<()> {
     let multiples = |factor: u64| Vec::from_iter((0..4096).map(|at| at * factor * 0x1_0000_0001));
     on_each(pair(runtime, journal)?.0, |comm, stream| {
         let data = comm.device().upload(&multiples(u64::from(comm.rank()) + 1))?;

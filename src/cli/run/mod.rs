@@ -241,7 +241,7 @@ pub fn report_findings(findings: &[Finding]) -> Result<(), Failure> {
 fn report(job: &Job, verified: bool, statistics: Option<Statistics>) -> Success {
     let Job { operation, ranks, bytes, symbolic, .. } = job;
     let sqes = statistics.map(|statistics| statistics.sqes);
-    let micros = statistics.map(|statistics| statistics.active_time.as_nanos() as f64 / 1000.0);
+    let micros = statistics.map(|statistics| statistics.model_time.as_nanos() as f64 / 1000.0);
     let verdict = if *symbolic {
         "proved"
     } else if verified {

@@ -65,7 +65,7 @@ fn describe(sqe: &Sqe, generation: Generation) -> Result<String> {
     let decoded = sqe.decode(generation)?;
     let id = match generation {
         Generation::A3 => format!("stream_id={} task_id={}", sqe.id() & 0xFFFF, sqe.id() >> 16),
-        Generation::A5 => format!("sqe_id={}", sqe.id()),
+        _ => format!("sqe_id={}", sqe.id()),
     };
     let note = decoded
         .unusual_byte

@@ -80,7 +80,7 @@ fn encode(line: &str) -> Result<Sqe> {
         (Generation::A5, Task::RdmaDoorbell { .. }) => {
             halves(args.number("stream_id")?, args.number::<u32>("sqe_id")? as u16)
         }
-        (Generation::A5, _) => args.number("sqe_id")?,
+        _ => args.number("sqe_id")?,
     };
     let sqe = task.encode(generation, id)?;
     if let Some(extra) = args.0.keys().next() {

@@ -3,7 +3,7 @@
 
 use core::hint::black_box;
 
-use aicpu_kernel::{Launch, Local, Mode, NotifyIndex, Result, Tag, Thread};
+use aicpu_kernel::{Launch, LaunchMode, Local, NotifyIndex, Result, Tag, Thread};
 
 aicpu_kernel::entry! {
     /// Runs one workload on local ranges 0 and 1.
@@ -56,18 +56,18 @@ fn run(launch: &Launch, args: &Workload) -> Result {
     };
     let operands = black_box(operands);
     let (mut iterations, tag) = (0..args.iterations, black_box(Tag::new("cost")));
-    launch.set_mode(Mode::Eager, Tag::DEFAULT)?;
+    launch.set_mode(LaunchMode::Eager, Tag::DEFAULT)?;
     match args.kind {
         0 => iterations.try_for_each(|_| {
-            launch.set_mode(Mode::Batch, tag)?;
+            launch.set_mode(LaunchMode::Batch, tag)?;
             (0..341).try_for_each(|_| operands.wait_copy_record())?;
             operands.wait()?;
-            launch.set_mode(Mode::Eager, tag)
+            launch.set_mode(LaunchMode::Eager, tag)
         }),
         1 => iterations.try_for_each(|_| {
-            launch.set_mode(Mode::Batch, tag)?;
+            launch.set_mode(LaunchMode::Batch, tag)?;
             operands.wait_copy_record()?;
-            launch.set_mode(Mode::Eager, tag)
+            launch.set_mode(LaunchMode::Eager, tag)
         }),
         _ => iterations.try_for_each(|_| operands.wait_copy_record()),
     }

@@ -10,7 +10,7 @@ use super::{Code, attached};
 use crate::raw::context::Context;
 use crate::raw::lease::Call;
 use crate::raw::twin::Twin;
-use crate::{Fault, Launch, Mode, Result, Tag, Thread};
+use crate::{Fault, Launch, LaunchMode, Result, Tag, Thread};
 
 /// Writes the entry that `build` gives, in the middle of a batch with room at hand. In every other
 /// case it changes nothing and leaves the task to `otherwise`. It makes no call before that, which
@@ -130,7 +130,7 @@ pub fn launch_batch(place: u8) -> Code {
 
 #[inline(never)]
 pub fn stop_batching(launch: &Launch) -> Result {
-    launch.set_mode(Mode::Eager, Tag::DEFAULT)
+    launch.set_mode(LaunchMode::Eager, Tag::DEFAULT)
 }
 
 /// The kernel has queued the record that the host waits for, which is as near to its return as we

@@ -1,0 +1,28 @@
+//! What programs hold of a back end.
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use super::Calls;
+use crate::{Error, Result};
+
+/// The devices of one machine: real ones through [`Runtime::cann`], or a virtual NPU's. Clones are
+/// the same runtime.
+#[derive(Clone)]
+pub struct Runtime(#[doc(hidden)] pub Arc<dyn Calls>);
+
+impl Runtime {
+    /// How many devices this process can open.
+    pub fn device_count(&self) -> Result<u32> {
+        self.0.device_count().map_err(|error| Error::Runtime { device: 0, error })
+    }
+}
+
+#[doc(hidden)]
+impl Deref for Runtime {
+    type Target = dyn Calls;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.0
+    }
+}
