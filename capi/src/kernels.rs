@@ -32,11 +32,11 @@ struct Info {
     function_name: String,
 }
 
-fn mode(options: &[Attribute]) -> Option<u32> {
-    options
-        .iter()
-        .find(|option| option.id == Attribute::CPU_KERNEL_MODE)
-        .map(|option| option.value[0])
+fn mode(options: &[Attribute]) -> Result<u32> {
+    let option = options.iter().find(|option| option.id == Attribute::CPU_KERNEL_MODE);
+    option.map(|option| option.value[0]).ok_or_else(|| {
+        invalid("without a CPU kernel mode it is an AIV or AI Core kernel, and aicpu runs only AICPU kernels")
+    })
 }
 
 /// Mode 2.
@@ -46,7 +46,7 @@ pub fn load_data(
     bytes: &[u8],
     options: &[Attribute],
 ) -> Result<BinaryHandle> {
-    if mode(options) != Some(LoadMode::Memory as u32) {
+    if mode(options)? != LoadMode::Memory as u32 {
         return Err(invalid("a kernel in memory needs CPU kernel mode 2"));
     }
     upload(runtime, device, bytes)
@@ -74,9 +74,9 @@ pub fn load_file(
     path: &Path,
     options: &[Attribute],
 ) -> Result<BinaryHandle> {
-    let mode = match mode(options) {
-        Some(0) => LoadMode::Installed,
-        Some(1) => LoadMode::File,
+    let mode = match mode(options)? {
+        0 => LoadMode::Installed,
+        1 => LoadMode::File,
         _ => return Err(invalid("a description needs CPU kernel mode 0 or 1")),
     };
     let read = |path: &Path| {

@@ -3,20 +3,24 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use aicpu_shared::hcomm::{Attach, Detach, LIBRARY, PLACES};
+use aicpu_shared::hcomm::{Attach, Detach, LIBRARY, OpenWindows, PLACES, Window};
 use aicpu_shared::launch::{Args, Range, hash};
 use aicpu_shared::operator::COMMON_LANE;
+use parking_lot::Mutex;
+use zerocopy::IntoBytes;
 
 use crate::buffer::Region;
 use crate::context::Tables;
 use crate::error::require;
 use crate::issue::HostTask;
-use crate::link::{Channel, HOST_LANE};
+use crate::link::{Channel, ChannelKey, HOST_LANE};
 use crate::rank::Rank;
+pub use crate::registered::Registered;
 use crate::runtime::{BinaryHandle, KernelImage, Side, StreamTask};
 use crate::stream::RawStream;
 use crate::{
     Communicator, DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, foreign,
+    registered,
 };
 
 /// Added to the wait that ends an operation, so that an equal one on the device runs out first.
@@ -32,6 +36,10 @@ pub struct Attachment {
     pub serial: u64,
     /// Whether the host has handed over to a kernel, and has yet to queue its wait for it.
     in_operation: AtomicBool,
+    /// What diagnoses will call the next operation.
+    pub next_name: Mutex<Option<&'static str>>,
+    /// Each [`Window`] that kernels know, oldest first, with the memory that it leads to.
+    windows: Mutex<Vec<(Region, Registered)>>,
 }
 
 struct DeviceLibrary {
@@ -62,7 +70,7 @@ impl Attachment {
     /// Loads `library`, and tells it of the communicator under `name`.
     pub fn new(comm: &Communicator, name: &[u8], library: &[u8]) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
-        let entry_points = &[Attach::ENTRY, Detach::ENTRY].map(String::from);
+        let entry_points = &[Attach::ENTRY, Detach::ENTRY, OpenWindows::ENTRY].map(String::from);
         let image = KernelImage { file_name: LIBRARY, bytes: library, entry_points };
         let binary = comm.device().call(|runtime, id| runtime.load_binary(id, image))?;
         let library = DeviceLibrary { rank: comm.rank.clone(), binary };
@@ -75,7 +83,32 @@ impl Attachment {
             resource: "communicators with custom operators",
             limit: PLACES as u64,
         })?;
-        Ok(Self { library, place, serial, in_operation: AtomicBool::new(false) })
+        let (in_operation, next_name, windows) = Default::default();
+        Ok(Self { library, place, serial, in_operation, next_name, windows })
+    }
+
+    /// Waits until the peer has acquired `channel` as often as this rank, and lets tasks reach what it
+    /// has offered there. It gives all but the first `known` of that.
+    pub fn take_registered(
+        &self,
+        comm: &Communicator,
+        channel: &ChannelEnd,
+        known: usize,
+    ) -> Result<Vec<Registered>> {
+        let (peer, lane) = channel.key;
+        let taken = registered::take(comm, peer, lane, known)?;
+        let mut windows = self.windows.lock();
+        let newest = |windows: &[(Region, _)]| windows.last().map_or(0, |(entry, _)| entry.address);
+        for memory in &taken {
+            let window =
+                Window { earlier: newest(&windows), peer: peer.into(), range: memory.range() };
+            windows.push((Region::with_bytes(comm.device(), window.as_bytes())?, memory.clone()));
+        }
+        if !taken.is_empty() {
+            self.library
+                .run(&OpenWindows { place: self.place.into(), newest: newest(&windows) }, &[])?;
+        }
+        Ok(taken)
     }
 
     /// A host thread's record. One for an AICPU thread begins an operation, which then runs in
@@ -91,7 +124,7 @@ impl Attachment {
         let hands_over = rank.threads.lock().get(target)?.side() == Side::Device;
         if hands_over && !self.in_operation.swap(true, Ordering::Relaxed) {
             let mut turn = rank.turn(&stream)?;
-            turn.begin("custom operator", None)?;
+            turn.begin(self.next_name.lock().take().unwrap_or("custom operator"), None)?;
             let mut history = rank.history.lock();
             history.launched = history.issued;
         }
@@ -127,31 +160,40 @@ pub fn staging(comm: &Communicator) -> Range {
     comm.rank.world.endpoint(comm.rank()).inbox.range()
 }
 
-/// Connects the channels to `peers`, for host threads or for kernels.
-pub fn connect(comm: &Communicator, peers: &[u32], on_host: bool) -> Result<Vec<ChannelEnd>> {
-    for &peer in peers {
+/// Connects the channels to `peers`, for host threads or for kernels, and offers each some memory.
+pub fn connect(
+    comm: &Communicator,
+    peers: &[(u32, Vec<Registered>)],
+    on_host: bool,
+) -> Result<Vec<ChannelEnd>> {
+    for &(peer, _) in peers {
         comm.rank.require_peer("peer", peer)?;
         require!(peer != comm.rank(), "rank {peer} cannot have a channel to itself");
     }
-    let keys = peers.iter().map(|&peer| (peer, if on_host { HOST_LANE } else { COMMON_LANE }));
+    let lane = if on_host { HOST_LANE } else { COMMON_LANE };
+    let keys = peers.iter().map(|&(peer, _)| (peer, lane));
     comm.rank.provide(0, keys.clone())?;
+    registered::offer(comm, lane, peers)?;
     let channels = comm.rank.channels.lock();
-    Ok(keys.map(|key| ChannelEnd(channels.get(key))).collect())
+    Ok(keys.map(|key| ChannelEnd { key, channel: channels.get(key) }).collect())
 }
 
 /// This end of a channel.
 #[derive(Clone)]
-pub struct ChannelEnd(Arc<Channel>);
+pub struct ChannelEnd {
+    key: ChannelKey,
+    channel: Arc<Channel>,
+}
 
 impl ChannelEnd {
     /// The peer's staging buffer, at the address that this rank can use.
     pub fn peer_staging(&self) -> Range {
-        self.0.peer_inbox.range()
+        self.channel.peer_inbox.range()
     }
 
     /// A host thread sets the peer's notify. The caller has checked `index`.
     pub fn record(&self, comm: &Communicator, thread: ThreadId, index: usize) -> Result {
-        issue(comm, thread, &HostTask::Record(self.0.remote[index].clone()))
+        issue(comm, thread, &HostTask::Record(self.channel.remote[index].clone()))
     }
 
     /// A host thread waits for this end's notify. The caller has checked `index`.
@@ -162,7 +204,7 @@ impl ChannelEnd {
         index: usize,
         timeout: Timeout,
     ) -> Result {
-        issue(comm, thread, &HostTask::Wait(self.0.local[index].clone(), timeout))
+        issue(comm, thread, &HostTask::Wait(self.channel.local[index].clone(), timeout))
     }
 }
 

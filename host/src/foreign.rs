@@ -8,9 +8,9 @@ use aicpu_shared::launch::Range;
 use crate::buffer::{Origin, Region};
 use crate::notify::Event;
 use crate::rank::Rank;
-use crate::runtime::{EventHandle, StreamHandle, StreamTask};
+use crate::runtime::{EventHandle, PhysicalId, Pod, StreamHandle, StreamTask};
 use crate::stream::{Held, RawStream, poll_interval};
-use crate::{Buffer, Communicator, Device, Element, Error, Result, Stream};
+use crate::{Buffer, Communicator, Device, Element, Error, Figures, Result, Stream};
 
 /// A stream that the caller created on `device`, and will destroy.
 pub fn stream(device: &Device, handle: StreamHandle) -> Result<Stream> {
@@ -84,6 +84,18 @@ pub fn poll(comm: &Communicator) -> Result {
         return Ok(());
     }
     rank.poll(rank.epoch(), since_last_operation(rank))
+}
+
+/// Where the device of `rank` is: in its server, and in its super-pod if it has one.
+pub fn location(comm: &Communicator, rank: u32) -> Result<(PhysicalId, Option<Pod>)> {
+    comm.rank.require_peer("rank asked for", rank)?;
+    let member = comm.rank.world.member(rank);
+    Ok((member.physical_id, member.pod))
+}
+
+/// What the links of `comm` carry, in the model.
+pub fn figures(comm: &Communicator) -> Figures {
+    comm.rank.world.figures
 }
 
 fn since_last_operation(rank: &Rank) -> Duration {

@@ -29,6 +29,7 @@ mod options;
 mod rank;
 mod rank_table;
 mod recovery;
+mod registered;
 pub mod runtime;
 mod sharing;
 mod split;

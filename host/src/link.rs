@@ -38,6 +38,8 @@ pub struct Endpoint {
     notifies: Mutex<BTreeMap<ChannelKey, Vec<Arc<Notify>>>>,
     /// By peer, what its last test of the link has written to.
     pub link_targets: Mutex<BTreeMap<u32, Region>>,
+    /// What C operators have registered, held so that it stays exported.
+    pub registered: Mutex<Vec<Region>>,
 }
 
 impl Endpoint {
@@ -58,6 +60,7 @@ impl Endpoint {
             links,
             notifies: Mutex::default(),
             link_targets: Mutex::default(),
+            registered: Mutex::default(),
         })
     }
 

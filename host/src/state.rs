@@ -8,6 +8,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::ledger::{Ledger, Post, Seat, Series};
+use crate::registered::{Offer, Offers};
 use crate::{Diagnosis, Error, Result};
 
 #[derive(Default)]
@@ -26,6 +27,7 @@ pub struct State {
     next_inquiry: Duration,
     /// By members and the number of their request, where a sub-communicator forms.
     pub splits: HashMap<(Vec<u32>, u64), String>,
+    pub offers: Offers,
 }
 
 /// Something that a rank tells all the others.
@@ -46,6 +48,8 @@ pub enum Event {
         number: u64,
         root_info: String,
     },
+    /// It has acquired these channels for a C operator.
+    Offer(Vec<Offer>),
 }
 
 /// What came of an event, for the rank that it came from.
@@ -91,6 +95,9 @@ impl State {
                 ));
             }
             Event::Flush => {}
+            Event::Offer(offers) => {
+                offers.into_iter().for_each(|offer| self.offers.add(from, offer))
+            }
             Event::Fail(diagnosis) => _ = self.failure.get_or_insert_with(|| diagnosis.into()),
             Event::Leave => self.left[index] = true,
             Event::Finish => self.finished[index] = true,

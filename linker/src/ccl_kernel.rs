@@ -15,8 +15,8 @@ pub fn build_ccl_kernel() -> Result<PathBuf, Error> {
     let mut command = c_compiler(&mut cc::Build::new())?;
     // The virtual NPU renames the primitives in a way that keeps only their GNU hashes.
     command.args(["-u", "aicpu_attach", "-Wl,-soname,libccl_kernel.so,--hash-style=gnu"]);
-    let exports = "{ global: aicpu_*; Hcomm*; local: *; };\n";
+    let exports = "{ global: aicpu_*; Hcomm*; HcclDfx*; local: *; };\n";
     link_exporting(command, exports, &archive, &work, &library)?;
-    check_exporting(&fs::read(&library).map_err(at(&library))?, "aicpu_attach", "Hcomm")?;
+    check_exporting(&fs::read(&library).map_err(at(&library))?, "aicpu_attach", "Hc")?;
     Ok(library)
 }

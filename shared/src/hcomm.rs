@@ -1,13 +1,13 @@
 //! What `libhcomm` on the host and `libccl_kernel` on the device agree on.
 
 use crate::control::ThreadId;
-use crate::launch::entry_points;
+use crate::launch::{Range, entry_points};
 use crate::{DataType, Fault, ReduceOp};
 
 /// The device's library, which C kernels link.
 pub const LIBRARY: &str = "libccl_kernel.so";
-/// What the names of the primitives begin with, in both libraries.
-pub const PREFIX: &str = "Hcomm";
+/// What the names of the functions that both libraries have begin with.
+pub const PREFIXES: [&str; 2] = ["Hcomm", "HcclDfx"];
 /// Communicators of one device that C kernels can use at once.
 pub const PLACES: usize = 256;
 
@@ -27,15 +27,35 @@ wire_structs! {
         pub place: u64,
     }
 
+    /// Lets a communicator's kernels reach a [`Window`], and all those before it.
+    pub struct OpenWindows {
+        /// What [`Attach`] gave.
+        pub place: u64,
+        /// The address of the newest.
+        pub newest: u64,
+    }
+
+    /// Memory that a peer has registered. They form a list in device memory that only grows, so a
+    /// kernel can walk it while the host adds to it.
+    pub struct Window {
+        /// The address of the one before, or 0.
+        pub earlier: u64,
+        /// The rank that owns the memory.
+        pub peer: u64,
+        /// At the address that this rank uses.
+        pub range: Range,
+    }
+
     /// A `ThreadHandle` or `ChannelHandle`. A primitive gets no communicator, so the top byte is
     /// the communicator's place.
     #[derive(Hash, PartialOrd, Ord)]
     pub struct Handle(pub u64);
 }
-pin_sizes!(Attach = 16, Detach = 8, Handle = 8);
+pin_sizes!(Attach = 16, Detach = 8, OpenWindows = 16, Window = 32, Handle = 8);
 entry_points! {
     Attach => "aicpu_attach",
     Detach => "aicpu_detach",
+    OpenWindows => "aicpu_open_windows",
 }
 
 impl Handle {

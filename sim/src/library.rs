@@ -6,7 +6,7 @@ use std::io::Write;
 use std::sync::OnceLock;
 
 use aicpu_host::runtime::{KernelImage, code};
-use aicpu_shared::hcomm::{LIBRARY, PREFIX};
+use aicpu_shared::hcomm::LIBRARY;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;
 use slotmap::{Key, KeyData, SlotMap};
@@ -99,8 +99,7 @@ impl Libraries {
         let name = self.library_names.get(&device);
         let name =
             name.ok_or_else(|| format!("it needs {LIBRARY}, which only the C libraries load"))?;
-        open(&places.bind(image.bytes, name)?, RTLD_LOCAL)
-            .map_err(|reason| reason.replace(binding::DEVICE_PREFIX, PREFIX))
+        open(&places.bind(image.bytes, name)?, RTLD_LOCAL).map_err(binding::with_true_names)
     }
 
     pub fn unload(&mut self, binary: u64) -> Result<(), Refusal> {

@@ -41,6 +41,9 @@ static void creation(void) {
         EXPECT(HCCL_E_PARA, HcclCommInitRootInfoConfig(1, &root, 0, &config, &comm));
     }
     HcclCommConfigInit(&config);
+    config.hcclOpExpansionMode = 4;
+    EXPECT(HCCL_E_NOT_SUPPORT, HcclCommInitRootInfoConfig(1, &root, 0, &config, &comm));
+    config.hcclOpExpansionMode = 6;
     config.hcclBufferSize = 1 << 20;
     EXPECT(HCCL_E_OOM, HcclCommInitRootInfoConfig(1, &root, 0, &config, &comm));
 

@@ -1,28 +1,36 @@
-//! The custom operator in `tests/c/operator`, installed as its page in the manual says.
+//! The custom operators in `tests/c/operator` and `tests/c/cluster`, installed as their page in the manual says.
 
 use std::fs;
 use std::process::Command;
 
 use serde_json::json;
 
-use crate::c_programs::Workshop;
+use crate::c_programs::{Workshop, assert_right};
 use crate::{Ran, aicpu_in};
 
 const RANKS: i32 = 3;
 
 fn installed() -> Workshop {
+    install("operator", "add_previous")
+}
+
+fn install(folder: &str, name: &str) -> Workshop {
     let workshop = Workshop::new();
-    workshop.compile("operator/kernel.c", "-O2 -shared -fPIC -lccl_kernel -o libadd_previous.so");
+    workshop.compile(
+        &format!("{folder}/kernel.c"),
+        &format!("-O2 -shared -fPIC -lccl_kernel -o lib{name}.so"),
+    );
     // Whatever the program exports must stay out of the kernel's sight.
-    workshop.compile("operator/program.c", "-rdynamic -lhccl -lascendcl");
-    let description = include_str!("../c/operator/libadd_previous.json");
-    fs::write(workshop.0.path().join("libadd_previous.json"), description).unwrap();
+    workshop.compile(&format!("{folder}/program.c"), "-rdynamic -lhccl -lascendcl");
+    let description = format!("lib{name}.json");
+    let source = format!("{}/tests/c/{folder}/{description}", env!("CARGO_MANIFEST_DIR"));
+    fs::copy(source, workshop.0.path().join(description)).unwrap();
 
     let page = include_str!("../../docs/custom-operators-in-c.md");
     let recipe = page.split("```sh").nth(2).and_then(|rest| rest.split("```").next()).unwrap();
     let mut shell = Command::new("sh");
     shell.args(["-c", recipe]).current_dir(&workshop.0);
-    shell.envs([("ASCEND_HOME_PATH", "cann"), ("NAME", "add_previous")]);
+    shell.envs([("ASCEND_HOME_PATH", "cann"), ("NAME", name)]);
     assert!(shell.status().unwrap().success());
     workshop
 }
@@ -109,4 +117,49 @@ fn under_launch_the_checker_passes_the_operator_and_finds_a_missing_handshake() 
         assert_outputs(&launch(soc, "add").expect(0, ""), "pair", 7 * 4 + 4);
     }
     launch("a3", "race").expect(1, "error: race: task");
+}
+
+/// Runs the all-gather on servers of three and two devices, with all ranks in one process.
+fn gather_in_threads(workshop: &Workshop, soc: &str, scenario: &str) -> Ran {
+    let machine = json!({"soc": soc, "topology": "3+2"}).to_string();
+    workshop
+        .run(&format!("{soc} {scenario}"), &[("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", &machine)])
+}
+
+/// The same with a process for each rank, and the checker.
+fn gather_in_processes(workshop: &Workshop, soc: &str, scenario: &str) -> Ran {
+    let script = r#"for rank in 0 1 2 3 4; do RANK=$rank WORLD_SIZE=5 "$@" & all="$all $!"; done
+        for process in $all; do wait $process || exit; done"#;
+    fs::write(workshop.0.path().join("ranks.sh"), script).unwrap();
+    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let command = format!(
+        "launch --check --topology 3+2 --soc {soc} -- sh ranks.sh {runner} ./program {soc} {scenario}"
+    );
+    aicpu_in(workshop.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
+}
+
+#[test]
+fn an_operator_follows_the_rank_graph_to_registered_memory_on_another_server() {
+    let workshop = install("cluster", "gather");
+    for gather in [gather_in_threads, gather_in_processes] {
+        for soc in ["a2", "a3", "a5"] {
+            let ran = gather(&workshop, soc, "right")
+                .expect(0, "HcclChannelAcquire: COMM_ENGINE_CCU is not supported")
+                .expect(0, "HcclThreadAcquire: COMM_ENGINE_AIV is not supported")
+                .expect(0, "HcommCcuKernelLaunch: the CCU is not supported")
+                .expect(0, "HcommMemReg: aicpu does not support this function");
+            assert_right(&ran, 5, 1);
+        }
+    }
+}
+
+#[test]
+fn a_rank_that_stays_away_is_named_and_so_is_the_operator() {
+    let workshop = install("cluster", "gather");
+    for gather in [gather_in_threads, gather_in_processes] {
+        gather(&workshop, "a5", "absent")
+            .expect(0, "operation 1 (custom AllGather)")
+            .expect(0, "rank 4 ");
+        gather(&workshop, "a5", "left").expect(0, "the memory of rank 4, which has not acquired");
+    }
 }

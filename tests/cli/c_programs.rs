@@ -56,7 +56,7 @@ fn built(source: &str) -> Workshop {
 }
 
 #[track_caller]
-fn assert_right(ran: &Ran, ranks: u32, times: usize) {
+pub fn assert_right(ran: &Ran, ranks: u32, times: usize) {
     for rank in 0..ranks {
         let line = format!("rank {rank} of {ranks} is right");
         assert_eq!(ran.stdout.matches(&line).count(), times, "{}{}", ran.stdout, ran.stderr);
@@ -83,6 +83,7 @@ fn communicators_are_configured_named_split_and_grouped() {
 fn bad_arguments_get_hccls_codes_and_a_reason() {
     let ran = built("bad_arguments.c").run("", &[]);
     let ran = ran.expect(0, "aicpu: HcclAllReduce: recvBuf is null\n");
+    let ran = ran.expect(0, "AIV only, is not supported").expect(0, "there is no CCU here");
     ran.expect(0, "aicpu: HcclKfcAllocOpArgs: aicpu does not support this function\n");
 }
 
@@ -91,6 +92,26 @@ fn the_runtime_copies_and_fills_in_stream_order() {
     let workshop = Workshop::new();
     workshop.compile("runtime.c", "-lacl_rt");
     workshop.run("", &[]).expect(0, "aclCreateDataBuffer: the virtual NPU does not support");
+}
+
+#[test]
+fn events_give_the_modelled_time() {
+    let workshop = built("stopwatch.c");
+    let figures =
+        json!({"task_us": 0.5, "copy_us": 3, "copy_gbps": 100, "network_us": 7, "network_gbps": 8});
+    let topology = json!({"version": 1, "servers": [1, 1], "figures": figures});
+    fs::write(workshop.0.path().join("cluster.json"), topology.to_string()).unwrap();
+    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let command = format!("launch --topology cluster.json --soc a5 -- {runner} ./program");
+    let ran = aicpu_in(workshop.0.path(), &command, &[], b"").expect(0, "");
+
+    // Three copies of a million bytes, and the record of the second event.
+    let micros = |latency: f64, gbps: f64| 3.0 * (latency + 1e3 / gbps) + 0.5;
+    let (copy, network) =
+        (format!("copy {:.2}", micros(3.0, 100.0)), format!("network {:.2}", micros(7.0, 8.0)));
+    let mut lines = Vec::from_iter(ran.stdout.lines());
+    lines.sort();
+    assert_eq!(lines, [&copy, &copy, &network, &network]);
 }
 
 #[test]

@@ -11,7 +11,10 @@ use super::{Code, Result, export_hccl, give, items, present};
 const MAGIC: u32 = 0xF0F0_F0F0;
 const UNSET: u32 = u32::MAX;
 const STRICT: u32 = 2;
-const LAST_EXPANSION_MODE: u32 = 6;
+/// Values of `hcclOpExpansionMode`. HCCL falls back to the AICPU from all but `AIV_ONLY`.
+const AIV: u32 = 3;
+const AIV_ONLY: u32 = 4;
+const LAST_CCU_MODE: u32 = 6;
 /// One more than the last capability whose field has an effect, the execution timeout.
 const CAPABILITIES: u32 = 9;
 
@@ -92,10 +95,19 @@ impl Config {
             Some(level) => return refuse("hcclDeterministic", level, "0, 1 or 2"),
             None => {}
         }
-        if let Some(mode) =
-            number(offset_of!(Fields, expansion_mode)).filter(|&mode| mode > LAST_EXPANSION_MODE)
-        {
-            return refuse("hcclOpExpansionMode", mode, "0 to 6");
+        match number(offset_of!(Fields, expansion_mode)) {
+            None | Some(..AIV) => {}
+            Some(AIV_ONLY) => {
+                return Err(crate::hcomm::out_of_scope("hcclOpExpansionMode 4, AIV only,"));
+            }
+            Some(mode @ AIV..=LAST_CCU_MODE) => {
+                let engine = if mode == AIV { "AIV" } else { "CCU" };
+                crate::process::report(
+                    "hcclOpExpansionMode",
+                    &format!("there is no {engine} here, so operators run on the AICPU"),
+                );
+            }
+            Some(mode) => return refuse("hcclOpExpansionMode", mode, "0 to 6"),
         }
         match number(offset_of!(Fields, timeout_seconds)) {
             Some(seconds @ 0..=Timeout::MAX_SECONDS) => {

@@ -17,8 +17,8 @@ mod result;
 mod state;
 mod unsupported;
 
-pub use handles::{Comm, Handle, communicator, forget};
-pub use result::{Code, Result, give, items, present, status, text};
+pub use handles::{Comm, Handle, communicator, forget, named};
+pub use result::{Code, Failure, Result, give, items, present, status, text};
 
 /// Exports functions of `libhccl` or `libhcomm` that give an `HcclResult`. Each body gives a
 /// [`Result`], and may use the caller's pointers.

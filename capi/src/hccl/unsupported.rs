@@ -1,13 +1,13 @@
-//! Zero-copy ranges, symmetric windows, teams, CCU, NIC switching and MC2 argument blocks.
+//! Zero-copy ranges, symmetric windows, teams, NIC switching and MC2 argument blocks.
 
 use super::unsupported_hccl;
 
 unsupported_hccl! { "hcomm":
-    HcclAicpuKernelLaunch HcclCommActivateCommMemory HcclCommAssignCcuIns HcclCommDeactivateCommMemory
-    HcclCommQueryAssignedCcuIns HcclCommQueryCcuIns HcclCommRegCommStateCallback HcclCommSetMemoryRange
-    HcclCommSymWinDeregister HcclCommSymWinGet HcclCommSymWinRegister HcclCommUnsetMemoryRange
-    HcclCommWorkingDevNicSet HcclConfigGetInfo HcclSubTeamCreate HcclSymWinGetPeerPointer
-    HcclTeamChannelsCreate HcclTeamDestroy HcclTeamWindowDeregister HcclTeamWindowRegister HcclWorldTeamCreate
+    HcclAicpuKernelLaunch HcclCommActivateCommMemory HcclCommDeactivateCommMemory
+    HcclCommRegCommStateCallback HcclCommSetMemoryRange HcclCommSymWinDeregister HcclCommSymWinGet
+    HcclCommSymWinRegister HcclCommUnsetMemoryRange HcclCommWorkingDevNicSet HcclConfigGetInfo
+    HcclSubTeamCreate HcclSymWinGetPeerPointer HcclTeamChannelsCreate HcclTeamDestroy
+    HcclTeamWindowDeregister HcclTeamWindowRegister HcclWorldTeamCreate
 }
 
 unsupported_hccl! { "hccl":

@@ -3,17 +3,23 @@
 
 mod channels;
 mod contexts;
+mod endpoints;
+mod memories;
+mod naming;
 mod primitives;
 mod rank_graph;
 mod resources;
 mod threads;
+mod unsupported;
 
 use aicpu_host::Engine;
 use aicpu_host::runtime::{self, DeviceId, KernelImage, Runtime};
 use aicpu_shared::hcomm::LIBRARY;
 
-use crate::hccl::{Code, Result, present};
+use crate::hccl::{Code, Failure, Result, present};
 
+/// Of a context or of registered memory.
+const MAX_TAG_BYTES: usize = 255;
 const DEVICE_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libccl_kernel.so"));
 
 /// A device has `libccl_kernel` before any kernel comes, and keeps it.
@@ -26,7 +32,17 @@ fn engine(number: i32) -> Result<Engine> {
     use Engine::{Aicpu, AicpuTs, Aiv, Ccu, Cpu, CpuTs};
     let known =
         [Cpu, CpuTs, Aicpu, AicpuTs, Aiv, Ccu].into_iter().find(|&known| known as i32 == number);
-    known.ok_or_else(|| Code::Para.because(format!("{number} is no CommEngine")))
+    match known {
+        Some(Aiv) => Err(out_of_scope("COMM_ENGINE_AIV")),
+        Some(Ccu) => Err(out_of_scope("COMM_ENGINE_CCU")),
+        _ => known.ok_or_else(|| Code::Para.because(format!("{number} is no CommEngine"))),
+    }
+}
+
+pub fn out_of_scope(what: &str) -> Failure {
+    Code::NotSupport.because(format!(
+        "{what} is not supported: aicpu runs AICPU kernels, and no AIV or CCU kernels"
+    ))
 }
 
 /// `CommAbiHeader`, which begins each struct that may grow.

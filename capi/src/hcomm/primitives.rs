@@ -5,12 +5,14 @@
 
 use std::cell::{Cell, RefCell};
 use std::ffi::{CString, c_char};
+use std::sync::Arc;
 
-use aicpu_host::custom::{self, ChannelEnd};
+use aicpu_host::custom;
 use aicpu_host::{Fault, ThreadId, Timeout};
 use aicpu_shared::control::CHANNEL_NOTIFIES;
 use aicpu_shared::hcomm::{Handle, reduction, timeout};
 
+use super::memories::Channel;
 use super::resources::{self, attachment};
 use crate::hccl::{Code, Comm, Result, export_hccl, present, text, unsupported_hccl};
 
@@ -25,7 +27,7 @@ enum Amount {
     Reduced { count: u64, data_type: u32, op: u32 },
 }
 
-/// Which end of a transfer is in a peer's staging buffer.
+/// Which end of a transfer is in a peer's memory.
 enum Way {
     Local,
     Write(Handle),
@@ -50,22 +52,17 @@ fn transfer(thread: Handle, way: Way, [destination, source]: [u64; 2], amount: A
         Way::Write(channel) => Some((channel, destination)),
         Way::Read(channel) => Some((channel, source)),
     };
-    if let Some((channel, address)) = remote {
-        let buffer = host_channel(&comm, channel)?.peer_staging();
-        if buffer
-            .len
-            .checked_sub(address.wrapping_sub(buffer.address))
-            .is_none_or(|rest| rest < bytes)
-        {
-            return Err(Code::Para.because(format!(
-                "{bytes} bytes at {address:#x} are not in the peer's HCCL buffer"
-            )));
-        }
+    if let Some((channel, address)) = remote
+        && !host_channel(&comm, channel)?.reaches(address, bytes)
+    {
+        return Err(Code::Para.because(format!(
+            "{bytes} bytes at {address:#x} are not in the peer's HCCL buffer or registered memory"
+        )));
     }
     Ok(custom::transfer(&comm, thread, [destination, source], bytes, reduce)?)
 }
 
-fn host_channel(comm: &Comm, handle: Handle) -> Result<ChannelEnd> {
+fn host_channel(comm: &Comm, handle: Handle) -> Result<Arc<Channel>> {
     let channel = resources::channel(comm, handle)?;
     if handle.is_host_channel() {
         return Ok(channel);
@@ -145,12 +142,12 @@ export_hccl! { "hcomm":
 
     fn HcommChannelNotifyRecordOnThread(thread: Handle, channel: Handle, index: u32) {
         let (comm, thread) = resources::thread(thread)?;
-        Ok(host_channel(&comm, channel)?.record(&comm, thread, channel_notify(index)?)?)
+        Ok(host_channel(&comm, channel)?.end.record(&comm, thread, channel_notify(index)?)?)
     }
 
     fn HcommChannelNotifyWaitOnThread(thread: Handle, channel: Handle, index: u32, seconds: u32) {
         let (comm, thread) = resources::thread(thread)?;
-        Ok(host_channel(&comm, channel)?.wait(&comm, thread, channel_notify(index)?, Timeout::from_wire(seconds))?)
+        Ok(host_channel(&comm, channel)?.end.wait(&comm, thread, channel_notify(index)?, Timeout::from_wire(seconds))?)
     }
 
     fn HcommChannelFenceOnThread(thread: Handle, channel: Handle) {

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aicpu_host::ThreadId;
-use aicpu_host::custom::{Attachment, ChannelEnd};
+use aicpu_host::custom::{Attachment, Registered};
 use aicpu_shared::hcomm::Handle;
 use parking_lot::Mutex;
 
 use super::contexts::Contexts;
-use super::rank_graph::Links;
+use super::memories::Channel;
+use super::rank_graph::Answers;
 use crate::hccl::{self, Code, Comm, Result, communicator, present};
 
 /// The communicator of each thread, since a primitive names none.
@@ -20,9 +21,11 @@ static OWNERS: Mutex<BTreeMap<Handle, hccl::Handle>> = Mutex::new(BTreeMap::new(
 pub struct Resources {
     attachment: Mutex<Option<Arc<Attachment>>>,
     threads: Mutex<Vec<Handle>>,
-    pub channels: Mutex<BTreeMap<Handle, ChannelEnd>>,
+    pub channels: Mutex<BTreeMap<Handle, Arc<Channel>>>,
+    /// By handle.
+    pub registered: Mutex<BTreeMap<u64, Registered>>,
     pub contexts: Mutex<Contexts>,
-    pub links: Mutex<Links>,
+    pub answers: Mutex<Answers>,
 }
 
 impl Drop for Resources {
@@ -69,7 +72,7 @@ pub fn thread(handle: Handle) -> Result<(Arc<Comm>, ThreadId)> {
     Ok((comm, handle.thread()))
 }
 
-pub fn channel(comm: &Comm, handle: Handle) -> Result<ChannelEnd> {
+pub fn channel(comm: &Comm, handle: Handle) -> Result<Arc<Channel>> {
     present("the channel", (handle.0 != 0).then_some(()))?;
     of(comm).channels.lock().get(&handle).cloned().ok_or_else(|| {
         Code::NotFound.because(format!("{:#x} is no channel of this communicator", handle.0))

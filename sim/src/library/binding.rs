@@ -5,13 +5,21 @@
 //! among them. `RTLD_DEEPBIND` mends only the second, and crashes a kernel that uses `std::cout`.
 //! So the names are changed in the bytes that are loaded.
 
-use aicpu_shared::hcomm::{LIBRARY, PREFIX};
+use aicpu_shared::hcomm::{LIBRARY, PREFIXES};
 use object::Endianness;
 use object::elf::{DT_NEEDED, DT_SONAME, FileHeader64, SHT_DYNSYM, STV_PROTECTED, Sym64};
 use object::read::elf::{Dyn, FileHeader, SectionHeader, Sym};
 
-/// In place of [`PREFIX`]. It has the same GNU hash, so the library's table still finds each name.
-pub const DEVICE_PREFIX: &str = "IBomm";
+/// In place of the `Hc` that begins each of [`PREFIXES`]. It has the same GNU hash, so the library's
+/// table still finds each name.
+const DEVICE_START: &str = "IB";
+
+/// A message of the dynamic linker's, with the names that the user knows.
+pub fn with_true_names(message: String) -> String {
+    PREFIXES.iter().fold(message, |message, prefix| {
+        message.replace(&prefix.replacen("Hc", DEVICE_START, 1), prefix)
+    })
+}
 
 /// A name for one device's copy, as long as [`LIBRARY`].
 pub fn new_library_name() -> String {
@@ -50,7 +58,8 @@ impl Places {
         for (index, symbol) in symbols.iter().enumerate() {
             let (name, defined) =
                 (symbols.symbol_name(endian, symbol).ok()?, !symbol.is_undefined(endian));
-            if name.starts_with(PREFIX.as_bytes()) && defined == is_the_library {
+            let is_primitive = PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
+            if is_primitive && defined == is_the_library {
                 places.primitives.push(strings + symbol.st_name(endian) as usize);
             }
             if defined {
@@ -64,12 +73,10 @@ impl Places {
     /// The file, bound to the copy of the library called `library_name`, and else to itself first.
     pub fn bind(&self, bytes: &[u8], library_name: &str) -> Result<Vec<u8>, String> {
         if self.library.is_empty() {
-            return Err(format!(
-                "it calls {PREFIX} primitives, but was not linked with -lccl_kernel"
-            ));
+            return Err("it calls Hcomm primitives, but was not linked with -lccl_kernel".into());
         }
         let mut bytes = bytes.to_vec();
-        for (places, name) in [(&self.library, library_name), (&self.primitives, DEVICE_PREFIX)] {
+        for (places, name) in [(&self.library, library_name), (&self.primitives, DEVICE_START)] {
             places
                 .iter()
                 .for_each(|&at| bytes[at..][..name.len()].copy_from_slice(name.as_bytes()));

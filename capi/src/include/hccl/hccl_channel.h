@@ -1,4 +1,4 @@
-/* Channels: a way to one peer's HCCL buffer, with notifies at both ends. */
+/* Channels: a way to one peer's HCCL buffer and registered memory, with notifies at both ends. */
 #ifndef AICPU_HCCL_HCCL_CHANNEL_H
 #define AICPU_HCCL_HCCL_CHANNEL_H
 
@@ -19,7 +19,7 @@ typedef struct {
     EndpointDesc localEndpoint, remoteEndpoint;
     /* At most 4. */
     uint32_t notifyNum;
-    /* There must be none. */
+    /* From HcclCommMemReg: what the peer may reach of this rank's memory. */
     HcclMemHandle *memHandles;
     uint32_t memHandleNum;
     uint8_t raws[128];
@@ -43,6 +43,10 @@ HcclResult HcclChannelAcquire(HcclComm comm, CommEngine engine, const HcclChanne
                               ChannelHandle *channels);
 /* The peer's HCCL buffer, at the address that this rank's tasks use. */
 HcclResult HcclChannelGetHcclBuffer(HcclComm comm, ChannelHandle channel, void **buffer, uint64_t *bytes);
+/* The same under the tag "HcclBuffer", and then what the peer has put in memHandles. It waits until the peer has
+ * acquired the channel as often as this rank. The arrays last until the next call for this channel. */
+HcclResult HcclChannelGetRemoteMems(HcclComm comm, ChannelHandle channel, uint32_t *count, CommMem **memories,
+                                    char ***tags);
 
 #ifdef __cplusplus
 }

@@ -24,7 +24,8 @@ HcclResult HcclThreadAcquireWithConfig(HcclComm comm, CommEngine engine, uint32_
 HcclResult HcclThreadAcquireWithStream(HcclComm comm, CommEngine engine, aclrtStream stream, uint32_t notifies,
                                        ThreadHandle *thread);
 
-/* Memory kept under a tag and an engine: the host's for CPU, CPU_TS and CCU, and else the device's. */
+/* Memory kept under a tag and an engine: the host's for CPU and CPU_TS, and else the device's.
+ * A null tag is the empty one. */
 HcclResult HcclEngineCtxCreate(HcclComm comm, const char *tag, CommEngine engine, uint64_t bytes, void **context);
 /* HCCL_E_NOT_FOUND leaves the outputs as they are. */
 HcclResult HcclEngineCtxGet(HcclComm comm, const char *tag, CommEngine engine, void **context, uint64_t *bytes);
@@ -32,6 +33,9 @@ HcclResult HcclEngineCtxCopy(HcclComm comm, CommEngine engine, const char *tag, 
                              uint64_t offset);
 /* No queued kernel may still need it. */
 HcclResult HcclEngineCtxDestroy(HcclComm comm, const char *tag, CommEngine engine);
+
+/* Part of one allocation of this rank's device, under a new tag. Keep it while peers may use it. */
+HcclResult HcclCommMemReg(HcclComm comm, const char *tag, const CommMem *memory, HcclMemHandle *handle);
 
 #ifdef __cplusplus
 }

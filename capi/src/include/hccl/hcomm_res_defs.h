@@ -17,7 +17,7 @@ typedef int32_t HcommResult;
 typedef uint64_t ThreadHandle;
 typedef uint64_t ChannelHandle;
 
-/* Who queues a thread's tasks: a kernel for the two AICPU engines, and else the host. */
+/* Who queues a thread's tasks: a kernel for the two AICPU engines, and else the host. AIV and CCU are refused. */
 typedef enum {
     COMM_ENGINE_RESERVED = -1,
     COMM_ENGINE_CPU,
@@ -54,6 +54,14 @@ typedef enum {
 } CommAddrType;
 
 typedef enum { ENDPOINT_LOC_TYPE_RESERVED = -1, ENDPOINT_LOC_TYPE_DEVICE, ENDPOINT_LOC_TYPE_HOST } EndpointLocType;
+
+typedef enum { COMM_MEM_TYPE_INVALID = -1, COMM_MEM_TYPE_DEVICE, COMM_MEM_TYPE_HOST } CommMemType;
+
+typedef struct {
+    CommMemType type;
+    void *addr;
+    uint64_t size;
+} CommMem;
 
 /* Begins each struct that may grow. The struct's Init function fills it. */
 typedef struct {

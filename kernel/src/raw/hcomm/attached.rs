@@ -4,7 +4,8 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
 
-use aicpu_shared::hcomm::{Attach, Detach, PLACES};
+use aicpu_shared::hcomm::{Attach, Detach, OpenWindows, PLACES, Window};
+use aicpu_shared::launch::Range;
 
 use crate::raw::context::Context;
 use crate::raw::entry::{SUCCESS, UNREADABLE, open};
@@ -18,6 +19,7 @@ static DETAILS: [Details; PLACES] = [const {
         serial: AtomicU64::new(0),
         notify_timeout: AtomicU32::new(0),
         queue_timeout: AtomicU32::new(0),
+        windows: AtomicU64::new(0),
     }
 }; _];
 
@@ -26,6 +28,8 @@ struct Details {
     serial: AtomicU64,
     notify_timeout: AtomicU32,
     queue_timeout: AtomicU32,
+    /// The address of the newest [`Window`], or 0.
+    windows: AtomicU64,
 }
 
 #[inline(always)]
@@ -45,6 +49,16 @@ pub(super) fn notify_timeout(place: u8) -> Timeout {
 
 pub(super) fn queue_timeout(place: u8) -> Timeout {
     Timeout::from_wire(DETAILS[usize::from(place)].queue_timeout.load(Relaxed))
+}
+
+/// The memory that `peer` has registered.
+pub(super) fn windows(place: u8, peer: u32) -> impl Iterator<Item = Range> {
+    // SAFETY: the host writes a window before it opens it, and keeps it until it has detached.
+    let at = |address: u64| unsafe { (address as *const Window).as_ref() };
+    let newest = at(DETAILS[usize::from(place)].windows.load(Acquire));
+    core::iter::successors(newest, move |window| at(window.earlier))
+        .filter(move |window| window.peer == u64::from(peer))
+        .map(|window| window.range)
 }
 
 /// The place of the communicator whose name has this hash.
@@ -72,6 +86,7 @@ pub unsafe extern "C" fn aicpu_attach(block: *const u8) -> u32 {
         }
         details.name.store(args.name, Relaxed);
         details.serial.store(args.serial, Relaxed);
+        details.windows.store(0, Relaxed);
         details.notify_timeout.store(block.header.notify_timeout, Relaxed);
         details.queue_timeout.store(block.header.queue_timeout, Relaxed);
     }
@@ -89,4 +104,15 @@ pub unsafe extern "C" fn aicpu_detach(block: *const u8) -> u32 {
     DETAILS[usize::from(place)].name.store(0, Relaxed);
     CONTEXTS[usize::from(place)].store(ptr::null_mut(), Release);
     SUCCESS
+}
+
+/// See [`OpenWindows`].
+#[cfg_attr(feature = "hcomm", unsafe(no_mangle))]
+pub unsafe extern "C" fn aicpu_open_windows(block: *const u8) -> u32 {
+    // SAFETY: only the scheduler calls this, with a block from the host.
+    let args = unsafe { open(block) }.and_then(|(block, _)| block.args::<OpenWindows>().ok());
+    let store = |args: OpenWindows| {
+        DETAILS.get(args.place as usize).map(|details| details.windows.store(args.newest, Release))
+    };
+    args.and_then(store).map_or(UNREADABLE, |()| SUCCESS)
 }

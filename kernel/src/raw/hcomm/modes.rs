@@ -73,6 +73,12 @@ exports! {
         }
     }
 
+    /// The host's call is what names an operation, so this only checks its arguments.
+    fn HcclDfxRegOpInfoByCommId(name: *const c_char, info: *const u8) {
+        // SAFETY: the header asks for a string.
+        if info.is_null() || unsafe { named(name) }.is_none() { Code::Pointer } else { Code::Success }
+    }
+
     fn HcommReleaseComm(name: *const c_char) {
         // SAFETY: the header asks for a string.
         let Some((_, context)) = (unsafe { named(name) }) else { return Code::Pointer };

@@ -23,9 +23,23 @@ fn local(address: u64, len: u64) -> Result<Local<'static>> {
 }
 
 #[inline(always)]
-fn remote(channel: Channel<'static>, address: u64, len: u64) -> Result<Remote<'static>> {
-    let buffer = channel.inbox();
+fn inside(buffer: Remote<'static>, address: u64, len: u64) -> Result<Remote<'static>> {
     buffer.slice(local(address, len)?.address().wrapping_sub(buffer.address()), len)
+}
+
+/// A range of the peer's staging buffer, or of memory that it has registered.
+#[inline(never)]
+fn remote(
+    thread: Handle,
+    channel: Channel<'static>,
+    address: u64,
+    len: u64,
+) -> Result<Remote<'static>> {
+    inside(channel.inbox(), address, len).or_else(|fault| {
+        attached::windows(thread.place(), channel.peer())
+            .find_map(|window| inside(Remote::new(window), address, len).ok())
+            .ok_or(fault)
+    })
 }
 
 #[inline(always)]
@@ -109,7 +123,7 @@ impl Transfer {
         Self { kind, reserved: 0, amount, destination, source, rest: [a, b, c, 0, 0, 0, 0, 0] }
     }
 
-    fn checked(&self, channel: Channel<'static>) -> Result<Primitive<'static>> {
+    fn checked(&self, thread: Handle, channel: Channel<'static>) -> Result<Primitive<'static>> {
         let ((len, reduce), notify) = match self.kind {
             Self::WRITE | Self::WRITE_NOTIFY | Self::READ => ((self.amount, None), self.rest[0]),
             Self::WRITE_REDUCE | Self::WRITE_REDUCE_NOTIFY | Self::READ_REDUCE => {
@@ -121,11 +135,11 @@ impl Transfer {
         };
         let step = if matches!(self.kind, Self::READ | Self::READ_REDUCE) {
             let (destination, source) =
-                (local(self.destination, len)?, remote(channel, self.source, len)?);
+                (local(self.destination, len)?, remote(thread, channel, self.source, len)?);
             Primitive::Read { destination, source, reduce }
         } else {
             let (destination, source) =
-                (remote(channel, self.destination, len)?, local(self.source, len)?);
+                (remote(thread, channel, self.destination, len)?, local(self.source, len)?);
             let signals = matches!(self.kind, Self::WRITE_NOTIFY | Self::WRITE_REDUCE_NOTIFY);
             let notify = signals.then(|| channel_notify(notify)).transpose()?;
             Primitive::Write { destination, source, reduce, notify }
@@ -137,9 +151,9 @@ impl Transfer {
 /// Queues all of `steps`, or none if one is invalid.
 #[inline(never)]
 fn transfer(thread: Handle, channel: Handle, steps: &[Transfer]) -> Code {
-    on_channel(thread, channel, |thread, channel| {
-        steps.iter().skip(1).try_for_each(|step| step.checked(channel).map(drop))?;
-        steps.iter().try_for_each(|step| thread.transfer(channel, &[step.checked(channel)?]))
+    on_channel(thread, channel, |queue, channel| {
+        steps.iter().skip(1).try_for_each(|step| step.checked(thread, channel).map(drop))?;
+        steps.iter().try_for_each(|step| queue.transfer(channel, &[step.checked(thread, channel)?]))
     })
 }
 
@@ -211,20 +225,20 @@ exports! {
     fn HcommWriteOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
         let plain = |call, twin: &Twin| {
             let channel = channel(call, thread, handle).ok()?;
-            plain_copy(twin, remote(channel, to, len).ok()?.address(), from, len, channel.link())
+            plain_copy(twin, inside(channel.inbox(), to, len).ok()?.address(), from, len, channel.link())
         };
-        quickly::<8>(thread, plain, move || on_channel(thread, handle, |thread, channel| {
-            thread.write(channel, remote(channel, to, len)?, local(from, len)?)
+        quickly::<8>(thread, plain, move || on_channel(thread, handle, |queue, channel| {
+            queue.write(channel, remote(thread, channel, to, len)?, local(from, len)?)
         }))
     }
 
     fn HcommReadOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
         let plain = |call, twin: &Twin| {
             let channel = channel(call, thread, handle).ok()?;
-            plain_copy(twin, to, remote(channel, from, len).ok()?.address(), len, channel.link())
+            plain_copy(twin, to, inside(channel.inbox(), from, len).ok()?.address(), len, channel.link())
         };
-        quickly::<8>(thread, plain, move || on_channel(thread, handle, |thread, channel| {
-            thread.read(channel, local(to, len)?, remote(channel, from, len)?)
+        quickly::<8>(thread, plain, move || on_channel(thread, handle, |queue, channel| {
+            queue.read(channel, local(to, len)?, remote(thread, channel, from, len)?)
         }))
     }
 

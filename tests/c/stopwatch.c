@@ -1,0 +1,48 @@
+/* Two ranks time copies between events, inside a device and to each other, and print the microseconds. */
+#include "rig.h"
+
+#include <hccl/hccl_rank_graph.h>
+#include <hccl/hcomm_primitives.h>
+
+enum { COPIES = 3, BYTES = 1000000 };
+
+static void run(Rank me) {
+    uint32_t count;
+    CommLink *link;
+    HcclChannelDesc wanted;
+    ChannelHandle channel;
+    ThreadHandle thread;
+    OK(HcclRankGraphGetLinks(me.comm, 1, me.rank, 1 - me.rank, &link, &count));
+    OK(HcclChannelDescInit(&wanted, 1));
+    wanted.remoteRank = 1 - me.rank, wanted.channelProtocol = link->linkAttr.linkProtocol;
+    OK(HcclChannelAcquire(me.comm, COMM_ENGINE_CPU_TS, &wanted, 1, &channel));
+    OK(HcclThreadAcquireWithStream(me.comm, COMM_ENGINE_CPU_TS, me.stream, 1, &thread));
+
+    void *from, *near, *far;
+    uint64_t bytes;
+    OK(aclrtMalloc(&from, BYTES, ACL_MEM_MALLOC_HUGE_FIRST));
+    OK(aclrtMalloc(&near, BYTES, ACL_MEM_MALLOC_HUGE_FIRST));
+    OK(HcclChannelGetHcclBuffer(me.comm, channel, &far, &bytes));
+
+    aclrtEvent start, end;
+    float millis;
+    OK(aclrtCreateEvent(&start));
+    OK(aclrtCreateEvent(&end));
+    EXPECT(true, aclrtEventElapsedTime(&millis, start, end) != 0);
+    for (int crosses = 0; crosses < 2; crosses++) {
+        OK(aclrtRecordEvent(start, me.stream));
+        for (int copy = 0; copy < COPIES; copy++) {
+            OK(crosses ? HcommWriteOnThread(thread, channel, far, from, BYTES)
+                       : aclrtMemcpyAsync(near, BYTES, from, BYTES, ACL_MEMCPY_DEVICE_TO_DEVICE, me.stream));
+        }
+        OK(aclrtRecordEvent(end, me.stream));
+        OK(aclrtSynchronizeStream(me.stream));
+        OK(aclrtEventElapsedTime(&millis, start, end));
+        printf("%s %.2f\n", crosses ? "network" : "copy", millis * 1000);
+    }
+}
+
+int main(void) {
+    run_ranks(2, NULL, run);
+    return aclFinalize();
+}
