@@ -3,8 +3,9 @@
 //! Programs that the machine cannot see reach their timed loops at different real moments, and the
 //! model would charge each one's late start to the others. So a stream stops before a timing event
 //! until every open device has got that far and its host is waiting, or until all has been quiet.
+//! On a busy computer a quiet process may only be slow, so one that is likely to come gets longer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use aicpu_host::runtime::EventHandle;
 use slotmap::SecondaryMap;
@@ -18,6 +19,8 @@ use crate::queue::QueueKey;
 
 /// Of the real clock.
 const QUIET: Time = 300_000 * MICROSECOND;
+/// How many such periods in a row a device gets that is likely to come.
+const PATIENCE: u32 = 16;
 
 #[derive(Default)]
 struct Stopwatch {
@@ -32,7 +35,12 @@ pub struct Stopwatches {
     all: SecondaryMap<SignalKey, Stopwatch>,
     /// The streams that have a record which is not free yet, and whether their hosts wait.
     gated: BTreeMap<QueueKey, bool>,
+    /// The devices of those streams whose hosts have waited for anything since.
+    waiting: BTreeSet<usize>,
+    /// The devices that had not come when the streams last went on.
+    absent: BTreeSet<usize>,
     timer: Option<Timer>,
+    quiet_periods: u32,
 }
 
 impl Stopwatches {
@@ -80,12 +88,12 @@ impl Machine {
 
     /// The host of `device` is about to wait for a stream, or for an event.
     pub fn host_waits(&mut self, device: usize, stream: Option<QueueKey>) {
-        let queues = &self.queues;
-        for (&key, waits) in &mut self.stopwatches.gated {
-            *waits |= stream
-                .map_or(queues.get(key).is_some_and(|queue| queue.device == device), |stream| {
-                    stream == key
-                });
+        let Stopwatches { gated, waiting, .. } = &mut self.stopwatches;
+        for (&key, waits) in gated {
+            if self.queues.get(key).is_some_and(|queue| queue.device == device) {
+                waiting.insert(device);
+                *waits |= stream.is_none_or(|stream| stream == key);
+            }
         }
         self.release_if_all_have_come();
     }
@@ -105,7 +113,29 @@ impl Machine {
         self.stopwatches.holds(idle.and_then(|queue| queue.host()?.tasks.front()))
     }
 
+    /// Those that have a timing event, and are not waiting behind one.
+    fn devices_to_come(&self) -> impl Iterator<Item = usize> {
+        let owners =
+            self.stopwatches.all.keys().filter_map(|event| Some(self.signals.get(event)?.device));
+        owners.filter(|device| {
+            self.devices[*device].opens > 0 && !self.stopwatches.waiting.contains(device)
+        })
+    }
+
+    pub fn quiet_has_passed(&mut self) {
+        let periods = self.stopwatches.quiet_periods + 1;
+        let expects_more = self.agenda.next_work().is_some()
+            || self.devices_to_come().any(|device| !self.stopwatches.absent.contains(&device));
+        if expects_more && periods < PATIENCE {
+            self.restart_quiet();
+            self.stopwatches.quiet_periods = periods;
+        } else {
+            self.release_stopwatches();
+        }
+    }
+
     fn restart_quiet(&mut self) {
+        self.stopwatches.quiet_periods = 0;
         self.agenda.cancel(self.stopwatches.timer);
         self.stopwatches.timer = Some(self.agenda.add_timer(QUIET, Event::Release));
         self.workers.kick();
@@ -128,17 +158,19 @@ impl Machine {
         }
     }
 
-    pub fn release_stopwatches(&mut self) {
+    fn release_stopwatches(&mut self) {
+        self.stopwatches.absent = self.devices_to_come().collect();
+        self.stopwatches.waiting.clear();
         self.agenda.cancel(self.stopwatches.timer.take());
         self.stopwatches
             .all
             .values_mut()
             .for_each(|stopwatch| stopwatch.released = stopwatch.queued);
-        for key in std::mem::take(&mut self.stopwatches.gated).into_keys() {
-            if self.queues.contains_key(key) {
-                self.advance(key);
-            }
-        }
+        let mut streams = Vec::from_iter(std::mem::take(&mut self.stopwatches.gated).into_keys());
+        streams.retain(|&key| self.queues.contains_key(key));
+        // The order of their keys is that in which the processes happened to start.
+        streams.sort_by_key(|&key| self.queues[key].device);
+        streams.into_iter().for_each(|key| self.advance(key));
         self.workers.kick();
     }
 }

@@ -145,7 +145,7 @@ fn schedule(machine: &mut MutexGuard<Machine>, me: usize) -> Next {
         match may_run.then(|| machine.agenda.pop(all_blocked)).flatten() {
             Some(Event::Attempt(queue, epoch)) => machine.attempt(queue, epoch),
             Some(Event::Flow(queue, _)) => machine.finish_flow(queue),
-            Some(Event::Release) => machine.release_stopwatches(),
+            Some(Event::Release) => machine.quiet_has_passed(),
             Some(Event::Expire(queue)) => machine.expire(queue),
             Some(Event::Wake(waiter)) => machine.wake(waiter),
             Some(Event::Resume(worker, _)) => {

@@ -3,6 +3,7 @@
 
 #include <hccl/hccl_rank_graph.h>
 #include <hccl/hcomm_primitives.h>
+#include <threads.h>
 
 enum { COPIES = 3, BYTES = 1000000 };
 
@@ -30,7 +31,16 @@ static void run(Rank me) {
     OK(aclrtCreateEvent(&end));
     EXPECT(true, aclrtEventElapsedTime(&millis, start, end) != 0);
     for (int crosses = 0; crosses < 2; crosses++) {
+        /* Rank 1 comes late, by the real clock and by the model's, and rank 0 must not be charged for that. */
+        if (crosses && me.rank == 1) {
+            OK(thrd_sleep(&(struct timespec){0, 700000000}, NULL));
+            OK(HcommLocalCopyOnThread(thread, near, from, BYTES));
+        }
         OK(aclrtRecordEvent(start, me.stream));
+        if (crosses) {
+            OK(HcommChannelNotifyRecordOnThread(thread, channel, 0));
+            OK(HcommChannelNotifyWaitOnThread(thread, channel, 0, 60));
+        }
         for (int copy = 0; copy < COPIES; copy++) {
             OK(crosses ? HcommWriteOnThread(thread, channel, far, from, BYTES)
                        : aclrtMemcpyAsync(near, BYTES, from, BYTES, ACL_MEMCPY_DEVICE_TO_DEVICE, me.stream));

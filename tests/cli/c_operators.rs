@@ -126,14 +126,15 @@ fn gather_in_threads(workshop: &Workshop, soc: &str, scenario: &str) -> Ran {
         .run(&format!("{soc} {scenario}"), &[("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", &machine)])
 }
 
-/// The same with a process for each rank, and the checker.
+/// The same with a process for each rank, and the checker unless the job is to fail.
 fn gather_in_processes(workshop: &Workshop, soc: &str, scenario: &str) -> Ran {
     let script = r#"for rank in 0 1 2 3 4; do RANK=$rank WORLD_SIZE=5 "$@" & all="$all $!"; done
         for process in $all; do wait $process || exit; done"#;
     fs::write(workshop.0.path().join("ranks.sh"), script).unwrap();
     let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let check = if scenario == "right" { "--check" } else { "" };
     let command = format!(
-        "launch --check --topology 3+2 --soc {soc} -- sh ranks.sh {runner} ./program {soc} {scenario}"
+        "launch {check} --topology 3+2 --soc {soc} -- sh ranks.sh {runner} ./program {soc} {scenario}"
     );
     aicpu_in(workshop.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
 }

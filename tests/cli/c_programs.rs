@@ -105,10 +105,12 @@ fn events_give_the_modelled_time() {
     let command = format!("launch --topology cluster.json --soc a5 -- {runner} ./program");
     let ran = aicpu_in(workshop.0.path(), &command, &[], b"").expect(0, "");
 
-    // Three copies of a million bytes, and the record of the second event.
+    // Three copies of a million bytes, and the second event. Between servers, a record and a wait too.
     let micros = |latency: f64, gbps: f64| 3.0 * (latency + 1e3 / gbps) + 0.5;
-    let (copy, network) =
-        (format!("copy {:.2}", micros(3.0, 100.0)), format!("network {:.2}", micros(7.0, 8.0)));
+    let (copy, network) = (
+        format!("copy {:.2}", micros(3.0, 100.0)),
+        format!("network {:.2}", micros(7.0, 8.0) + 2.0 * 0.5),
+    );
     let mut lines = Vec::from_iter(ran.stdout.lines());
     lines.sort();
     assert_eq!(lines, [&copy, &copy, &network, &network]);

@@ -1,6 +1,8 @@
 /* What the rank graph must say of servers with three and two devices. */
 #include <hccl/hccl_rank_graph.h>
 
+aclError aclrtGetPhyDevIdByUserDevId(int32_t device, int32_t *physical);
+
 static uint32_t server_of(uint32_t rank) { return rank >= 3; }
 static uint32_t device_of(uint32_t rank) { return rank % 3; }
 
@@ -56,9 +58,11 @@ static void check_groups(Rank me, const struct Chip *chip) {
 
 static void check_end(Rank me, const struct Chip *chip, uint32_t layer, uint32_t rank, const EndpointDesc *end) {
     uint32_t ports;
+    int32_t physical;
+    OK(aclrtGetPhyDevIdByUserDevId(0, &physical));
     EXPECT(chip->protocols[layer], end->protocol);
     EXPECT(ENDPOINT_LOC_TYPE_DEVICE, end->loc.locType);
-    EXPECT(device_of(rank), end->loc.device.devPhyId);
+    EXPECT(physical + device_of(rank), end->loc.device.devPhyId);
     EXPECT(server_of(rank), end->loc.device.serverIdx);
     OK(HcclRankGraphGetEndpointInfo(me.comm, rank, end, ENDPOINT_ATTR_BW_COEFF, sizeof ports, &ports));
     EXPECT(layer ? chip->ports : 1, ports);

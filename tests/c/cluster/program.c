@@ -94,7 +94,7 @@ static void try_bad_arguments(Rank me, CommMem memory) {
     EXPECT(HCCL_E_NOT_SUPPORT, HcommMemReg());
 }
 
-/* The last rank leaves without acquiring its channels. */
+/* The other ranks leave without acquiring their channels. */
 static void ask_a_rank_that_has_left(Rank me) {
     if (me.rank != 0) return;
     HcclChannelDesc wanted = describe_link(me, 4);

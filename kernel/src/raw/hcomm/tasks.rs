@@ -199,8 +199,8 @@ exports! {
 
     fn HcommChannelNotifyRecordOnThread(thread: Handle, handle: Handle, index: u32) {
         let plain = |call, twin: &Twin| {
-            let address = channel(call, thread, handle).ok()?.0.remote.get(index as usize)?;
-            Some(twin.encoder.write_value(*address, 1))
+            let end = channel(call, thread, handle).ok().filter(|channel| channel.0.one == 0)?.0;
+            Some(twin.encoder.write_value(*end.remote.get(index as usize)?, 1))
         };
         quickly::<6>(thread, plain, move || on_channel(thread, handle, |thread, channel| {
             thread.record_peer(channel, channel_notify(index)?)
