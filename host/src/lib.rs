@@ -32,6 +32,7 @@ mod options;
 mod rank;
 mod rank_table;
 mod recovery;
+mod registered;
 #[doc(hidden)]
 pub mod runtime;
 mod sharing;
