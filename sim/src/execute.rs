@@ -1,15 +1,15 @@
-//! What each task does, and how long the model says it takes.
+//! What each task does.
 
-use aicpu_host::runtime::{Side, code};
-use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED};
-use aicpu_shared::sqe::{CountOp, Generation, Sqe, Task};
+use aicpu_host::runtime::code;
+use aicpu_shared::completion::ErrorType;
+use aicpu_shared::sqe::CountOp;
 use aicpu_shared::{DataType, ReduceOp, Timeout};
 
 use crate::agenda::{Event, SECOND, Time};
 use crate::checker::{Actor, Touch};
 use crate::library::Entry;
 use crate::machine::Machine;
-use crate::notify::{self, Claim, SignalKey, SignalKind};
+use crate::notify::{SignalKey, SignalKind};
 use crate::program::Program;
 use crate::queue::{QueueKey, TaskFailure};
 use crate::workers::Job;
@@ -58,81 +58,6 @@ fn limit_of(timeout: Timeout) -> Option<Time> {
 }
 
 impl Machine {
-    pub fn decode(&self, key: QueueKey, sqe: &Sqe) -> Op {
-        let (device, generation) = (self.queues[key].device, self.generation());
-        let malformed = |reason: String| Op::Invalid(ErrorType::BAD_SQE, reason);
-        let task = match sqe.decode(generation) {
-            Ok(decoded) if decoded.unusual_byte.is_none() => decoded.task,
-            Ok(decoded) => {
-                return malformed(format!("byte {:?} has unexpected bits", decoded.unusual_byte));
-            }
-            Err(error) => return malformed(error.to_string()),
-        };
-        if generation == Generation::A3 && sqe.id() & 0xFFFF != self.queues[key].ids().stream {
-            return malformed("it has another stream's id".into());
-        }
-        let notify = |id| self.devices[device].notifies.get(id).filter(|&key| self.is_claimed(key));
-        let op = match task {
-            Task::Flip { .. } | Task::Placeholder => Some(Op::Nothing),
-            Task::NotifyRecord { notify_id } => notify(notify_id).map(Op::Record),
-            Task::NotifyWait { notify_id, timeout } => {
-                notify(notify_id).map(|key| Op::Wait(key, Timeout::from_wire(timeout)))
-            }
-            Task::Count { op, notify_id, value } => self.devices[device]
-                .count_notifies
-                .get(notify_id)
-                .map(|key| Op::Count(key, op, value)),
-            // An A2/A3's address is physical, and only notify registers have one here.
-            Task::NotifyRecordRemote { addr }
-                if notify::is_register(addr) || generation == Generation::A3 =>
-            {
-                self.notify_at(device, addr).map(Op::Record)
-            }
-            Task::NotifyRecordRemote { addr } => Some(Op::Write { address: addr, value: 1 }),
-            Task::WriteValue { addr, value } => Some(Op::Write { address: addr, value }),
-            Task::Sdma { src, dst, len, reduce: None, .. } if notify::is_register(dst) => {
-                self.record_by_copy(device, dst, src, len)
-            }
-            Task::Sdma { src, dst, len, reduce, .. } => match reduce
-                .map(|opcode| (opcode.data_type(), opcode.op().reduce_op()))
-            {
-                Some((_, None)) => return malformed("what `equal` computes is not known".into()),
-                reduce => {
-                    let reduce = reduce.and_then(|(data_type, op)| Some((data_type, op?)));
-                    Some(Op::Copy { destination: dst, source: src, len: len.into(), reduce })
-                }
-            },
-            Task::CondWait { .. } | Task::CondWrite { .. } | Task::Program { .. } => {
-                Some(Op::Program(Box::new(Program::new(sqe, generation))))
-            }
-            _ => return malformed("there is no NIC".into()),
-        };
-        op.unwrap_or_else(|| {
-            Op::Invalid(ErrorType::EXCEPTION, "it names no notify that this device can use".into())
-        })
-    }
-
-    fn is_claimed(&self, key: SignalKey) -> bool {
-        self.is_a5()
-            || !matches!(
-                self.signals[key].kind,
-                SignalKind::Notify { side: Side::Device, claim: Claim::None, .. }
-            )
-    }
-
-    /// A copy of the value 1 to a notify that is mapped from another server.
-    fn record_by_copy(&self, device: usize, destination: u64, source: u64, len: u32) -> Option<Op> {
-        self.memory.find(source, 4).filter(|found| found.device == device && len == 4)?;
-        let (mut value, notify) = ([0; 4], self.notify_at(device, destination)?);
-        self.memory.read(source, &mut value);
-        let owner = self.signals[notify].device;
-        if self.link_is_broken(device, owner) {
-            return Some(Op::Invalid(ErrorType::EXCEPTION, "the link is down".into()));
-        }
-        (u32::from_le_bytes(value) == 1 && !self.is_a5() && self.are_apart(device, owner))
-            .then_some(Op::Record(notify))
-    }
-
     pub fn attempt(&mut self, key: QueueKey, epoch: u64) {
         let Some(current) = self
             .queues
@@ -355,83 +280,6 @@ impl Machine {
         signal.value = value;
         self.check(|checker| checker.wait(key, target));
         Ok(Progress::Done)
-    }
-
-    /// Checks that a queue may touch a range, and tells the checker that it does.
-    pub fn reach(
-        &mut self,
-        key: QueueKey,
-        address: u64,
-        len: u64,
-        touch: Touch,
-    ) -> Result<(), TaskFailure> {
-        let device = self.queues[key].device;
-        let error_code = if matches!(touch, Touch::Read | Touch::Poll) {
-            SDMA_READ_UNANSWERED
-        } else {
-            SDMA_WRITE_UNANSWERED
-        };
-        let failure = |reason: &str| TaskFailure {
-            error_code,
-            ..TaskFailure::new(
-                ErrorType::EXCEPTION,
-                format!("{len} bytes at {address:#x} {reason}"),
-            )
-        };
-        let Some(allocation) = self.memory.find(address, len) else {
-            self.note_stray(Actor::Queue(key), address, len);
-            return Err(failure("are not inside a live allocation"));
-        };
-        let (owner, start) = (allocation.device, allocation.address());
-        if owner != device
-            && (!self.may_reach(device, owner)
-                || (self.is_a5() || self.are_apart(device, owner))
-                    && !allocation.mapped_for.contains(&device))
-        {
-            return Err(failure("belong to a device that this one has no mapping of"));
-        }
-        if self.link_is_broken(device, owner) {
-            return Err(failure("are behind a link that is down").with_status(code::LINK_FAULT));
-        }
-        self.check(|checker| checker.touch(Actor::Queue(key), start, address, len, touch));
-        Ok(())
-    }
-
-    pub fn note_stray(&mut self, actor: Actor, address: u64, len: u64) {
-        if self.checker.is_some() && self.memory.was_freed(address) {
-            self.check(|checker| checker.touch_freed(actor, address, len));
-        }
-    }
-
-    pub fn store(
-        &mut self,
-        key: QueueKey,
-        address: u64,
-        bytes: &[u8],
-        touch: Touch,
-    ) -> Result<(), TaskFailure> {
-        self.reach(key, address, bytes.len() as u64, touch)?;
-        self.memory.write(address, bytes);
-        self.tracker.clear(address, bytes.len() as u64);
-        self.written(Actor::Queue(key), address, bytes.len() as u64);
-        Ok(())
-    }
-
-    /// A write has landed, which may be the commit that a program waits for.
-    pub fn written(&mut self, actor: Actor, address: u64, len: u64) {
-        self.wake_programs(address, len);
-        if let Some(checker) = &mut self.checker
-            && (2..=8).contains(&len)
-        {
-            let mut value = [0; 2];
-            self.memory.read(address, &mut value);
-            checker.release_counter(
-                actor,
-                self.memory.find(address, len).map_or(0, |found| found.address()),
-                address,
-                u16::from_le_bytes(value),
-            );
-        }
     }
 }
 
