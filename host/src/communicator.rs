@@ -10,7 +10,7 @@ use crate::rank::Rank;
 use crate::runtime::Runtime;
 use crate::state::Event;
 use crate::sync::{Monitor, Participant};
-use crate::world::{Member, World};
+use crate::world::{Member, World, require_size};
 use crate::{Device, Error, Kernel, KernelLog, LinkType, Options, Result, Threads};
 
 /// One rank of a group of devices that exchange data.
@@ -37,6 +37,7 @@ impl Communicator {
         kernel: &Kernel,
         options: &Options,
     ) -> Result<Vec<Self>> {
+        require_size(ranks as usize)?;
         let members =
             (0..ranks).map(|ordinal| Ok((Device::open(runtime, ordinal)?, options.clone())));
         Self::create_on(&members.collect::<Result<Vec<_>>>()?, kernel)
@@ -44,6 +45,7 @@ impl Communicator {
 
     /// Every rank of a communicator, each on its own device and with its own options.
     pub fn create_on(members: &[(Device, Options)], kernel: &Kernel) -> Result<Vec<Self>> {
+        require_size(members.len())?;
         let here = (0..).zip(members).map(|(rank, (device, options))| (rank, device, options));
         let here = Vec::from_iter(here);
         require!(!here.is_empty(), "a communicator needs at least one rank");

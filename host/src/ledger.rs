@@ -213,7 +213,7 @@ impl Rank {
     pub(crate) fn post(&self, series: Series, post: Post) -> Result<Seat> {
         let receipt = self.world.announce(self.number(), Event::Post(series, post.into()));
         let Receipt::Seat(seat) = receipt.map_err(|error| self.fail_with(&error))? else {
-            unreachable!("a post gets a seat")
+            return Err(self.fail(diagnosis::garbled(self.number(), "call")));
         };
         if seat.disputed {
             let _ = self.world.announce(self.number(), Event::Flush);
@@ -231,8 +231,13 @@ impl Rank {
         Ok(seat)
     }
 
-    /// Waits until every rank of the operation has called it, and gives their buffers by rank.
-    pub(crate) fn buffers_of_all(&self, seat: &Seat) -> Result<BTreeMap<u32, Vec<MemoryOffer>>> {
+    /// Waits until every rank of the operation has called it, and gives their buffers by rank: so
+    /// many of `each`.
+    pub(crate) fn buffers_of_all(
+        &self,
+        seat: &Seat,
+        each: usize,
+    ) -> Result<BTreeMap<u32, Vec<MemoryOffer>>> {
         let (own, timeout, epoch) = (self.number(), self.context.options.timeout, self.epoch());
         let start = self.device().now();
         let outcome = loop {
@@ -266,7 +271,11 @@ impl Rank {
             }
         };
         *self.host_wait.lock() = None;
-        outcome
+        let all: BTreeMap<u32, Vec<MemoryOffer>> = outcome?;
+        match self.members(seat.series).find(|rank| all.get(rank).map(Vec::len) != Some(each)) {
+            Some(rank) => Err(self.fail(diagnosis::garbled(rank, "list of buffers"))),
+            None => Ok(all),
+        }
     }
 
     fn members(&self, series: Series) -> impl Iterator<Item = u32> + use<> {

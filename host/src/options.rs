@@ -42,7 +42,7 @@ impl Options {
         let mut options = Self::default();
         let megabytes = |text: &str| text.parse::<u32>().ok().filter(|&megabytes| megabytes > 0);
         if let Some(megabytes) =
-            variable("HCCL_BUFFSIZE", "a whole number of MiB, at least 1", megabytes)?
+            variable("HCCL_BUFFSIZE", "a whole number of MiB, from 1 to 4294967295", megabytes)?
         {
             options.staging_bytes = 2 * (u64::from(megabytes) << 20);
         }

@@ -7,6 +7,7 @@ use aicpu_shared::launch::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::buffer::{Origin, Region};
+use crate::error::require;
 use crate::notify::Notify;
 use crate::runtime::{Importer, MemoryKey, Side};
 use crate::world::World;
@@ -92,6 +93,12 @@ impl World {
     /// What `owner` has offered, at an address that the tasks of `taker` can use.
     pub fn take_memory(&self, taker: u32, owner: u32, offer: &MemoryOffer) -> Result<Region> {
         let (device, (start, bytes)) = (&self.endpoint(taker).device, offer.allocation);
+        let inside =
+            offer.address.checked_sub(start).and_then(|offset| offset.checked_add(offer.len));
+        require!(
+            start.checked_add(bytes).is_some() && inside.is_some_and(|end| end <= bytes),
+            "rank {owner} offers memory that is not inside its allocation"
+        );
         if self.importer(owner, taker).is_none() {
             if device.soc() == Soc::A5 && taker != owner {
                 let owners = self.member(owner).device;
@@ -106,7 +113,11 @@ impl World {
         let whole = Range { address: page.wrapping_add(*offset), len: bytes };
         let imported =
             Region::new(device, whole, Origin::Imported(key.clone(), offer.region.clone()));
-        Ok(imported.chunk(offer.address.wrapping_sub(start), offer.len))
+        require!(
+            page.checked_add(*offset).and_then(|address| address.checked_add(bytes)).is_some(),
+            "rank {owner} offers memory that is not inside its export"
+        );
+        Ok(imported.chunk(offer.address - start, offer.len))
     }
 
     /// Lets `taker` record a notify of `owner`'s.

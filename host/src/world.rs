@@ -15,6 +15,17 @@ use crate::state::{Event, Receipt, State};
 use crate::sync::{Lock, Monitor};
 use crate::{Device, Diagnosis, Error, Figures, Layout, LinkType, Options, Result};
 
+/// The most ranks in a communicator.
+pub const MAX_RANKS: u32 = 1024;
+
+pub fn require_size(ranks: usize) -> Result {
+    require!(
+        ranks <= MAX_RANKS as usize,
+        "a communicator cannot have {ranks} ranks: the limit is {MAX_RANKS}"
+    );
+    Ok(())
+}
+
 /// Either every rank is here, or one is and a session leads to the others.
 pub struct World {
     members: Vec<Member>,

@@ -1,36 +1,10 @@
-//! Properties of the codec. The vendor's bytes are compared in the root crate's `tests/cli_sqe.rs`.
+//! Properties of the codec. The vendor's bytes are compared in the root crate's `tests/cli/sqe.rs`,
+//! and the decoder is fuzzed in `sim/src/tests`.
 
 use aicpu_shared::DataType;
-use aicpu_shared::sqe::{EncodeError, EngineOp, Generation, Opcode, Sqe, Task, kind};
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use aicpu_shared::sqe::{EncodeError, EngineOp, Generation, Opcode, Task};
 
 const GENERATIONS: [Generation; 2] = [Generation::A3, Generation::A5];
-const KINDS: [u8; 7] = [
-    kind::PLACEHOLDER,
-    kind::RECORD,
-    kind::WAIT,
-    kind::WRITE_VALUE,
-    kind::UB,
-    kind::SDMA,
-    kind::CONDITION,
-];
-
-proptest! {
-    #![proptest_config(ProptestConfig { cases: 4000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
-
-    #[test]
-    fn whatever_decodes_encodes_to_a_usual_entry(mut words: [u64; 8], kind in 0..KINDS.len(), generation in 0..2usize) {
-        words[0] = words[0] & !0x3F | u64::from(KINDS[kind]);
-        let generation = GENERATIONS[generation];
-        if let Ok(decoded) = Sqe(words).decode(generation) {
-            let sqe = decoded.task.encode(generation, 9).unwrap();
-            let again = sqe.decode(generation).unwrap();
-            prop_assert_eq!(again.unusual_byte, None);
-            prop_assert_eq!(again.task.encode(generation, 9).unwrap(), sqe);
-        }
-    }
-}
 
 #[test]
 fn no_flipped_bit_goes_unnoticed() {

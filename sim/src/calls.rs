@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use aicpu_host::runtime::{
@@ -31,6 +32,8 @@ pub struct Npu {
     process: ProcessId,
     /// Those that the process sees, which it numbers from 0.
     devices: Range<usize>,
+    /// A process that is killed may have calls on their way, and nobody would free what they create.
+    pub ended: AtomicBool,
 }
 
 /// Dropping it stops the workers.
@@ -45,7 +48,8 @@ impl Npu {
         let devices = 0..machine.devices.len();
         let machine = Arc::new(Mutex::new(machine));
         machine.lock().workers.pass_to_free(&machine);
-        Self { running: Arc::new(Running(machine)), process: FIRST_PROCESS, devices }
+        let running = Arc::new(Running(machine));
+        Self { running, process: FIRST_PROCESS, devices, ended: false.into() }
     }
 
     /// The same machine, for a new process. One that has a rank is on the server with the device
@@ -56,7 +60,12 @@ impl Npu {
             rank.map(|rank| machine.topology.server_of(rank as usize % machine.devices.len()));
         let devices = server.and_then(|server| machine.topology.devices_of(server));
         let devices = devices.unwrap_or(0..machine.devices.len());
-        Self { running: self.running.clone(), process: machine.sharing.add_process(), devices }
+        Self {
+            running: self.running.clone(),
+            process: machine.sharing.add_process(),
+            devices,
+            ended: false.into(),
+        }
     }
 
     pub fn process(&self) -> ProcessId {
@@ -81,6 +90,9 @@ impl Npu {
         });
         let answer = match self.devices.clone().nth(device as usize) {
             _ if refused.is_some() => Err((code::INTERNAL, "an injected failure".into())),
+            _ if self.ended.load(Ordering::Relaxed) => {
+                Err((code::NO_CONTEXT, "this process has been cleared away".into()))
+            }
             None => Err((code::BAD_DEVICE, format!("there is no device {device}"))),
             Some(index) if machine.devices[index].opens == 0 && call != "aclrtSetDevice" => {
                 Err((code::NO_CONTEXT, format!("device {device} is not open")))

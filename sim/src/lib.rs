@@ -32,6 +32,8 @@ mod sharing;
 mod stopwatch;
 mod summary;
 mod symbolic;
+#[cfg(test)]
+mod tests;
 mod timing;
 mod topology;
 mod trace;

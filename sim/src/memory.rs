@@ -47,6 +47,14 @@ impl Pages {
         // SAFETY: it is inside the pages, and no kernel runs while the scheduler does.
         unsafe { (address as *const Sqe).read_volatile() }
     }
+
+    #[cfg(test)]
+    pub fn set_entry(&mut self, slot: u32, sqe: Sqe) {
+        let address = self.slot_address(slot);
+        assert!(self.holds(address, size_of::<Sqe>() as u64));
+        // SAFETY: it is inside the pages, which are borrowed.
+        unsafe { (address as *mut Sqe).write_volatile(sqe) }
+    }
 }
 
 pub struct Allocation {

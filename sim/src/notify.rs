@@ -135,6 +135,9 @@ impl Machine {
                 self.sharing.withdraw_notify(handle);
             }
             Some(SignalKind::Count { id }) => self.devices[device].count_notifies.remove(id),
+            Some(SignalKind::Event { host_waiters, .. }) => {
+                host_waiters.into_iter().for_each(|waiter| self.wake(waiter))
+            }
             _ => {}
         }
         self.stopwatches.remove(key);

@@ -258,6 +258,7 @@ impl Npu {
     /// Takes back all that this handle's process holds, as a driver does when one dies.
     pub fn end_process(&self) {
         let (process, machine) = (self.process(), &mut self.machine());
+        self.ended.store(true, std::sync::atomic::Ordering::Relaxed);
         let queues = machine.queues.iter().filter(|(_, queue)| queue.process == process);
         for key in Vec::from_iter(queues.map(|(key, _)| key)) {
             let device = machine.queues[key].device;

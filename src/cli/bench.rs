@@ -13,6 +13,8 @@ use crate::run::{Held, Inputs, Job, MAX_RANKS, Mode, Operation, links_note};
 use crate::values;
 
 const MAX_ROWS: usize = 1000;
+/// More is a slip of the hand, and would run for days.
+const MAX_CALLS: i64 = 1_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -31,10 +33,10 @@ pub struct Arguments {
     #[arg(short = 'f', long)]
     stepfactor: Option<f64>,
     /// Timed iterations
-    #[arg(short = 'n', long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(short = 'n', long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=MAX_CALLS))]
     iters: u32,
     /// Untimed iterations before them
-    #[arg(short = 'w', long = "warmup_iters", alias = "warmup-iters", default_value_t = 10)]
+    #[arg(short = 'w', long = "warmup_iters", alias = "warmup-iters", default_value_t = 10, value_parser = clap::value_parser!(u32).range(..=MAX_CALLS))]
     warmup_iters: u32,
     #[arg(short = 'd', long, alias = "dtype", value_parser = values::data_type, default_value = "fp32")]
     datatype: DataType,

@@ -52,3 +52,10 @@ fn a_sweep_that_makes_no_sense_is_refused() {
         aicpu(&format!("bench allreduce {flags}")).expect(2, words);
     }
 }
+
+#[test]
+fn counts_of_calls_have_a_limit() {
+    for flag in ["-n", "-w"] {
+        aicpu(&format!("bench allreduce {flag} 1000001")).expect(2, "..=1000000");
+    }
+}

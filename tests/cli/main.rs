@@ -3,9 +3,13 @@
 mod bench;
 mod c_operators;
 mod c_programs;
+#[path = "../fuzz/cases.rs"]
+mod cases;
 mod clusters;
 mod doctor;
 mod install;
+#[path = "../fuzz/json.rs"]
+mod json;
 mod launch;
 mod new;
 mod package;

@@ -3,6 +3,8 @@
 use aicpu::{Error, RankTable};
 use serde_json::{Value, json};
 
+use crate::cases::fuzz;
+use crate::json::{damage_bytes, damage_value};
 use crate::{Ran, aicpu, aicpu_in};
 
 /// Servers of two devices, 4 and 5. In 1.2, a pod has two servers.
@@ -220,43 +222,63 @@ fn unreadable_and_oversized_files_are_refused() {
     aicpu(&format!("ranktable check {}", sparse.path().display())).expect(2, "limit of 256 MiB");
 }
 
-fn some_value<'a>(value: &'a mut Value, random: &mut fastrand::Rng) -> &'a mut Value {
-    let children = value.as_array().map(Vec::len).or(value.as_object().map(|o| o.len()));
-    let Some(index) = children.filter(|&n| n > 0 && random.u8(..8) > 0).map(|n| random.usize(..n))
-    else {
-        return value;
+/// Each rank with its device and the name of its server, read with no check.
+fn plainly(table: &Value) -> Option<Vec<(u32, u32, &Value)>> {
+    let number = |value: &Value| {
+        value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).map(|number| number as u32)
     };
-    match value {
-        Value::Object(fields) => some_value(fields.values_mut().nth(index).unwrap(), random),
-        list => some_value(&mut list[index], random),
-    }
+    let entries = match table["rank_list"].as_array() {
+        Some(ranks) => Vec::from_iter(
+            ranks.iter().map(|rank| (rank, &rank["level_list"][0]["net_instance_id"])),
+        ),
+        None => Vec::from_iter(table["server_list"].as_array()?.iter().flat_map(|server| {
+            let devices = server["device"].as_array().into_iter().flatten();
+            devices.map(|device| (device, &server["server_id"]))
+        })),
+    };
+    let place = |(entry, server): (&Value, _)| {
+        Some((number(&entry["rank_id"])?, number(&entry["device_id"])?, server))
+    };
+    entries.into_iter().map(place).collect()
 }
 
 #[test]
-fn a_mutated_table_is_whole_or_has_a_fault() {
-    let mut random = fastrand::Rng::with_seed(7);
-    let odd = json!([null, true, "", ",", 0, 1, 3, 64, 65535, -1, 1e300, u64::MAX, "s1", [], {}]);
-    let tables = VERSIONS.map(|version| table(version, 4));
-    let mut accepted = 0;
-    for round in 0..3000 {
-        let mut table = tables[round % 3].clone();
-        for _ in 0..random.u8(1..4) {
-            let mut source = if random.bool() { odd.clone() } else { table.clone() };
-            *some_value(&mut table, &mut random) = some_value(&mut source, &mut random).take();
+fn fuzz_rank_tables() {
+    let tables = [2, 4].map(|servers| VERSIONS.map(|version| table(version, servers))).concat();
+    fuzz((3000, 1), &[("accepted", 5), ("one fault", 20), ("several faults", 10)], |random| {
+        let mut table = random.choice(&tables).unwrap().clone();
+        (0..random.u8(1..4)).for_each(|_| damage_value(&mut table, random));
+        let (text, wide) = (table.to_string(), random.u8(..8) == 0);
+        let mut bytes = match wide {
+            true => format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            false => text.into_bytes(),
+        };
+        if random.u8(..5) == 0 {
+            damage_bytes(&mut bytes, random);
+            table = serde_json::from_slice(&bytes).unwrap_or_default();
         }
-        let mut bytes = table.to_string().into_bytes();
-        if random.u8(..4) == 0 {
-            let index = random.usize(..bytes.len());
-            bytes[index] = random.u8(..);
-        }
-        match RankTable::parse(&bytes) {
-            Ok(read) => {
-                accepted += 1;
-                assert_eq!(read.server(0), Some(0), "{table}");
+        let read = match RankTable::parse(&bytes) {
+            Ok(read) => read,
+            Err(Error::RankTable { faults, .. }) => {
+                assert!(!faults.is_empty() && faults.iter().all(|(path, _)| path.starts_with('$')));
+                return if faults.len() == 1 { "one fault" } else { "several faults" };
             }
-            Err(Error::RankTable { faults, .. }) => assert!(!faults.is_empty(), "{table}"),
             Err(error) => panic!("{error}: {table}"),
+        };
+        if table.is_null() {
+            return "accepted, though serde_json cannot read it";
         }
-    }
-    assert!((1..1500).contains(&accepted), "{accepted}");
+        let mut places = plainly(&table).unwrap_or_else(|| panic!("{table}"));
+        places.sort_by_key(|place| place.0);
+        assert!(places.iter().map(|place| place.0).eq(0..read.ranks()), "{table}");
+        // A name may be written as a number.
+        let name =
+            |server: &Value| server.as_str().map_or_else(|| server.to_string(), String::from);
+        for &(rank, device, server) in &places {
+            let first = places.iter().find(|other| name(other.2) == name(server)).unwrap();
+            let lowest = (0..read.ranks()).find(|&other| read.server(other) == read.server(rank));
+            assert_eq!((read.device_id(rank), lowest), (Some(device), Some(first.0)), "{table}");
+        }
+        "accepted"
+    });
 }

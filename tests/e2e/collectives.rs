@@ -60,6 +60,17 @@ impl Case {
         Self { kind, data_type: DataType::I32, op: ReduceOp::Sum, count, root: 1, in_place: false }
     }
 
+    pub fn random(random: &mut fastrand::Rng, count: usize) -> Self {
+        Self {
+            kind: random.choice(KINDS).unwrap(),
+            data_type: *random.choice(DataType::ALL).unwrap(),
+            op: *random.choice(ReduceOp::ALL).unwrap(),
+            count,
+            root: random.u32(..),
+            in_place: random.bool(),
+        }
+    }
+
     /// The elements in the block that `from` has for `to`, or in its only one.
     fn block(&self, from: usize, to: usize) -> usize {
         let varied = |salt: usize| self.count * (salt % 4) / 2;
@@ -79,7 +90,9 @@ impl Case {
         } else {
             ranks
         };
-        let mut random = fastrand::Rng::with_seed((rank + 1000 * self.count) as u64);
+        // With the root in it, what an earlier case has left behind cannot pass for this one's.
+        let seed = (rank + 1000 * self.count) as u64 + (u64::from(self.root) << 32);
+        let mut random = fastrand::Rng::with_seed(seed);
         (0..blocks)
             .map(|to| (0..self.block(rank, to)).map(|_| T::random(&mut random, self.op)).collect())
             .collect()
@@ -260,6 +273,14 @@ fn large_blocks_are_shared_among_helper_threads() {
             "each rank has a control stream, a main thread and two helpers"
         );
     }
+}
+
+#[test]
+fn the_aicpu_reduces_peers_own_buffers_a_piece_at_a_time() {
+    let case = |kind| Case { op: ReduceOp::Prod, ..Case::new(kind, 500) };
+    let options = Options::default().offload(true).staging_bytes(1000);
+    let cases = [AllReduce, Reduce, ReduceScatter, ReduceScatterV].map(case);
+    machine(Soc::A3, 3).direct().run(&options, |comm| run_cases(comm, &cases)).unwrap();
 }
 
 #[test]

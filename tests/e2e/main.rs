@@ -9,17 +9,24 @@ mod rig;
 
 #[allow(unsafe_code)]
 mod c_libraries;
+#[path = "../fuzz/cases.rs"]
+mod cases;
 mod checker;
 mod clusters;
 mod collectives;
 mod diagnosis;
+#[path = "../fuzz/json.rs"]
+mod json;
 mod kernels;
 mod launch_context;
 mod lifecycle;
+mod limits;
 mod mc2;
 mod messages;
 mod oracle;
 mod processes;
+mod rendezvous;
+mod soak;
 mod symbolic;
 mod task_loader;
 mod threads;

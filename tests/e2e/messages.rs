@@ -9,7 +9,7 @@ use proptest::prelude::*;
 
 use crate::rig::{Machine, Rig, SOCS, machine, pattern, seeded};
 
-const PROTOCOLS: [Protocol; 3] = [Protocol::OpBase, Protocol::Pipelined, Protocol::Offload];
+pub const PROTOCOLS: [Protocol; 3] = [Protocol::OpBase, Protocol::Pipelined, Protocol::Offload];
 
 /// Sends a pattern from one rank to another, which checks it.
 pub fn pass(
@@ -38,7 +38,7 @@ fn with_staging(rig: &Rig, sizes: &[u64]) -> Vec<Communicator> {
 }
 
 /// Every rank issues its part of `messages`, each `(from, to, len)`, as one group or batch.
-fn exchange(comm: &Communicator, messages: &[(u32, u32, usize)], batch: bool) -> Result {
+pub fn exchange(comm: &Communicator, messages: &[(u32, u32, usize)], batch: bool) -> Result {
     let (device, mut group) = (comm.device(), if batch { comm.batch() } else { comm.group() });
     let mut arrivals = Vec::new();
     for (salt, &(from, to, len)) in (0..).zip(messages) {

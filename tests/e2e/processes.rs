@@ -27,7 +27,7 @@ fn job(soc: Soc, devices: u32) -> Job {
     Job { server: rig.npu().serve().unwrap(), rig }
 }
 
-fn side_by_side<T: Send>(count: u32, body: impl Fn(u32) -> T + Sync) -> Vec<T> {
+pub fn side_by_side<T: Send>(count: u32, body: impl Fn(u32) -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let body = &body;
         let threads = Vec::from_iter((0..count).map(|number| scope.spawn(move || body(number))));

@@ -52,7 +52,10 @@ pub fn count_conflict(a: (&u32, &Post), b: (&u32, &Post)) -> Option<String> {
 fn uneven_counts(posts: &BTreeMap<u32, Post>) -> Diagnosis {
     let pairs = posts.iter().flat_map(|a| posts.iter().map(move |b| (a, b)));
     let mut conflicts = pairs.filter_map(|(a, b)| Some((count_conflict(a, b)?, [*a.0, *b.0], a.1)));
-    let (conflict, ranks, post) = conflicts.next().expect("a dispute is about a field or a count");
+    let Some((conflict, ranks, post)) = conflicts.next() else {
+        let message = "ranks disagree on an operation, in no field that can be named".into();
+        return Diagnosis::plain(CauseKind::Mismatch, posts.keys().copied(), message);
+    };
     let message = format!(
         "ranks disagree on the count of operation {} ({}): {conflict}",
         post.sequence, post.call.operation
@@ -63,6 +66,11 @@ fn uneven_counts(posts: &BTreeMap<u32, Post>) -> Diagnosis {
 fn with_field(field: &'static str, mut diagnosis: Diagnosis) -> Diagnosis {
     diagnosis.cause.field = Some(field.into());
     diagnosis
+}
+
+/// What has come from another process has the right form, and cannot be true.
+pub fn garbled(rank: u32, what: &str) -> Diagnosis {
+    Diagnosis::plain(CauseKind::Crash, [rank], format!("the {what} of rank {rank} arrived garbled"))
 }
 
 /// `rank` waited on the host for `missing` to make the call that it had made.

@@ -13,7 +13,7 @@ mod snapshot;
 
 use std::fmt;
 
-pub(crate) use disagreement::{count_conflict, mismatch, never_called};
+pub(crate) use disagreement::{count_conflict, garbled, mismatch, never_called};
 pub(crate) use inquiry::{explain_crash, explain_failure, explain_host_task, look_for_hang};
 pub(crate) use links::{link_is_down, link_target};
 use serde::{Deserialize, Serialize};

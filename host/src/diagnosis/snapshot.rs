@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cause, Wait, fault};
 use crate::buffer::Region;
 use crate::context::Tables;
+use crate::error::require;
 use crate::job::Question;
 use crate::rank::Rank;
 use crate::runtime::StreamHandle;
@@ -82,10 +83,25 @@ impl Snapshot {
             return Ok(Self::default());
         }
         let theirs: Self = world.ask(number, Question::Snapshot)?;
+        require!(
+            theirs.named_ranks().all(|rank| rank < world.size()),
+            "its account of its queues names a rank that does not exist"
+        );
         let now = world.runtime.clock().now().as_nanos() as i64;
         let called_at =
             theirs.called_at.map(|at| at.wrapping_sub(theirs.taken_at).wrapping_add(now));
         Ok(Self { called_at, taken_at: now, ..theirs })
+    }
+
+    fn named_ranks(&self) -> impl Iterator<Item = u32> {
+        let of_queue = |queue: &Queue| {
+            let awaited = match queue.awaits {
+                Awaits::Peer(peer) | Awaits::Call(peer) => Some(peer),
+                _ => None,
+            };
+            [Some(queue.wait.rank), queue.wait.peer, awaited]
+        };
+        self.queues.iter().flat_map(of_queue).flatten().chain(self.peers.iter().copied())
     }
 
     fn take(rank: &Rank) -> Result<Self> {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::ToSocketAddrs;
 
-use super::{MAX_RANKS, RootInfo};
+use super::{RootInfo, require_size};
 use crate::error::require;
 use crate::options::variable;
 use crate::runtime::Runtime;
@@ -127,7 +127,7 @@ impl Join {
 
     pub(super) fn check(&self, device: &Device) -> Result {
         let Self { rank, ranks, local_rank: listed, .. } = *self;
-        require!(ranks <= MAX_RANKS, "{ranks} ranks cannot join: the limit is {MAX_RANKS}");
+        require_size(ranks as usize)?;
         require!(rank < ranks, "there is no rank {rank} among {ranks}");
         require!(
             !matches!(self.way, Way::Job(Some(_)))

@@ -23,13 +23,11 @@ use crate::error::require;
 use crate::rank::Rank;
 use crate::runtime::wire::Address;
 use crate::state::{Event, State};
-use crate::world::{Member, World};
+use crate::world::{MAX_RANKS, Member, World, require_size};
 use crate::{CauseKind, Communicator, Device, Diagnosis, Error, Kernel, Options, Result};
 
 /// The longest connect timeout, and how long a rendezvous waits for its first rank.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(7200);
-/// The most ranks in a communicator that is joined.
-const MAX_RANKS: u32 = 1024;
 
 impl Communicator {
     /// One rank of a communicator whose other ranks join from their own processes or threads. It

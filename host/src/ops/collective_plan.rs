@@ -96,7 +96,7 @@ impl<'a> Request<'a> {
         self.output.check(rank, "output")?;
         require!(
             ranks as usize <= MAX_RANKS,
-            "a collective has at most {MAX_RANKS} ranks, not {ranks}"
+            "a collective has at most {MAX_RANKS} ranks, not {ranks}: split the communicator"
         );
         let algorithm = self.algorithm();
         if self.collective != Collective::Barrier && ranks > 1 {
@@ -253,7 +253,7 @@ impl<'a> Request<'a> {
     /// The launch's remote ranges, or none if it must go through the staging buffers after all.
     fn remotes(&self, seat: &Seat, in_rank_order: bool) -> Result<Vec<Region>> {
         let rank = self.rank;
-        let all = rank.buffers_of_all(seat)?;
+        let all = rank.buffers_of_all(seat, self.offered().len())?;
         let take = |place: usize| {
             all.iter().map(move |(&owner, offered)| rank.take_buffer(owner, &offered[place]))
         };

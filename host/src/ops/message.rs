@@ -138,7 +138,7 @@ impl Communicator {
             rank.post_with(message.series(rank), post, if offload { &locals } else { &[] })?;
         let mut remotes = Vec::new();
         if offload && message.sending != (self.link(peer)? == LinkType::Pcie) {
-            remotes.push(rank.take_buffer(peer, &rank.buffers_of_all(&seat)?[&peer][0])?);
+            remotes.push(rank.take_buffer(peer, &rank.buffers_of_all(&seat, 1)?[&peer][0])?);
         }
         let args = SendRecv {
             transfer: message.transfer(protocol),

@@ -5,7 +5,7 @@ use aicpu_shared::operator::{CollectiveArgs, STAGING_PARTS};
 
 use super::argument;
 use super::exchange::{Cut, Direct, Ranks, Share};
-use crate::{Algorithm, DataType, Launch, Local, NotifyIndex, ReduceOp, Remote, Result};
+use crate::{Algorithm, DataType, Fault, Launch, Local, NotifyIndex, ReduceOp, Remote, Result};
 
 /// Any data type and operator, whether the copy engine has it or not.
 pub(super) type Operator = (DataType, ReduceOp);
@@ -82,7 +82,7 @@ impl<'l, 'a> Collectives<'l, 'a> {
     /// `root` gets the reduction of all inputs; other ranks pass an empty `output`.
     pub fn reduce(&self, input: Local, output: Local, operator: Operator, root: u32) -> Result {
         let (input, output) = (input.rebound(), output.rebound());
-        let offer = whole(Ranks::one(root), input);
+        let offer = whole(self.only(root)?, input);
         self.combine(
             offer,
             self.all(),
@@ -308,17 +308,13 @@ impl<'l, 'a> Collectives<'l, 'a> {
 
     /// Each rank's `output` becomes its block of `root`'s `input`.
     fn hand_out(&self, input: Local<'a>, cut: Cut, output: Local<'a>, root: u32) -> Result {
-        let (launch, is_root) = (self.launch, self.launch.rank() == root);
+        let (launch, is_root, from) = (self.launch, self.launch.rank() == root, self.only(root)?);
         if is_root {
             launch.main().copy(output, cut.block(launch, input, root)?)?;
         }
         let offer =
             Share { ranks: if is_root { self.all() } else { Ranks::NONE }, buffer: input, cut };
-        self.gather(
-            offer,
-            whole(Ranks::one(root), output),
-            self.direct(&|peer| self.own_block_of(peer, cut)),
-        )
+        self.gather(offer, whole(from, output), self.direct(&|peer| self.own_block_of(peer, cut)))
     }
 
     fn swap_blocks(
@@ -347,6 +343,11 @@ impl<'l, 'a> Collectives<'l, 'a> {
 
     fn all(&self) -> Ranks {
         self.team
+    }
+
+    fn only(&self, root: u32) -> Result<Ranks> {
+        let exists = root < self.launch.ranks();
+        exists.then(|| Ranks::one(root)).ok_or(Fault::BadArgument { index: 8, value: root.into() })
     }
 
     /// This rank's place in the team.
@@ -400,7 +401,8 @@ fn doublings(limit: u32) -> impl Iterator<Item = u32> {
 
 /// See [`CollectiveArgs`].
 pub fn collective_entry(launch: &Launch, args: &CollectiveArgs) -> Result {
-    let (input, output, root) = (launch.local(0)?, launch.local(1)?, args.root as u32);
+    let (input, output, root) =
+        (launch.local(0)?, launch.local(1)?, args.root.min(u32::MAX.into()) as u32);
     let algorithm = argument(1, args.algorithm, Algorithm::from_code)?;
     let operator = (
         argument(2, args.data_type, DataType::from_code)?,

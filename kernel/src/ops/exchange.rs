@@ -338,6 +338,7 @@ impl<'a> Collectives<'_, 'a> {
         // In loops of their own, because one that did everything would run out of registers.
         if let Some(offer_of) = direct {
             for read in reads {
+                read.to = read.to.chunk(0, round.piece);
                 read.from = offer_of(read.channel.peer())?.slice(round.offset, read.to.len())?;
             }
         } else {

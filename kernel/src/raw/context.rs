@@ -83,6 +83,9 @@ impl Context {
         if init.rank >= init.ranks {
             return Err(Fault::BadArgument { index: 2, value: init.rank.into() });
         }
+        if !init.ranks.is_multiple_of(init.team.max(1)) {
+            return Err(Fault::BadArgument { index: 8, value: init.team.into() });
+        }
         let device = LocalDevice::from_physical(init.physical_id)?;
         let (go, done) = (
             local_notify(&init.go, generation, true)?,

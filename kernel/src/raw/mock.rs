@@ -86,20 +86,21 @@ extern "C" fn info_get(key: &mut ResourceKey, _: u32, address: &mut u64) -> i32 
 }
 
 pub fn local_device_id(physical: u32, local: &mut u32) -> i32 {
-    *local = physical + 1;
+    *local = physical.wrapping_add(1);
     driver::OK
 }
 
 pub fn query(_device: u32, info: &mut QueueInfo) -> i32 {
     let value = DEVICE.with_borrow_mut(|device| {
-        let queue = &mut device.queues[info.sq_id as usize];
-        match info.property {
+        let queue = device.queues.get_mut(info.sq_id as usize)?;
+        Some(match info.property {
             property::HEAD => queue.head,
             property::TAIL => queue.tail,
             property::BASE => queue.ring.as_mut_ptr() as usize,
             _ => queue.ring.len(),
-        }
+        })
     });
+    let Some(value) = value else { return driver::BAD_VALUE };
     (info.value[0], info.value[1]) = (value as u32, (value >> 32) as u32);
     driver::OK
 }
@@ -121,8 +122,8 @@ pub fn config(_device: u32, info: &mut QueueInfo) -> i32 {
 /// # Safety
 /// The request's buffer has room for an entry.
 pub unsafe fn report_recv(_device: u32, request: &mut ReportRequest) -> i32 {
-    let failure =
-        DEVICE.with_borrow_mut(|device| device.queues[request.cq_id as usize].failure.take());
+    let failure = DEVICE
+        .with_borrow_mut(|device| device.queues.get_mut(request.cq_id as usize)?.failure.take());
     let Some(failure) = failure else { return driver::TIMED_OUT };
     // SAFETY: the caller's promise.
     unsafe { (request.buffer as *mut Completion).write(failure) };

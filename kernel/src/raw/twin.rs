@@ -200,7 +200,9 @@ impl ChannelEnd {
         let generation = context.generation;
         expect_stamp(descriptor.stamp, ChannelDescriptor::STAMP)?;
         let ChannelDescriptor { peer, link, inbox, outbox, .. } = *descriptor;
-        let link = LinkType::from_code(link as u8)
+        let link = u8::try_from(link)
+            .ok()
+            .and_then(LinkType::from_code)
             .ok_or(Fault::BadArgument { index: 3, value: link.into() })?;
         let mut end =
             Self { peer, link, inbox, outbox, local: [NotifyId(0); _], remote: [0; _], one: 0 };

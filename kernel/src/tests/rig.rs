@@ -71,7 +71,7 @@ fn allocate(len: u64, content: &[u8]) -> Range {
     Range { address: memory.as_mut_ptr() as u64, len }
 }
 
-fn notify(id: u32) -> NotifyDescriptor {
+pub fn notify(id: u32) -> NotifyDescriptor {
     NotifyDescriptor {
         id: id.into(),
         address: NOTIFY_REGISTERS + 4 * u64::from(id),

@@ -83,13 +83,19 @@ impl Task {
         Some((task, &[]))
     }
 
-    fn with(self, block: &[u8]) -> StreamTask<'_> {
-        match self {
+    /// `None` if it names no reduction that there is.
+    fn with(self, block: &[u8]) -> Option<StreamTask<'_>> {
+        Some(match self {
             Self::Copy([destination, source, bytes], byte) => {
                 let of_type = |&data_type| EngineOp::ALL.map(|op| Opcode::new(data_type, op));
                 let mut opcodes = DataType::ALL.iter().flat_map(of_type).flatten();
                 let reduce = byte.and_then(|byte| opcodes.find(|opcode| opcode.byte() == byte));
-                StreamTask::Copy { destination, source, bytes, reduce }
+                (reduce.is_some() == byte.is_some()).then_some(StreamTask::Copy {
+                    destination,
+                    source,
+                    bytes,
+                    reduce,
+                })?
             }
             Self::Record(notify) => StreamTask::Record(notify),
             Self::Wait(notify, limit) => StreamTask::Wait(notify, Timeout::from_wire(limit)),
@@ -98,7 +104,7 @@ impl Task {
             Self::Launch(function, limit) => {
                 StreamTask::Launch { function, block, limit: Timeout::from_wire(limit) }
             }
-        }
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use aicpu_host::Error;
 use aicpu_host::runtime::wire::{self, Address, Socket};
-use aicpu_host::runtime::{Calls, KernelImage, ProcessId, Result};
+use aicpu_host::runtime::{Calls, KernelImage, ProcessId, Result, RuntimeError, code};
 use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 
@@ -131,7 +131,14 @@ fn answer(npu: &Npu, request: Request, payload: &[u8], output: &mut [u8]) -> Res
         }
         Request::Upload(device, address) => npu.upload(device, address, payload),
         Request::Download(device, address, _) => npu.download(device, address, output),
-        Request::Enqueue(device, stream, task) => npu.enqueue(device, stream, task.with(payload)),
+        Request::Enqueue(device, stream, task) => {
+            let unknown = || RuntimeError {
+                call: "aclrtReduceAsync",
+                code: code::BAD_PARAMETER,
+                detail: "no such reduction".into(),
+            };
+            npu.enqueue(device, stream, task.with(payload).ok_or_else(unknown)?)
+        }
     }
     .map(|()| Value::Null)
 }

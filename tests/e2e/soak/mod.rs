@@ -1,0 +1,77 @@
+//! Long runs that must give no wrong byte, never hang and not grow. They are short unless
+//! `AICPU_SOAK` is `full`.
+
+mod faults;
+mod operations;
+
+use std::process::Command;
+use std::{env, fs};
+
+use crate::rig::scaled;
+
+fn is_full() -> bool {
+    let value = env::var("AICPU_SOAK").unwrap_or_default();
+    assert!(
+        ["", "full"].contains(&&*value),
+        "AICPU_SOAK is {value:?}, but must be `full` or unset"
+    );
+    value == "full"
+}
+
+fn size(quick: u32, full: u32) -> u32 {
+    if is_full() { full } else { scaled(quick) }
+}
+
+/// Runs the calling test again as the only one of a process, so that the footprint is its own.
+fn in_own_process(body: impl FnOnce()) {
+    const MARK: &str = "AICPU_SOAK_CHILD";
+    if env::var_os(MARK).is_some() {
+        return body();
+    }
+    let runner = env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let program = env::current_exe().unwrap();
+    let mut words = runner.split_whitespace().chain(program.to_str());
+    let output = Command::new(words.next().unwrap())
+        .args(words)
+        .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
+        // Else glibc keeps more freed memory after each large block, which would look like a leak.
+        .envs([(MARK, "1"), ("MALLOC_TRIM_THRESHOLD_", "131072")])
+        .output()
+        .unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    println!("{text}");
+    assert!(output.status.success() && text.contains("1 passed"), "{}", output.status);
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Footprint {
+    resident_kib: u64,
+    threads: u64,
+    descriptors: usize,
+}
+
+impl Footprint {
+    fn now() -> Self {
+        // A thread that has been joined is still listed for a moment.
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        let status = fs::read_to_string("/proc/self/status").unwrap();
+        let field = |name| {
+            let line = status.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+            line.trim_end_matches("kB").trim().parse().unwrap()
+        };
+        let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
+        Self { resident_kib: field("VmRSS:"), threads: field("Threads:"), descriptors }
+    }
+
+    #[track_caller]
+    fn assert_no_growth(self, earlier: Self, spare_threads: u64) {
+        println!("{earlier:?} -> {self:?}");
+        // An emulator's own memory grows with the code that it has seen.
+        let emulated = env::var_os("AICPU_TEST_RUNNER").is_some();
+        // The warm-up of a short run ends before all channels have been made.
+        let spare_kib = if is_full() { 4 << 10 } else { 32 << 10 };
+        assert!(emulated || self.resident_kib <= earlier.resident_kib + spare_kib);
+        assert!(self.threads <= earlier.threads + spare_threads);
+        assert!(self.descriptors <= earlier.descriptors);
+    }
+}
