@@ -4,7 +4,8 @@ use aicpu_shared::Collective;
 use aicpu_shared::operator::{CollectiveArgs, STAGING_PARTS};
 
 use super::argument;
-use super::exchange::{Cut, Direct, Ranks, Share};
+use super::exchange::Direct;
+use super::share::{Cut, Ranks, Share};
 use crate::{Algorithm, DataType, Fault, Launch, Local, NotifyIndex, ReduceOp, Remote, Result};
 
 /// Any data type and operator, whether the copy engine has it or not.

@@ -6,6 +6,7 @@ mod group;
 mod message;
 mod paced;
 mod probe;
+mod share;
 mod two_level;
 
 pub use collective::Collectives;

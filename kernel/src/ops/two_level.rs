@@ -5,7 +5,7 @@
 
 use super::Collectives;
 use super::collective::{Operator, even_cut, whole};
-use super::exchange::{Cut, Ranks};
+use super::share::{Cut, Ranks};
 use crate::{Algorithm, Local, Result};
 
 impl<'a> Collectives<'_, 'a> {
