@@ -4,6 +4,7 @@
 //! stream that launched it.
 
 mod clock;
+mod finding;
 mod shadow;
 
 use std::cell::Cell;
@@ -13,10 +14,10 @@ use std::sync::Arc;
 
 use aicpu_shared::status::SourceLine;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 use slotmap::SecondaryMap;
 
 use self::clock::{Step, VectorClock};
+pub use self::finding::{Finding, FindingKind};
 use self::shadow::{Access, Clash, Shadow};
 use crate::notify::SignalKey;
 use crate::queue::QueueKey;
@@ -27,41 +28,6 @@ const MAX_FINDINGS: usize = 100;
 thread_local! {
     /// The machine and the device that this host thread last worked with.
     static LAST_DEVICE: Cell<(u64, usize)> = const { Cell::new((0, 0)) };
-}
-
-/// Something that the checker has found.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct Finding {
-    /// Its kind.
-    pub kind: FindingKind,
-    /// The devices whose tasks or host calls are involved.
-    pub devices: Vec<u32>,
-    /// One sentence that names them.
-    pub message: String,
-}
-
-/// The kinds of finding.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum FindingKind {
-    /// Two accesses to the same bytes, one of them a write, that nothing orders.
-    Race,
-    /// A record that is not ordered after the wait for the one before, so the two could count once.
-    MergedRecord,
-    /// A notify that was recorded and never waited for.
-    NotifyLeftSet,
-    /// A read of memory that was never written.
-    UnwrittenRead,
-    /// An access after the memory was freed, or not ordered before that.
-    UseAfterFree,
-}
-
-impl fmt::Display for Finding {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
-    }
 }
 
 #[derive(Clone, Copy)]
