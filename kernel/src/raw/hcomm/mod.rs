@@ -1,8 +1,8 @@
 //! `libccl_kernel`: the `Hcomm*` primitives that C kernels call.
 //!
 //! A C kernel is entered without us and passes no context. A handle leads to its communicator
-//! through [`attached`], a worker to its open batch through [`session`], and the communicator's
-//! lock is held on [`lease`](super::lease).
+//! through [`attached`], a worker to its open batch through `session`, and the communicator's
+//! lock is held on `lease`.
 #![allow(non_snake_case, missing_docs, clippy::missing_safety_doc, reason = "the C headers say it")]
 
 /// Defines functions that only `libccl_kernel` exports.
