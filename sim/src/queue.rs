@@ -190,6 +190,8 @@ impl Machine {
         if self.queues[key].current.is_some() {
             self.abort(key);
         }
+        // A stopped stream has no task under way, and yet a thread may wait for it.
+        self.wake_waiters(key);
         if let Some(queue) = self.queues.remove(key) {
             self.devices[queue.device].streams.remove(queue.slot);
             // A kernel may be in the middle of writing to it.
