@@ -79,6 +79,9 @@ impl From<Error> for Failure {
     }
 }
 
+/// Of the JSON, which people save. Within a format, fields are only added.
+const FORMAT: u32 = 1;
+
 pub fn finish(outcome: Outcome, as_json: bool) -> ExitCode {
     let (status, lines, mut object) = match outcome {
         Ok(Success { lines, json }) => (0, lines, json),
@@ -89,6 +92,7 @@ pub fn finish(outcome: Outcome, as_json: bool) -> ExitCode {
         }
     };
     object["ok"] = (status == 0).into();
+    object["format"] = FORMAT.into();
     let lines = if as_json { vec![object.to_string()] } else { lines };
     let mut out = io::BufWriter::new(io::stdout().lock());
     match lines.iter().try_for_each(|line| writeln!(out, "{line}")).and_then(|()| out.flush()) {

@@ -110,7 +110,10 @@ fn files_read_as_people_save_them() {
     ] {
         assert_eq!(check(bytes, "").expect(0, "").stdout, "4 ranks on 2 servers\n");
     }
-    assert_eq!(check(text, "--json").json(), json!({"ok": true, "ranks": 4, "errors": []}));
+    assert_eq!(
+        check(text, "--json").json(),
+        json!({"format": 1, "ok": true, "ranks": 4, "errors": []})
+    );
 }
 
 #[test]

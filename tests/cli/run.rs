@@ -261,3 +261,17 @@ fn a_failed_run_still_writes_its_trace_and_a_seed_fixes_the_time() {
     };
     assert!(time(1) == time(1) && time(1) != time(2));
 }
+
+/// The file was written by the first release, and must never be written again.
+#[test]
+fn a_saved_report_of_format_1_opens_whole() {
+    let text = include_str!("../data/report-1.json");
+    let saved: Value = serde_json::from_str(text).unwrap();
+    let opened = json!(serde_json::from_str::<aicpu::Diagnosis>(text).unwrap());
+    assert_eq!(saved["waits"].as_array().unwrap().len(), 2);
+    for part in ["/cause", "/waits/0", "/waits/1"] {
+        for (field, value) in saved.pointer(part).unwrap().as_object().unwrap() {
+            assert_eq!(opened.pointer(part).unwrap().get(field), Some(value), "{part}/{field}");
+        }
+    }
+}

@@ -8,13 +8,10 @@ use super::needs::Need;
 use super::questions::{self, Answer};
 use crate::outcome::{Failure, Outcome, Success};
 
-/// Goes up when a field goes or changes its meaning.
-const FORMAT: u32 = 1;
 const VIRTUAL: &str = "The probes ran on the virtual NPU. This proves nothing about hardware.";
 
 #[derive(Serialize)]
 pub struct Report {
-    format: u32,
     aicpu: &'static str,
     arch: &'static str,
     machine: Vec<Need>,
@@ -31,7 +28,6 @@ impl Report {
         let is_virtual = lowest.and_then(|probe| probe.get("virtual").as_bool());
         let hardware = is_virtual == Some(false);
         Self {
-            format: FORMAT,
             aicpu: env!("CARGO_PKG_VERSION"),
             arch: std::env::consts::ARCH,
             machine,
