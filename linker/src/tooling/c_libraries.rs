@@ -59,6 +59,7 @@ fn real_library(crates: &BTreeMap<&str, PathBuf>, work: &Path) -> Result<PathBuf
     let manifest = format!(
         "[package]\nname = \"c-libraries\"\nversion = \"0.0.0\"\nedition = \"2024\"\n\
          [lib]\npath = \"lib.rs\"\n[workspace]\n\
+         [profile.dev]\nlto = \"off\"\n\
          [profile.capi]\ninherits = \"{}\"\nopt-level = {level}\n\
          debug = false\nstrip = true\npanic = \"unwind\"\n\
          [dependencies]\n{}[patch.crates-io]\n{}",
