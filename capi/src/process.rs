@@ -29,7 +29,7 @@ thread_local! {
 }
 
 pub fn refusal(code: i32, detail: impl ToString) -> RuntimeError {
-    RuntimeError { call: "", code, detail: detail.to_string() }
+    RuntimeError::new("", code, detail)
 }
 
 pub fn invalid(detail: impl ToString) -> RuntimeError {

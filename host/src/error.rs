@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use crate::runtime::RuntimeError;
-use crate::{Diagnosis, Fault, ThreadId};
+use crate::{Diagnosis, Fault, RankTableFault, ThreadId};
 
 /// What host calls return.
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -47,14 +47,14 @@ pub enum Error {
     /// The CANN libraries could not be loaded.
     #[error("cannot load CANN: {0}")]
     NoCann(String),
-    /// A rank table has faults, each a JSON path and a message.
+    /// A rank table has faults.
     #[error("the rank table is not usable:{}", fault_lines(.faults))]
     #[non_exhaustive]
-    RankTable { faults: Vec<(String, String)> },
+    RankTable { faults: Vec<RankTableFault> },
 }
 
-fn fault_lines(faults: &[(String, String)]) -> String {
-    faults.iter().flat_map(|(path, message)| ["\n  ", path, ": ", message]).collect()
+fn fault_lines(faults: &[RankTableFault]) -> String {
+    faults.iter().flat_map(|fault| ["\n  ", &fault.path, ": ", &fault.message]).collect()
 }
 
 impl Error {

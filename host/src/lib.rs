@@ -65,7 +65,7 @@ pub use ops::{
     Blocks, Command, Executor, Group, KernelCall, Mc2, Resources, StagedAllToAll, TransferOptions,
 };
 pub use options::Options;
-pub use rank_table::RankTable;
+pub use rank_table::{RankTable, RankTableFault};
 #[doc(inline)]
 pub use runtime::{Runtime, RuntimeError};
 pub use stream::Stream;

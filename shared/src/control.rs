@@ -49,7 +49,7 @@ pub const OPERATOR_THREADS: usize = 8;
 wire_structs! {
     /// Names an AICPU thread: a serial number that is never used again, and a place in the table.
     #[derive(Hash, PartialOrd, Ord)]
-    pub struct ThreadId(pub u64);
+    pub struct ThreadId(#[doc(hidden)] pub u64);
 
     /// Creates the communicator's state.
     pub struct Init {

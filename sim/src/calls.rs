@@ -99,7 +99,7 @@ impl Npu {
             }
             Some(index) => answer(machine, index),
         };
-        answer.map_err(|(code, detail)| RuntimeError { call, code, detail })
+        answer.map_err(|(code, detail)| RuntimeError::new(call, code, detail))
     }
 
     fn stream_call<T>(

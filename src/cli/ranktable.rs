@@ -30,8 +30,8 @@ pub fn run(Command::Check { file }: &Command) -> Outcome {
         }
         Err(error) => (error.into(), Vec::new()),
     };
-    let lines = faults.iter().map(|(path, message)| format!("{path}: {message}"));
-    let errors = faults.iter().map(|(path, message)| json!({"path": path, "message": message}));
+    let lines = faults.iter().map(|fault| format!("{}: {}", fault.path, fault.message));
+    let errors = faults.iter().map(|fault| json!({"path": fault.path, "message": fault.message}));
     Err(failure.after(lines.collect()).with("ranks", Value::Null).with("errors", errors.collect()))
 }
 

@@ -59,7 +59,9 @@ fn check(bytes: impl AsRef<[u8]>, flags: &str) -> Ran {
 fn fault_paths(table: &Value) -> Vec<String> {
     match parse(table) {
         Ok(_) => Vec::new(),
-        Err(Error::RankTable { faults, .. }) => faults.into_iter().map(|(path, _)| path).collect(),
+        Err(Error::RankTable { faults, .. }) => {
+            faults.into_iter().map(|fault| fault.path).collect()
+        }
         Err(error) => panic!("{error}"),
     }
 }
@@ -263,7 +265,9 @@ fn fuzz_rank_tables() {
         let read = match RankTable::parse(&bytes) {
             Ok(read) => read,
             Err(Error::RankTable { faults, .. }) => {
-                assert!(!faults.is_empty() && faults.iter().all(|(path, _)| path.starts_with('$')));
+                assert!(
+                    !faults.is_empty() && faults.iter().all(|fault| fault.path.starts_with('$'))
+                );
                 return if faults.len() == 1 { "one fault" } else { "several faults" };
             }
             Err(error) => panic!("{error}: {table}"),

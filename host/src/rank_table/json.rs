@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde::de::value::MapDeserializer;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-use crate::{Error, Result};
+use crate::{Error, RankTableFault, Result};
 
 /// Bounds the tree's memory, which can be many times the file's size.
 const MAX_VALUES: usize = 1 << 24;
@@ -48,7 +48,7 @@ pub fn parse(text: &str) -> Result<Json<'_>> {
 }
 
 fn syntax(message: String) -> Error {
-    Error::RankTable { faults: vec![("$".into(), message)] }
+    Error::RankTable { faults: vec![RankTableFault { path: "$".into(), message }] }
 }
 
 #[derive(Clone, Copy)]

@@ -27,6 +27,16 @@ pub struct RankTable {
     places: Vec<Place>,
 }
 
+/// One thing that is wrong with a rank table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RankTableFault {
+    /// Where it is, such as `$.server_list[0].server_id`.
+    pub path: String,
+    /// What is wrong there.
+    pub message: String,
+}
+
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
 struct Place {
     server: u32,
@@ -56,7 +66,8 @@ impl RankTable {
         let json = json::parse(&text)?;
         let faults = Faults::default();
         let places = Node::root(&json, &faults).object().and_then(|top| places(&top));
-        let faults = faults.into_list();
+        let faults = faults.into_list().into_iter();
+        let faults = Vec::from_iter(faults.map(|(path, message)| RankTableFault { path, message }));
         match places {
             Some(places) if faults.is_empty() => Ok(Self::with_servers_renumbered(places)),
             _ => Err(Error::RankTable { faults }),

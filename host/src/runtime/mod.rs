@@ -1,6 +1,7 @@
 //! The seam between the host code and a device: the CANN calls that it needs, as plain data.
 //!
-//! It is for the back ends in these crates, and may change in any release.
+//! It is for the back ends in these crates, and may change in any release. Like CANN, it
+//! trusts its caller: nothing here keeps memory alive for the work that uses it.
 
 #![allow(missing_docs, reason = "fields and handles are named for what they hold")]
 
@@ -44,6 +45,7 @@ pub mod code {
 /// A call that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{call} returned {code}: {detail}")]
+#[non_exhaustive]
 pub struct RuntimeError {
     /// The CANN function.
     pub call: &'static str,
@@ -51,6 +53,13 @@ pub struct RuntimeError {
     pub code: i32,
     /// The runtime's own words.
     pub detail: String,
+}
+
+impl RuntimeError {
+    #[doc(hidden)]
+    pub fn new(call: &'static str, code: i32, detail: impl ToString) -> Self {
+        Self { call, code, detail: detail.to_string() }
+    }
 }
 
 pub type Result<T = ()> = std::result::Result<T, RuntimeError>;

@@ -37,7 +37,7 @@ pub enum Task {
     /// Copies the `u16` at `value_addr` to `write_addr`.
     CondWrite { write_addr: u64, value_addr: u64 },
     /// Runs any other program.
-    Program { words: program::Words },
+    Program { words: [u32; 12] },
 }
 
 /// Why a [`Task`] has no encoding.

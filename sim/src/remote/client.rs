@@ -71,11 +71,7 @@ fn open(
 }
 
 pub fn unreachable_npu(reason: impl Display) -> RuntimeError {
-    RuntimeError {
-        call: "the shared virtual NPU",
-        code: code::INTERNAL,
-        detail: reason.to_string(),
-    }
+    RuntimeError::new("the shared virtual NPU", code::INTERNAL, reason)
 }
 
 /// There are only so many names of calls.
@@ -111,11 +107,8 @@ impl Client {
             Ok(reply)
         };
         let reply = exchange().map_err(|error| unreachable_npu(format!("it has gone: {error}")))?;
-        let value = reply.map_err(|(call, code, detail)| RuntimeError {
-            call: lasting(call),
-            code,
-            detail,
-        })?;
+        let value =
+            reply.map_err(|(call, code, detail)| RuntimeError::new(lasting(call), code, detail))?;
         serde_json::from_value(value).map_err(unreachable_npu)
     }
 }

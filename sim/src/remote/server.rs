@@ -132,11 +132,8 @@ fn answer(npu: &Npu, request: Request, payload: &[u8], output: &mut [u8]) -> Res
         Request::Upload(device, address) => npu.upload(device, address, payload),
         Request::Download(device, address, _) => npu.download(device, address, output),
         Request::Enqueue(device, stream, task) => {
-            let unknown = || RuntimeError {
-                call: "aclrtReduceAsync",
-                code: code::BAD_PARAMETER,
-                detail: "no such reduction".into(),
-            };
+            let unknown =
+                || RuntimeError::new("aclrtReduceAsync", code::BAD_PARAMETER, "no such reduction");
             npu.enqueue(device, stream, task.with(payload).ok_or_else(unknown)?)
         }
     }
