@@ -1,5 +1,16 @@
 //! The `aicpu` command.
 
+// It panics on a closed pipe: use `say!`.
+#![deny(clippy::print_stderr)]
+
+/// Prints a line on standard error, if that takes it.
+macro_rules! say {
+    ($($message:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($message)*);
+    }};
+}
+
 mod bench;
 mod doctor;
 mod install;
@@ -61,7 +72,12 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_writer(std::io::stderr).without_time().with_target(false).init();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .without_time()
+        .with_target(false)
+        .init();
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error)

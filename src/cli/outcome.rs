@@ -86,7 +86,7 @@ pub fn finish(outcome: Outcome, as_json: bool) -> ExitCode {
     let (status, lines, mut object) = match outcome {
         Ok(Success { lines, json }) => (0, lines, json),
         Err(Failure { status, lines, message, mut json }) => {
-            eprintln!("error: {message}");
+            say!("error: {message}");
             json["error"] = message.into();
             (status, lines, json)
         }
@@ -97,7 +97,7 @@ pub fn finish(outcome: Outcome, as_json: bool) -> ExitCode {
     let mut out = io::BufWriter::new(io::stdout().lock());
     match lines.iter().try_for_each(|line| writeln!(out, "{line}")).and_then(|()| out.flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            eprintln!("error: cannot write the result: {error}");
+            say!("error: cannot write the result: {error}");
             ExitCode::FAILURE
         }
         _ => ExitCode::from(status),

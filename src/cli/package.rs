@@ -51,7 +51,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     };
     let name = build.name().to_owned();
     let stem = package::stem(&name).map_err(Failure::refused)?;
-    eprintln!("building {name} for {target}");
+    say!("building {name} for {target}");
     let library = build.run(*traced, toolchain, &scratch.path().join("work"));
     let library = library.map_err(|error| Failure::failed("build", &[], error))?;
 

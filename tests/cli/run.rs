@@ -2,10 +2,12 @@
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::Path;
+use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{aicpu, aicpu_in};
+use crate::{Ran, aicpu, aicpu_in};
 
 #[test]
 fn send_copies_a_file_on_every_chip() {
@@ -274,4 +276,21 @@ fn a_saved_report_of_format_1_opens_whole() {
             assert_eq!(opened.pointer(part).unwrap().get(field), Some(value), "{part}/{field}");
         }
     }
+}
+
+/// With the shell's redirections.
+fn aicpu_in_shell(folder: &Path, arguments: &str) -> Ran {
+    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let mut shell = Command::new("sh");
+    shell.args(["-c", &format!("{runner} \"$0\" {arguments}"), env!("CARGO_BIN_EXE_aicpu")]);
+    shell.current_dir(folder).output().unwrap().into()
+}
+
+#[test]
+fn a_standard_error_that_takes_nothing_changes_no_result() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = |flags| aicpu_in_shell(folder.path(), &format!("run send {flags} 2>/dev/full"));
+    assert_eq!(run("--inject absent:1 --json").expect(1, "").json()["cause"]["kind"], "absent");
+    run("--size 1K -v --output copy").expect(0, "");
+    assert_eq!(fs::read(folder.path().join("copy")).unwrap().len(), 1024);
 }

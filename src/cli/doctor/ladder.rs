@@ -131,7 +131,7 @@ pub fn climb(mut run: impl FnMut(Rung) -> Finding) -> Vec<Finding> {
                 Finding::new(rung, Status::Skipped, Some(reason))
             }
             None => {
-                eprintln!("probing {rung}");
+                say!("probing {rung}");
                 run(rung)
             }
         };

@@ -122,7 +122,7 @@ fn remove_empty_folders(root: &Path) {
 
 fn report(arguments: &Arguments, name: &str, changes: &Changes, warnings: &[String]) -> Success {
     for warning in warnings {
-        eprintln!("warning: {warning}");
+        say!("warning: {warning}");
     }
     let would = if arguments.dry_run { "would " } else { "" };
     let mut lines = Vec::from_iter(

@@ -67,8 +67,8 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     let (findings, statistics) = (npu.findings(), npu.statistics());
     if !ended.success() {
         // What the checker found before a failure may well be its reason.
-        findings.first().inspect(|finding| eprintln!("checker: {finding}"));
-        traced.and_then(Result::err).inspect(|error| eprintln!("error: {error:#}"));
+        findings.first().inspect(|finding| say!("checker: {finding}"));
+        traced.and_then(Result::err).inspect(|error| say!("error: {error:#}"));
         let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
         let failure =
             Failure::exited(status as u8, format!("{} ended with {ended}", program.display()));

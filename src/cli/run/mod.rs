@@ -154,7 +154,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let mut logs = logs.into_inner().expect("no holder panics");
     logs.sort_by_key(|(rank, log)| (log.time, *rank));
     if arguments.verbose {
-        logs.iter().for_each(|(rank, log)| eprintln!("rank {rank} {}: {}", log.level, log.message));
+        logs.iter().for_each(|(rank, log)| say!("rank {rank} {}: {}", log.level, log.message));
     }
     // The timeline of a failed run is the one that is wanted most.
     let traced = trace
@@ -163,7 +163,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let findings = npu.as_ref().map(VirtualNpu::findings).unwrap_or_default();
     // What the checker found before a hang may well be its reason.
     let results = results.map_err(|error| {
-        findings.iter().take(FINDINGS_SHOWN).for_each(|finding| eprintln!("checker: {finding}"));
+        findings.iter().take(FINDINGS_SHOWN).for_each(|finding| say!("checker: {finding}"));
         Failure::from(error).with("findings", json!(findings))
     })?;
     let unwritten = |error| Failure::failed("output", &[], error);
