@@ -114,6 +114,9 @@ fn an_output_changes_only_when_the_run_succeeds_and_stays_what_it_was() {
     run("--output link --inject crash:1", b"").expect(1, "rank 1 failed");
     run("--output missing/copy", b"").expect(2, "no folder");
     run("--output link --trace old", b"").expect(2, "the same file");
+    run("--input link --trace old", b"").expect(2, "the same file");
+    aicpu_in_shell(folder.path(), "run send --trace /dev/stdout >> old")
+        .expect(2, "standard output");
     run("--output .", b"").expect(2, "it is a folder");
     assert_eq!(
         (fs::read_to_string(&old).unwrap().as_str(), fs::read_dir(&folder).unwrap().count()),

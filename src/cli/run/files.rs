@@ -1,12 +1,12 @@
 //! Reading inputs, and writing outputs so that a failure leaves the old ones.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use tempfile::TempPath;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::Job;
 
@@ -54,10 +54,24 @@ fn read(path: &Path, job: &Job) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// Whether `path` is one of the files that `inputs` reads.
+pub fn is_input(path: &Path, pattern: &Path, job: &Job) -> bool {
+    let Ok(file) = fs::metadata(path) else { return false };
+    let ranks = (0..job.ranks).filter(|&rank| job.has_input(rank));
+    ranks.flat_map(|rank| fs::metadata(path_for(pattern, rank))).any(|input| same(&input, &file))
+}
+
+/// `/dev/null` and a terminal keep nothing, so they may serve twice.
+fn same(a: &Metadata, b: &Metadata) -> bool {
+    (a.dev(), a.ino()) == (b.dev(), b.ino()) && !a.file_type().is_char_device()
+}
+
 /// A file that is known to be writable, and is replaced only when it is committed.
 pub struct Output {
     path: PathBuf,
-    /// Absent for a device or a pipe, which is written in place.
+    /// A device or a pipe.
+    in_place: bool,
+    /// Made only when it is filled, so that an interrupted run leaves none.
     draft: Option<TempPath>,
 }
 
@@ -70,32 +84,53 @@ impl Output {
                     && !path.to_string_lossy().ends_with('/'),
                 "it is a folder"
             );
-            if existing.as_ref().is_some_and(|old| !old.is_file()) {
-                return Ok(Self { path: path.into(), draft: None });
+            for (stream, name) in [("/dev/stdout", "output"), ("/dev/stderr", "error")] {
+                let both = existing.as_ref().zip(fs::metadata(stream).ok());
+                ensure!(
+                    !both.is_some_and(|(old, stream)| same(old, &stream)),
+                    "it is also standard {name}, where this command prints"
+                );
+            }
+            if existing.is_some_and(|old| !old.is_file()) {
+                return Ok(Self { path: path.into(), in_place: true, draft: None });
             }
             // Through a link, it is the file behind it that changes.
             let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let folder = path.parent().context("it has no folder")?;
-            ensure!(folder.is_dir(), "there is no folder {}", folder.display());
-            let draft = tempfile::Builder::new()
-                .prefix(".aicpu-")
-                .permissions(Permissions::from_mode(0o666))
-                .tempfile_in(folder)?;
-            existing.map(|old| draft.as_file().set_permissions(old.permissions())).transpose()?;
-            Ok(Self { path, draft: Some(draft.into_temp_path()) })
+            let output = Self { path, in_place: false, draft: None };
+            output.new_draft().map(|_| output)
         };
         open().with_context(|| format!("cannot write {}", path.display()))
     }
 
+    fn new_draft(&self) -> Result<NamedTempFile> {
+        let folder = self.path.parent().context("it has no folder")?;
+        ensure!(folder.is_dir(), "there is no folder {}", folder.display());
+        let draft = tempfile::Builder::new()
+            .prefix(".aicpu-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)?;
+        if let Ok(old) = fs::metadata(&self.path) {
+            draft.as_file().set_permissions(old.permissions())?;
+        }
+        Ok(draft)
+    }
+
     pub fn replaces(&self, other: &Self) -> bool {
-        self.draft.is_some() && self.path == other.path
+        !self.in_place && self.path == other.path
     }
 
     pub fn fill(self, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
-        let file = File::options().write(true).open(self.draft.as_deref().unwrap_or(&self.path));
-        file.and_then(|mut file| write(&mut file))
-            .with_context(|| format!("cannot write {}", self.path.display()))?;
-        Ok(self)
+        let fill = || -> Result<_> {
+            if self.in_place {
+                write(&mut File::options().write(true).open(&self.path)?)?;
+                return Ok(None);
+            }
+            let mut draft = self.new_draft()?;
+            write(draft.as_file_mut())?;
+            Ok(Some(draft.into_temp_path()))
+        };
+        let draft = fill().with_context(|| format!("cannot write {}", self.path.display()))?;
+        Ok(Self { draft, ..self })
     }
 
     pub fn commit(self) -> Result<()> {

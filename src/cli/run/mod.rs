@@ -110,6 +110,10 @@ pub fn run(arguments: &Arguments) -> Outcome {
     {
         return Err(Failure::refused("--trace and --output name the same file"));
     }
+    let paths = arguments.trace.as_deref().zip(arguments.input.as_deref());
+    if paths.is_some_and(|(trace, input)| files::is_input(trace, input, &job)) {
+        return Err(Failure::refused("--trace and --input name the same file"));
+    }
     let options = job.adjust(arguments.machine.options()?);
 
     let needs_sim = [
