@@ -8,7 +8,7 @@ use anyhow::ensure;
 use serde_json::json;
 
 use crate::machine::Machine;
-use crate::outcome::{Failure, Outcome, Success};
+use crate::outcome::{Outcome, Success};
 use crate::run::{Held, Inputs, Job, MAX_RANKS, Mode, Operation, links_note};
 use crate::values;
 
@@ -85,12 +85,13 @@ pub fn run(arguments: &Arguments) -> Outcome {
         "{:<17} | {:<14} | {:<20} | check_result:",
         "data_size(Bytes):", "aveg_time(us):", "alg_bandwidth(GB/s):"
     ));
-    let (mut rows, mut wrong) = (Vec::new(), None);
+    let (mut rows, mut wrong, mut note) = (Vec::new(), None, None);
     for job in &jobs {
         let inputs = Inputs::generate(job, npu.as_ref());
         let comms = Communicator::create_on(&members, &aicpu::standard_kernel())?;
         if rows.is_empty() {
-            lines.splice(1..1, links_note(&comms)?);
+            note = links_note(&comms)?;
+            lines.splice(1..1, note.clone());
         }
         let (times, results): (Vec<_>, Vec<_>) =
             aicpu::run_ranks(comms, |comm| time(job, comm, &inputs, arguments))?
@@ -108,13 +109,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
         rows.push(json!({"bytes": bytes, "time_us": micros, "algbw_gbps": gbps, "ok": ok}));
         wrong = wrong.or(verdict.and_then(Result::err));
     }
-    match wrong {
-        Some(failure) => Err(Failure::after(failure, lines).with("rows", rows.into())),
-        None => Ok(Success {
-            lines,
-            json: json!({"rows": rows, "modelled": npu.is_some(), "verified": arguments.check > 0}),
-        }),
-    }
+    let (modelled, verified) = (npu.is_some(), arguments.check > 0 && wrong.is_none());
+    let json = json!({"rows": rows, "modelled": modelled, "verified": verified, "note": note});
+    Success { lines, json }.unless(wrong)
 }
 
 fn reported_bytes(job: &Job) -> u64 {

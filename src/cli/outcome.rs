@@ -15,6 +15,16 @@ pub struct Success {
     pub json: Value,
 }
 
+impl Success {
+    /// With a failure, these results are still printed beside it.
+    pub fn unless(self, failure: Option<Failure>) -> Outcome {
+        let Some(failure) = failure else { return Ok(self) };
+        let fields = self.json.as_object().into_iter().flatten();
+        Err(fields
+            .fold(failure.after(self.lines), |all, (key, value)| all.with(key, value.clone())))
+    }
+}
+
 pub struct Failure {
     status: u8,
     lines: Vec<String>,
@@ -41,7 +51,7 @@ impl Failure {
 
     /// A command that was run for the user has failed with this status.
     pub fn exited(status: u8, message: impl Display) -> Self {
-        Self { status, json: json!({"status": status}), ..Self::refused(message) }
+        Self { status, ..Self::refused(message) }
     }
 
     /// Results that are still worth printing.

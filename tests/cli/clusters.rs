@@ -51,6 +51,7 @@ fn more_ranks_than_a_server_holds_make_a_cluster() {
         aicpu(&format!("run barrier --soc a2 --ranks {ranks} --json")).json()["note"].is_string()
     };
     assert_eq!([8, 9].map(note), [false, true]);
+    assert!(aicpu("bench reduce -e 1K -n 1 --soc a2 -p 9 --json").json()["note"].is_string());
 }
 
 #[test]

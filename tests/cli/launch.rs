@@ -191,7 +191,8 @@ fn the_commands_status_is_passed_on_and_its_leftovers_are_killed() {
         fs::write(folder.path().join("script"), script).unwrap();
         aicpu_in(folder.path(), "launch --json sh script", &[], b"")
     };
-    assert_eq!(run("echo hello; exit 7").expect(7, "hello").json()["status"], 7);
+    let failed = run("echo hello; exit 7").expect(7, "hello").json();
+    assert_eq!([&failed["status"], &failed["sqes"]], [7, 0]);
     run("kill -9 $$").expect(137, "SIGKILL");
     run("trap 'exit 9' TERM; kill $PPID; while :; do sleep 0.05; done").expect(9, "");
     aicpu_in(folder.path(), "launch -- ./missing", &[], b"").expect(2, "cannot run ./missing");

@@ -64,21 +64,21 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
 
     let traced =
         trace.map(|file| file.fill(|out| npu.write_trace(out, &[])).and_then(Output::commit));
-    let (findings, statistics) = (npu.findings(), npu.statistics());
-    if !ended.success() {
+    let (findings, summary) = (npu.findings(), arguments.summary.then(|| npu.summary()));
+    let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
+    let verdict = if ended.success() {
+        let traced = traced.transpose().map_err(|error| Failure::failed("output", &[], error));
+        traced.and_then(|_| report_findings(&findings))
+    } else {
         // What the checker found before a failure may well be its reason.
         findings.first().inspect(|finding| say!("checker: {finding}"));
         traced.and_then(Result::err).inspect(|error| say!("error: {error:#}"));
-        let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
-        let failure =
-            Failure::exited(status as u8, format!("{} ended with {ended}", program.display()));
-        return Err(failure.with("findings", json!(findings)));
-    }
-    traced.transpose().map_err(|error| Failure::failed("output", &[], error))?;
-    report_findings(&findings)?;
-    let summary = arguments.summary.then(|| npu.summary());
-    let json = json!({"status": 0, "sqes": statistics.sqes, "summary": summary});
-    Ok(Success { lines: summary.iter().map(ToString::to_string).collect(), json })
+        Err(Failure::exited(status as u8, format!("{} ended with {ended}", program.display())))
+    };
+    let lines = summary.iter().map(ToString::to_string).collect();
+    let sqes = npu.statistics().sqes;
+    let json = json!({"status": status, "sqes": sqes, "findings": findings, "summary": summary});
+    Success { lines, json }.unless(verdict.err())
 }
 
 /// Ours come before a real CANN on the user's path, but for `libhccl`, which theirs replaces.
