@@ -7,7 +7,7 @@ use aicpu::{Communicator, DataType, Device, Protocol, ReduceOp};
 use anyhow::ensure;
 use serde_json::json;
 
-use crate::machine::Machine;
+use crate::machine::{Machine, not_created};
 use crate::outcome::{Outcome, Success};
 use crate::run::{Held, Inputs, Job, MAX_RANKS, Mode, Operation, links_note};
 use crate::values;
@@ -88,7 +88,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let (mut rows, mut wrong, mut note) = (Vec::new(), None, None);
     for job in &jobs {
         let inputs = Inputs::generate(job, npu.as_ref());
-        let comms = Communicator::create_on(&members, &aicpu::standard_kernel())?;
+        let comms =
+            Communicator::create_on(&members, &aicpu::standard_kernel()).map_err(not_created)?;
         if rows.is_empty() {
             note = links_note(&comms)?;
             lines.splice(1..1, note.clone());

@@ -2,9 +2,9 @@
 
 use std::io::Read;
 
-use aicpu::runtime::Runtime;
+use aicpu::runtime::{Runtime, code};
 use aicpu::sim::{Config, Topology, VirtualNpu};
-use aicpu::{LinkType, Options, Soc, Timeout};
+use aicpu::{Error, LinkType, Options, Soc, Timeout};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
@@ -111,6 +111,16 @@ enum LinkName {
     Hccs,
     Pcie,
     Ub,
+}
+
+/// For an error in creating the ranks, whose one large allocation is the staging buffer.
+pub fn not_created(error: Error) -> Failure {
+    match &error {
+        Error::Runtime { error: call, .. } if call.code == code::OUT_OF_MEMORY => Failure::refused(
+            format!("the staging buffer (--buffer, or twice HCCL_BUFFSIZE) does not fit: {error}"),
+        ),
+        _ => error.into(),
+    }
 }
 
 impl Machine {

@@ -187,6 +187,7 @@ fn refusals_exit_with_2_and_name_the_cause() {
         ("allgather --ranks 256 --size 1G", "over the limit"),
         ("send --input /no/such/file", "/no/such/file"),
         ("send --buffer 2 --dtype f32", "has 2 bytes"),
+        ("send --buffer 100G", "--buffer"),
         ("send --timeout 0", "ambiguous"),
         ("mc2 --step-size 3", "does not divide"),
         ("reduce --root 4", "root is rank 4"),

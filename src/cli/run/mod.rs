@@ -22,7 +22,7 @@ use self::files::Output;
 use self::inject::Injection;
 pub use self::inputs::{Held, Inputs};
 pub use self::operation::{Job, Operation};
-use crate::machine::Machine;
+use crate::machine::{Machine, not_created};
 use crate::outcome::{Failure, Outcome, Success};
 use crate::values;
 
@@ -138,7 +138,8 @@ pub fn run(arguments: &Arguments) -> Outcome {
         },
     )?;
     let kernel = if arguments.check { aicpu::traced_kernel() } else { aicpu::standard_kernel() };
-    let ranks = Communicator::create(&runtime, job.ranks, &kernel, &options)?;
+    let ranks =
+        Communicator::create(&runtime, job.ranks, &kernel, &options).map_err(not_created)?;
     npu.iter().for_each(|npu| inject::break_links(&arguments.inject, npu));
 
     let inputs = from_files.map_or_else(|| Inputs::generate(&job, npu.as_ref()), Inputs::Files);
