@@ -22,6 +22,7 @@ struct Rank {
 
 static const char *scenario;
 static ThreadHandle stale;
+static pthread_barrier_t all_ranks;
 
 const char *side(void) { return "host"; }
 
@@ -181,6 +182,8 @@ static void go_wrong(const struct Rank *rank) {
     struct Call call = {.batch = true, .acquire = true};
     launch(rank, call);
     MUST(aclrtSynchronizeStream(rank->stream));
+    /* Once one rank has seen the failure, every call of a slower rank gives it too. */
+    pthread_barrier_wait(&all_ranks);
     if (is("absent")) call.timeout = 1;
     if (is("deadlock")) call.way = WAIT_FIRST;
     if (is("race")) call.way = NO_HANDSHAKE;
@@ -190,10 +193,9 @@ static void go_wrong(const struct Rank *rank) {
     if (is("unreleased")) {
         MUST(HcclAllReduce(rank->input, rank->output, COUNT, HCCL_DATA_TYPE_INT32, HCCL_REDUCE_SUM, rank->comm, rank->stream));
     }
+    pthread_barrier_wait(&all_ranks);
     printf("rank %u %s\n", rank->number, aclrtSynchronizeStream(rank->stream) ? "failed" : "finished");
 }
-
-static pthread_barrier_t all_waited;
 
 static void *run(void *argument) {
     struct Rank *rank = argument;
@@ -222,7 +224,7 @@ static void *run(void *argument) {
     } else {
         go_wrong(rank);
     }
-    pthread_barrier_wait(&all_waited);
+    pthread_barrier_wait(&all_ranks);
     if (rank->number == 0 && is("once")) MUST(HcclThreadAcquire(rank->comm, COMM_ENGINE_AICPU, 1, 1, &stale));
     MUST(HcclCommDestroy(rank->comm));
     MUST(aclrtDestroyStream(rank->stream));
@@ -232,7 +234,7 @@ static void *run(void *argument) {
 /* Each argument is a scenario, which has a communicator of its own. */
 int main(int count, char **arguments) {
     MUST(aclInit(NULL));
-    pthread_barrier_init(&all_waited, NULL, RANKS);
+    pthread_barrier_init(&all_ranks, NULL, RANKS);
     for (int index = 1; index < count; index++) {
         scenario = arguments[index];
         HcclComm comms[RANKS];
