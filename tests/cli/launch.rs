@@ -195,10 +195,10 @@ fn the_commands_status_is_passed_on_and_its_leftovers_are_killed() {
     assert_eq!([&failed["status"], &failed["sqes"]], [7, 0]);
     run("kill -9 $$").expect(137, "SIGKILL");
     run("trap 'exit 9' TERM; kill $PPID; while :; do sleep 0.05; done").expect(9, "");
-    aicpu_in(folder.path(), "launch -- ./missing", &[], b"").expect(2, "cannot run ./missing");
     aicpu_in(folder.path(), "launch --devices 0 -- true", &[], b"").expect(2, "1 to 1024 devices");
-    // qemu does not let a process adopt orphans.
+    // qemu neither says why a program could not start, nor lets a process adopt orphans.
     if env::var_os("AICPU_TEST_RUNNER").is_none() {
+        aicpu_in(folder.path(), "launch -- ./missing", &[], b"").expect(2, "cannot run ./missing");
         let ran = run("(setsid sleep 600 >/dev/null 2>&1 & echo $! >orphan)").expect(0, "");
         let orphan = fs::read_to_string(folder.path().join("orphan")).unwrap();
         assert!(!Path::new("/proc").join(orphan.trim()).exists(), "{}", ran.stderr);
