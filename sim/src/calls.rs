@@ -290,7 +290,7 @@ impl Calls for Npu {
     }
 
     fn close_memory(&self, device: DeviceId, key: &str) -> Result {
-        self.call("aclrtIpcMemClose", device, |machine, _| machine.sharing.close_memory(key))
+        self.call("aclrtIpcMemClose", device, |machine, device| machine.close_memory(device, key))
     }
 
     fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle> {

@@ -113,16 +113,6 @@ impl Sharing {
     fn own_import(&mut self, key: &str) -> Option<&mut Import> {
         self.imports.values_mut().find(|import| import.importer == self.caller && import.key == key)
     }
-
-    pub fn close_memory(&mut self, key: &str) -> Answer {
-        if let Some(import) = self.own_import(key) {
-            import.count -= 1;
-            self.imports.retain(|_, import| import.count > 0);
-            return Ok(());
-        }
-        self.allow(key, Importer { process: self.caller, pod_device: None })
-            .map(|()| _ = self.exports.remove(key))
-    }
 }
 
 impl Machine {
@@ -199,6 +189,24 @@ impl Machine {
         let (address, importer) = (pages.address(), self.sharing.caller);
         self.sharing.imports.insert(address, Import { pages, importer, key: key.into(), count: 1 });
         Ok(address)
+    }
+
+    /// Closes an import, or else an export.
+    pub fn close_memory(&mut self, device: usize, key: &str) -> Answer {
+        let sharing = &mut self.sharing;
+        let Some(import) = sharing.own_import(key) else {
+            return sharing
+                .allow(key, Importer { process: sharing.caller, pod_device: None })
+                .map(|()| _ = sharing.exports.remove(key));
+        };
+        import.count -= 1;
+        sharing.imports.retain(|_, import| import.count > 0);
+        let allocation =
+            sharing.exports.get(key).and_then(|export| self.memory.find(export.target, 1));
+        if let Some(start) = allocation.map(|allocation| allocation.address()) {
+            self.check(|checker| checker.close_import(device, start));
+        }
+        Ok(())
     }
 
     /// Frees an allocation. Its imports then lead nowhere.

@@ -395,10 +395,18 @@ impl Checker {
         self.shadows.remove(&start);
     }
 
+    /// Processes agree on when to free by means that we cannot see, so a closed import counts.
+    pub fn close_import(&mut self, device: usize, start: u64) {
+        if let Some(clock) = self.index(Actor::Host(device)).map(|index| self.release(index)) {
+            self.shadows.entry(start).or_default().closed.join(&clock);
+        }
+    }
+
     pub fn free(&mut self, device: usize, start: u64) {
         let Some(shadow) = self.shadows.remove(&start) else { return };
         // A rank may be the last to let go of a peer's buffer. That tells the peer's host nothing.
         let mut known = self.actors[device].clock.clone();
+        known.join(&shadow.closed);
         let (machine, last) = LAST_DEVICE.get();
         if machine == self.machine {
             known.join(&self.actors[last].clock);

@@ -31,6 +31,8 @@ pub struct Shadow {
     segments: BTreeMap<u64, Segment>,
     /// For each address that may be an MC2 counter, who raised it to each value since it last fell.
     pub counters: BTreeMap<u64, Counter>,
+    /// What the hosts that have closed their imports of it knew then.
+    pub closed: VectorClock,
 }
 
 #[derive(Default)]

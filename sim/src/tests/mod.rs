@@ -1,4 +1,4 @@
-//! Fuzz tests of what the virtual NPU reads. No kernel is loaded, so no address is trusted.
+//! Tests of the virtual NPU alone, most of them fuzz tests. No kernel is loaded, so no address is trusted.
 
 #[path = "../../../tests/fuzz/cases.rs"]
 mod cases;
@@ -6,5 +6,6 @@ mod entries;
 mod executor;
 #[path = "../../../tests/fuzz/json.rs"]
 mod json;
+mod processes;
 mod remote;
 mod topology;

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 
 use aicpu_host::Soc;
 use aicpu_host::runtime::wire::{self, Address, Socket};
-use aicpu_host::runtime::{Calls, DeviceId, Side, StreamTask};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
@@ -202,26 +201,5 @@ fn fuzz_the_requests_of_other_processes() {
 
         assert_eq!(npu.usage(), Usage::default());
         if answered > 1 { "damaged requests were answered" } else { "hardly any were" }
-    });
-}
-
-#[test]
-fn the_end_of_a_process_wakes_its_call_that_waits_for_a_stopped_stream() {
-    let npu = VirtualNpu::new(Config::new(Soc::A3, 1)).unwrap();
-    let (process, device) = (npu.0.for_another_process(None), DeviceId(0));
-    process.open_device(device).unwrap();
-    let stream = process.create_stream(device, Side::Host).unwrap();
-    let notify = process.create_notify(device, Side::Host).unwrap();
-    process.stop_stream(device, stream).unwrap();
-    process.enqueue(device, stream, StreamTask::Record(notify)).unwrap();
-    std::thread::scope(|scope| {
-        scope.spawn(|| process.synchronize(device, stream, Some(Duration::from_secs(60))));
-        let waiting = || {
-            std::thread::yield_now();
-            npu.0.machine().queues.values().find_map(|queue| queue.host()?.waiters.first().copied())
-        };
-        let waiter = std::iter::repeat_with(waiting).flatten().next().unwrap();
-        process.end_process();
-        assert!(!npu.0.machine().is_blocked(waiter));
     });
 }

@@ -1,0 +1,62 @@
+//! What one process does to another, in orders that a job meets only by chance.
+
+use std::time::Duration;
+
+use aicpu_host::Soc;
+use aicpu_host::runtime::{Calls, DeviceId, Importer, PhysicalId, Side, StreamTask};
+
+use crate::{Config, FindingKind, VirtualNpu};
+
+#[test]
+fn the_end_of_a_process_wakes_its_call_that_waits_for_a_stopped_stream() {
+    let npu = VirtualNpu::new(Config::new(Soc::A3, 1)).unwrap();
+    let (process, device) = (npu.0.for_another_process(None), DeviceId(0));
+    process.open_device(device).unwrap();
+    let stream = process.create_stream(device, Side::Host).unwrap();
+    let notify = process.create_notify(device, Side::Host).unwrap();
+    process.stop_stream(device, stream).unwrap();
+    process.enqueue(device, stream, StreamTask::Record(notify)).unwrap();
+    std::thread::scope(|scope| {
+        scope.spawn(|| process.synchronize(device, stream, Some(Duration::from_secs(60))));
+        let waiting = || {
+            std::thread::yield_now();
+            npu.0.machine().queues.values().find_map(|queue| queue.host()?.waiters.first().copied())
+        };
+        let waiter = std::iter::repeat_with(waiting).flatten().next().unwrap();
+        process.end_process();
+        assert!(!npu.0.machine().is_blocked(waiter));
+    });
+}
+
+#[test]
+fn memory_may_be_freed_once_its_importer_has_waited_and_closed_it() {
+    let findings = |closes: bool| {
+        let npu = VirtualNpu::new(Config::new(Soc::A3, 2).check(true)).unwrap();
+        let [owner, user] = [(); 2].map(|()| npu.0.for_another_process(None));
+        let (near, far) = (DeviceId(0), DeviceId(1));
+        owner.open_device(far).unwrap();
+        let target = owner.allocate(far, 4).unwrap();
+        let export = owner.export_memory(far, target, 4).unwrap();
+        let importer = Importer { process: user.process(), pod_device: None };
+        owner.allow_memory(far, &export.key, importer).unwrap();
+        // One thread would carry what it knows from one device to the other.
+        let copy = || {
+            user.open_device(near)?;
+            user.set_peer_access(near, PhysicalId(1), true)?;
+            let destination = user.import_memory(near, &export.key)? + export.offset;
+            let (source, stream) = (user.allocate(near, 4)?, user.create_stream(near, Side::Host)?);
+            user.upload(near, source, &[0; 4])?;
+            user.enqueue(
+                near,
+                stream,
+                StreamTask::Copy { destination, source, bytes: 4, reduce: None },
+            )?;
+            user.synchronize(near, stream, None)?;
+            if closes { user.close_memory(near, &export.key) } else { Ok(()) }
+        };
+        std::thread::scope(|scope| scope.spawn(copy).join()).unwrap().unwrap();
+        owner.free(far, target).unwrap();
+        Vec::from_iter(npu.findings().iter().map(|finding| finding.kind))
+    };
+    assert_eq!([true, false].map(findings), [vec![], vec![FindingKind::UseAfterFree]]);
+}
