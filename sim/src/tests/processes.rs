@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aicpu_host::Soc;
-use aicpu_host::runtime::{Calls, DeviceId, Importer, PhysicalId, Side, StreamTask};
+use aicpu_host::runtime::{Calls, DeviceId, Importer, Side, StreamTask};
 
 use crate::{Config, FindingKind, VirtualNpu};
 
@@ -34,7 +34,7 @@ fn memory_may_be_freed_once_its_importer_has_waited_and_closed_it() {
         let npu = VirtualNpu::new(Config::new(Soc::A3, 2).check(true)).unwrap();
         let [owner, user] = [(); 2].map(|()| npu.0.for_another_process(None));
         let (near, far) = (DeviceId(0), DeviceId(1));
-        owner.open_device(far).unwrap();
+        let peer = owner.open_device(far).unwrap().physical_id;
         let target = owner.allocate(far, 4).unwrap();
         let export = owner.export_memory(far, target, 4).unwrap();
         let importer = Importer { process: user.process(), pod_device: None };
@@ -42,7 +42,7 @@ fn memory_may_be_freed_once_its_importer_has_waited_and_closed_it() {
         // One thread would carry what it knows from one device to the other.
         let copy = || {
             user.open_device(near)?;
-            user.set_peer_access(near, PhysicalId(1), true)?;
+            user.set_peer_access(near, peer, true)?;
             let destination = user.import_memory(near, &export.key)? + export.offset;
             let (source, stream) = (user.allocate(near, 4)?, user.create_stream(near, Side::Host)?);
             user.upload(near, source, &[0; 4])?;
