@@ -88,6 +88,8 @@ impl Sharing {
     }
 
     pub fn notify_key(&self, handle: u64) -> String {
+        // Two handles that differ in an unused bit name the same notify.
+        let handle = slotmap::KeyData::from_ffi(handle).as_ffi();
         format!("virtual-notify-{:x}-{handle:x}", self.identity)
     }
 
