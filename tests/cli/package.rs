@@ -126,10 +126,9 @@ fn what_is_missing_is_named_with_the_command_that_installs_it() {
     site.shell("chmod +x rustc");
     site.aicpu_with("package --out out", &[("RUSTC", "./rustc")])
         .expect(2, "rustup target add aarch64-unknown-linux-gnu");
-    // Under qemu, a program that is missing seems to start and fail.
-    if std::env::var_os("AICPU_TEST_RUNNER").is_none() {
-        let compiler = format!("CC_{ARCH}-unknown-linux-gnu");
-        site.aicpu_with(&package("--out out"), &[(&compiler, "no-such-cc")])
+    let variable = format!("CC_{ARCH}-unknown-linux-gnu");
+    for compiler in ["no-such-cc", "false"] {
+        site.aicpu_with(&package("--out out"), &[(&variable, compiler)])
             .expect(2, "apt-get install gcc");
     }
     site.aicpu(&package("--out out --kernel cann")).expect(2, "cann/Cargo.toml");

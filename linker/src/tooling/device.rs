@@ -49,7 +49,7 @@ impl Toolchain {
                 .debug(false)
                 .cargo_warnings(false),
         )?;
-        if Command::new(compiler.get_program()).arg("--version").output().is_err() {
+        if run(Command::new(compiler.get_program()).arg("--version")).is_err() {
             let packages = match target {
                 _ if target == host => "gcc",
                 _ if target.starts_with("aarch64") => "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
