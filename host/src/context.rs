@@ -161,11 +161,8 @@ impl Context {
             stream.abort();
             let detail =
                 format!("{entry} did not run within {limit}; every AICPU core may be busy");
-            let error = RuntimeError {
-                call: "aclrtSynchronizeStreamWithTimeout",
-                code: code::SYNCHRONIZE_TIMED_OUT,
-                detail,
-            };
+            let call = "aclrtSynchronizeStreamWithTimeout";
+            let error = RuntimeError::new(call, code::SYNCHRONIZE_TIMED_OUT, detail);
             return Err(Error::Runtime { device: self.device.ordinal(), error });
         }
         let status: Status = self.memory.load(layout::STATUS)?;

@@ -214,11 +214,8 @@ impl Device {
                     "physical device {} was not reachable within {PEER_ACCESS_LIMIT:?}",
                     peer.0
                 );
-                return Err(self.error(RuntimeError {
-                    call: "rtGetP2PStatus",
-                    code: code::WAIT_TIMED_OUT,
-                    detail,
-                }));
+                let error = RuntimeError::new("rtGetP2PStatus", code::WAIT_TIMED_OUT, detail);
+                return Err(self.error(error));
             }
             self.sleep(Duration::from_millis(1));
         }

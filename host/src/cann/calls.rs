@@ -43,11 +43,11 @@ fn handle(call: impl FnOnce(&mut Handle) -> Result) -> Result<u64> {
 }
 
 fn unsupported(call: &'static str, detail: String) -> RuntimeError {
-    RuntimeError { call, code: code::UNSUPPORTED, detail }
+    RuntimeError::new(call, code::UNSUPPORTED, detail)
 }
 
 fn refused(call: &'static str, error: impl ToString) -> RuntimeError {
-    RuntimeError { call, code: code::BAD_PARAMETER, detail: error.to_string() }
+    RuntimeError::new(call, code::BAD_PARAMETER, error)
 }
 
 /// CANN takes no limit of 0.

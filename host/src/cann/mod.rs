@@ -106,20 +106,14 @@ impl Cann {
         }
         // SAFETY: it gives null, or a string that lasts until this thread's next call.
         let detail = unsafe { text((self.api.acl.aclGetRecentErrMsg)()) };
-        Err(RuntimeError {
-            call,
-            code,
-            detail: detail.unwrap_or_else(|| "CANN gives no reason".into()),
-        })
+        Err(RuntimeError::new(call, code, detail.as_deref().unwrap_or("CANN gives no reason")))
     }
 
     /// Makes `device` current on this OS thread.
     fn bind(&self, device: DeviceId) -> runtime::Result<OpenDevice> {
         let call = "aclrtSetCurrentContext";
-        let closed = || RuntimeError {
-            call,
-            code: code::NO_CONTEXT,
-            detail: format!("device {} is not open", device.0),
+        let closed = || {
+            RuntimeError::new(call, code::NO_CONTEXT, format!("device {} is not open", device.0))
         };
         let open = self.devices.lock().get(&device).copied().ok_or_else(closed)?;
         // SAFETY: the runtime checks the handle, which it gave out itself.

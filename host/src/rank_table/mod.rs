@@ -66,8 +66,7 @@ impl RankTable {
         let json = json::parse(&text)?;
         let faults = Faults::default();
         let places = Node::root(&json, &faults).object().and_then(|top| places(&top));
-        let faults = faults.into_list().into_iter();
-        let faults = Vec::from_iter(faults.map(|(path, message)| RankTableFault { path, message }));
+        let faults = faults.into_list();
         match places {
             Some(places) if faults.is_empty() => Ok(Self::with_servers_renumbered(places)),
             _ => Err(Error::RankTable { faults }),

@@ -7,25 +7,27 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::ops::RangeInclusive;
 
+use super::RankTableFault;
 use super::json::Json;
 
 /// Sixteen for each rank of the largest table.
 const MAX_FAULTS: usize = 1 << 20;
 
 #[derive(Default)]
-pub struct Faults(RefCell<Vec<(String, String)>>);
+pub struct Faults(RefCell<Vec<RankTableFault>>);
 
 impl Faults {
     fn add(&self, path: &str, message: impl Display) {
         let mut list = self.0.borrow_mut();
         if list.len() < MAX_FAULTS {
-            list.push((path.into(), message.to_string()));
+            list.push(RankTableFault { path: path.into(), message: message.to_string() });
         } else if list.len() == MAX_FAULTS {
-            list.push(("$".into(), format!("only the first {MAX_FAULTS} faults are listed")));
+            let message = format!("only the first {MAX_FAULTS} faults are listed");
+            list.push(RankTableFault { path: "$".into(), message });
         }
     }
 
-    pub fn into_list(self) -> Vec<(String, String)> {
+    pub fn into_list(self) -> Vec<RankTableFault> {
         self.0.into_inner()
     }
 
