@@ -138,6 +138,11 @@ fn bad_input_is_refused_with_its_line_and_prints_nothing() {
             "no argument `timeout`",
         ),
         (entry("a5", "notify_wait", r#""sqe_id":1,"notify_id":1"#), "`timeout` is missing"),
+        (
+            entry("a5", "notify_record", r#""sqe_id":1,"notify_id":1,"notify_id":2"#),
+            "line 2: \"notify_id\" is given twice at column",
+        ),
+        (good.replace("{\"gen\"", "{\"gen\":\"a5\",\"gen\""), "line 1: duplicate field `gen`"),
         (format!("{good}\n[1]"), "line 2: not a JSON object"),
     ];
     for (input, message) in cases {

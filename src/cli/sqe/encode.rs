@@ -1,7 +1,10 @@
 //! From a kind and its named arguments to an entry.
 
+use std::fmt;
+
 use aicpu::sqe::{CountOp, EngineOp, Generation, Opcode, Sqe, Task};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::de::{self, Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::{Map, Value};
 use zerocopy::IntoBytes;
 
@@ -14,8 +17,39 @@ pub fn lines(text: &str) -> Result<Vec<String>> {
         .collect()
 }
 
+#[derive(serde::Deserialize)]
+struct Entry {
+    r#gen: String,
+    kind: String,
+    args: Fields,
+}
+
 /// An object whose members are taken out as they are used.
 struct Fields(Map<String, Value>);
+
+impl<'a> Deserialize<'a> for Fields {
+    fn deserialize<D: Deserializer<'a>>(parser: D) -> Result<Self, D::Error> {
+        parser.deserialize_map(Self(Map::new()))
+    }
+}
+
+/// A `Map` by itself would keep the last of two values for one argument.
+impl<'a> Visitor<'a> for Fields {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("an object of arguments")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(mut self, mut object: A) -> Result<Self, A::Error> {
+        while let Some((name, value)) = object.next_entry::<String, _>()? {
+            if self.0.insert(name.clone(), value).is_some() {
+                return Err(de::Error::custom(format!("{name:?} is given twice")));
+            }
+        }
+        Ok(self)
+    }
+}
 
 impl Fields {
     fn take(&mut self, name: &str) -> Result<Value> {
@@ -65,12 +99,12 @@ impl Fields {
 }
 
 fn encode(line: &str) -> Result<Sqe> {
-    let mut entry = Fields(serde_json::from_str(line).context("not a JSON object")?);
-    let generation =
-        values::soc(&entry.name("gen")?).map_err(|error| anyhow!("`gen`: {error}"))?.generation();
-    let kind = entry.name("kind")?;
-    let mut args =
-        Fields(serde_json::from_value(entry.take("args")?).context("`args` must be an object")?);
+    ensure!(line.starts_with('{'), "not a JSON object");
+    // The parser's own line number is always 1.
+    let Entry { r#gen, kind, mut args } = serde_json::from_str(line)
+        .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column", " at column")))?;
+    let generation = values::soc(&r#gen).map_err(|error| anyhow!("`gen`: {error}"))?.generation();
+    let kind = kind.to_ascii_lowercase();
 
     let task = task(&kind, generation, &mut args)?;
     let halves = |low: u16, high: u16| u32::from(low) | u32::from(high) << 16;
