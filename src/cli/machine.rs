@@ -1,6 +1,7 @@
 //! The flags that say what to run on.
 
 use std::io::Read;
+use std::path::{Path, PathBuf};
 
 use aicpu::runtime::{Runtime, code};
 use aicpu::sim::{Config, Topology, VirtualNpu};
@@ -39,22 +40,29 @@ pub struct Chips {
     /// S servers of D devices as SxD, uneven ones as 8+4, or a JSON file with servers and link
     /// figures [default: as many full servers as are needed]
     #[arg(long, value_name = "SxD|FILE", value_parser = topology)]
-    topology: Option<Topology>,
+    topology: Option<GivenTopology>,
+}
+
+#[derive(Clone)]
+struct GivenTopology {
+    topology: Topology,
+    file: Option<PathBuf>,
 }
 
 const MAX_TOPOLOGY_BYTES: u64 = 1 << 20;
 
-fn topology(text: &str) -> Result<Topology, String> {
-    let read = || -> anyhow::Result<Topology> {
+fn topology(text: &str) -> Result<GivenTopology, String> {
+    let read = || -> anyhow::Result<_> {
         if text.chars().all(|c| c.is_ascii_digit() || "xX+ ".contains(c)) {
-            return Ok(text.parse()?);
+            return Ok(GivenTopology { topology: text.parse()?, file: None });
         }
         let mut bytes = Vec::new();
         let file =
             std::fs::File::open(text).context("it is no shape such as 2x8 or 8+4, nor a file")?;
         file.take(MAX_TOPOLOGY_BYTES + 1).read_to_end(&mut bytes)?;
         ensure!(bytes.len() as u64 <= MAX_TOPOLOGY_BYTES, "the file is over the limit of 1 MiB");
-        Ok(Topology::from_json(&encoding_rs::UTF_8.decode(&bytes).0)?)
+        let topology = Topology::from_json(&encoding_rs::UTF_8.decode(&bytes).0)?;
+        Ok(GivenTopology { topology, file: Some(text.into()) })
     };
     read().map_err(|error| format!("{error:#}"))
 }
@@ -62,7 +70,7 @@ fn topology(text: &str) -> Result<Topology, String> {
 impl Chips {
     /// How many devices to use: those `asked` for by `flag`, or the topology's, or the `usual` number.
     pub fn devices(&self, flag: &str, asked: Option<u32>, usual: u32) -> anyhow::Result<u32> {
-        let Some(all) = self.topology.as_ref().map(Topology::devices) else {
+        let Some(all) = self.topology.as_ref().map(|given| given.topology.devices()) else {
             return Ok(asked.unwrap_or(usual));
         };
         let devices = asked.unwrap_or(all);
@@ -76,11 +84,8 @@ impl Chips {
         let size = soc.server_devices();
         let full_servers =
             || Topology::new(std::iter::repeat_n(size, devices.div_ceil(size) as usize)).ok();
-        let config = match self
-            .topology
-            .clone()
-            .or_else(|| full_servers().filter(|_| spread && devices > size))
-        {
+        let given = self.topology.as_ref().map(|given| given.topology.clone());
+        let config = match given.or_else(|| full_servers().filter(|_| spread && devices > size)) {
             Some(topology) => Config::cluster(soc, &topology),
             None => Config::new(soc, devices),
         };
@@ -90,6 +95,10 @@ impl Chips {
             Some(LinkName::Ub) => config.link(LinkType::Ub),
             None => config,
         }
+    }
+
+    pub fn topology_file(&self) -> Option<&Path> {
+        self.topology.as_ref()?.file.as_deref()
     }
 
     fn flag_in_use(&self) -> Option<&'static str> {

@@ -55,6 +55,20 @@ fn more_ranks_than_a_server_holds_make_a_cluster() {
 }
 
 #[test]
+fn nothing_is_written_over_the_topology_file() {
+    let (folder, text) = (tempfile::tempdir().unwrap(), r#"{"version": 1, "servers": [2]}"#);
+    fs::write(folder.path().join("t.json"), text).unwrap();
+    for arguments in [
+        "run send --topology t.json --trace ./t.json",
+        "run send --topology ./t.json --output t.json",
+        "launch --topology t.json --trace t.json -- true",
+    ] {
+        aicpu_in(folder.path(), arguments, &[], b"").expect(2, "--topology name the same file");
+    }
+    assert_eq!(fs::read_to_string(folder.path().join("t.json")).unwrap(), text);
+}
+
+#[test]
 fn a_file_sets_the_shape_and_the_figures() {
     let folder = tempfile::tempdir().unwrap();
     let run = |text: &[u8]| {

@@ -15,7 +15,7 @@ use serde_json::json;
 
 use crate::machine::Chips;
 use crate::outcome::{Failure, Outcome, Success};
-use crate::run::files::Output;
+use crate::run::files::{Filled, Output};
 use crate::run::report_findings;
 
 #[derive(clap::Args)]
@@ -41,6 +41,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     let trace = arguments.trace.as_deref().map(Output::new).transpose()?;
+    trace.iter().try_for_each(|trace| trace.spare_topology("--trace", &arguments.chips))?;
     let config = arguments.chips.config(arguments.devices.unwrap_or(8), false);
     let npu =
         VirtualNpu::new(config.check(arguments.check).trace(trace.is_some() || arguments.summary))?;
@@ -63,7 +64,7 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     drop(server);
 
     let traced =
-        trace.map(|file| file.fill(|out| npu.write_trace(out, &[])).and_then(Output::commit));
+        trace.map(|file| file.fill(|out| npu.write_trace(out, &[])).and_then(Filled::commit));
     let (findings, summary) = (npu.findings(), arguments.summary.then(|| npu.summary()));
     let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
     let verdict = if ended.success() {

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use tempfile::{NamedTempFile, TempPath};
 
 use super::Job;
+use crate::machine::Chips;
 
 const RANK: &str = "{rank}";
 
@@ -66,12 +67,18 @@ fn same(a: &Metadata, b: &Metadata) -> bool {
     (a.dev(), a.ino()) == (b.dev(), b.ino()) && !a.file_type().is_char_device()
 }
 
-/// A file that is known to be writable, and is replaced only when it is committed.
+/// A file that is known to be writable. Its draft is made only when it is filled, so that an
+/// interrupted run leaves none.
 pub struct Output {
     path: PathBuf,
     /// A device or a pipe.
     in_place: bool,
-    /// Made only when it is filled, so that an interrupted run leaves none.
+}
+
+/// An output that is replaced only when it is committed.
+pub struct Filled {
+    path: PathBuf,
+    /// There is none for a device or a pipe, which has had its bytes.
     draft: Option<TempPath>,
 }
 
@@ -92,11 +99,11 @@ impl Output {
                 );
             }
             if existing.is_some_and(|old| !old.is_file()) {
-                return Ok(Self { path: path.into(), in_place: true, draft: None });
+                return Ok(Self { path: path.into(), in_place: true });
             }
             // Through a link, it is the file behind it that changes.
             let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-            let output = Self { path, in_place: false, draft: None };
+            let output = Self { path, in_place: false };
             output.new_draft().map(|_| output)
         };
         open().with_context(|| format!("cannot write {}", path.display()))
@@ -119,7 +126,17 @@ impl Output {
         !self.in_place && self.path == other.path
     }
 
-    pub fn fill(self, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Self> {
+    /// Refuses to replace the file that `--topology` names.
+    pub fn spare_topology(&self, flag: &str, chips: &Chips) -> Result<()> {
+        let file = chips.topology_file().and_then(|file| file.canonicalize().ok());
+        ensure!(
+            self.in_place || file.as_ref() != Some(&self.path),
+            "{flag} and --topology name the same file"
+        );
+        Ok(())
+    }
+
+    pub fn fill(self, write: impl FnOnce(&mut File) -> io::Result<()>) -> Result<Filled> {
         let fill = || -> Result<_> {
             if self.in_place {
                 write(&mut File::options().write(true).open(&self.path)?)?;
@@ -130,9 +147,11 @@ impl Output {
             Ok(Some(draft.into_temp_path()))
         };
         let draft = fill().with_context(|| format!("cannot write {}", self.path.display()))?;
-        Ok(Self { draft, ..self })
+        Ok(Filled { path: self.path, draft })
     }
+}
 
+impl Filled {
     pub fn commit(self) -> Result<()> {
         self.draft
             .map_or(Ok(()), |draft| draft.persist(&self.path))
@@ -157,5 +176,5 @@ pub fn write_all(outputs: Vec<(u32, Output)>, results: &[Vec<u8>]) -> Result<()>
     let filled = outputs
         .into_iter()
         .map(|(rank, output)| output.fill(|file| file.write_all(&results[rank as usize])));
-    filled.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Output::commit)
+    filled.collect::<Result<Vec<_>>>()?.into_iter().try_for_each(Filled::commit)
 }

@@ -18,7 +18,7 @@ use anyhow::{Context, ensure};
 use clap::ValueEnum;
 use serde_json::json;
 
-use self::files::Output;
+use self::files::{Filled, Output};
 use self::inject::Injection;
 pub use self::inputs::{Held, Inputs};
 pub use self::operation::{Job, Operation};
@@ -114,6 +114,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
     if paths.is_some_and(|(trace, input)| files::is_input(trace, input, &job)) {
         return Err(Failure::refused("--trace and --input name the same file"));
     }
+    let chips = &arguments.machine.chips;
+    trace.iter().try_for_each(|trace| trace.spare_topology("--trace", chips))?;
+    outputs.iter().try_for_each(|(_, output)| output.spare_topology("--output", chips))?;
     let options = job.adjust(arguments.machine.options()?);
 
     let needs_sim = [
@@ -164,7 +167,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     // The timeline of a failed run is the one that is wanted most.
     let traced = trace
         .zip(npu.as_ref())
-        .map(|(file, npu)| file.fill(|out| npu.write_trace(out, &logs)).and_then(Output::commit));
+        .map(|(file, npu)| file.fill(|out| npu.write_trace(out, &logs)).and_then(Filled::commit));
     let findings = npu.as_ref().map(VirtualNpu::findings).unwrap_or_default();
     // What the checker found before a hang may well be its reason.
     let results = results.map_err(|error| {
