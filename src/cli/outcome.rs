@@ -20,8 +20,8 @@ impl Success {
     pub fn unless(self, failure: Option<Failure>) -> Outcome {
         let Some(failure) = failure else { return Ok(self) };
         let fields = self.json.as_object().into_iter().flatten();
-        Err(fields
-            .fold(failure.after(self.lines), |all, (key, value)| all.with(key, value.clone())))
+        let failure = Failure { lines: self.lines, ..failure };
+        Err(fields.fold(failure, |all, (key, value)| all.with(key, value.clone())))
     }
 }
 
@@ -52,11 +52,6 @@ impl Failure {
     /// A command that was run for the user has failed with this status.
     pub fn exited(status: u8, message: impl Display) -> Self {
         Self { status, ..Self::refused(message) }
-    }
-
-    /// Results that are still worth printing.
-    pub fn after(self, lines: Vec<String>) -> Self {
-        Self { lines, ..self }
     }
 
     pub fn with(mut self, key: &str, value: Value) -> Self {

@@ -32,7 +32,8 @@ pub fn run(Command::Check { file }: &Command) -> Outcome {
     };
     let lines = faults.iter().map(|fault| format!("{}: {}", fault.path, fault.message));
     let errors = faults.iter().map(|fault| json!({"path": fault.path, "message": fault.message}));
-    Err(failure.after(lines.collect()).with("ranks", Value::Null).with("errors", errors.collect()))
+    let json = json!({"ranks": null, "errors": Value::from_iter(errors)});
+    Success { lines: lines.collect(), json }.unless(Some(failure))
 }
 
 fn counted(count: u32, noun: &str) -> String {

@@ -39,11 +39,8 @@ impl Report {
     }
 
     pub fn finish(self, failure: Option<String>) -> Outcome {
-        let (lines, json) = (self.lines(), json!(self));
-        let Some(message) = failure else { return Ok(Success { lines, json }) };
-        let fields = json.as_object().into_iter().flatten();
-        let failure = Failure::failed("probe", &[], message).after(lines);
-        Err(fields.fold(failure, |failure, (key, value)| failure.with(key, value.clone())))
+        let failure = failure.map(|message| Failure::failed("probe", &[], message));
+        Success { lines: self.lines(), json: json!(self) }.unless(failure)
     }
 
     fn lines(&self) -> Vec<String> {
