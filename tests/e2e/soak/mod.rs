@@ -4,6 +4,7 @@
 mod faults;
 mod operations;
 
+use std::io::{self, BufRead, BufReader};
 use std::process::Command;
 use std::{env, fs};
 
@@ -31,16 +32,21 @@ fn in_own_process(body: impl FnOnce()) {
     let runner = env::var("AICPU_TEST_RUNNER").unwrap_or_default();
     let program = env::current_exe().unwrap();
     let mut words = runner.split_whitespace().chain(program.to_str());
-    let output = Command::new(words.next().unwrap())
+    let (printed, sink) = io::pipe().unwrap();
+    let mut child = Command::new(words.next().unwrap())
         .args(words)
         .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
         // Else glibc keeps more freed memory after each large block, which would look like a leak.
         .envs([(MARK, "1"), ("MALLOC_TRIM_THRESHOLD_", "131072")])
-        .output()
+        .stdout(sink.try_clone().unwrap())
+        .stderr(sink)
+        .spawn()
         .unwrap();
-    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
-    println!("{text}");
-    assert!(output.status.success() && text.contains("1 passed"), "{}", output.status);
+    // Line by line, so that a long run shows how far it is.
+    let lines = BufReader::new(printed).lines().map(Result::unwrap);
+    let text = String::from_iter(lines.inspect(|line| println!("{line}")));
+    let status = child.wait().unwrap();
+    assert!(status.success() && text.contains("1 passed"), "{status}");
 }
 
 #[derive(Clone, Copy, Debug)]
