@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::json;
 
 use crate::c_programs::{Workshop, assert_right};
-use crate::{Ran, aicpu_in};
+use crate::{Ran, aicpu_in, runner};
 
 const RANKS: i32 = 3;
 
@@ -108,7 +108,7 @@ fn a_failure_is_diagnosed_and_the_next_communicator_works() {
 #[test]
 fn under_launch_the_checker_passes_the_operator_and_finds_a_missing_handshake() {
     let workshop = installed();
-    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let runner = runner();
     let launch = |soc, scenario| {
         let command = format!("launch --check --soc {soc} -- {runner} ./program {scenario}");
         aicpu_in(workshop.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
@@ -131,7 +131,7 @@ fn gather_in_processes(workshop: &Workshop, soc: &str, scenario: &str) -> Ran {
     let script = r#"for rank in 0 1 2 3 4; do RANK=$rank WORLD_SIZE=5 "$@" & all="$all $!"; done
         for process in $all; do wait $process || exit; done"#;
     fs::write(workshop.0.path().join("ranks.sh"), script).unwrap();
-    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let runner = runner();
     let check = if scenario == "right" { "--check" } else { "" };
     let command = format!(
         "launch {check} --topology 3+2 --soc {soc} -- sh ranks.sh {runner} ./program {soc} {scenario}"

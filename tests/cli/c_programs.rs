@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::{Ran, aicpu_in, run_in};
+use crate::{Ran, aicpu_in, run_in, runner};
 
 /// A folder with a sysroot in `cann`.
 pub struct Workshop(pub tempfile::TempDir);
@@ -101,7 +101,7 @@ fn events_give_the_modelled_time() {
         json!({"task_us": 0.5, "copy_us": 3, "copy_gbps": 100, "network_us": 7, "network_gbps": 8});
     let topology = json!({"version": 1, "servers": [1, 1], "figures": figures});
     fs::write(workshop.0.path().join("cluster.json"), topology.to_string()).unwrap();
-    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let runner = runner();
     let command = format!("launch --topology cluster.json --soc a5 -- {runner} ./program");
     let ran = aicpu_in(workshop.0.path(), &command, &[], b"").expect(0, "");
 

@@ -8,7 +8,7 @@ use std::{env, fs};
 use aicpu::{Communicator, Join, Options, RankTable, ReduceOp, Result, Timeout};
 use serde_json::{Value, json};
 
-use crate::{Ran, aicpu_in};
+use crate::{Ran, aicpu_in, runner};
 
 /// Starts `RANKS` copies of `test` as torchrun would, each with its output in `rank<N>.txt`.
 const STARTER: &str = r#"
@@ -197,7 +197,7 @@ fn the_commands_status_is_passed_on_and_its_leftovers_are_killed() {
     run("trap 'exit 9' TERM; kill $PPID; while :; do sleep 0.05; done").expect(9, "");
     aicpu_in(folder.path(), "launch --devices 0 -- true", &[], b"").expect(2, "1 to 1024 devices");
     // qemu neither says why a program could not start, nor lets a process adopt orphans.
-    if env::var_os("AICPU_TEST_RUNNER").is_none() {
+    if runner().is_empty() {
         aicpu_in(folder.path(), "launch -- ./missing", &[], b"").expect(2, "cannot run ./missing");
         let ran = run("(setsid sleep 600 >/dev/null 2>&1 & echo $! >orphan)").expect(0, "");
         let orphan = fs::read_to_string(folder.path().join("orphan")).unwrap();

@@ -30,6 +30,11 @@ struct Ran {
     stderr: String,
 }
 
+/// An emulator's command if these tests are built for another architecture, and else nothing.
+fn runner() -> String {
+    std::env::var("AICPU_TEST_RUNNER").unwrap_or_default()
+}
+
 fn aicpu_in(folder: &Path, arguments: &str, variables: &[(&str, &str)], input: &[u8]) -> Ran {
     run_in(folder, env!("CARGO_BIN_EXE_aicpu"), arguments, variables, input)
 }
@@ -42,8 +47,7 @@ fn run_in(
     variables: &[(&str, &str)],
     input: &[u8],
 ) -> Ran {
-    // An emulator, when these tests are built for another architecture.
-    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let runner = runner();
     let mut words = runner.split_whitespace().chain([program]).chain(arguments.split_whitespace());
     let mut command = Command::new(words.next().unwrap());
     for variable in [

@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{Ran, aicpu, aicpu_in};
+use crate::{Ran, aicpu, aicpu_in, runner};
 
 #[test]
 fn send_copies_a_file_on_every_chip() {
@@ -284,7 +284,7 @@ fn a_saved_report_of_format_1_opens_whole() {
 
 /// With the shell's redirections.
 fn aicpu_in_shell(folder: &Path, arguments: &str) -> Ran {
-    let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+    let runner = runner();
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("{runner} \"$0\" {arguments}"), env!("CARGO_BIN_EXE_aicpu")]);
     shell.current_dir(folder).output().unwrap().into()
