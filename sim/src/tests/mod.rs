@@ -1,4 +1,5 @@
-//! Tests of the virtual NPU alone, most of them fuzz tests. No kernel is loaded, so no address is trusted.
+//! Tests of the virtual NPU alone, most of them fuzz tests. No kernel is loaded, so no address
+//! is trusted.
 
 #[path = "../../../tests/fuzz/cases.rs"]
 mod cases;
