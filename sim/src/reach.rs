@@ -3,7 +3,7 @@
 use aicpu_host::runtime::code;
 use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED};
 
-use crate::checker::{Actor, Touch};
+use crate::checker::{Actor, COMMIT_BYTES, Touch};
 use crate::machine::Machine;
 use crate::queue::{QueueKey, TaskFailure};
 
@@ -72,7 +72,7 @@ impl Machine {
     pub fn written(&mut self, actor: Actor, address: u64, len: u64) {
         self.wake_programs(address, len);
         if let Some(checker) = &mut self.checker
-            && (2..=8).contains(&len)
+            && COMMIT_BYTES.contains(&len)
         {
             let mut value = [0; 2];
             self.memory.read(address, &mut value);

@@ -18,6 +18,7 @@ use slotmap::SecondaryMap;
 
 use self::clock::{Step, VectorClock};
 pub use self::finding::{Finding, FindingKind};
+pub use self::shadow::COMMIT_BYTES;
 use self::shadow::{Access, Clash, Shadow};
 use crate::notify::SignalKey;
 use crate::queue::QueueKey;

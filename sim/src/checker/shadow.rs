@@ -1,10 +1,13 @@
 //! The last write and the reads since, for each range of one allocation.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::sync::Arc;
 
 use super::clock::{Step, VectorClock};
+
+/// The lengths of a write that may be an MC2 commit.
+pub const COMMIT_BYTES: RangeInclusive<u64> = 2..=8;
 
 /// One access by one task.
 #[derive(Clone)]
@@ -124,5 +127,26 @@ impl Shadow {
         self.split_at(range.end);
         self.segments.extract_if(range.clone(), |_, _| true).for_each(drop);
         self.segments.insert(range.start, Segment { end: range.end, write, reads: Vec::new() });
+        // What is overwritten as part of something else was data, and its clocks can go.
+        let first = range.start + u64::from(COMMIT_BYTES.contains(&(range.end - range.start)));
+        self.counters.extract_if(first..range.end, |_, counter| !counter.confirmed).for_each(drop);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_possible_counter_is_forgotten_once_other_data_covers_it() {
+        let mut shadow = Shadow::default();
+        let counter = |confirmed| Counter { confirmed, raises: Vec::new() };
+        shadow.counters.extend([0, 8, 10, 32, 64].map(|at| (at, counter(at == 32))));
+        let mut left_after = |range| {
+            shadow.note_write(&range, None);
+            Vec::from_iter(shadow.counters.keys().copied())
+        };
+        assert_eq!(left_after(8..16), [0, 8, 32, 64]);
+        assert_eq!(left_after(0..64), [32, 64]);
     }
 }
