@@ -219,6 +219,8 @@ fn mixed_faults_get_the_right_diagnosis_and_leave_nothing_behind() {
         println!("{seeds} seeds, and the failures that were diagnosed: {failures:?}");
         assert_eq!(wrong, [0; 0], "these seeds went wrong");
         assert!(failures[&RefusedCall] >= seeds / 18, "too few calls were refused");
-        Footprint::now().assert_no_growth(warm.unwrap(), 0);
+        let (warm, end) = (warm.unwrap(), Footprint::now());
+        end.assert_no_leak(warm, 0);
+        end.assert_no_more_resident(warm);
     });
 }

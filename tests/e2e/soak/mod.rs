@@ -4,11 +4,17 @@
 mod faults;
 mod operations;
 
+use std::alloc::System;
 use std::io::{self, BufRead, BufReader};
 use std::process::Command;
 use std::{env, fs};
 
+use cap::Cap;
+
 use crate::rig::scaled;
+
+#[global_allocator]
+static HEAP: Cap<System> = Cap::new(System, usize::MAX);
 
 fn is_full() -> bool {
     let value = env::var("AICPU_SOAK").unwrap_or_default();
@@ -51,6 +57,8 @@ fn in_own_process(body: impl FnOnce()) {
 
 #[derive(Clone, Copy, Debug)]
 struct Footprint {
+    /// Allocated and not freed.
+    heap_kib: u64,
     resident_kib: u64,
     threads: u64,
     descriptors: usize,
@@ -66,18 +74,28 @@ impl Footprint {
             line.trim_end_matches("kB").trim().parse().unwrap()
         };
         let descriptors = fs::read_dir("/proc/self/fd").unwrap().count();
-        Self { resident_kib: field("VmRSS:"), threads: field("Threads:"), descriptors }
+        let heap_kib = HEAP.allocated() as u64 >> 10;
+        Self { heap_kib, resident_kib: field("VmRSS:"), threads: field("Threads:"), descriptors }
     }
 
     #[track_caller]
-    fn assert_no_growth(self, earlier: Self, spare_threads: u64) {
+    fn assert_no_leak(self, earlier: Self, spare_threads: u64) {
         println!("{earlier:?} -> {self:?}");
-        // An emulator's own memory grows with the code that it has seen.
-        let emulated = env::var_os("AICPU_TEST_RUNNER").is_some();
-        // The warm-up of a short run ends before all channels have been made.
-        let spare_kib = if is_full() { 4 << 10 } else { 32 << 10 };
-        assert!(emulated || self.resident_kib <= earlier.resident_kib + spare_kib);
+        assert!(self.heap_kib <= earlier.heap_kib + spare_kib());
         assert!(self.threads <= earlier.threads + spare_threads);
         assert!(self.descriptors <= earlier.descriptors);
     }
+
+    /// This also covers what is not on the heap: device memory, kernels and stacks.
+    #[track_caller]
+    fn assert_no_more_resident(self, earlier: Self) {
+        // An emulator's own memory grows with the code that it has seen.
+        let emulated = env::var_os("AICPU_TEST_RUNNER").is_some();
+        assert!(emulated || self.resident_kib <= earlier.resident_kib + spare_kib());
+    }
+}
+
+/// The warm-up of a short run ends before all channels have been made.
+fn spare_kib() -> u64 {
+    if is_full() { 4 << 10 } else { 32 << 10 }
 }

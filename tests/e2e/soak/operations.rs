@@ -60,8 +60,12 @@ fn round(comm: &Communicator, random: &mut Rng, operations: u32) -> Result {
     checks.into_iter().try_for_each(|check| check())
 }
 
-/// With a communicator for each algorithm in each mode. The first fifth is the warm-up.
-fn soak(rig: &Rig, seed: u64, operations: u32) {
+/// A quarter of the soak, with a communicator for each algorithm in each mode. Gives the footprints
+/// after the first fifth, which is the warm-up, and at the end.
+fn soak(machine: Machine, checked: bool, seed: u64) -> [Footprint; 2] {
+    // Short queues fill up often, and all their pages are resident early.
+    let rig = Rig::new(Machine { depth: Some(64), ..machine }.config().check(checked));
+    let operations = size(500, 250_000);
     let algorithms = Algorithm::ALL.iter().copied().map(Some).chain([None]);
     let kinds = algorithms.flat_map(|algorithm| [(algorithm, false), (algorithm, true)]);
     let sizes = [1000, 4096, 5001, 16 << 10, 777].into_iter().cycle();
@@ -89,27 +93,31 @@ fn soak(rig: &Rig, seed: u64, operations: u32) {
     })
     .unwrap();
     println!("{operations} operations, {} entries", rig.npu().statistics().sqes);
-    let footprints = footprints.into_inner().unwrap();
+    let [warm, end]: [Footprint; 2] = footprints.into_inner().unwrap().try_into().unwrap();
     // The virtual NPU starts a thread for a device when its kernel first has to wait.
-    footprints[1].assert_no_growth(footprints[0], RANKS.into());
+    end.assert_no_leak(warm, RANKS.into());
+    [warm, end]
 }
 
 #[test]
 fn mixed_operations_give_no_wrong_byte_and_no_growth() {
     in_own_process(|| {
-        let (quarter, mut first) = (size(500, 250_000), None);
-        let machines = [
-            (machine(Soc::A3, RANKS), false),
-            (machine(Soc::A5, RANKS), false),
-            (cluster(Soc::A3, "2x4"), false),
-            (machine(Soc::A2, RANKS), true),
-        ];
-        for (seed, (machine, checked)) in (0..).zip(machines) {
-            // Short queues fill up often, and all their pages are resident early.
-            let config = Machine { depth: Some(64), ..machine }.config().check(checked);
-            soak(&Rig::new(config), seed, quarter);
+        let machines = [machine(Soc::A3, RANKS), machine(Soc::A5, RANKS), cluster(Soc::A3, "2x4")];
+        let mut first = None;
+        for (seed, machine) in (0..).zip(machines) {
+            let [warm, end] = soak(machine, false, seed);
+            end.assert_no_more_resident(warm);
             let Footprint { threads, descriptors, .. } = Footprint::now();
             assert_eq!((threads, descriptors), *first.get_or_insert((threads, descriptors)));
         }
+    });
+}
+
+/// Resident memory is no measure here. The checker has a record for each piece of a buffer, so a
+/// large operation through a tiny staging buffer takes hundreds of MiB, whose pages glibc then keeps.
+#[test]
+fn mixed_operations_under_the_checker_give_no_finding_and_no_leak() {
+    in_own_process(|| {
+        soak(machine(Soc::A2, RANKS), true, 3);
     });
 }
