@@ -82,7 +82,9 @@ fn main() -> Result {
         let (few, many) =
             (time_per_sqe(16, algorithm, 100 * calls)?, time_per_sqe(256, algorithm, calls)?);
         println!(
-            "{algorithm}, per SQE at 16 and 256 ranks: {few:.0?} and {many:.0?} ({:.1}x); peak so far {:.0} MiB",
+            "{algorithm}, per SQE at 16 and 256 ranks: {} and {} ns ({:.1}x); peak so far {:.0} MiB",
+            few.as_nanos(),
+            many.as_nanos(),
             many.div_duration_f64(few),
             memory("VmHWM:")
         );
