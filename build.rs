@@ -23,7 +23,8 @@ mod command {
 
     use super::Result;
 
-    const MEMBERS: [&str; 6] = ["capi", "host", "kernel", "linker", "shared", "sim"];
+    const MEMBERS: [&str; 8] =
+        ["capi", "hccl", "host", "kernel", "linker", "runtime", "shared", "sim"];
 
     /// Our library crates, wherever cargo has put each.
     type Members = BTreeMap<&'static str, PathBuf>;

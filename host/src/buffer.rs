@@ -10,9 +10,9 @@ use aicpu_shared::launch::Range;
 use parking_lot::Mutex;
 use zerocopy::{FromBytes, IntoBytes};
 
-use crate::error::require;
 use crate::sharing::Export;
 use crate::{Device, Element, Error, Result};
+use aicpu_runtime::require;
 
 #[derive(Debug)]
 pub(crate) struct Allocation {

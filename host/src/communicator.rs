@@ -5,13 +5,13 @@ use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use crate::diagnosis;
-use crate::error::require;
 use crate::rank::Rank;
 use crate::runtime::Runtime;
 use crate::state::Event;
 use crate::sync::{Monitor, Participant};
 use crate::world::{Member, World, require_size};
 use crate::{Device, Error, Kernel, KernelLog, LinkType, Options, Result, Threads};
+use aicpu_runtime::require;
 
 /// One rank of a group of devices that exchange data.
 ///

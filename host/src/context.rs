@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
 use crate::buffer::Region;
-use crate::error::require;
 use crate::kernel::LoadedKernel;
 use crate::log::LogReader;
 use crate::notify::Notify;
@@ -16,6 +15,7 @@ use crate::stream::RawStream;
 use crate::sync::Lock;
 use crate::world::World;
 use crate::{Device, Error, Fault, Kernel, KernelLog, Options, Result, Timeout};
+use aicpu_runtime::require;
 
 /// How long a control launch waits for an operation to leave.
 const CONTROL_LOCK_LIMIT: Timeout = Timeout::from_wire(20);
@@ -163,13 +163,13 @@ impl Context {
                 format!("{entry} did not run within {limit}; every AICPU core may be busy");
             let call = "aclrtSynchronizeStreamWithTimeout";
             let error = RuntimeError::new(call, code::SYNCHRONIZE_TIMED_OUT, detail);
-            return Err(Error::Runtime { device: self.device.ordinal(), error });
+            return Err(Error::runtime(self.device.ordinal(), error));
         }
         let status: Status = self.memory.load(layout::STATUS)?;
         let foreign = (status.stamp != Status::STAMP)
             .then_some(Fault::BadBlock { found: Status::STAMP.0, expected: status.stamp.0 });
         match foreign.or(status.refusal.fault()) {
-            Some(fault) => Err(Error::Setup { rank: self.rank, entry, fault }),
+            Some(fault) => Err(Error::setup(self.rank, entry, fault)),
             None => self.collect_logs().map(|()| status),
         }
     }

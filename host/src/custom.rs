@@ -11,7 +11,6 @@ use zerocopy::IntoBytes;
 
 use crate::buffer::Region;
 use crate::context::Tables;
-use crate::error::require;
 use crate::issue::HostTask;
 use crate::link::{Channel, ChannelKey, HOST_LANE};
 use crate::rank::Rank;
@@ -22,6 +21,7 @@ use crate::{
     Communicator, DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, foreign,
     registered,
 };
+use aicpu_runtime::require;
 
 /// Added to the wait that ends an operation, so that an equal one on the device runs out first.
 /// Only that one leaves a trace of who waited for whom.
@@ -78,10 +78,12 @@ impl Attachment {
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let answer = [Region::allocate(comm.device(), 8)?];
         library.run(&Attach { name: hash(name), serial }, &answer)?;
-        let place = u8::try_from(answer[0].load::<u64>(0)?).map_err(|_| Error::Exhausted {
-            owner: format!("device {}", comm.device().ordinal()),
-            resource: "communicators with custom operators",
-            limit: PLACES as u64,
+        let place = u8::try_from(answer[0].load::<u64>(0)?).map_err(|_| {
+            Error::exhausted(
+                format!("device {}", comm.device().ordinal()),
+                "communicators with custom operators",
+                PLACES as u64,
+            )
         })?;
         let (in_operation, next_name, windows) = Default::default();
         Ok(Self { library, place, serial, in_operation, next_name, windows })

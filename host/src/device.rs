@@ -5,76 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aicpu_shared::sqe::Generation;
 use parking_lot::Mutex;
 
-use crate::error::require;
 use crate::runtime::{self, Calls, DeviceId, PhysicalId, Runtime, RuntimeError, code};
-use crate::{Error, LinkType, Result, sync};
+use crate::{Error, Result, Soc, sync};
+use aicpu_runtime::require;
 
 const PEER_ACCESS_LIMIT: Duration = Duration::from_secs(120);
-
-/// A family of chips.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Soc {
-    /// Atlas A2, the 910B.
-    A2,
-    /// Atlas A3, the 910_93.
-    A3,
-    /// Ascend 950.
-    A5,
-}
-
-impl Soc {
-    /// Streams of all kinds that a device has.
-    #[doc(hidden)]
-    pub const fn stream_limit(self) -> u32 {
-        1984
-    }
-
-    /// Notifies that a device has.
-    #[doc(hidden)]
-    pub const fn notify_limit(self) -> u32 {
-        match self {
-            Self::A2 | Self::A3 => 8192,
-            Self::A5 => 65535,
-        }
-    }
-
-    /// Devices in a full server. Each die of an A3 is one.
-    pub const fn server_devices(self) -> u32 {
-        if matches!(self, Self::A3) { 16 } else { 8 }
-    }
-
-    /// What joins its servers.
-    pub const fn network(self) -> LinkType {
-        match self {
-            Self::A2 => LinkType::Roce,
-            Self::A3 => LinkType::SwitchedHccs,
-            Self::A5 => LinkType::Ub,
-        }
-    }
-
-    /// The encoding of its queue entries.
-    pub const fn generation(self) -> Generation {
-        match self {
-            Self::A2 | Self::A3 => Generation::A3,
-            Self::A5 => Generation::A5,
-        }
-    }
-
-    pub(crate) fn from_name(name: &str) -> Option<Self> {
-        match name {
-            // The first generation, which has other queues.
-            "Ascend910B" => None,
-            _ if name.starts_with("Ascend910B") => Some(Self::A2),
-            _ if name.starts_with("Ascend910_93") => Some(Self::A3),
-            _ if name.starts_with("Ascend950") => Some(Self::A5),
-            _ => None,
-        }
-    }
-}
 
 /// An NPU. It stays open while any clone, or anything made on it, lives.
 #[derive(Clone)]
@@ -92,7 +29,7 @@ struct Open {
 impl Device {
     /// Opens device `ordinal` of `runtime`, counted from 0.
     pub fn open(runtime: &Runtime, ordinal: u32) -> Result<Self> {
-        let failed = |error| Error::Runtime { device: ordinal, error };
+        let failed = |error| Error::runtime(ordinal, error);
         let count = runtime.0.device_count().map_err(failed)?;
         require!(ordinal < count, "there is no device {ordinal}: this machine has {count}");
         let id = DeviceId(ordinal);
@@ -180,10 +117,8 @@ impl Device {
     }
 
     fn error(&self, error: RuntimeError) -> Error {
-        let exhausted = |resource, limit: u32| Error::Exhausted {
-            owner: format!("device {}", self.ordinal()),
-            resource,
-            limit: limit.into(),
+        let exhausted = |resource, limit: u32| {
+            Error::exhausted(format!("device {}", self.ordinal()), resource, limit.into())
         };
         match error.code {
             code::OUT_OF_STREAMS => exhausted("streams", self.soc().stream_limit()),
@@ -191,7 +126,7 @@ impl Device {
             code::UNSUPPORTED => {
                 Error::Unsupported(format!("device {}: {}", self.ordinal(), error.detail))
             }
-            _ => Error::Runtime { device: self.ordinal(), error },
+            _ => Error::runtime(self.ordinal(), error),
         }
     }
 

@@ -7,16 +7,12 @@
 mod examples;
 
 mod buffer;
-#[allow(unsafe_code)]
-mod cann;
 mod communicator;
 mod context;
 #[doc(hidden)]
 pub mod custom;
 mod device;
 mod diagnosis;
-mod error;
-mod figures;
 #[doc(hidden)]
 pub mod foreign;
 mod issue;
@@ -43,31 +39,27 @@ mod sync;
 mod thread;
 mod world;
 
+pub use aicpu_runtime::{
+    Cause, CauseKind, Diagnosis, Error, Figures, Kernel, KernelLog, LoadMode, RankTableFault,
+    Result, Runtime, RuntimeError, Soc, Wait,
+};
 pub use aicpu_shared::{
     Algorithm, Arguments, Collective, DataType, Element, Fault, LaunchMode, LinkType, NotifyIndex,
     Protocol, ReduceOp, ThreadId, Timeout,
 };
 pub use buffer::Buffer;
-pub use cann::LoadMode;
 pub use communicator::{Communicator, run_ranks};
-pub use device::{Device, Soc};
-pub use diagnosis::{Cause, CauseKind, Diagnosis, Wait};
-pub use error::{Error, Result};
-pub use figures::Figures;
+pub use device::Device;
 pub use half::{bf16, f16};
 pub use issue::{LaunchContext, LoaderTask, TaskInfo, TaskKind, TaskLoader};
 pub use job::{Join, RootInfo};
-pub use kernel::Kernel;
 pub use layout::Layout;
-pub use log::KernelLog;
 pub use notify::CountNotify;
 pub use ops::{
     Blocks, Command, Executor, Group, KernelCall, Mc2, Resources, StagedAllToAll, TransferOptions,
 };
 pub use options::Options;
-pub use rank_table::{RankTable, RankTableFault};
-#[doc(inline)]
-pub use runtime::{Runtime, RuntimeError};
+pub use rank_table::RankTable;
 pub use stream::Stream;
 pub use thread::{Engine, StreamType, Threads};
 
@@ -81,5 +73,5 @@ macro_rules! debug_by_name {
         }
     )*};
 }
-debug_by_name!(Runtime, Stream, Group<'a>, KernelCall<'a, A>, LaunchContext<'a>, Mc2<'a>);
+debug_by_name!(Stream, Group<'a>, KernelCall<'a, A>, LaunchContext<'a>, Mc2<'a>);
 debug_by_name!(StagedAllToAll<'a>, TaskLoader<'a>, Threads<'a>);

@@ -1,7 +1,6 @@
 //! The kernel's `defmt` frames, read from the device and decoded.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use aicpu_shared::control::layout;
 use aicpu_shared::status::{LOG_RECORDS, LogCursor, LogRecord};
@@ -9,22 +8,10 @@ use defmt_decoder::Table;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::buffer::Region;
-use crate::{Kernel, Result};
+use crate::{Kernel, KernelLog, Result};
 
 /// Frames kept for [`Communicator::take_logs`](crate::Communicator::take_logs).
 const KEPT: usize = 1024;
-
-/// A line that a kernel logged.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct KernelLog {
-    /// The device's clock.
-    pub time: Duration,
-    /// `error`, `warn`, `info` or `debug`.
-    pub level: &'static str,
-    /// The formatted text.
-    pub message: String,
-}
 
 #[derive(Default)]
 pub(crate) struct LogReader {
@@ -75,11 +62,7 @@ impl LogReader {
         let mut lines = Vec::new();
         if self.lost > 0 {
             let message = format!("{} earlier lines were lost", std::mem::take(&mut self.lost));
-            lines.push(KernelLog {
-                time: Duration::from_nanos(first.time),
-                level: "warn",
-                message,
-            });
+            lines.push(KernelLog::new(first.time, "warn", message));
         }
         let table = table_as_loaded(kernel.bytes(), self.defmt_start);
         lines.extend(self.frames.drain(..).map(|record| {
@@ -91,7 +74,7 @@ impl LogReader {
                 ),
                 None => ("warn", format!("undecodable frame {bytes:02x?}")),
             };
-            KernelLog { time: Duration::from_nanos(record.time), level, message }
+            KernelLog::new(record.time, level, message)
         }));
         lines
     }

@@ -9,7 +9,6 @@ use parking_lot::Mutex;
 
 use crate::buffer::Region;
 use crate::context::{Context, Entry, Tables};
-use crate::error::require;
 use crate::ledger::{Call, Post};
 use crate::link::{ChannelKey, Channels};
 use crate::notify::Event;
@@ -20,6 +19,7 @@ use crate::sync::{Guard, Lock};
 use crate::thread::Registry;
 use crate::world::World;
 use crate::{Device, Kernel, Options, Result, Stream, Timeout, Wait};
+use aicpu_runtime::require;
 
 /// More operations than a stream holds at once.
 const HISTORY: usize = 1024;

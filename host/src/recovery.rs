@@ -7,7 +7,7 @@ use aicpu_shared::control::{Abort, Poll};
 
 use crate::context::Tables;
 use crate::diagnosis::{self, CauseKind, Diagnosis};
-use crate::error::require;
+use aicpu_runtime::require;
 
 use crate::rank::Rank;
 use crate::stream::{self, Stream};
@@ -81,7 +81,7 @@ impl Rank {
     }
 
     fn suspended(&self) -> Error {
-        Error::Suspended { rank: self.number() }
+        Error::suspended(self.number())
     }
 
     fn ensure_epoch(&self, epoch: u64) -> Result {

@@ -7,11 +7,11 @@ use aicpu_shared::launch::Range;
 use serde::{Deserialize, Serialize};
 
 use crate::buffer::{Origin, Region};
-use crate::error::require;
 use crate::notify::Notify;
 use crate::runtime::{Importer, MemoryKey, Side};
 use crate::world::World;
 use crate::{Error, Result, Soc};
+use aicpu_runtime::require;
 
 #[derive(Debug)]
 pub struct Export {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use crate::error::require;
 use crate::world::World;
 use crate::{Communicator, Result};
+use aicpu_runtime::require;
 
 /// The first member to ask creates a sub-communicator for all, so that nobody waits.
 #[derive(Default)]

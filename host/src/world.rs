@@ -6,7 +6,6 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::require;
 use crate::job::{Question, Session};
 use crate::link::Endpoint;
 use crate::rank::Rank;
@@ -14,6 +13,7 @@ use crate::runtime::{DeviceId, PhysicalId, Pod, ProcessId, Runtime};
 use crate::state::{Event, Receipt, State};
 use crate::sync::{Lock, Monitor};
 use crate::{Device, Diagnosis, Error, Figures, Layout, LinkType, Options, Result};
+use aicpu_runtime::require;
 
 /// The most ranks in a communicator.
 pub const MAX_RANKS: u32 = 1024;

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use aicpu_host::Soc;
-use aicpu_host::runtime::{PhysicalId, QueueIds};
+use aicpu_runtime::calls::{PhysicalId, QueueIds};
 use rustc_hash::FxHashMap;
 
 use crate::Topology;

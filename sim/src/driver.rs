@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 
-use aicpu_host::runtime::PhysicalId;
+use aicpu_runtime::calls::PhysicalId;
 use aicpu_shared::completion::Completion;
 use aicpu_shared::control::NotifyDescriptor;
 use aicpu_shared::driver::{

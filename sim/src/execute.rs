@@ -1,6 +1,6 @@
 //! What each task does.
 
-use aicpu_host::runtime::code;
+use aicpu_runtime::calls::code;
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::CountOp;
 use aicpu_shared::{DataType, ReduceOp, Timeout};

@@ -1,6 +1,6 @@
 //! Checks what the host asks for against the machine's state.
 
-use aicpu_host::runtime::{EventHandle, PhysicalId, Side, StreamTask, code};
+use aicpu_runtime::calls::{EventHandle, PhysicalId, Side, StreamTask, code};
 use aicpu_shared::launch::MAX_BLOCK_BYTES;
 use parking_lot::MutexGuard;
 

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aicpu_host::runtime::Clock;
+use aicpu_runtime::calls::Clock;
 use parking_lot::{Condvar, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::{Key, KeyData, SlotMap};

@@ -42,8 +42,8 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aicpu_host::runtime::Runtime;
 use aicpu_host::{Error, KernelLog, Result};
+use aicpu_runtime::Runtime;
 use aicpu_shared::sqe::Sqe;
 pub use checker::{Finding, FindingKind};
 pub use config::{Config, Schedule};

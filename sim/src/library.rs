@@ -5,7 +5,7 @@ mod binding;
 use std::io::Write;
 use std::sync::OnceLock;
 
-use aicpu_host::runtime::{KernelImage, code};
+use aicpu_runtime::calls::{KernelImage, code};
 use aicpu_shared::hcomm::LIBRARY;
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashMap;

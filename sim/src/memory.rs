@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use aicpu_host::runtime::ProcessId;
+use aicpu_runtime::calls::ProcessId;
 use aicpu_shared::sqe::Sqe;
 use aicpu_shared::{DataType, ReduceOp};
 use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};

@@ -1,6 +1,6 @@
 //! Notifies, count notifies and events.
 
-use aicpu_host::runtime::{ProcessId, Side, code};
+use aicpu_runtime::calls::{ProcessId, Side, code};
 use slotmap::{Key, KeyData};
 
 use crate::machine::{Machine, Refusal};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use aicpu_host::runtime::{ProcessId, QueueIds, Side, code};
+use aicpu_runtime::calls::{ProcessId, QueueIds, Side, code};
 use aicpu_shared::completion::{Completion, ErrorType};
 use aicpu_shared::sqe::{Sqe, kind};
 use slotmap::KeyData;

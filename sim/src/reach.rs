@@ -1,6 +1,6 @@
 //! Which memory a queue's tasks may touch, and who hears of it when they do.
 
-use aicpu_host::runtime::code;
+use aicpu_runtime::calls::code;
 use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED};
 
 use crate::checker::{Actor, COMMIT_BYTES, Touch};

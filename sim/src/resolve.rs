@@ -1,6 +1,6 @@
 //! From an entry's bytes to the task that they name on one device.
 
-use aicpu_host::runtime::Side;
+use aicpu_runtime::calls::Side;
 use aicpu_shared::Timeout;
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::{Generation, Sqe, Task};

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use aicpu_host::runtime::{Importer, MemoryKey, ProcessId, code};
+use aicpu_runtime::calls::{Importer, MemoryKey, ProcessId, code};
 use aicpu_shared::completion::ErrorType;
 use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::Key;

@@ -7,7 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use aicpu_host::runtime::EventHandle;
+use aicpu_runtime::calls::EventHandle;
 use slotmap::SecondaryMap;
 
 use crate::agenda::{Event, MICROSECOND, Time, Timer};

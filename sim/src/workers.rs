@@ -27,7 +27,7 @@ pub type SharedMachine = Arc<Mutex<Machine>>;
 /// A kernel that has a core.
 pub struct Job {
     pub device: usize,
-    pub process: aicpu_host::runtime::ProcessId,
+    pub process: aicpu_runtime::calls::ProcessId,
     pub stream: QueueKey,
     pub epoch: u64,
     pub entry: Entry,

@@ -97,5 +97,5 @@ pub fn crossing(world: &World, graph: Graph) -> Option<(Diagnosis, Vec<u32>)> {
     let message = format!(
         "deadlock: the operation of {who} is held up on a stream by one of another communicator, which can never finish"
     );
-    Some((Diagnosis { waits, ..Diagnosis::plain(CauseKind::Deadlock, ranks, message) }, heads))
+    Some((Diagnosis::plain(CauseKind::Deadlock, ranks, message).with_waits(waits), heads))
 }

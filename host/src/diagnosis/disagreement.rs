@@ -80,16 +80,10 @@ pub fn never_called(
     missing: Vec<u32>,
     timed_out: Option<Timeout>,
 ) -> Diagnosis {
-    let wait = Wait {
-        rank,
-        thread: "host".into(),
-        operation: post.call.operation.to_string(),
-        sequence: post.sequence,
-        peer: missing.first().copied(),
-        awaits: format!("the call of {}", rank_list(&missing)),
-        timed_out_after: timed_out.map(Timeout::to_wire),
-        ..Wait::default()
-    };
+    let mut wait = Wait::new(rank, "host".into(), post.call.operation.to_string(), post.sequence);
+    wait.peer = missing.first().copied();
+    wait.awaits = format!("the call of {}", rank_list(&missing));
+    wait.timed_out_after = timed_out.map(Timeout::to_wire);
     let message = format!("{} did not call the matching operation", rank_list(&missing));
-    Diagnosis { waits: vec![wait], ..Diagnosis::plain(CauseKind::Absent, missing, message) }
+    Diagnosis::plain(CauseKind::Absent, missing, message).with_waits(vec![wait])
 }

@@ -25,7 +25,9 @@ pub fn describe(
         let (line, said) = (note.place.to_string(), String::from_utf8_lossy(&note.message));
         let said = said.trim_end_matches('\0');
         let message = format!("the kernel of rank {number} panicked at {line} in {place}: {said}");
-        return Ok(Cause { location: Some(line), ..cause(CauseKind::Panic, message) });
+        let mut cause = cause(CauseKind::Panic, message);
+        cause.location = Some(line);
+        return Ok(cause);
     }
     let Fault::TaskFailed { error_type, error_code, sqe_type } = fault else {
         let message = format!("the kernel of rank {number} stopped in {place}: {fault}");

@@ -27,10 +27,10 @@ pub fn explain_failure(rank: &Rank) {
         let direct =
             everywhere().find_map(|rank| Some((rank, graph.0[rank as usize].fault.clone()?)));
         if let Some((culprit, fault)) = direct {
-            return Some(Diagnosis {
-                waits: graph.waits_on_rank(culprit),
-                cause: explain_fault(world, &graph, culprit, fault),
-            });
+            return Some(Diagnosis::new(
+                explain_fault(world, &graph, culprit, fault),
+                graph.waits_on_rank(culprit),
+            ));
         }
         let expired = everywhere()
             .flat_map(|rank| graph.nodes_of(rank))
@@ -52,10 +52,8 @@ pub fn explain_crash(rank: &Rank, reason: &dyn std::fmt::Display) -> Diagnosis {
     let (world, own) = (&*rank.world, rank.number());
     let graph = world.ensure_healthy().ok().and_then(|()| snapshots(world).ok());
     let waits = graph.map(|graph| graph.waits_on_rank(own)).unwrap_or_default();
-    Diagnosis {
-        waits,
-        ..Diagnosis::plain(CauseKind::Crash, [own], format!("rank {own} failed: {reason}"))
-    }
+    Diagnosis::plain(CauseKind::Crash, [own], format!("rank {own} failed: {reason}"))
+        .with_waits(waits)
 }
 
 /// Tasks that the host queued itself leave no trace in the kernel's rings.
@@ -148,8 +146,9 @@ pub(super) fn snapshots(world: &World) -> std::result::Result<Graph, Box<Diagnos
 fn explain_fault(world: &World, graph: &Graph, rank: u32, fault: Cause) -> Cause {
     let links = graph.0[rank as usize].peers.iter().map(|&peer| (rank, peer));
     match broken_link(world, links.filter(|_| fault.kind == CauseKind::Task)) {
-        Some(Diagnosis { cause, .. }) => {
-            Cause { message: format!("{}; {}", cause.message, fault.message), ..cause }
+        Some(Diagnosis { mut cause, .. }) => {
+            cause.message += &format!("; {}", fault.message);
+            cause
         }
         None => fault,
     }
@@ -164,7 +163,7 @@ fn explain_waits(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {
         |node| reach.nodes.contains(&node),
         |end| reach.ends.contains(end) && !matches!(end, End::Running(_)),
     );
-    Diagnosis { waits: [waits, held_up].concat(), ..cause }
+    cause.with_waits([waits, held_up].concat())
 }
 
 fn explain_ends(world: &World, graph: &Graph, reach: &Reach) -> Diagnosis {

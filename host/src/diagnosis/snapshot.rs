@@ -8,12 +8,12 @@ use serde::{Deserialize, Serialize};
 use super::{Cause, Wait, fault};
 use crate::buffer::Region;
 use crate::context::Tables;
-use crate::error::require;
 use crate::job::Question;
 use crate::rank::Rank;
 use crate::runtime::StreamHandle;
 use crate::world::World;
 use crate::{Fault, Result, ThreadId};
+use aicpu_runtime::require;
 
 /// Busy queues of one rank that a diagnosis looks at.
 const MAX_QUEUES: u64 = 256;
@@ -155,14 +155,9 @@ impl Snapshot {
     }
 
     fn describe(&self, rank: &Rank, report: &QueueReport) -> Result<Queue> {
-        let mut wait = Wait {
-            rank: rank.number(),
-            thread: thread_name(report.thread),
-            operation: self.operation.clone(),
-            sequence: self.started,
-            location: (report.source.line != 0).then(|| report.source.to_string()),
-            ..Wait::default()
-        };
+        let thread = thread_name(report.thread);
+        let mut wait = Wait::new(rank.number(), thread, self.operation.clone(), self.started);
+        wait.location = (report.source.line != 0).then(|| report.source.to_string());
         let local = |what: String| match report.recorder {
             ThreadId(0) => (Awaits::Unseen, format!("{what}, which no queued task records")),
             recorder => {

@@ -5,12 +5,12 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use super::{HostTask, TaskInfo, issue_interleaved};
-use crate::error::require;
 use crate::rank::Rank;
 use crate::{
     Buffer, Communicator, Element, LaunchMode, NotifyIndex, ReduceOp, Result, Stream, ThreadId,
     Threads, Timeout,
 };
+use aicpu_runtime::require;
 
 #[derive(Clone)]
 struct Step {

@@ -6,13 +6,13 @@ use std::thread::JoinHandle;
 
 use super::HostTask;
 use crate::buffer::Region;
-use crate::error::require;
 use crate::link::{Channel, HOST_LANE};
 use crate::rank::Rank;
 use crate::sync::{Monitor, Participant};
 use crate::{
     Buffer, Communicator, Device, Error, NotifyIndex, Result, Stream, ThreadId, Threads, Timeout,
 };
+use aicpu_runtime::require;
 
 const ACK: usize = 0;
 const DATA: usize = 1;

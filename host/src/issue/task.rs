@@ -7,11 +7,11 @@ use std::time::Duration;
 use aicpu_shared::sqe::Opcode;
 
 use crate::buffer::Region;
-use crate::error::require;
 use crate::notify::Notify;
 use crate::runtime::StreamTask;
 use crate::stream::{Held, poll_interval};
 use crate::{DataType, Device, Error, ReduceOp, Result, Stream, ThreadId, Timeout};
+use aicpu_runtime::require;
 
 /// A task that the host has just queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,11 +5,11 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::ToSocketAddrs;
 
 use super::{RootInfo, require_size};
-use crate::error::require;
 use crate::options::variable;
 use crate::runtime::Runtime;
 use crate::runtime::wire::Address;
 use crate::{Device, Error, RankTable, Result};
+use aicpu_runtime::require;
 
 /// The variables for the rank, the size and the rank on this machine, the innermost launcher first.
 const LAUNCHERS: [[&str; 3]; 4] = [

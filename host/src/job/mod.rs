@@ -19,12 +19,12 @@ pub(crate) use message::Question;
 pub use root_info::RootInfo;
 pub(crate) use session::Session;
 
-use crate::error::require;
 use crate::rank::Rank;
 use crate::runtime::wire::Address;
 use crate::state::{Event, State};
 use crate::world::{MAX_RANKS, Member, World, require_size};
 use crate::{CauseKind, Communicator, Device, Diagnosis, Error, Kernel, Options, Result};
+use aicpu_runtime::require;
 
 /// The longest connect timeout, and how long a rendezvous waits for its first rank.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(7200);

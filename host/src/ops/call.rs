@@ -10,11 +10,11 @@ use zerocopy::IntoBytes;
 use super::mc2::Counters;
 use crate::buffer::Region;
 use crate::context::{Entry, Tables};
-use crate::error::require;
 use crate::link::ChannelKey;
 use crate::rank::Rank;
 use crate::stream::Held;
 use crate::{Arguments, Buffer, Communicator, CountNotify, Element, Result, Stream, Threads};
+use aicpu_runtime::require;
 
 /// One launch of a kernel's entry point, and what it needs. A communicator creates each thread,
 /// notify, channel and scratch memory when it is first asked for, and keeps it.

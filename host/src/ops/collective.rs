@@ -2,8 +2,8 @@
 
 use super::collective_plan::Request;
 use super::{Blocks, Data, exchange_blocks};
-use crate::error::require;
 use crate::{Buffer, Collective, Communicator, Element, ReduceOp, Result, Stream};
+use aicpu_runtime::require;
 
 /// Every rank calls each of these, in the same order and with the same type, counts, operator and
 /// root. A floating-point result has the same bits on every rank and in every run.

@@ -8,10 +8,10 @@ use super::estimate::Shape;
 use super::{Blocks, Data, exchange_words};
 use crate::buffer::Region;
 use crate::context::Tables;
-use crate::error::require;
 use crate::ledger::{Call, Seat, Series};
 use crate::rank::Rank;
 use crate::{Algorithm, Collective, Communicator, ReduceOp, Result, Stream};
+use aicpu_runtime::require;
 
 /// With more ranks, a channel to each costs more than the extra steps of other algorithms.
 const MESH_RANKS: u32 = 16;

@@ -9,9 +9,9 @@ use aicpu_shared::operator::{self, MAX_GROUP_TRANSFERS};
 use super::message::Message;
 use super::{Command, Executor};
 use crate::context::Tables;
-use crate::error::require;
 use crate::rank::Rank;
 use crate::{Buffer, Communicator, Element, Protocol, Result, Stream};
+use aicpu_runtime::require;
 
 /// Sends and receives that run side by side, at most 2048. Nothing is queued until
 /// [`launch`](Self::launch).

@@ -13,12 +13,12 @@ use zerocopy::IntoBytes;
 use super::{Blocks, Data, exchange_blocks, exchange_words};
 use crate::buffer::Region;
 use crate::context::Tables;
-use crate::error::require;
 use crate::issue::HostTask;
 use crate::ledger::{Call, Series};
 use crate::rank::Rank;
 use crate::stream::{self, poll_interval};
 use crate::{Buffer, Communicator, Element, Error, Result, Stream};
+use aicpu_runtime::require;
 
 /// Two counters in device memory, through which computation and communication overlap.
 ///

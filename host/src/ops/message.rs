@@ -4,11 +4,11 @@ use aicpu_shared::operator::{SendRecv, Transfer};
 
 use super::{Command, Data, Executor};
 use crate::context::Tables;
-use crate::error::require;
 use crate::ledger::{Call, Series};
 use crate::rank::Rank;
 use crate::runtime::Side;
 use crate::{Buffer, Communicator, Element, LinkType, Protocol, Result, Stream, ThreadId};
+use aicpu_runtime::require;
 
 /// How one Send or Recv runs.
 #[derive(Clone, Copy, Debug, Default)]

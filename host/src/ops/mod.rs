@@ -19,9 +19,9 @@ pub use message::TransferOptions;
 pub use staged::StagedAllToAll;
 
 use crate::buffer::Region;
-use crate::error::require;
 use crate::rank::Rank;
 use crate::{Buffer, DataType, Element, Error, Result};
+use aicpu_runtime::require;
 
 /// HCCL's limit on the elements of one call.
 const MAX_COUNT: u64 = 0x7_FFFF_FFFF;

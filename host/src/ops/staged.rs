@@ -3,13 +3,13 @@
 use std::collections::VecDeque;
 
 use super::{Data, exchange_blocks};
-use crate::error::require;
 use crate::issue::{issue_interleaved, resolve};
 use crate::ledger::{Call, Series};
 use crate::{
     Buffer, Communicator, Element, Engine, LoaderTask, NotifyIndex, Result, Stream, TaskLoader,
     ThreadId, Timeout,
 };
+use aicpu_runtime::require;
 
 const MAX_SUB_STREAMS: u32 = 7;
 

@@ -48,7 +48,7 @@ pub fn parse(text: &str) -> Result<Json<'_>> {
 }
 
 fn syntax(message: String) -> Error {
-    Error::RankTable { faults: vec![RankTableFault { path: "$".into(), message }] }
+    Error::rank_table(vec![RankTableFault::new("$", message)])
 }
 
 #[derive(Clone, Copy)]

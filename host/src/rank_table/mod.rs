@@ -12,8 +12,8 @@ use std::io::Read;
 use std::path::Path;
 
 use self::node::{Faults, Node};
-use crate::error::require;
 use crate::{Error, Result};
+use aicpu_runtime::require;
 
 const MAX_BYTES: u64 = 256 << 20;
 const MAX_RANKS: usize = 65536;
@@ -25,16 +25,6 @@ const MAX_DEVICE_ID: u32 = 64;
 #[derive(Clone, Debug, Hash, PartialEq, Eq)]
 pub struct RankTable {
     places: Vec<Place>,
-}
-
-/// One thing that is wrong with a rank table.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RankTableFault {
-    /// Where it is, such as `$.server_list[0].server_id`.
-    pub path: String,
-    /// What is wrong there.
-    pub message: String,
 }
 
 #[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
@@ -69,7 +59,7 @@ impl RankTable {
         let faults = faults.into_list();
         match places {
             Some(places) if faults.is_empty() => Ok(Self::with_servers_renumbered(places)),
-            _ => Err(Error::RankTable { faults }),
+            _ => Err(Error::rank_table(faults)),
         }
     }
 

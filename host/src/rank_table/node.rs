@@ -7,8 +7,8 @@ use std::fmt::Display;
 use std::hash::Hash;
 use std::ops::RangeInclusive;
 
-use super::RankTableFault;
 use super::json::Json;
+use crate::RankTableFault;
 
 /// Sixteen for each rank of the largest table.
 const MAX_FAULTS: usize = 1 << 20;
@@ -20,10 +20,10 @@ impl Faults {
     fn add(&self, path: &str, message: impl Display) {
         let mut list = self.0.borrow_mut();
         if list.len() < MAX_FAULTS {
-            list.push(RankTableFault { path: path.into(), message: message.to_string() });
+            list.push(RankTableFault::new(path, message));
         } else if list.len() == MAX_FAULTS {
             let message = format!("only the first {MAX_FAULTS} faults are listed");
-            list.push(RankTableFault { path: "$".into(), message });
+            list.push(RankTableFault::new("$", message));
         }
     }
 

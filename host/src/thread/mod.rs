@@ -11,9 +11,9 @@ pub use engine::{Engine, StreamType};
 use record::Owner;
 pub(crate) use registry::Registry;
 
-use crate::error::require;
 use crate::rank::Rank;
 use crate::{Error, Result, Soc, Stream, ThreadId};
+use aicpu_runtime::require;
 
 /// Creates, changes and frees the threads of one rank. Each call succeeds whole or changes nothing.
 ///
@@ -122,7 +122,7 @@ impl<'a> Threads<'a> {
     fn require_quota(self, threads: usize, notifies: u64) -> Result {
         let (have_threads, have_notifies) = self.0.threads.lock().acquired();
         let exhausted = |resource, limit| {
-            Err(Error::Exhausted { owner: format!("rank {}", self.0.number()), resource, limit })
+            Err(Error::exhausted(format!("rank {}", self.0.number()), resource, limit))
         };
         if threads > Self::MAX_ACQUIRED - have_threads {
             return exhausted("acquired threads", Self::MAX_ACQUIRED as u64);

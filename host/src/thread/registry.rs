@@ -9,10 +9,10 @@ use aicpu_shared::control::{CloseThreads, OPERATOR_THREADS, THREAD_SLOTS};
 use super::StreamType;
 use super::record::{Owner, Queue, Record};
 use crate::context::{Context, Tables};
-use crate::error::require;
 use crate::notify::Notify;
 use crate::runtime::Side;
 use crate::{Error, Result, Stream, ThreadId};
+use aicpu_runtime::require;
 
 /// By place in the kernel's table.
 pub struct Registry(BTreeMap<usize, Record>);

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aicpu_host::Error;
-use aicpu_host::runtime::wire::{self, Address, Socket};
-use aicpu_host::runtime::{Calls, ProcessId, RealClock, Result, Runtime, RuntimeError, code};
+use aicpu_runtime::Runtime;
+use aicpu_runtime::calls::{Calls, ProcessId, RealClock, Result, RuntimeError, code};
+use aicpu_runtime::wire::{self, Address, Socket};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 

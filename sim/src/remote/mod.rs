@@ -6,7 +6,7 @@ mod server;
 
 use std::time::Duration;
 
-use aicpu_host::runtime::{
+use aicpu_runtime::calls::{
     BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
     ProcessId, QueueIds, Result, Side, StreamHandle, StreamTask,

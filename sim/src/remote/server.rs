@@ -8,8 +8,8 @@ use std::thread::JoinHandle;
 use std::time::Duration;
 
 use aicpu_host::Error;
-use aicpu_host::runtime::wire::{self, Address, Socket};
-use aicpu_host::runtime::{Calls, KernelImage, ProcessId, Result, RuntimeError, code};
+use aicpu_runtime::calls::{Calls, KernelImage, ProcessId, Result, RuntimeError, code};
+use aicpu_runtime::wire::{self, Address, Socket};
 use parking_lot::{Condvar, Mutex};
 use serde_json::{Value, json};
 

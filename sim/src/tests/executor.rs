@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aicpu_host::Soc;
-use aicpu_host::runtime::{Calls, DeviceId, Side};
+use aicpu_runtime::calls::{Calls, DeviceId, Side};
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::{Sqe, kind};
 use fastrand::Rng;

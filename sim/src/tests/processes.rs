@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aicpu_host::Soc;
-use aicpu_host::runtime::{Calls, DeviceId, Importer, Side, StreamTask};
+use aicpu_runtime::calls::{Calls, DeviceId, Importer, Side, StreamTask};
 
 use crate::{Config, FindingKind, VirtualNpu};
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use aicpu_host::Soc;
-use aicpu_host::runtime::wire::{self, Address, Socket};
+use aicpu_runtime::wire::{self, Address, Socket};
 use fastrand::Rng;
 use serde_json::{Value, json};
 

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use aicpu_host::runtime::{DeviceId, Side, StreamTask};
 use aicpu_host::{Error, Figures, LinkType, Result, Soc};
+use aicpu_runtime::calls::{DeviceId, Side, StreamTask};
 use fastrand::Rng;
 use serde_json::{Value, json};
 

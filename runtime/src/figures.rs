@@ -1,8 +1,9 @@
 //! What tasks cost in the model of time. `docs/model.md` gives each default's source.
 
+use aicpu_shared::LinkType;
 use serde::{Deserialize, Serialize};
 
-use crate::{LinkType, Soc};
+use crate::Soc;
 
 /// Latencies in microseconds, and bandwidths in 10^9 bytes a second in one direction. The virtual
 /// NPU keeps time by them, and ranks on several servers choose their algorithms by them.

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use crate::runtime::RuntimeError;
-use crate::{Diagnosis, Fault, RankTableFault, ThreadId};
+use aicpu_shared::{Fault, ThreadId};
+
+use crate::Diagnosis;
 
 /// What host calls return.
 pub type Result<T = ()> = std::result::Result<T, Error>;
@@ -53,6 +54,43 @@ pub enum Error {
     RankTable { faults: Vec<RankTableFault> },
 }
 
+/// A call that failed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{call} returned {code}: {detail}")]
+#[non_exhaustive]
+pub struct RuntimeError {
+    /// The CANN function.
+    pub call: &'static str,
+    /// Its status code.
+    pub code: i32,
+    /// The runtime's own words.
+    pub detail: String,
+}
+
+impl RuntimeError {
+    #[doc(hidden)]
+    pub fn new(call: &'static str, code: i32, detail: impl ToString) -> Self {
+        Self { call, code, detail: detail.to_string() }
+    }
+}
+
+/// One thing that is wrong with a rank table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct RankTableFault {
+    /// Where it is, such as `$.server_list[0].server_id`.
+    pub path: String,
+    /// What is wrong there.
+    pub message: String,
+}
+
+impl RankTableFault {
+    #[doc(hidden)]
+    pub fn new(path: &str, message: impl ToString) -> Self {
+        Self { path: path.into(), message: message.to_string() }
+    }
+}
+
 fn fault_lines(faults: &[RankTableFault]) -> String {
     faults.iter().flat_map(|fault| ["\n  ", &fault.path, ": ", &fault.message]).collect()
 }
@@ -67,14 +105,41 @@ impl Error {
     }
 
     /// For an error in a `drop`. A communicator keeps its own failure or suspension for the next call.
-    pub(crate) fn warn_if_lost(self) {
+    #[doc(hidden)]
+    pub fn warn_if_lost(self) {
         if !matches!(self, Self::Failed(_) | Self::Suspended { .. }) {
             tracing::warn!("work that nobody waited for has failed: {self}");
         }
     }
 }
 
+/// Other crates cannot construct `non_exhaustive` variants, so ours use these.
+#[doc(hidden)]
+impl Error {
+    pub fn exhausted(owner: String, resource: &'static str, limit: u64) -> Self {
+        Self::Exhausted { owner, resource, limit }
+    }
+
+    pub fn suspended(rank: u32) -> Self {
+        Self::Suspended { rank }
+    }
+
+    pub fn setup(rank: u32, entry: &'static str, fault: Fault) -> Self {
+        Self::Setup { rank, entry, fault }
+    }
+
+    pub fn runtime(device: u32, error: RuntimeError) -> Self {
+        Self::Runtime { device, error }
+    }
+
+    pub fn rank_table(faults: Vec<RankTableFault>) -> Self {
+        Self::RankTable { faults }
+    }
+}
+
 /// Returns [`Error::Invalid`] with a formatted message unless a condition holds.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! require {
     ($condition:expr, $($message:tt)*) => {
         if !$condition {
@@ -82,4 +147,3 @@ macro_rules! require {
         }
     };
 }
-pub(crate) use require;

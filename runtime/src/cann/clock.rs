@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::api::ClockHooks;
-use crate::runtime::Clock;
+use crate::calls::Clock;
 
 impl Clock for ClockHooks {
     fn now(&self) -> Duration {

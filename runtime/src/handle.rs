@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::Calls;
+use crate::calls::Calls;
 use crate::{Error, Result};
 
 /// The devices of one machine: real ones through [`Runtime::cann`], or a virtual NPU's. Clones are
@@ -24,5 +24,11 @@ impl Deref for Runtime {
 
     fn deref(&self) -> &Self::Target {
         &*self.0
+    }
+}
+
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Runtime").finish_non_exhaustive()
     }
 }

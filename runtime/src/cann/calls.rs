@@ -7,12 +7,13 @@ use std::time::Duration;
 
 use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
 use super::{Cann, LoadMode, OpenDevice, package, text};
-use crate::runtime::{
+use crate::calls::{
     BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
     Pod, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
-use crate::{Kernel, LinkType, Soc};
+use crate::{Kernel, Soc};
+use aicpu_shared::LinkType;
 
 /// Calls a function of a library; `?` before the name is for one that a library may lack.
 macro_rules! call {

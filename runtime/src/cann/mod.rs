@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use self::api::Api;
 use self::loading::Builds;
 pub use self::loading::LoadMode;
-use crate::runtime::{self, DeviceId, RealClock, Runtime, RuntimeError, code};
-use crate::{Error, Result, Soc};
+use crate::calls::{self as runtime, DeviceId, RealClock, RuntimeError, code};
+use crate::{Error, Result, Runtime, Soc};
 
 const DEFAULT_ROOTS: [&str; 2] =
     ["/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest"];

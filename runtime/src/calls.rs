@@ -5,19 +5,15 @@
 
 #![allow(missing_docs, reason = "fields and handles are named for what they hold")]
 
-mod clock;
-mod handle;
-pub mod wire;
-
 use std::time::Duration;
-
-pub use crate::cann::{abi, allow_list, package};
 
 use aicpu_shared::sqe::Opcode;
 use aicpu_shared::{LinkType, Timeout};
-pub use clock::{Clock, RealClock};
-pub use handle::Runtime;
 use serde::{Deserialize, Serialize};
+
+pub use crate::clock::{Clock, RealClock};
+pub use crate::error::RuntimeError;
+pub use crate::kernel::KernelImage;
 
 /// CANN's status codes.
 pub mod code {
@@ -40,26 +36,6 @@ pub mod code {
     pub const SYNCHRONIZE_TIMED_OUT: i32 = 507_046;
     pub const EVENT_TIMED_OUT: i32 = 507_047;
     pub const LINK_FAULT: i32 = 507_056;
-}
-
-/// A call that failed.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{call} returned {code}: {detail}")]
-#[non_exhaustive]
-pub struct RuntimeError {
-    /// The CANN function.
-    pub call: &'static str,
-    /// Its status code.
-    pub code: i32,
-    /// The runtime's own words.
-    pub detail: String,
-}
-
-impl RuntimeError {
-    #[doc(hidden)]
-    pub fn new(call: &'static str, code: i32, detail: impl ToString) -> Self {
-        Self { call, code, detail: detail.to_string() }
-    }
 }
 
 pub type Result<T = ()> = std::result::Result<T, RuntimeError>;
@@ -144,14 +120,6 @@ pub struct NotifyLocation {
     pub owner: PhysicalId,
     pub ts_id: u32,
     pub flag: u32,
-}
-
-/// A kernel library.
-#[derive(Clone, Copy, Debug)]
-pub struct KernelImage<'a> {
-    pub file_name: &'a str,
-    pub bytes: &'a [u8],
-    pub entry_points: &'a [String],
 }
 
 /// Work for a stream of the host.

@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 
 use super::LoadMode;
 use crate::Kernel;
-use crate::runtime::KernelImage;
+use crate::calls::KernelImage;
 
 /// An archive's one top folder.
 pub const FOLDER: &str = "aicpu_kernels_device";

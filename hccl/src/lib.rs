@@ -1,0 +1,1 @@
+//! HCCL's C interface over `aicpu-host`.
