@@ -1,5 +1,7 @@
 //! The way to one peer.
 
+use aicpu_shared::operator::{batch_lane, send_lane};
+
 use crate::raw::twin::ChannelEnd;
 use crate::{LinkType, Remote};
 
@@ -30,5 +32,33 @@ impl<'a> Channel<'a> {
     #[inline(always)]
     pub fn outbox(self) -> Remote<'a> {
         Remote::new(self.0.outbox)
+    }
+}
+
+/// A kind of point-to-point message. Each kind has its own [`Channel`] to a peer, so unrelated
+/// calls cannot complete each other's handshakes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Lane {
+    /// This rank's Send. The peer's end is its `Recv`.
+    Send,
+    /// This rank's Recv.
+    Recv,
+    /// This rank's sends in a BatchSendRecv. The peer's end is its `BatchRecv`.
+    BatchSend,
+    /// This rank's receives in a BatchSendRecv.
+    BatchRecv,
+}
+
+impl Lane {
+    /// The number under which the host connected this lane.
+    #[inline(always)]
+    pub(crate) fn number(self, rank: u32, peer: u32) -> u32 {
+        match self {
+            Self::Send => send_lane(rank, peer),
+            Self::Recv => send_lane(peer, rank),
+            Self::BatchSend => batch_lane(rank, peer),
+            Self::BatchRecv => batch_lane(peer, rank),
+        }
     }
 }

@@ -5,6 +5,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::control::OPERATOR_THREADS;
 use aicpu_shared::launch::hash;
+use aicpu_shared::operator::COMMON_LANE;
 use aicpu_shared::sqe::{Sqe, TimeoutWords};
 
 use crate::raw::block::Block;
@@ -13,7 +14,7 @@ use crate::raw::hook::Hook;
 use crate::raw::platform;
 use crate::raw::twin::{Twin, TwinList};
 use crate::{
-    Channel, ExecStatus, Fault, Generation, LaunchMode, Local, Remote, Result, Stall, Thread,
+    Channel, ExecStatus, Fault, Generation, Lane, LaunchMode, Local, Remote, Result, Stall, Thread,
     ThreadId, Timeout,
 };
 
@@ -135,6 +136,20 @@ impl<'a> Launch<'a> {
         self.context.ranks.max(1)
     }
 
+    /// The number of ranks in a team, at least 1. Teams are equal runs of consecutive ranks that
+    /// share a server, so rank `r` is in team `r / team_size`. The size divides the rank count.
+    #[inline(always)]
+    pub fn team_size(&self) -> u32 {
+        self.context.team.max(1)
+    }
+
+    /// The size of the smallest staging buffer of any rank. Every rank gets the same value, so
+    /// ranks that size their chunks from it agree without communicating.
+    #[inline(always)]
+    pub fn min_staging_bytes(&self) -> u64 {
+        self.context.smallest_staging
+    }
+
     /// The chip's generation.
     pub fn generation(&self) -> Generation {
         self.context.generation
@@ -152,9 +167,10 @@ impl<'a> Launch<'a> {
         self.block.local(index).map(Local::new)
     }
 
-    /// The launch's `index`th buffer of a peer.
+    /// The `index`th peer buffer of this launch. The host passes these only to the built-in
+    /// operators, for registered buffers in offload mode.
     #[inline(always)]
-    pub(crate) fn remote(&self, index: usize) -> Result<Remote<'a>> {
+    pub fn remote(&self, index: usize) -> Result<Remote<'a>> {
         self.block.remote(index).map(Remote::new)
     }
 
@@ -203,12 +219,18 @@ impl<'a> Launch<'a> {
     /// The channel to `peer`, which the host has connected.
     #[inline(always)]
     pub fn channel(&self, peer: u32) -> Result<Channel<'a>> {
-        self.channel_on(peer, aicpu_shared::operator::COMMON_LANE)
+        self.channel_at(peer, COMMON_LANE)
     }
 
-    /// One of the channels to `peer` that Send and Recv keep to themselves.
+    /// The channel that carries one kind of point-to-point message between this rank and `peer`.
+    /// `KernelCall::messages` connects the ones for [`Lane::Send`] and [`Lane::Recv`].
     #[inline(always)]
-    pub(crate) fn channel_on(&self, peer: u32, lane: u32) -> Result<Channel<'a>> {
+    pub fn message_channel(&self, peer: u32, lane: Lane) -> Result<Channel<'a>> {
+        self.channel_at(peer, lane.number(self.rank(), peer))
+    }
+
+    #[inline(always)]
+    fn channel_at(&self, peer: u32, lane: u32) -> Result<Channel<'a>> {
         self.context
             .channel(peer, lane)
             .map(Channel)

@@ -49,7 +49,7 @@ pub use aicpu_shared::{
 };
 pub use arguments::{Buffer, Mc2};
 pub use cache::Cached;
-pub use channel::Channel;
+pub use channel::{Channel, Lane};
 pub use half::{bf16, f16};
 pub use launch::{Launch, Tag, TaskInfo};
 pub use mc2::Mc2Handler;

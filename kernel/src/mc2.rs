@@ -26,8 +26,13 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
         Self(None)
     }
 
-    /// Paces `thread` through an MC2 `block`, whose table must reach the last turn.
-    pub(crate) fn new(thread: Thread<'l, 'a>, block: Local, pacing: Pacing) -> Result<Self> {
+    /// A handler that paces `thread` through the counters in `block`. A kernel that has an
+    /// [`Mc2`](crate::Mc2) argument calls [`Mc2::handler`](crate::Mc2::handler) instead.
+    ///
+    /// The block holds the commit counter at byte 8, the finish counter at byte 72, and from byte
+    /// 128 a table of `u32` with `table[t] == t`. A block that ends before the entry of the last
+    /// turn is refused.
+    pub fn new(thread: Thread<'l, 'a>, block: Local, pacing: Pacing) -> Result<Self> {
         let last_turn = pacing.last_turn()?;
         let last_entry = block.slice(turn_offset(last_turn), 4)?;
         fitting(last_entry.address(), ADDRESS_BITS)?;

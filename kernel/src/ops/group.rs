@@ -2,11 +2,11 @@
 
 use core::ops::Range;
 
-use aicpu_shared::operator::{Group, Transfer, batch_lane};
+use aicpu_shared::operator::{Group, Transfer};
 
 use super::argument;
 use super::message::{End, Staged, join, start};
-use crate::{DataType, Launch, Result, Thread};
+use crate::{DataType, Lane, Launch, Result, Thread};
 
 /// See [`Group`].
 pub fn group_entry(launch: &Launch, args: &Group) -> Result {
@@ -59,10 +59,10 @@ impl Side<'_, '_> {
         while self.current.as_ref().is_none_or(Staged::is_done) {
             let Some(index) = self.waiting.next() else { return Ok(false) };
             let Transfer { peer, sending, data_type, .. } = transfer(self.launch, index)?;
-            let (rank, sending) = (self.launch.rank(), sending != 0);
+            let sending = sending != 0;
             let end = if self.batch {
-                let lane = if sending { batch_lane(rank, peer) } else { batch_lane(peer, rank) };
-                End { channel: self.launch.channel_on(peer, lane)?, sending, reading: true }
+                let lane = if sending { Lane::BatchSend } else { Lane::BatchRecv };
+                End { channel: self.launch.message_channel(peer, lane)?, sending, reading: true }
             } else {
                 End::new(self.launch, peer, sending)?
             };

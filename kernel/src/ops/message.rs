@@ -4,11 +4,11 @@
 //! where the receiver reads. The passive end owns the memory that is written or read. It says
 //! when that is ready (ACK), and the active end says when it has finished with it (DATA).
 
-use aicpu_shared::operator::{MAX_SLICE_BYTES, Protocol, SendRecv, Transfer, send_lane};
+use aicpu_shared::operator::{MAX_SLICE_BYTES, Protocol, SendRecv, Transfer};
 
 use super::{argument, slice_bytes};
 use crate::{
-    Channel, DataType, Fault, Launch, LinkType, Local, NotifyIndex, Remote, Result, Thread,
+    Channel, DataType, Fault, Lane, Launch, LinkType, Local, NotifyIndex, Remote, Result, Thread,
 };
 
 /// How a message travels: the host's `Protocol`, with what a kernel needs for it.
@@ -96,9 +96,8 @@ pub(super) struct End<'a> {
 impl<'a> End<'a> {
     #[inline(always)]
     pub fn new(launch: &Launch<'a>, peer: u32, sending: bool) -> Result<Self> {
-        let (sender, receiver) =
-            if sending { (launch.rank(), peer) } else { (peer, launch.rank()) };
-        let channel = launch.channel_on(peer, send_lane(sender, receiver))?;
+        let channel =
+            launch.message_channel(peer, if sending { Lane::Send } else { Lane::Recv })?;
         Ok(Self { channel, sending, reading: channel.link() == LinkType::Pcie })
     }
 
