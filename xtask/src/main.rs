@@ -3,6 +3,7 @@
 #[allow(unsafe_code)]
 mod bench_rig;
 mod cost;
+mod layers;
 
 use clap::Parser;
 
@@ -13,6 +14,8 @@ enum Task {
         #[arg(long)]
         json: bool,
     },
+    /// Check that imports point one way, between our crates and in every folder
+    Layers,
     /// Time the virtual NPU beside Open MPI and memcpy
     Peers {
         /// Also draw the figures into this SVG file
@@ -27,6 +30,7 @@ enum Task {
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Cost { json } => cost::report(json),
+        Task::Layers => layers::check(env!("CARGO_MANIFEST_DIR").as_ref()),
         Task::Peers { plot } => {
             // It needs an optimised build, which this program is not.
             let mut cargo = std::process::Command::new(env!("CARGO"));
