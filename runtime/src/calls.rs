@@ -1,7 +1,8 @@
-//! The seam between the host code and a device: the CANN calls that it needs, as plain data.
+//! The trait that a back end implements: the CANN calls that the host code needs, with plain data
+//! as their arguments.
 //!
-//! It is for the back ends in these crates, and may change in any release. Like CANN, it
-//! trusts its caller: nothing here keeps memory alive for the work that uses it.
+//! It is for our own back ends, and may change in any release. Like CANN, it trusts its caller:
+//! nothing here keeps memory alive while queued work uses it.
 
 #![allow(missing_docs, reason = "fields and handles are named for what they hold")]
 
@@ -62,7 +63,8 @@ ids! {
     FunctionHandle(u64);
 }
 
-/// Who queues a stream's tasks, or whose streams wait on a notify.
+/// Whether the host or a kernel uses a stream or a notify. A device-side stream is a queue that a
+/// kernel fills itself.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Side {
     Host,
@@ -73,39 +75,40 @@ pub enum Side {
 pub struct DeviceInfo {
     pub soc_name: String,
     pub physical_id: PhysicalId,
-    /// The same for devices that one driver serves, and for no others.
+    /// Identifies the server. Two devices have the same value exactly if one driver serves them.
     pub machine: u64,
     pub pod: Option<Pod>,
-    /// A virtual device's own model of time.
+    /// The latencies and bandwidths that a virtual device models. A real device has none.
     pub figures: Option<crate::Figures>,
 }
 
-/// A network over which a device can map the memory of other servers' devices.
+/// A device's place in a super-pod: a network over which devices can map the memory of devices in
+/// other servers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pod {
-    /// The same for all its devices.
+    /// Identifies the super-pod.
     pub id: u64,
-    /// This device's number in it.
+    /// This device's number in the super-pod.
     pub device: u32,
 }
 
-/// Who may import something.
+/// A process that is to be allowed to import memory or a notify.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Importer {
     pub process: ProcessId,
-    /// If it is on another server, its [`Pod::device`].
+    /// The [`Pod::device`] of the process's device, if that is in another server.
     pub pod_device: Option<u32>,
 }
 
-/// Memory that other processes may be allowed to import.
+/// The key by which other processes import exported memory, like a CUDA IPC handle.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MemoryKey {
     pub key: String,
-    /// From the start of an import, which is that of a page, to the exported address.
+    /// The exported address, as an offset from the start of an import. Imports start at a page.
     pub offset: u64,
 }
 
-/// A stream's ids, no two of which need be equal.
+/// The ids of a stream and of its submission and completion queues. They may all differ.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct QueueIds {
     pub stream: u32,
@@ -114,7 +117,7 @@ pub struct QueueIds {
     pub logical_cq: u32,
 }
 
-/// How an A2/A3 driver knows a notify.
+/// What the driver of an A2 or A3 needs in order to find a notify's address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NotifyLocation {
     pub owner: PhysicalId,
@@ -122,7 +125,7 @@ pub struct NotifyLocation {
     pub flag: u32,
 }
 
-/// Work for a stream of the host.
+/// A task that the host queues on a stream.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum StreamTask<'a> {
@@ -140,20 +143,22 @@ pub enum StreamTask<'a> {
     Launch { function: FunctionHandle, block: &'a [u8], limit: Timeout },
 }
 
-/// The devices of one machine. Each call names its device, so any thread may make it.
+/// The calls that a back end provides for the devices of one machine.
+///
+/// Each call names its device, so there is no current device, and any thread may make any call.
 pub trait Calls: Send + Sync {
-    /// The time that this runtime's timeouts follow.
+    /// The clock that this runtime's timeouts follow.
     fn clock(&self) -> &dyn Clock;
 
     /// `aclrtGetDeviceCount`
     fn device_count(&self) -> Result<u32>;
-    /// `aclrtSetDevice`. Opens are counted.
+    /// `aclrtSetDevice`. The device stays open until each open has had its close.
     fn open_device(&self, device: DeviceId) -> Result<DeviceInfo>;
     /// `aclrtResetDevice`
     fn close_device(&self, device: DeviceId) -> Result;
     /// `aclrtDeviceGetBareTgid`
     fn process_id(&self, device: DeviceId) -> Result<ProcessId>;
-    /// `rtGetPairPhyDevicesInfo`. A link that mapped memory cannot use is refused by name.
+    /// `rtGetPairPhyDevicesInfo`. A link that cannot carry mapped memory is an error that names it.
     fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType>;
     /// `rtEnableP2P` and `rtDisableP2P`, for one direction.
     fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result;
@@ -181,7 +186,7 @@ pub trait Calls: Send + Sync {
     fn export_memory(&self, device: DeviceId, address: u64, bytes: u64) -> Result<MemoryKey>;
     /// `aclrtIpcMemSetImportPid`, or `aclrtIpcMemImportPidInterServer`
     fn allow_memory(&self, device: DeviceId, key: &str, importer: Importer) -> Result;
-    /// `aclrtIpcMemImportByKey`. Only tasks can use the address that it gives.
+    /// `aclrtIpcMemImportByKey`. The address that it returns is valid in tasks, not in host copies.
     fn import_memory(&self, device: DeviceId, key: &str) -> Result<u64>;
     /// `aclrtIpcMemClose`, once for each import and for the export.
     fn close_memory(&self, device: DeviceId, key: &str) -> Result;
@@ -208,7 +213,7 @@ pub trait Calls: Send + Sync {
 
     /// `aclrtCreateEventExWithFlag`
     fn create_event(&self, device: DeviceId) -> Result<EventHandle>;
-    /// The same, for an event that keeps the time of its record.
+    /// `aclrtCreateEventExWithFlag`, for an event that stores the time at which it is reached.
     fn create_timing_event(&self, device: DeviceId) -> Result<EventHandle>;
     /// `aclrtEventElapsedTime`, between two timing events that have been reached.
     fn elapsed(&self, device: DeviceId, start: EventHandle, end: EventHandle) -> Result<Duration>;
@@ -230,7 +235,8 @@ pub trait Calls: Send + Sync {
     fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32>;
     /// `aclrtNotifyGetExportKey`, once per notify.
     fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String>;
-    /// `aclrtNotifySetImportPid` or `aclrtNotifySetImportPidInterServer`, which a process does not need for its own keys.
+    /// `aclrtNotifySetImportPid` or `aclrtNotifySetImportPidInterServer`. A process needs neither
+    /// to import its own keys.
     fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: Importer) -> Result;
     /// `aclrtNotifyImportByKey`
     fn import_notify(&self, device: DeviceId, key: &str, side: Side) -> Result<NotifyHandle>;
@@ -245,7 +251,7 @@ pub trait Calls: Send + Sync {
     /// `aclrtCntNotifyDestroy`
     fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result;
 
-    /// The build of `kernel`'s sources that this runtime's devices run.
+    /// Finds the build of `kernel`'s sources that this runtime's devices can run.
     fn device_build(&self, kernel: &crate::Kernel) -> crate::Result<crate::Kernel> {
         Ok(kernel.clone())
     }

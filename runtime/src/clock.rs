@@ -1,35 +1,39 @@
-//! Time, and blocking in a way that a virtual clock can see.
+//! A runtime's clock, and blocking in a way that a virtual clock can observe.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-/// A virtual clock may jump only while every participant is blocked in its runtime, so threads
-/// announce themselves and wait for each other through this.
+/// The source of time for timeouts, and the way in which host threads wait for each other.
+///
+/// The virtual NPU's clock skips ahead to the next timeout once all registered threads, the
+/// participants, are blocked. To know when that is, it needs them to register and to block through
+/// this trait.
 pub trait Clock: Send + Sync {
     /// Time since some fixed moment.
     fn now(&self) -> Duration;
-    /// Whether it is the virtual NPU's, also behind the C libraries.
+    /// Whether this is the virtual NPU's clock, used directly or through the C libraries.
     fn is_virtual(&self) -> bool {
         true
     }
-    /// Blocks until `token` is unparked, or for `limit`. An earlier unpark is remembered.
+    /// Blocks until `token` is unparked or `limit` has passed. As with `std::thread::park`, an
+    /// earlier unpark makes it return at once.
     fn park(&self, token: u64, limit: Option<Duration>);
     /// Wakes the thread that parks on `token`.
     fn unpark(&self, token: u64);
 
-    /// Announces a thread that is about to start, and gives its number.
+    /// Registers a thread that is about to be spawned as a participant, and returns its number.
     fn enrol(&self) -> u64 {
         0
     }
-    /// Called by that thread, first.
+    /// The new thread calls this before anything else.
     fn enter(&self, _participant: u64) {}
-    /// Called by that thread, last; or for it, if it never started.
+    /// The thread calls this as it ends. If it could not be spawned, its parent does.
     fn leave(&self, _participant: u64) {}
 }
 
-/// The machine's own clock.
+/// The operating system's monotonic clock.
 pub struct RealClock {
     start: Instant,
     unparked: Mutex<HashSet<u64>>,
@@ -53,11 +57,8 @@ impl Clock for RealClock {
 
     fn park(&self, token: u64, limit: Option<Duration>) {
         let mut unparked = self.unparked.lock();
-        self.changed.wait_while_for(
-            &mut unparked,
-            |set| !set.contains(&token),
-            limit.unwrap_or(Duration::MAX),
-        );
+        let limit = limit.unwrap_or(Duration::MAX);
+        self.changed.wait_while_for(&mut unparked, |set| !set.contains(&token), limit);
         unparked.remove(&token);
     }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// Waits that the text shows. The JSON has them all.
+/// How many waits the text shows. The JSON has them all.
 const WAITS_SHOWN: usize = 8;
 
 /// The report of a failure. `Display` gives it as text, and `Serialize` as JSON.
@@ -26,7 +26,7 @@ const WAITS_SHOWN: usize = 8;
 pub struct Diagnosis {
     /// What went wrong first.
     pub cause: Cause,
-    /// What followed from it, starting at the wait that was noticed.
+    /// The waits that are stuck because of it, starting with the one that was noticed first.
     pub waits: Vec<Wait>,
 }
 
@@ -34,7 +34,7 @@ pub struct Diagnosis {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Cause {
-    /// Its kind.
+    /// The kind of failure.
     pub kind: CauseKind,
     /// The ranks at fault.
     pub ranks: Vec<u32>,
@@ -57,7 +57,7 @@ pub enum CauseKind {
     Absent,
     /// A rank failed, panicked or stopped answering.
     Crash,
-    /// The link between two living ranks is down.
+    /// The link between two ranks is down, although both are running.
     Link,
     /// The compute side did not commit an MC2 turn.
     NoCommit,
@@ -65,11 +65,11 @@ pub enum CauseKind {
     Mismatch,
     /// Waits form a cycle.
     Deadlock,
-    /// A wait ran out for another reason.
+    /// A wait timed out for another reason.
     Timeout,
     /// The hardware refused a task.
     Task,
-    /// A kernel gave up.
+    /// A kernel returned an error.
     Kernel,
     /// A user's kernel panicked.
     Panic,
@@ -77,11 +77,11 @@ pub enum CauseKind {
     Runtime,
 }
 
-/// A thread that is stalled.
+/// A device thread (a queue) that is stuck in a wait.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Wait {
-    /// Its rank.
+    /// The rank that the thread belongs to.
     pub rank: u32,
     /// `main`, `helper N`, or a thread's id.
     pub thread: String,
@@ -91,11 +91,11 @@ pub struct Wait {
     pub sequence: u64,
     /// The id of the notify that it waits on.
     pub notify: Option<u32>,
-    /// The rank that should record it, if that is another.
+    /// The rank that should record that notify, unless it is the thread's own.
     pub peer: Option<u32>,
     /// What it waits for, in words.
     pub awaits: String,
-    /// If its time ran out, after how many seconds.
+    /// If the wait timed out, the number of seconds after which it did.
     pub timed_out_after: Option<u32>,
     /// With a traced kernel, the `file:line` that queued the wait.
     pub location: Option<String>,
@@ -115,17 +115,9 @@ impl Diagnosis {
     }
 
     pub fn plain(kind: CauseKind, ranks: impl IntoIterator<Item = u32>, message: String) -> Self {
-        let ranks: std::collections::BTreeSet<u32> = ranks.into_iter().collect();
-        Self {
-            cause: Cause {
-                kind,
-                ranks: ranks.into_iter().collect(),
-                message,
-                field: None,
-                location: None,
-            },
-            waits: Vec::new(),
-        }
+        let ranks = Vec::from_iter(std::collections::BTreeSet::from_iter(ranks));
+        let cause = Cause { kind, ranks, message, field: None, location: None };
+        Self { cause, waits: Vec::new() }
     }
 
     pub fn with_waits(self, waits: Vec<Wait>) -> Self {

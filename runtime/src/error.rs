@@ -1,4 +1,4 @@
-//! What host calls fail with.
+//! The errors of host calls.
 
 use std::sync::Arc;
 
@@ -24,17 +24,17 @@ pub enum Error {
     #[error("{owner} has run out of {resource}: the limit is {limit}")]
     #[non_exhaustive]
     Exhausted { owner: String, resource: &'static str, limit: u64 },
-    /// A handle names nothing here.
+    /// The thread handle is not valid on this communicator.
     #[error("thread {:#x} has been freed or belongs to another communicator", .0.0)]
     UnknownThread(ThreadId),
-    /// The communicator has failed for good. Every later call on it gives the same.
+    /// The communicator has failed permanently. Every later call on it returns the same error.
     #[error("{0}")]
     Failed(Arc<Diagnosis>),
     /// The communicator takes no work until it is resumed, and what was queued is lost.
     #[error("rank {rank} is suspended")]
     #[non_exhaustive]
     Suspended { rank: u32 },
-    /// The kernel could not set something up.
+    /// The kernel failed while setting up a resource, such as a thread or a channel.
     #[error("rank {rank}: {entry} failed: {fault}")]
     #[non_exhaustive]
     Setup { rank: u32, entry: &'static str, fault: Fault },
@@ -54,7 +54,7 @@ pub enum Error {
     RankTable { faults: Vec<RankTableFault> },
 }
 
-/// A call that failed.
+/// A call to the CANN runtime, or to the virtual NPU in its place, that failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{call} returned {code}: {detail}")]
 #[non_exhaustive]
@@ -63,7 +63,7 @@ pub struct RuntimeError {
     pub call: &'static str,
     /// Its status code.
     pub code: i32,
-    /// The runtime's own words.
+    /// The runtime's own error message.
     pub detail: String,
 }
 
@@ -104,7 +104,8 @@ impl Error {
         }
     }
 
-    /// For an error in a `drop`. A communicator keeps its own failure or suspension for the next call.
+    /// Logs an error that cannot be returned, as in `Drop`. A communicator's failure or suspension
+    /// is not logged, since its next call returns it.
     #[doc(hidden)]
     pub fn warn_if_lost(self) {
         if !matches!(self, Self::Failed(_) | Self::Suspended { .. }) {

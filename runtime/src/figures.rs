@@ -1,37 +1,41 @@
-//! What tasks cost in the model of time. `docs/model.md` gives each default's source.
+//! The latencies and bandwidths of the model of time. `docs/model.md` gives each default's source.
 
 use aicpu_shared::LinkType;
 use serde::{Deserialize, Serialize};
 
 use crate::Soc;
 
-/// Latencies in microseconds, and bandwidths in 10^9 bytes a second in one direction. The virtual
-/// NPU keeps time by them, and ranks on several servers choose their algorithms by them.
+/// The parameters of the model of time: latencies in microseconds, and bandwidths in 10^9 bytes a
+/// second in one direction.
+///
+/// The virtual NPU computes its modelled times from them, and communicators that span several
+/// servers use them to choose algorithms.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Figures {
-    /// From a launch's turn on its stream until its kernel runs.
+    /// The time from a launch reaching the head of its stream until its kernel runs.
     pub launch_us: f64,
-    /// For the AICPU to write one entry.
+    /// The time that the AICPU takes to write one queue entry.
     pub issue_us: f64,
-    /// A task that moves no data, such as a record or a wait.
+    /// The duration of a task that moves no data, such as a record or a wait.
     pub task_us: f64,
-    /// Before a copy inside a device.
+    /// The latency of a copy inside a device.
     pub copy_us: f64,
-    /// What a device's copies share.
+    /// The bandwidth that all copies inside a device share.
     pub copy_gbps: f64,
-    /// The same for reductions.
+    /// The bandwidth that all reductions inside a device share.
     pub reduce_gbps: f64,
-    /// What the AICPU writes when it reduces by itself.
+    /// The rate at which the AICPU writes results when it computes a reduction itself.
     pub aicpu_gbps: f64,
-    /// Before a transfer inside a server.
+    /// The latency of a transfer between two devices of one server.
     pub mesh_us: f64,
-    /// From each device to each other in its server; over PCIe, to all of them together.
+    /// The bandwidth from a device to each other one in its server. Over PCIe, all of a device's
+    /// transfers share it.
     pub mesh_gbps: f64,
-    /// Before a transfer between servers.
+    /// The latency of a transfer between servers.
     pub network_us: f64,
-    /// Each device's port on the switched network, out and in.
+    /// The bandwidth of each device's port on the network between servers, in each direction.
     pub network_gbps: f64,
 }
 

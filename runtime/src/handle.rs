@@ -1,4 +1,4 @@
-//! What programs hold of a back end.
+//! The handle through which programs use a back end.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crate::calls::Calls;
 use crate::{Error, Result};
 
-/// The devices of one machine: real ones through [`Runtime::cann`], or a virtual NPU's. Clones are
-/// the same runtime.
+/// A handle to the devices of one machine: real ones from [`Runtime::cann`], or those of a virtual
+/// NPU. Its clones refer to the same devices.
 #[derive(Clone)]
 pub struct Runtime(#[doc(hidden)] pub Arc<dyn Calls>);
 

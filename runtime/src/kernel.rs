@@ -10,7 +10,7 @@ use object::{Architecture, Object};
 
 use crate::{Error, Result, require};
 
-/// `aicpu-linker` exports this, followed by a digest of the sources.
+/// `aicpu-linker` exports a symbol with this prefix, followed by a digest of the sources.
 const SOURCES_MARKER: &str = "aicpu_sources_";
 
 /// A kernel library that `aicpu-linker` built. It is native code that the virtual NPU runs in
@@ -28,7 +28,7 @@ struct Library {
 }
 
 impl Kernel {
-    /// Reads a library. `name` has letters, digits and `._-`, at most 64.
+    /// Reads a kernel from the bytes of its library. `name` is 1 to 64 letters, digits and `._-`.
     pub fn new(name: &str, bytes: impl Into<Cow<'static, [u8]>>) -> Result<Self> {
         let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         require!(
@@ -46,11 +46,8 @@ impl Kernel {
         let (markers, entry_points): (Vec<String>, Vec<String>) = names
             .filter(|name| name.starts_with(ENTRY_PREFIX))
             .partition(|name| name.starts_with(SOURCES_MARKER));
-        require!(
-            entry_points.iter().any(|entry| entry == Init::ENTRY),
-            "kernel {name} does not export {}",
-            Init::ENTRY
-        );
+        let init = Init::ENTRY;
+        require!(entry_points.contains(&init.into()), "kernel {name} does not export {init}");
 
         let content = aicpu_shared::launch::hash(&bytes);
         let marked =
@@ -76,7 +73,7 @@ impl Kernel {
         &self.0.file_name
     }
 
-    /// The library itself.
+    /// The bytes of the shared library.
     pub fn bytes(&self) -> &[u8] {
         &self.0.bytes
     }
@@ -86,13 +83,13 @@ impl Kernel {
         &self.0.name
     }
 
-    /// A digest that every build of the same sources has.
+    /// A digest of the kernel's sources, which is the same for every architecture.
     #[doc(hidden)]
     pub fn sources(&self) -> &str {
         &self.0.sources
     }
 
-    /// Named as in `std::env::consts::ARCH`.
+    /// The library's architecture, named as in `std::env::consts::ARCH`.
     #[doc(hidden)]
     pub fn architecture(&self) -> &'static str {
         self.0.architecture

@@ -1,7 +1,11 @@
-//! The seam between `aicpu`'s host code and a device, the data that crosses it, and the CANN back
-//! end. The virtual NPU is the other back end.
+//! The interface between `aicpu`'s host code and a device, and its implementation for CANN. The
+//! virtual NPU, in `aicpu-sim`, is the other implementation. Programs use all this through the
+//! `aicpu` crate.
 //!
-//! Programs use it through the `aicpu` crate.
+//! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error` and `kernel` are the data
+//! that both sides use. `clock` and `calls` are the traits that a back end implements, and `handle`
+//! is the [`Runtime`] that programs hold. `cann` is the back end for real devices. `wire`, which
+//! uses none of these, has the sockets between processes.
 
 #[doc(hidden)]
 pub mod calls;

@@ -16,13 +16,13 @@ pub enum Soc {
 }
 
 impl Soc {
-    /// Streams of all kinds that a device has.
+    /// How many streams a device can have, those of the host and of kernels together.
     #[doc(hidden)]
     pub const fn stream_limit(self) -> u32 {
         1984
     }
 
-    /// Notifies that a device has.
+    /// How many notifies a device can have.
     #[doc(hidden)]
     pub const fn notify_limit(self) -> u32 {
         match self {
@@ -31,12 +31,12 @@ impl Soc {
         }
     }
 
-    /// Devices in a full server. Each die of an A3 is one.
+    /// How many devices a full server has. Each of an A3's two dies counts as a device.
     pub const fn server_devices(self) -> u32 {
         if matches!(self, Self::A3) { 16 } else { 8 }
     }
 
-    /// What joins its servers.
+    /// The kind of link between servers with this chip.
     pub const fn network(self) -> LinkType {
         match self {
             Self::A2 => LinkType::Roce,
@@ -45,7 +45,7 @@ impl Soc {
         }
     }
 
-    /// The encoding of its queue entries.
+    /// The format of this chip's submission queue entries.
     pub const fn generation(self) -> Generation {
         match self {
             Self::A2 | Self::A3 => Generation::A3,
@@ -56,7 +56,7 @@ impl Soc {
     #[doc(hidden)]
     pub fn from_name(name: &str) -> Option<Self> {
         match name {
-            // The first generation, which has other queues.
+            // Without a suffix, this is a first-generation chip, whose queues differ.
             "Ascend910B" => None,
             _ if name.starts_with("Ascend910B") => Some(Self::A2),
             _ if name.starts_with("Ascend910_93") => Some(Self::A3),

@@ -13,17 +13,18 @@ use rustix::net::{AddressFamily, SocketFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-/// A connection of either family: reads, writes and timeouts are the same calls.
+/// A Unix or TCP connection. One type serves both, since their system calls are the same.
 pub type Socket = UnixStream;
 
+/// Where a process listens.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Address {
-    /// An abstract Unix socket: it is no file, so even a killed process leaves nothing behind.
+    /// An abstract Unix socket. It has no file, so even a killed process leaves nothing behind.
     Local(String),
     Tcp(SocketAddr),
 }
 
-/// 128 bits that nobody can guess, in hex.
+/// Returns 128 random bits in hex, for use as a token or an unguessable name.
 pub fn secret() -> String {
     let mut bytes = [0; 16];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
@@ -42,7 +43,7 @@ impl Address {
         local.or_else(|| text.parse().ok().map(Self::Tcp))
     }
 
-    /// Also gives the address with the port that the system chose.
+    /// Starts listening. Also returns the actual address, in which the system has replaced port 0.
     pub fn listen(&self) -> io::Result<(Listener, Self)> {
         match self {
             Self::Local(name) => {
@@ -59,7 +60,7 @@ impl Address {
     }
 
     pub fn connect(&self, limit: Duration) -> io::Result<Socket> {
-        admit(match self {
+        configure(match self {
             Self::Local(name) => {
                 UnixStream::connect_addr(&net::SocketAddr::from_abstract_name(name)?)?.into()
             }
@@ -67,7 +68,8 @@ impl Address {
         })
     }
 
-    /// Somewhere new to listen, which whoever can reach this end of `socket` can reach.
+    /// Picks a new address to listen on, on the same interface as `socket`. Whoever could reach
+    /// this end of `socket` can then reach that address too.
     pub fn beside(socket: &Socket) -> Self {
         let own = rustix::net::getsockname(socket).ok().and_then(|own| own.try_into().ok());
         own.map_or_else(Self::new_local, |own: SocketAddr| Self::Tcp((own.ip(), 0).into()))
@@ -83,8 +85,9 @@ impl fmt::Display for Address {
     }
 }
 
-/// An abstract socket has no permissions, so both ends check who the other is.
-fn admit(socket: OwnedFd) -> io::Result<Socket> {
+/// Sets up a new connection. An abstract socket has no file permissions, so both ends check that
+/// the other belongs to the same user.
+fn configure(socket: OwnedFd) -> io::Result<Socket> {
     if rustix::net::getsockname(&socket)?.address_family() != AddressFamily::UNIX {
         sockopt::set_tcp_nodelay(&socket, true)?;
         sockopt::set_socket_keepalive(&socket, true)?;
@@ -92,20 +95,21 @@ fn admit(socket: OwnedFd) -> io::Result<Socket> {
         return Err(io::Error::new(ErrorKind::PermissionDenied, "it belongs to another user"));
     }
     let socket = Socket::from(socket);
-    // An accepted socket may have its listener's.
+    // An accepted socket may have inherited its listener's timeout.
     socket.set_read_timeout(None).map(|()| socket)
 }
 
 pub struct Listener(OwnedFd);
 
 impl Listener {
-    /// The next connection, unless `limit` runs out or it is refused.
+    /// Waits for the next connection. Returns `None` after `limit`, or if the connection is
+    /// refused.
     pub fn accept(&self, limit: Duration) -> Option<Socket> {
         sockopt::set_socket_timeout(&self.0, Timeout::Recv, Some(limit)).ok()?;
         match rustix::net::accept_with(&self.0, SocketFlags::CLOEXEC) {
-            Ok(socket) => admit(socket).ok(),
+            Ok(socket) => configure(socket).ok(),
             Err(rustix::io::Errno::AGAIN) => None,
-            // Out of descriptors, say: trying again at once would spin.
+            // After an error such as running out of descriptors, retrying at once would spin.
             Err(_) => {
                 std::thread::sleep(limit);
                 None
@@ -114,6 +118,7 @@ impl Listener {
     }
 }
 
+/// Encodes a message as one line of JSON.
 pub fn line(message: &impl Serialize) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).expect("our messages have only string keys");
     line.push(b'\n');
@@ -124,7 +129,7 @@ pub fn send(mut to: impl Write, message: &impl Serialize) -> io::Result<()> {
     to.write_all(&line(message))
 }
 
-/// Reads no more than `limit` bytes.
+/// Reads and decodes one line of at most `limit` bytes.
 pub fn receive<T: DeserializeOwned>(from: &mut impl BufRead, limit: u64) -> io::Result<T> {
     let mut line = Vec::new();
     if from.take(limit).read_until(b'\n', &mut line)? == 0 {

@@ -2,79 +2,71 @@
 
 use std::time::Duration;
 
-use aicpu::sim::Schedule;
-use aicpu::{Communicator, DataType, Device, Protocol, ReduceOp};
+use aicpu::sim::{Config, Schedule};
+use aicpu::{Communicator, DataType, Device, ReduceOp};
 use anyhow::ensure;
 use serde_json::json;
 
-use crate::machine::{Machine, not_created};
+use crate::machine::{creation_failure, links_note};
 use crate::outcome::{Outcome, Success};
-use crate::run::{Held, Inputs, Job, MAX_RANKS, Mode, Operation, links_note};
 use crate::values;
+use crate::workload::{Inputs, MAX_RANKS, Operation, RankResult, Workload, WorkloadFlags};
 
 const MAX_ROWS: usize = 1000;
-/// More is a slip of the hand, and would run for days.
+/// The limit on `--iters` and `--warmup_iters`. More would run for days, so it must be a typo.
 const MAX_CALLS: i64 = 1_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    #[arg(value_enum, ignore_case = true, value_name = "OP")]
-    operation: Operation,
-    /// The first size; for allgather and reducescatter, of the large buffer [default: 64M]
+    /// The first size; for allgather and reducescatter, that of the larger buffer [default: 64M]
     #[arg(short = 'b', long, value_parser = values::size)]
     minbytes: Option<u64>,
     /// The last size [default: 64M, or the first if that is larger]
     #[arg(short = 'e', long, value_parser = values::size)]
     maxbytes: Option<u64>,
-    /// Add this many bytes; 0 runs the first size alone [default: a tenth of the range]
+    /// Add this many bytes at each step; 0 runs the first size alone [default: a tenth of the range]
     #[arg(short = 'i', long, value_parser = values::size, conflicts_with = "stepfactor")]
     stepbytes: Option<u64>,
-    /// Multiply by this
+    /// Multiply the size by this at each step
     #[arg(short = 'f', long)]
     stepfactor: Option<f64>,
     /// Timed iterations
     #[arg(short = 'n', long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..=MAX_CALLS))]
     iters: u32,
-    /// Untimed iterations before them
+    /// Untimed iterations before the timed ones
     #[arg(short = 'w', long = "warmup_iters", alias = "warmup-iters", default_value_t = 10, value_parser = clap::value_parser!(u32).range(..=MAX_CALLS))]
     warmup_iters: u32,
+    /// The elements' type
     #[arg(short = 'd', long, alias = "dtype", value_parser = values::data_type, default_value = "fp32")]
     datatype: DataType,
+    /// The reduction: sum, prod, max or min
     #[arg(short = 'o', long, value_parser = values::reduce_op, default_value = "sum")]
     op: ReduceOp,
+    /// The root of reduce, broadcast and scatter
     #[arg(short = 'r', long, default_value_t = 0)]
     root: u32,
     /// How many ranks [default: 2 for send, else 8]
     #[arg(short = 'p', long, alias = "ranks", value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS))]
     npus: Option<u32>,
-    /// 0 not to verify the results
+    /// 0 skips the verification of the results
     #[arg(short = 'c', long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(..=2))]
     check: u8,
-    #[arg(long, value_enum, ignore_case = true, default_value_t = Mode::Opbase)]
-    mode: Mode,
-    /// As for `run`
-    #[arg(long, value_name = "NAME")]
-    algorithm: Option<String>,
-    /// Prove the results by tracking ranges, and move no data
-    #[arg(long)]
-    symbolic: bool,
     #[command(flatten)]
-    machine: Machine,
+    common: WorkloadFlags,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let jobs = jobs(arguments)?;
-    let (ranks, options) = (jobs[0].ranks, jobs[0].adjust(arguments.machine.options()?));
-    let (runtime, npu) =
-        arguments.machine.start(ranks, arguments.symbolic.then_some("--symbolic"), |config| {
-            config.schedule(Schedule::Lockstep)
-        })?;
+    let sweep = sweep(arguments)?;
+    let WorkloadFlags { ref machine, symbolic, .. } = arguments.common;
+    let (ranks, options) = (sweep[0].ranks, sweep[0].configure(machine.options()?));
+    let lockstep = |config: Config| config.schedule(Schedule::Lockstep);
+    let (runtime, npu) = machine.start(ranks, &[(symbolic, "--symbolic")], lockstep)?;
     let members = (0..ranks)
         .map(|ordinal| Ok((Device::open(&runtime, ordinal)?, options.clone())))
         .collect::<aicpu::Result<Vec<_>>>()?;
 
     let Arguments { iters, warmup_iters, .. } = *arguments;
-    let (first, last) = (reported_bytes(&jobs[0]), reported_bytes(&jobs[jobs.len() - 1]));
+    let (first, last) = (reported_bytes(&sweep[0]), reported_bytes(&sweep[sweep.len() - 1]));
     let mut lines = vec![format!(
         "the minbytes is {first}, maxbytes is {last}, iters is {iters}, warmup_iters is {warmup_iters}"
     )];
@@ -86,24 +78,21 @@ pub fn run(arguments: &Arguments) -> Outcome {
         "data_size(Bytes):", "aveg_time(us):", "alg_bandwidth(GB/s):"
     ));
     let (mut rows, mut wrong, mut note) = (Vec::new(), None, None);
-    for job in &jobs {
-        let inputs = Inputs::generate(job, npu.as_ref());
-        let comms =
-            Communicator::create_on(&members, &aicpu::standard_kernel()).map_err(not_created)?;
+    for work in &sweep {
+        let inputs = Inputs::generate(work, npu.as_ref());
+        let comms = Communicator::create_on(&members, &aicpu::standard_kernel())
+            .map_err(creation_failure)?;
         if rows.is_empty() {
             note = links_note(&comms)?;
             lines.splice(1..1, note.clone());
         }
-        let (times, results): (Vec<_>, Vec<_>) =
-            aicpu::run_ranks(comms, |comm| time(job, comm, &inputs, arguments))?
-                .into_iter()
-                .unzip();
-        let verdict = (arguments.check > 0).then(|| inputs.verify(job, &results));
+        let timed = aicpu::run_ranks(comms, |comm| time(work, comm, &inputs, arguments))?;
+        let (times, results): (Vec<_>, Vec<_>) = timed.into_iter().unzip();
+        let verdict = (arguments.check > 0).then(|| inputs.verify(work, &results));
 
-        let (bytes, ok) = (reported_bytes(job), !matches!(verdict, Some(Err(_))));
-        let micros = times.into_iter().max().unwrap_or_default().as_nanos() as f64
-            / 1000.0
-            / f64::from(iters);
+        let (bytes, ok) = (reported_bytes(work), !matches!(verdict, Some(Err(_))));
+        let slowest = times.into_iter().max().unwrap_or_default();
+        let micros = slowest.as_nanos() as f64 / 1000.0 / f64::from(iters);
         let gbps = if micros > 0.0 { bytes as f64 / micros / 1000.0 } else { 0.0 };
         let word = verdict.as_ref().map_or("NULL", |_| if ok { "success" } else { "failed" });
         lines.push(format!("{bytes:<17} | {micros:<14.2} | {gbps:<20.5} | {word}"));
@@ -115,40 +104,23 @@ pub fn run(arguments: &Arguments) -> Outcome {
     Success { lines, json }.unless(wrong)
 }
 
-fn reported_bytes(job: &Job) -> u64 {
-    if job.operation == Operation::AllGather { job.result_bytes(0) } else { job.bytes }
+/// The size that `hccl_test` reports: the input's, but for an all-gather the result's.
+fn reported_bytes(work: &Workload) -> u64 {
+    if work.operation == Operation::AllGather { work.result_bytes(0) } else { work.bytes }
 }
 
-/// One for each size.
-fn jobs(arguments: &Arguments) -> anyhow::Result<Vec<Job>> {
-    let operation = arguments.operation;
+/// Builds one workload for each size of the sweep.
+fn sweep(arguments: &Arguments) -> anyhow::Result<Vec<Workload>> {
+    let Arguments { ref common, npus, datatype, op, root, .. } = *arguments;
+    let operation = common.operation;
     ensure!(
         operation != Operation::Mc2,
         "mc2 is paced by its compute side, so it has no speed of its own to measure"
     );
-    let mut job = Job {
-        operation,
-        ranks: arguments.machine.chips.devices(
-            "--npus",
-            arguments.npus,
-            if operation == Operation::Send { 2 } else { 8 },
-        )?,
-        data_type: arguments.datatype,
-        op: arguments.op,
-        root: arguments.root,
-        protocol: if arguments.mode == Mode::Offload {
-            Protocol::Offload
-        } else {
-            Protocol::OpBase
-        },
-        algorithm: None,
-        repeats: 1,
-        step_size: 1,
-        bytes: 0,
-        symbolic: arguments.symbolic,
-    };
-    arguments.algorithm.as_deref().map(|name| job.choose(name)).transpose()?;
-    job.check()?;
+    let default_ranks = if operation == Operation::Send { 2 } else { 8 };
+    let ranks = common.machine.sim.devices("--npus", npus, default_ranks)?;
+    let work = common.build(ranks, datatype, op, root)?;
+    work.check()?;
 
     let first = arguments.minbytes.unwrap_or(arguments.maxbytes.unwrap_or(u64::MAX).min(64 << 20));
     let last = arguments.maxbytes.unwrap_or(first.max(64 << 20));
@@ -159,39 +131,36 @@ fn jobs(arguments: &Arguments) -> anyhow::Result<Vec<Job>> {
         Some(factor) => Some(((size as f64 * factor) as u64).max(size.saturating_add(1))),
         None => size.checked_add(step).filter(|_| step > 0),
     };
-    let sizes = Vec::from_iter(
-        std::iter::successors(Some(first), next)
-            .take_while(|&size| size <= last)
-            .take(MAX_ROWS + 1),
-    );
+    let sizes = std::iter::successors(Some(first), next).take_while(|&size| size <= last);
+    let sizes = Vec::from_iter(sizes.take(MAX_ROWS + 1));
     ensure!(sizes.len() <= MAX_ROWS, "the sweep has more than {MAX_ROWS} sizes");
 
-    let share = if operation == Operation::AllGather { job.ranks.into() } else { 1 };
-    ensure!(last.div_ceil(share) <= job.max_bytes(), job.too_large("--maxbytes"));
+    let share = if operation == Operation::AllGather { work.ranks.into() } else { 1 };
+    ensure!(last.div_ceil(share) <= work.max_bytes(), work.too_large("--maxbytes"));
     let sized = |size: u64| {
-        let mut job = job.clone();
-        job.fit(size.div_ceil(share).next_multiple_of(job.unit()));
-        job
+        let mut work = work.clone();
+        work.set_size(size.div_ceil(share).next_multiple_of(work.unit()));
+        work
     };
     Ok(sizes.into_iter().map(sized).collect())
 }
 
-/// The time of all timed iterations, and the result.
+/// Runs one rank's iterations. Returns the total time of the timed ones, and the result.
 fn time(
-    job: &Job,
+    work: &Workload,
     comm: &Communicator,
     inputs: &Inputs,
     arguments: &Arguments,
-) -> aicpu::Result<(Duration, Held)> {
+) -> aicpu::Result<(Duration, RankResult)> {
     let (device, stream) = (comm.device(), comm.device().stream()?);
-    let input = inputs.put(job, comm)?;
-    let result = job.result_buffer(comm, &input)?;
-    let repeat = |times| (0..times).try_for_each(|_| job.queue(comm, &input, &result, &stream));
+    let input = inputs.upload(work, comm)?;
+    let result = work.result_buffer(comm, &input)?;
+    let repeat = |times| (0..times).try_for_each(|_| work.queue(comm, &input, &result, &stream));
     repeat(arguments.warmup_iters)?;
     comm.barrier(&stream)?;
     stream.synchronize()?;
     let start = device.now();
     repeat(arguments.iters)?;
     stream.synchronize()?;
-    Ok((device.now() - start, inputs.take(result, arguments.check > 0)?))
+    Ok((device.now() - start, inputs.download(result, arguments.check > 0)?))
 }

@@ -1,35 +1,36 @@
-//! The flags that say what to run on.
+//! The flags that choose what to run on: a virtual NPU of some shape, or real devices.
 
-use std::io::Read;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use aicpu::runtime::{Runtime, code};
 use aicpu::sim::{Config, Topology, VirtualNpu};
-use aicpu::{Error, LinkType, Options, Soc, Timeout};
+use aicpu::{Communicator, Error, LinkType, Options, Soc, Timeout};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
+use crate::files::read_at_most;
 use crate::outcome::Failure;
 use crate::values;
 
 #[derive(clap::Args)]
-pub struct Machine {
-    /// The virtual NPU, or real devices through CANN
+pub struct MachineFlags {
+    /// Run on the virtual NPU, or on real devices through CANN
     #[arg(long, value_enum, ignore_case = true, default_value_t = Backend::Sim)]
     backend: Backend,
     #[command(flatten)]
-    pub chips: Chips,
-    /// Each rank's staging buffer [default: twice HCCL_BUFFSIZE, or 400M]
+    pub sim: SimFlags,
+    /// The size of each rank's staging buffer [default: twice HCCL_BUFFSIZE, or 400M]
     #[arg(long, value_name = "SIZE", value_parser = values::size)]
     buffer: Option<u64>,
-    /// The limit on notify waits [default: HCCL_EXEC_TIMEOUT, or 1836]
+    /// How long a wait for a notify may take [default: HCCL_EXEC_TIMEOUT, or 1836]
     #[arg(long, value_name = "SECONDS|never", value_parser = values::timeout)]
     timeout: Option<Timeout>,
 }
 
-/// What the virtual NPU is.
+/// The flags that describe the virtual NPU.
 #[derive(clap::Args)]
-pub struct Chips {
+pub struct SimFlags {
     /// The virtual NPU's chip: a2, a3 or a5 [default: a3]
     #[arg(long, value_parser = values::soc)]
     soc: Option<Soc>,
@@ -49,36 +50,34 @@ struct GivenTopology {
     file: Option<PathBuf>,
 }
 
-const MAX_TOPOLOGY_BYTES: u64 = 1 << 20;
-
 fn topology(text: &str) -> Result<GivenTopology, String> {
     let read = || -> anyhow::Result<_> {
         if text.chars().all(|c| c.is_ascii_digit() || "xX+ ".contains(c)) {
             return Ok(GivenTopology { topology: text.parse()?, file: None });
         }
-        let mut bytes = Vec::new();
         let file =
             std::fs::File::open(text).context("it is no shape such as 2x8 or 8+4, nor a file")?;
-        file.take(MAX_TOPOLOGY_BYTES + 1).read_to_end(&mut bytes)?;
-        ensure!(bytes.len() as u64 <= MAX_TOPOLOGY_BYTES, "the file is over the limit of 1 MiB");
+        let bytes = read_at_most(file, 1 << 20)?.context("the file is over the limit of 1 MiB")?;
         let topology = Topology::from_json(&encoding_rs::UTF_8.decode(&bytes).0)?;
         Ok(GivenTopology { topology, file: Some(text.into()) })
     };
     read().map_err(|error| format!("{error:#}"))
 }
 
-impl Chips {
-    /// How many devices to use: those `asked` for by `flag`, or the topology's, or the `usual` number.
-    pub fn devices(&self, flag: &str, asked: Option<u32>, usual: u32) -> anyhow::Result<u32> {
+impl SimFlags {
+    /// Chooses the number of devices: what the user `asked` for with `flag`, or else all of the
+    /// topology's, or else `default`.
+    pub fn devices(&self, flag: &str, asked: Option<u32>, default: u32) -> anyhow::Result<u32> {
         let Some(all) = self.topology.as_ref().map(|given| given.topology.devices()) else {
-            return Ok(asked.unwrap_or(usual));
+            return Ok(asked.unwrap_or(default));
         };
         let devices = asked.unwrap_or(all);
         ensure!(devices <= all, "{flag} is {devices}, but the topology has {all} devices");
         Ok(devices)
     }
 
-    /// Without a topology, devices that do not fit one server `spread` over several.
+    /// Configures the virtual NPU. If no topology was given and `devices` do not fit one server,
+    /// `spread` puts them on several.
     pub fn config(&self, devices: u32, spread: bool) -> Config {
         let soc = self.soc.unwrap_or(Soc::A3);
         let size = soc.server_devices();
@@ -101,11 +100,10 @@ impl Chips {
         self.topology.as_ref()?.file.as_deref()
     }
 
-    fn flag_in_use(&self) -> Option<&'static str> {
-        self.soc
-            .map(|_| "--soc")
-            .or(self.link.map(|_| "--link"))
-            .or(self.topology.as_ref().map(|_| "--topology"))
+    /// Each of these flags, with whether it was given.
+    fn given(&self) -> [(bool, &'static str); 3] {
+        let Self { soc, link, topology } = self;
+        [(soc.is_some(), "--soc"), (link.is_some(), "--link"), (topology.is_some(), "--topology")]
     }
 }
 
@@ -115,6 +113,16 @@ pub enum Backend {
     Cann,
 }
 
+impl Backend {
+    /// With `--backend cann`, refuses the first of `flags` that is marked as given.
+    pub fn refuse_sim_flags(self, flags: &[(bool, &str)]) -> anyhow::Result<()> {
+        for (given, flag) in flags.iter().filter(|_| self == Self::Cann) {
+            ensure!(!given, "{flag} is for the virtual NPU, not for --backend cann");
+        }
+        Ok(())
+    }
+}
+
 #[derive(Clone, Copy, ValueEnum)]
 enum LinkName {
     Hccs,
@@ -122,8 +130,9 @@ enum LinkName {
     Ub,
 }
 
-/// For an error in creating the ranks, whose one large allocation is the staging buffer.
-pub fn not_created(error: Error) -> Failure {
+/// Reports a failure to create the communicators. If memory ran out, it blames the staging buffer,
+/// which is their only large allocation.
+pub fn creation_failure(error: Error) -> Failure {
     match &error {
         Error::Runtime { error: call, .. } if call.code == code::OUT_OF_MEMORY => Failure::refused(
             format!("the staging buffer (--buffer, or twice HCCL_BUFFSIZE) does not fit: {error}"),
@@ -132,28 +141,34 @@ pub fn not_created(error: Error) -> Failure {
     }
 }
 
-impl Machine {
+/// Returns a warning if these ranks are joined by links that exist in simulation only.
+pub fn links_note(ranks: &[Communicator]) -> aicpu::Result<Option<String>> {
+    let links = (0..ranks.len() as u32).map(|peer| ranks[0].link(peer));
+    let mut links = links.collect::<aicpu::Result<BTreeSet<_>>>()?;
+    links.retain(|link| matches!(link, LinkType::Roce | LinkType::Ub));
+    let names = Vec::from_iter(links.iter().map(|link| link.name())).join(" and ");
+    Ok((!links.is_empty()).then(|| format!("the ranks are joined by {names}")))
+}
+
+impl MachineFlags {
     pub fn options(&self) -> Result<Options, Failure> {
         let options = self.buffer.into_iter().fold(Options::from_env()?, Options::staging_bytes);
         Ok(self.timeout.into_iter().fold(options, Options::timeout))
     }
 
-    /// `needs_sim` names a flag in use that only the virtual NPU can serve.
+    /// Starts the back end. `sim_only` has the command's flags that need the virtual NPU, each with
+    /// whether it was given.
     pub fn start(
         &self,
         devices: u32,
-        needs_sim: Option<&str>,
+        sim_only: &[(bool, &str)],
         adjust: impl FnOnce(Config) -> Config,
     ) -> Result<(Runtime, Option<VirtualNpu>), Failure> {
+        self.backend.refuse_sim_flags(&[sim_only, &self.sim.given()].concat())?;
         if self.backend == Backend::Cann {
-            return match needs_sim.or(self.chips.flag_in_use()) {
-                Some(flag) => Err(Failure::refused(format!(
-                    "{flag} is for the virtual NPU, not for --backend cann"
-                ))),
-                None => Ok((Runtime::cann()?, None)),
-            };
+            return Ok((Runtime::cann()?, None));
         }
-        let npu = VirtualNpu::new(adjust(self.chips.config(devices, true)))?;
+        let npu = VirtualNpu::new(adjust(self.sim.config(devices, true)))?;
         Ok((npu.runtime(), Some(npu)))
     }
 }

@@ -1,23 +1,21 @@
 //! The `aicpu` command.
+//!
+//! Each subcommand has a module of its name. They share `outcome` (printing and exit status),
+//! `values` (parsers of flags), `files`, `machine` (what to run on) and `workload` (what to run).
 
-// It panics on a closed pipe: use `say!`.
+// `eprintln!` panics on a closed pipe, so use `say!` instead.
 #![deny(clippy::print_stderr)]
 
-/// Prints a line on standard error, if that takes it.
-macro_rules! say {
-    ($($message:tt)*) => {{
-        use std::io::Write as _;
-        let _ = writeln!(std::io::stderr(), $($message)*);
-    }};
-}
+#[macro_use]
+mod outcome;
 
 mod bench;
 mod doctor;
+mod files;
 mod install;
 mod launch;
 mod machine;
 mod new;
-mod outcome;
 mod package;
 mod ranktable;
 mod run;
@@ -25,12 +23,13 @@ mod sources;
 mod sqe;
 mod sysroot;
 mod values;
+mod workload;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use crate::outcome::{Failure, Outcome};
+use crate::outcome::Failure;
 
 /// Communication kernels for the AICPU of Ascend NPUs, and a virtual NPU to run them on.
 ///
@@ -51,7 +50,7 @@ enum Command {
     Run(run::Arguments),
     /// Time one operation over a range of sizes, as hccl_test does
     Bench(bench::Arguments),
-    /// Run a program, mpirun included, with one virtual NPU for all its processes
+    /// Run a program, such as mpirun, with one virtual NPU for all of its processes
     Launch(launch::Arguments),
     /// Make a project with a kernel, its host code and a test
     New(new::Arguments),
@@ -78,20 +77,17 @@ fn main() -> ExitCode {
         .without_time()
         .with_target(false)
         .init();
+    let wants_json = || std::env::args_os().any(|argument| argument == "--json");
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error)
-            if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") =>
-        {
+        Err(error) if error.use_stderr() && wants_json() => {
             let message = error.to_string();
-            return outcome::finish(
-                Err(Failure::refused(message.trim_start_matches("error: ").trim_end())),
-                true,
-            );
+            let message = message.trim_start_matches("error: ").trim_end();
+            return outcome::finish(Err(Failure::refused(message)), true);
         }
         Err(error) => error.exit(),
     };
-    let outcome: Outcome = match cli.command {
+    let outcome = match cli.command {
         Command::Run(arguments) => run::run(&arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Launch(arguments) => launch::run(&arguments, cli.json),

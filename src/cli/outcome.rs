@@ -5,18 +5,31 @@ use std::io::{self, Write};
 use std::process::ExitCode;
 
 use aicpu::Error;
+use aicpu::sim::Finding;
 use serde_json::{Value, json};
+
+/// Prints a line on standard error, and ignores a failure to write it.
+macro_rules! say {
+    ($($message:tt)*) => {{
+        use std::io::Write as _;
+        let _ = writeln!(std::io::stderr(), $($message)*);
+    }};
+}
+
+/// How many of the checker's findings are printed as text. The JSON has them all.
+pub const FINDINGS_SHOWN: usize = 8;
 
 pub type Outcome = Result<Success, Failure>;
 
+/// A command's results in both forms. Only one is printed.
 pub struct Success {
     pub lines: Vec<String>,
-    /// An object.
+    /// Always a JSON object.
     pub json: Value,
 }
 
 impl Success {
-    /// With a failure, these results are still printed beside it.
+    /// Turns into `failure` if there is one. The results are then printed along with the error.
     pub fn unless(self, failure: Option<Failure>) -> Outcome {
         let Some(failure) = failure else { return Ok(self) };
         let fields = self.json.as_object().into_iter().flatten();
@@ -29,31 +42,28 @@ pub struct Failure {
     status: u8,
     lines: Vec<String>,
     message: String,
-    /// An object.
+    /// Always a JSON object.
     json: Value,
 }
 
 impl Failure {
-    /// Nothing has run.
+    /// The call or its input was refused before anything ran: exit status 2.
     pub fn refused(message: impl Display) -> Self {
         Self { status: 2, lines: Vec::new(), message: format!("{message:#}"), json: json!({}) }
     }
 
+    /// The run or check failed: exit status 1. `kind` and `ranks` go into the JSON's `cause`.
     pub fn failed(kind: &str, ranks: &[u32], message: impl Display) -> Self {
-        let message = format!("{message:#}");
-        Self {
-            status: 1,
-            lines: Vec::new(),
-            json: json!({"cause": {"kind": kind, "ranks": ranks, "message": message}}),
-            message,
-        }
+        let cause = json!({"kind": kind, "ranks": ranks, "message": format!("{message:#}")});
+        Self::exited(1, message).with("cause", cause)
     }
 
-    /// A command that was run for the user has failed with this status.
+    /// A program that we ran for the user has failed, and its exit status becomes ours.
     pub fn exited(status: u8, message: impl Display) -> Self {
         Self { status, ..Self::refused(message) }
     }
 
+    /// Adds a field to the JSON.
     pub fn with(mut self, key: &str, value: Value) -> Self {
         self.json[key] = value;
         self
@@ -69,12 +79,9 @@ impl From<anyhow::Error> for Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         match &error {
-            Error::Failed(diagnosis) => Self {
-                status: 1,
-                lines: Vec::new(),
-                message: error.to_string(),
-                json: json!(**diagnosis),
-            },
+            Error::Failed(diagnosis) => {
+                Self { json: json!(**diagnosis), ..Self::exited(1, &error) }
+            }
             Error::Invalid(_)
             | Error::Unsupported(_)
             | Error::Exhausted { .. }
@@ -84,9 +91,19 @@ impl From<Error> for Failure {
     }
 }
 
-/// Of the JSON, which people save. Within a format, fields are only added.
+/// Fails if the virtual NPU's checker has found anything.
+pub fn report_findings(findings: &[Finding]) -> Result<(), Failure> {
+    let Some(first) = findings.first() else { return Ok(()) };
+    let lines = Vec::from_iter(findings.iter().take(FINDINGS_SHOWN).map(ToString::to_string));
+    let kind = json!(first.kind);
+    Err(Failure::failed(kind.as_str().unwrap_or_default(), &first.devices, lines.join("\n  "))
+        .with("findings", json!(findings)))
+}
+
+/// The version of the JSON output, which people save. Within a version, fields are only added.
 const FORMAT: u32 = 1;
 
+/// Prints the outcome, and returns the exit status.
 pub fn finish(outcome: Outcome, as_json: bool) -> ExitCode {
     let (status, lines, mut object) = match outcome {
         Ok(Success { lines, json }) => (0, lines, json),

@@ -1,4 +1,4 @@
-//! `aicpu package`, and the folder that it writes.
+//! `aicpu package`: builds a kernel for a device, and writes the folder that `aicpu install` reads.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,11 +9,11 @@ use aicpu_linker::tooling::{DeviceBuild, Files, Toolchain, tar_gz};
 use anyhow::{Context, Error, ensure};
 use serde_json::{Value, json};
 
-use crate::install::changes::Changes;
+use crate::files::Changes;
 use crate::outcome::{Failure, Outcome, Success};
 use crate::sources;
 
-/// Says which package a folder holds.
+/// The file that says which package a folder holds.
 pub const RECORD: &str = "aicpu-package.json";
 const FORMAT: u64 = 1;
 const TARGETS: [&str; 2] = ["aarch64-unknown-linux-gnu", "x86_64-unknown-linux-gnu"];
@@ -26,7 +26,7 @@ pub struct Arguments {
     /// Where to write the package
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
-    /// A device is aarch64; the virtual NPU's C libraries need this machine's architecture
+    /// The target: aarch64 for a device, or this machine's for the virtual NPU's C libraries
     #[arg(long, value_name = "TRIPLE", default_value = TARGETS[0], value_parser = TARGETS)]
     target: String,
     /// Make a slower build, whose diagnoses name the kernel's file and line
@@ -86,17 +86,14 @@ pub fn run(arguments: &Arguments) -> Outcome {
     Ok(Success { json: json!({"package": record, "files": lines}), lines })
 }
 
-/// The name of the package in `folder`, and its archive's digest.
+/// Reads the name of the package in `folder`, and its archive's digest.
 pub fn read_record(folder: &Path) -> anyhow::Result<(String, String)> {
     let path = folder.join(RECORD);
     let read = || {
         let text = fs::read_to_string(&path)?;
         let record: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
-        ensure!(
-            record["format"] == FORMAT,
-            "its format is {}, and this aicpu reads {FORMAT}",
-            record["format"]
-        );
+        let format = &record["format"];
+        ensure!(*format == FORMAT, "its format is {format}, and this aicpu reads {FORMAT}");
         let field = |key: &str| {
             record[key].as_str().map(String::from).with_context(|| format!("it has no {key}"))
         };
@@ -105,7 +102,7 @@ pub fn read_record(folder: &Path) -> anyhow::Result<(String, String)> {
     read().with_context(|| format!("{} is not what `aicpu package` writes", path.display()))
 }
 
-/// The checked package in `folder`, and its archive.
+/// Reads and checks the package in `folder`. Also returns the bytes of its archive.
 pub fn read(folder: &Path) -> anyhow::Result<(Package, Vec<u8>)> {
     let (name, digest) = read_record(folder)?;
     let path = folder.join(package::stem(&name).map_err(Error::msg)? + ".tar.gz");

@@ -1,32 +1,30 @@
-//! The values that flags take. Names are case-insensitive.
+//! Parsers for the values of flags. Names are case-insensitive.
 
 use std::time::Duration;
 
 use aicpu::{DataType, ReduceOp, Soc, Timeout};
 
-fn named<T: Copy>(
-    text: &str,
-    choices: impl Iterator<Item = (&'static str, T)> + Clone,
-) -> Result<T, String> {
-    let found = choices.clone().find(|(name, _)| name.eq_ignore_ascii_case(text));
-    found.map(|(_, value)| value).ok_or_else(|| {
-        format!("expected one of {}", Vec::from_iter(choices.map(|(name, _)| name)).join(", "))
-    })
+/// Looks `text` up among `choices`. The error lists their names.
+fn named<T: Copy>(text: &str, choices: &[T], name: fn(T) -> &'static str) -> Result<T, String> {
+    let found = choices.iter().copied().find(|&choice| name(choice).eq_ignore_ascii_case(text));
+    let names = Vec::from_iter(choices.iter().copied().map(name));
+    found.ok_or(format!("expected one of {}", names.join(", ")))
 }
 
 pub fn soc(text: &str) -> Result<Soc, String> {
-    named(text, [("a2", Soc::A2), ("a3", Soc::A3), ("a5", Soc::A5)].into_iter())
+    let chips = [("a2", Soc::A2), ("a3", Soc::A3), ("a5", Soc::A5)];
+    named(text, &chips, |(name, _)| name).map(|(_, soc)| soc)
 }
 
-/// Our names, and those of `hccl_test`.
+/// Accepts our names (`f16`, `i32`) and those of `hccl_test` (`fp16`, `int32`).
 pub fn data_type(text: &str) -> Result<DataType, String> {
     let ours =
         text.to_ascii_lowercase().replace("uint", "u").replace("int", "i").replace("fp", "f");
-    named(&ours, DataType::ALL.iter().map(|&data_type| (data_type.name(), data_type)))
+    named(&ours, DataType::ALL, DataType::name)
 }
 
 pub fn reduce_op(text: &str) -> Result<ReduceOp, String> {
-    named(text, ReduceOp::ALL.iter().map(|&op| (op.name(), op)))
+    named(text, ReduceOp::ALL, ReduceOp::name)
 }
 
 /// K, M and G are powers of 1024.
@@ -38,13 +36,9 @@ pub fn size(text: &str) -> Result<u64, String> {
 }
 
 pub fn seconds(text: &str) -> Result<Duration, String> {
-    let seconds = text
-        .parse::<f64>()
-        .ok()
-        .filter(|&seconds| (0.0..=Timeout::MAX_SECONDS.into()).contains(&seconds));
-    seconds
-        .map(Duration::from_secs_f64)
-        .ok_or_else(|| format!("expected seconds, from 0 to {}", Timeout::MAX_SECONDS))
+    let most = f64::from(Timeout::MAX_SECONDS);
+    let seconds = text.parse().ok().filter(|seconds| (0.0..=most).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or(format!("expected seconds, from 0 to {most}"))
 }
 
 pub fn timeout(text: &str) -> Result<Timeout, String> {
@@ -52,7 +46,7 @@ pub fn timeout(text: &str) -> Result<Timeout, String> {
         return Ok(Timeout::Never);
     }
     match seconds(text) {
-        // To HCCL's users it means never, and to others at once.
+        // In HCCL a timeout of 0 means never, but elsewhere it means at once.
         Ok(Duration::ZERO) => Err("0 is ambiguous: say `never`, or at least 1".into()),
         limit => limit.map(Timeout::after).map_err(|error| format!("{error}, or `never`")),
     }

@@ -54,7 +54,7 @@ const _: () = assert!(
     size_of::<Attribute>() == 20 && size_of::<Attributes>() == 16 && size_of::<NotifyInfo>() == 32
 );
 
-/// What `aclrtGetDeviceInfo` is asked for.
+/// The attributes that we query with `aclrtGetDeviceInfo`.
 pub const POD_DEVICE_ID: u32 = 403;
 pub const POD_SERVER_ID: u32 = 404;
 pub const POD_ID: u32 = 405;
@@ -78,9 +78,9 @@ pub struct PointerAttributes {
     pub spare: [u32; 4],
 }
 
-/// What `rtGetPairPhyDevicesInfo` is asked for.
+/// The query of `rtGetPairPhyDevicesInfo` for the link between two devices.
 pub const PAIR_TOPOLOGY: i32 = 0;
-/// Its answers for links that carry mapped memory. Four are kinds of PCIe.
+/// The answers to that query for links that carry mapped memory. Four are kinds of PCIe.
 pub const LINKS: [(i64, LinkType); 7] = [
     (0, LinkType::Hccs),
     (1, LinkType::Pcie),
@@ -91,7 +91,8 @@ pub const LINKS: [(i64, LinkType); 7] = [
     (6, LinkType::SwitchedHccs),
 ];
 
-/// `aclrtReduceKind` and `aclDataType`, which is not numbered as HCCL's types are.
+/// Returns the `aclrtReduceKind` and `aclDataType` of a reduction. HCCL numbers its types
+/// differently.
 pub fn reduce_arguments(opcode: Opcode) -> (u32, u32) {
     let kind = match opcode.op() {
         EngineOp::Sum => 10,

@@ -1,21 +1,22 @@
-//! The list of archives that CANN sends to every device that a program opens.
+//! CANN's allow-list: the archives that it sends to every device that a program opens.
 //!
-//! It is no ini file. Any line that contains `name:` begins an entry, a comment too, and the next
-//! four lines are its settings, in any order. Other lines are ignored.
+//! Despite its name, the file is not in INI format. Any line that contains `name:`, even a comment,
+//! begins an entry, and the next four lines are its settings, in any order. Other lines are
+//! ignored.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-/// Under the CANN root.
+/// The list's path under the CANN root.
 pub const PATH: &str = "conf/ascend_package_load.ini";
-/// CANN reads no further, and counts repeated names too.
+/// CANN ignores entries beyond this number. Entries with a repeated name count towards it.
 pub const MAX_ENTRIES: usize = 100;
 
 const NAME: &str = "name:";
 const FLAG: &[&str] = &["true", "false"];
-/// Each setting, with its values if they are few.
+/// Each setting, with its allowed values. An empty list allows any value.
 const SETTINGS: [(&str, &[&str]); 4] = [
     ("install_path", &["0", "1", "2", "3"]),
     ("optional", FLAG),
@@ -23,32 +24,39 @@ const SETTINGS: [(&str, &[&str]); 4] = [
     ("load_as_per_soc", FLAG),
 ];
 
-/// `$ASCEND_HOME_PATH`.
+/// The CANN root in `$ASCEND_HOME_PATH`, if that is set.
 pub fn root_from_env() -> Option<PathBuf> {
     env::var_os("ASCEND_HOME_PATH").filter(|root| !root.is_empty()).map(PathBuf::from)
 }
 
-/// One archive.
+/// The entry for one archive.
 pub struct Entry {
-    /// Its file name.
+    /// The archive's file name.
     pub name: String,
-    /// Empty if the name is a repeat, whose settings CANN skips.
+    /// The four settings. There are none if the name is a repeat, since CANN skips those.
     pub settings: BTreeMap<&'static str, String>,
-    /// Its bytes in the file, from `name:` on.
+    /// The entry's byte range in the file, starting at `name:`.
     pub span: Range<usize>,
 }
 
-/// The file, as CANN reads it.
+impl Entry {
+    /// Whether the setting `key` has this value.
+    pub fn has(&self, key: &str, value: &str) -> bool {
+        self.settings.get(key).is_some_and(|found| found == value)
+    }
+}
+
+/// The allow-list, as CANN reads it.
 #[derive(Default)]
 pub struct AllowList {
-    /// In the file's order.
+    /// The entries, in the file's order.
     pub entries: Vec<Entry>,
-    /// Why CANN refuses a file that is right but for its line ends.
+    /// If the file's only fault is CRLF line ends, the reason why CANN refuses it.
     pub carriage_return: Option<String>,
 }
 
 impl AllowList {
-    /// The error names the line that makes CANN refuse the whole file.
+    /// Parses the file. The error names the line that makes CANN refuse all of it.
     pub fn parse(bytes: &[u8]) -> Result<Self, String> {
         let mut end = 0;
         let mut lines =
@@ -72,10 +80,10 @@ impl AllowList {
             }
             if read && list.entries.iter().all(|earlier| earlier.name != entry.name) {
                 for (number, line, end) in lines.by_ref().take(SETTINGS.len()) {
-                    let (key, value) = setting(&text(line)).ok_or_else(|| {
+                    let text = text(line);
+                    let (key, value) = setting(&text).ok_or_else(|| {
                         format!(
-                            "line {number}, {:?}, is no setting of the entry on line {first}",
-                            text(line)
+                            "line {number}, {text:?}, is no setting of the entry on line {first}"
                         )
                     })?;
                     if key != "package_path" && line.contains(&b'\r') {
@@ -86,9 +94,8 @@ impl AllowList {
                     entry.settings.insert(key, value);
                     entry.span.end = end;
                 }
-                if let Some((key, _)) =
-                    SETTINGS.iter().find(|(key, _)| !entry.settings.contains_key(key))
-                {
+                let missing = SETTINGS.iter().find(|(key, _)| !entry.settings.contains_key(key));
+                if let Some((key, _)) = missing {
                     return Err(format!("the entry on line {first} has no {key}"));
                 }
             }
@@ -97,8 +104,8 @@ impl AllowList {
         Ok(list)
     }
 
-    /// The kernel archives that CANN sends from `root`, or why it opens no device. Those that are
-    /// kept for each chip are the vendor's, and are left out.
+    /// Lists the kernel archives that CANN sends from `root`. The error says why CANN would open no
+    /// device. Per-chip archives are the vendor's own, and are left out.
     pub fn archives(root: &Path) -> Result<Vec<PathBuf>, String> {
         let path = root.join(PATH);
         let fault = |reason: String| format!("{}: {reason}", path.display());
@@ -112,22 +119,19 @@ impl AllowList {
             return Err(fault(reason));
         }
         let mut archives = Vec::new();
-        for Entry { name, settings, .. } in &list.entries {
-            let is = |key, value| settings.get(key).is_some_and(|found| found == value);
-            if is("install_path", "2")
-                && is("load_as_per_soc", "false")
-                && !name.contains("-aicpu_legacy.tar.gz")
-            {
-                let archive =
-                    root.join(settings["package_path"].trim_start_matches('/')).join(name);
-                if archive.exists() {
-                    archives.push(archive);
-                } else if is("optional", "false") {
-                    return Err(fault(format!(
-                        "{} is missing, and is not optional",
-                        archive.display()
-                    )));
-                }
+        for entry @ Entry { name, settings, .. } in &list.entries {
+            let is_kernel = entry.has("install_path", "2") && entry.has("load_as_per_soc", "false");
+            if !is_kernel || name.contains("-aicpu_legacy.tar.gz") {
+                continue;
+            }
+            let archive = root.join(settings["package_path"].trim_start_matches('/')).join(name);
+            if archive.exists() {
+                archives.push(archive);
+            } else if entry.has("optional", "false") {
+                return Err(fault(format!(
+                    "{} is missing, and is not optional",
+                    archive.display()
+                )));
             }
         }
         Ok(archives)

@@ -1,4 +1,4 @@
-//! The functions of CANN's libraries, found at run time.
+//! The functions of CANN's libraries, which are looked up at run time.
 
 use std::ffi::{c_char, c_void};
 use std::path::{Path, PathBuf};
@@ -7,6 +7,8 @@ use libloading::Library;
 
 use super::abi::{Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
 
+/// Declares a table of function pointers, and `find`, which fills it from a library. A function
+/// returns a status code unless it says otherwise.
 macro_rules! functions {
     ($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* } optional { $($optional:ident($($parameter:ty),*) $(-> $output:ty)?;)* }) => {
         $(#[$doc])*
@@ -34,7 +36,7 @@ macro_rules! functions {
 }
 
 functions! {
-    /// The public interface.
+    /// CANN's public interface, AscendCL.
     Acl {
         aclInit(*const c_char);
         aclFinalize();
@@ -101,7 +103,7 @@ functions! {
 }
 
 functions! {
-    /// What has no public call.
+    /// The internal `rt*` functions that we need because AscendCL has no counterpart.
     Rt {
         rtStreamGetSqid(Handle, *mut u32);
         rtStreamGetCqid(Handle, *mut u32, *mut u32);
@@ -135,15 +137,13 @@ pub struct Api {
 }
 
 impl Api {
-    /// Loads from the first of `folders` that has the libraries; the empty path is the dynamic
-    /// linker's own search. The error lists every attempt.
+    /// Loads the libraries from the first of `folders` that has them. An empty path stands for the
+    /// dynamic linker's own search. The error lists every attempt.
     pub fn load(folders: &[PathBuf]) -> Result<Self, String> {
         let mut attempts = String::from("looked for");
-        // The second is the old name.
-        for path in folders
-            .iter()
-            .flat_map(|folder| ["libacl_rt.so", "libascendcl.so"].map(|name| folder.join(name)))
-        {
+        // Older versions of CANN have only the second name.
+        let names = ["libacl_rt.so", "libascendcl.so"];
+        for path in folders.iter().flat_map(|folder| names.map(|name| folder.join(name))) {
             match Self::load_beside(&path) {
                 Ok(api) => return Ok(api),
                 Err(reason) if path.is_relative() => {
@@ -166,9 +166,9 @@ impl Api {
     }
 }
 
-/// CANN starts threads of its own, so its libraries stay loaded.
+/// Opens a library and never closes it, because CANN starts threads that run its code.
 fn open(path: &Path) -> Result<&'static Library, String> {
-    // SAFETY: running the initialisers of the CANN that the user has pointed to is the purpose.
+    // SAFETY: this runs the initialisers of the CANN that the user has chosen, as intended.
     match unsafe { Library::new(path) } {
         Ok(library) => Ok(Box::leak(Box::new(library))),
         Err(error) => Err(std::error::Error::source(&error)

@@ -1,12 +1,4 @@
-//! The back end for Huawei's CANN runtime.
-
-pub mod abi;
-pub mod allow_list;
-mod api;
-mod calls;
-mod clock;
-mod loading;
-pub mod package;
+//! Starts and stops CANN, and keeps track of the open devices.
 
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
@@ -15,45 +7,48 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use self::api::Api;
-use self::loading::Builds;
-pub use self::loading::LoadMode;
+use super::api::Api;
+use super::builds::Builds;
+use super::{LoadMode, allow_list};
 use crate::calls::{self as runtime, DeviceId, RealClock, RuntimeError, code};
 use crate::{Error, Result, Runtime, Soc};
 
 const DEFAULT_ROOTS: [&str; 2] =
     ["/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest"];
 
-struct Cann {
-    api: Api,
-    mode: LoadMode,
-    builds: Builds,
-    real_clock: RealClock,
-    /// Whether this is who must call `aclFinalize`.
+/// The loaded CANN libraries, and what this process has opened through them.
+pub struct Cann {
+    pub api: Api,
+    pub mode: LoadMode,
+    pub builds: Builds,
+    pub real_clock: RealClock,
+    /// Whether our `aclInit` was the first in this process, so that we must call `aclFinalize`.
     initialised_here: bool,
-    devices: Mutex<HashMap<DeviceId, OpenDevice>>,
-    /// The folder with each loaded binary's description.
-    binaries: Mutex<HashMap<u64, tempfile::TempDir>>,
+    pub devices: Mutex<HashMap<DeviceId, OpenDevice>>,
+    /// The temporary folder that holds each loaded binary's description.
+    pub binaries: Mutex<HashMap<u64, tempfile::TempDir>>,
 }
 
 #[derive(Clone, Copy)]
-struct OpenDevice {
-    context: u64,
-    soc: Option<Soc>,
-    physical_id: runtime::PhysicalId,
+pub struct OpenDevice {
+    pub context: u64,
+    pub soc: Option<Soc>,
+    pub physical_id: runtime::PhysicalId,
 }
 
 impl Runtime {
-    /// Ascend devices, through the CANN libraries in `$ASCEND_HOME_PATH`; if that is not set, in the
-    /// usual places or on the library path. `$AICPU_LOAD_MODE` chooses the [`LoadMode`].
+    /// Opens the Ascend devices through the CANN libraries in `$ASCEND_HOME_PATH`. If that is not
+    /// set, it looks in the usual places and on the library path. `$AICPU_LOAD_MODE` chooses the
+    /// [`LoadMode`].
     ///
     /// This has never run on a device.
     pub fn cann() -> Result<Self> {
         Self::cann_with(None, LoadMode::from_env()?)
     }
 
-    /// As [`cann`](Self::cann) in this mode, with the libraries in `root/lib64` if there is a root.
-    /// CANN takes installed packages from `$ASCEND_HOME_PATH` all the same.
+    /// Like [`cann`](Self::cann), but with the given load mode, and with the libraries in
+    /// `root/lib64` if `root` is given. CANN still takes installed packages from
+    /// `$ASCEND_HOME_PATH`.
     pub fn cann_with(root: Option<&Path>, mode: LoadMode) -> Result<Self> {
         Ok(Self(Arc::new(Cann::start(root, mode)?)))
     }
@@ -66,22 +61,17 @@ impl Cann {
                 .map_err(|error| format!("{}: {error}", root.display()))
                 .and_then(|root| Api::load(&[root.join("lib64")])),
             None => {
-                let folders = DEFAULT_ROOTS
-                    .iter()
-                    .map(|root| Path::new(root).join("lib64"))
-                    .chain([PathBuf::new()]);
-                Api::load(&Vec::from_iter(folders))
+                let [new, old] = DEFAULT_ROOTS.map(|root| Path::new(root).join("lib64"));
+                Api::load(&[new, old, PathBuf::new()])
                     .map_err(|attempts| format!("ASCEND_HOME_PATH is not set, so {attempts}"))
             }
         };
         let api = api.map_err(Error::NoCann)?;
         if mode != LoadMode::Installed {
-            tracing::warn!(
-                "load mode {} is unproven: a device may not let such a kernel drive queues",
-                mode as u32
-            );
+            let risk = "a device may not let such a kernel drive queues";
+            tracing::warn!("load mode {} is unproven: {risk}", mode as u32);
         }
-        // Only the virtual NPU has the clock, and it runs kernels in this process.
+        // Only the virtual NPU exports a clock, and it runs kernels on this machine's processor.
         let architecture = if api.clock.is_some() { std::env::consts::ARCH } else { "aarch64" };
         // SAFETY: a null configuration is allowed.
         let status = unsafe { (api.acl.aclInit)(std::ptr::null()) };
@@ -100,7 +90,8 @@ impl Cann {
         Ok(cann)
     }
 
-    fn check(&self, call: &'static str, code: i32) -> runtime::Result {
+    /// Turns the status code of `call` into a result, with CANN's own message.
+    pub fn check(&self, call: &'static str, code: i32) -> runtime::Result {
         if code == 0 {
             return Ok(());
         }
@@ -110,7 +101,7 @@ impl Cann {
     }
 
     /// Makes `device` current on this OS thread.
-    fn bind(&self, device: DeviceId) -> runtime::Result<OpenDevice> {
+    pub fn bind(&self, device: DeviceId) -> runtime::Result<OpenDevice> {
         let call = "aclrtSetCurrentContext";
         let closed = || {
             RuntimeError::new(call, code::NO_CONTEXT, format!("device {} is not open", device.0))
@@ -131,9 +122,11 @@ impl Drop for Cann {
     }
 }
 
+/// Copies a C string.
+///
 /// # Safety
 /// `pointer` is null or a C string.
-unsafe fn text(pointer: *const c_char) -> Option<String> {
+pub unsafe fn text(pointer: *const c_char) -> Option<String> {
     // SAFETY: the caller's promise.
     (!pointer.is_null())
         .then(|| unsafe { CStr::from_ptr(pointer) }.to_string_lossy().trim().to_owned())

@@ -1,4 +1,4 @@
-//! How a kernel reaches a device, and which build of it that is.
+//! Finds the build of a kernel that a device can run.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -6,6 +6,7 @@ use std::{env, fs};
 
 use parking_lot::Mutex;
 
+use super::LoadMode;
 use super::allow_list::{self, AllowList};
 use super::package::{self, Package};
 use crate::{Error, Kernel, Result};
@@ -13,37 +14,13 @@ use crate::{Error, Kernel, Result};
 /// Where CANN looks for its allow-list when `ASCEND_HOME_PATH` is not set.
 const DEFAULT_ROOT: &str = "/usr/local/Ascend/latest";
 
-/// CANN's CPU kernel modes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum LoadMode {
-    /// Mode 0: from a package that `aicpu install` has installed.
-    #[default]
-    Installed = 0,
-    /// Mode 1, **unproven**: uploaded from a file, into a sandbox that may not reach the queues.
-    File = 1,
-    /// Mode 2, **unproven**: uploaded from memory, into the same sandbox.
-    Memory = 2,
-}
-
-impl LoadMode {
-    pub(super) fn from_env() -> Result<Self> {
-        match &*env::var_os("AICPU_LOAD_MODE").unwrap_or_default().to_string_lossy() {
-            "" | "0" => Ok(Self::Installed),
-            "1" => Ok(Self::File),
-            "2" => Ok(Self::Memory),
-            other => Err(Error::Invalid(format!(
-                "AICPU_LOAD_MODE is {other:?}: it must be 0, or the unproven 1 or 2"
-            ))),
-        }
-    }
-}
-
-/// Finds, for a program's kernel, the build of the same sources that its devices can run.
+/// Maps a kernel that a program embeds to the packaged build of the same sources for the devices'
+/// architecture.
 pub struct Builds {
     mode: LoadMode,
     architecture: &'static str,
-    /// By the file name of the program's build. CANN too reads packages only once.
+    /// The builds found so far, by the file name of the program's kernel. Caching them is safe
+    /// because CANN also reads its packages only once.
     found: Mutex<HashMap<String, Kernel>>,
 }
 
@@ -78,24 +55,21 @@ impl Builds {
         let mut reason = format!("no package of it is {place}");
         for path in archives.iter().filter(|path| package::name_of(path).is_some()) {
             let build = Package::read(path)?.kernel;
-            let file = path.display();
-            if build.sources() != kernel.sources() {
-                if build.name() == kernel.name() {
-                    reason = format!(
-                        "{file} is from other sources: {}, and this program's are {}",
-                        build.sources(),
-                        kernel.sources()
-                    );
-                }
-            } else if build.architecture() == self.architecture {
+            let (file, theirs, ours) = (path.display(), build.sources(), kernel.sources());
+            if theirs == ours && build.architecture() == self.architecture {
                 return Ok(build);
-            } else {
+            } else if theirs == ours {
                 reason = format!("{file} is for {}", build.architecture());
+            } else if build.name() == kernel.name() {
+                reason = format!(
+                    "{file} is from other sources: {theirs}, and this program's are {ours}"
+                );
             }
         }
         Err(reason)
     }
 
+    /// The error message for a missing build, with the commands that make one.
     fn advice(&self, kernel: &Kernel, reason: &str) -> String {
         let (name, architecture) = (kernel.name(), self.architecture);
         let mut flags = String::new();

@@ -1,22 +1,28 @@
-//! Each of the [`Calls`] as CANN calls.
+//! Implements each of the [`Calls`] with CANN's functions.
 
 use std::ffi::{CStr, CString, c_char};
 use std::os::unix::ffi::OsStrExt;
 use std::ptr::null_mut;
 use std::time::Duration;
 
+use aicpu_shared::LinkType;
+
 use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
-use super::{Cann, LoadMode, OpenDevice, package, text};
+use super::backend::{Cann, OpenDevice, text};
+use super::{LoadMode, package};
 use crate::calls::{
     BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
     Pod, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use crate::{Kernel, Soc};
-use aicpu_shared::LinkType;
 
-/// Calls a function of a library; `?` before the name is for one that a library may lack.
+/// Calls a function of a library, and checks its status. `.on(device)` first makes that device
+/// current. A `?` before the name marks a function that the library may lack.
 macro_rules! call {
+    ($cann:ident.on($device:ident).$($call:tt)*) => {
+        $cann.bind($device).and_then(|_| call!($cann.$($call)*))
+    };
     ($cann:ident.$library:ident.$name:ident($($argument:expr),*)) => {
         call!(@ $cann, $name, Some($cann.api.$library.$name), $($argument),*)
     };
@@ -33,7 +39,7 @@ macro_rules! call {
     };
 }
 
-/// What a call leaves in its output argument.
+/// Makes a call that has an output argument, and returns what it wrote there.
 fn output<T: Default>(call: impl FnOnce(&mut T) -> Result) -> Result<T> {
     let mut value = T::default();
     call(&mut value).map(|()| value)
@@ -51,18 +57,19 @@ fn refused(call: &'static str, error: impl ToString) -> RuntimeError {
     RuntimeError::new(call, code::BAD_PARAMETER, error)
 }
 
-/// CANN takes no limit of 0.
+/// Converts a time limit to milliseconds. The least is 1, since CANN refuses 0.
 fn millis(limit: Duration) -> i32 {
     limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as i32
 }
 
+/// Turns the result of a wait into whether it ended in time.
 fn in_time(waited: Result, timed_out: i32) -> Result<bool> {
     waited
         .map(|()| true)
         .or_else(|error| if error.code == timed_out { Ok(false) } else { Err(error) })
 }
 
-/// The key that an export writes.
+/// Makes an export call, and returns the key that it wrote.
 fn new_key(export: impl FnOnce(*mut c_char) -> Result) -> Result<String> {
     let mut key = [0_u8; abi::KEY_BYTES];
     export(key.as_mut_ptr().cast())?;
@@ -72,6 +79,12 @@ fn new_key(export: impl FnOnce(*mut c_char) -> Result) -> Result<String> {
 
 fn c_key(key: &str) -> Result<CString> {
     CString::new(key).map_err(|error| refused("an import", error))
+}
+
+/// The importer in the form that the calls between servers take, if it is in another server.
+fn remote_importer(importer: &Importer) -> Option<ServerPids> {
+    let first = &raw const importer.process.0;
+    importer.pod_device.map(|pod_device| ServerPids { pod_device, first, count: 1 })
 }
 
 fn notify_flag(side: Side) -> u64 {
@@ -89,13 +102,11 @@ impl Calls for Cann {
 
     fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
         let id = device.0 as i32;
-        let physical = match self.api.acl.aclrtGetPhyDevIdByUserDevId {
-            Some(_) => {
-                output(|physical| call!(self.acl.?aclrtGetPhyDevIdByUserDevId(id, physical)))
-            }
+        let physical = output(|physical| match self.api.acl.aclrtGetPhyDevIdByUserDevId {
+            Some(_) => call!(self.acl.?aclrtGetPhyDevIdByUserDevId(id, physical)),
             // Despite its name, this one takes the user's id too.
-            None => output(|physical| call!(self.acl.?aclrtGetPhyDevIdByLogicDevId(id, physical))),
-        }?;
+            None => call!(self.acl.?aclrtGetPhyDevIdByLogicDevId(id, physical)),
+        })?;
         call!(self.acl.aclrtSetDevice(id))?;
         let context = handle(|context| call!(self.acl.aclrtGetCurrentContext(context)))?;
         // SAFETY: it gives null or a static string.
@@ -103,7 +114,7 @@ impl Calls for Cann {
             .unwrap_or_else(|| "unnamed chip".into());
         let (soc, physical_id) = (Soc::from_name(&soc_name), PhysicalId(physical as u32));
         self.devices.lock().insert(device, OpenDevice { context, soc, physical_id });
-        // Containers on one machine share this, as they share the driver.
+        // The boot id identifies the server: its containers share it, as they share the driver.
         let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let attribute =
             |name| output(|value| call!(self.acl.?aclrtGetDeviceInfo(device.0, name, value)));
@@ -126,8 +137,8 @@ impl Calls for Cann {
     }
 
     fn process_id(&self, device: DeviceId) -> Result<ProcessId> {
-        self.bind(device)?;
-        output(|id| call!(self.acl.aclrtDeviceGetBareTgid(id))).map(|id| ProcessId(id as u32))
+        output(|id| call!(self.on(device).acl.aclrtDeviceGetBareTgid(id)))
+            .map(|id| ProcessId(id as u32))
     }
 
     fn link(&self, device: DeviceId, PhysicalId(peer): PhysicalId) -> Result<LinkType> {
@@ -156,42 +167,28 @@ impl Calls for Cann {
     }
 
     fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool> {
-        self.bind(device)?;
-        Ok(output(|status| call!(self.rt.rtGetP2PStatus(device.0, peer.0, status)))? == 1)
+        Ok(output(|status| call!(self.on(device).rt.rtGetP2PStatus(device.0, peer.0, status)))?
+            == 1)
     }
 
     fn allocate(&self, device: DeviceId, bytes: u64) -> Result<u64> {
-        self.bind(device)?;
         handle(|address| {
-            call!(self.acl.aclrtMalloc(address, bytes as usize, abi::PREFER_HUGE_PAGES))
+            call!(self.on(device).acl.aclrtMalloc(address, bytes as usize, abi::PREFER_HUGE_PAGES))
         })
     }
 
     fn free(&self, device: DeviceId, address: u64) -> Result {
-        self.bind(device)?;
-        call!(self.acl.aclrtFree(address as _))
+        call!(self.on(device).acl.aclrtFree(address as _))
     }
 
     fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
-        self.bind(device)?;
-        call!(self.acl.aclrtMemcpy(
-            address as _,
-            bytes.len(),
-            bytes.as_ptr().cast(),
-            bytes.len(),
-            abi::HOST_TO_DEVICE
-        ))
+        let (to, from, len) = (address as _, bytes.as_ptr().cast(), bytes.len());
+        call!(self.on(device).acl.aclrtMemcpy(to, len, from, len, abi::HOST_TO_DEVICE))
     }
 
     fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
-        self.bind(device)?;
-        call!(self.acl.aclrtMemcpy(
-            bytes.as_mut_ptr().cast(),
-            bytes.len(),
-            address as _,
-            bytes.len(),
-            abi::DEVICE_TO_HOST
-        ))
+        let (to, from, len) = (bytes.as_mut_ptr().cast(), address as _, bytes.len());
+        call!(self.on(device).acl.aclrtMemcpy(to, len, from, len, abi::DEVICE_TO_HOST))
     }
 
     fn map_for_peer(
@@ -201,8 +198,7 @@ impl Calls for Cann {
         bytes: u64,
         accessor: DeviceId,
     ) -> Result {
-        self.bind(device)?;
-        call!(self.acl.?aclrtMemP2PMap(address as _, bytes as usize, accessor.0 as i32, 0))
+        call!(self.on(device).acl.?aclrtMemP2PMap(address as _, bytes as usize, accessor.0 as i32, 0))
     }
 
     fn export_memory(&self, device: DeviceId, address: u64, bytes: u64) -> Result<MemoryKey> {
@@ -220,11 +216,7 @@ impl Calls for Cann {
     fn allow_memory(&self, device: DeviceId, key: &str, importer: Importer) -> Result {
         self.bind(device)?;
         let (key, ProcessId(process)) = (c_key(key)?, importer.process);
-        match importer.pod_device.map(|pod_device| ServerPids {
-            pod_device,
-            first: &process,
-            count: 1,
-        }) {
+        match remote_importer(&importer) {
             Some(list) => call!(self.acl.?aclrtIpcMemImportPidInterServer(key.as_ptr(), &list, 1)),
             None => call!(self.acl.aclrtIpcMemSetImportPid(key.as_ptr(), &mut (process as i32), 1)),
         }
@@ -243,15 +235,13 @@ impl Calls for Cann {
     }
 
     fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle> {
-        self.bind(device)?;
         let flags = if side == Side::Device { abi::STREAM_DEVICE_ONLY } else { 0 };
-        handle(|stream| call!(self.acl.aclrtCreateStreamWithConfig(stream, 0, flags)))
+        handle(|stream| call!(self.on(device).acl.aclrtCreateStreamWithConfig(stream, 0, flags)))
             .map(StreamHandle)
     }
 
     fn destroy_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
-        self.bind(device)?;
-        call!(self.acl.aclrtDestroyStreamForce(stream.0 as _))
+        call!(self.on(device).acl.aclrtDestroyStreamForce(stream.0 as _))
     }
 
     fn queue_ids(&self, device: DeviceId, stream: StreamHandle) -> Result<QueueIds> {
@@ -271,27 +261,14 @@ impl Calls for Cann {
         let stream = stream.0 as Handle;
         match task {
             StreamTask::Copy { destination, source, bytes, reduce: None } => {
-                call!(self.acl.aclrtMemcpyAsync(
-                    destination as _,
-                    bytes as usize,
-                    source as _,
-                    bytes as usize,
-                    abi::DEVICE_TO_DEVICE,
-                    stream
-                ))
+                let (to, from, len) = (destination as _, source as _, bytes as usize);
+                call!(self.acl.aclrtMemcpyAsync(to, len, from, len, abi::DEVICE_TO_DEVICE, stream))
             }
             StreamTask::Copy { destination, source, bytes, reduce: Some(opcode) } => {
-                // Its `count` is in bytes.
-                let (kind, data_type) = abi::reduce_arguments(opcode);
-                call!(self.acl.aclrtReduceAsync(
-                    destination as _,
-                    source as _,
-                    bytes,
-                    kind,
-                    data_type,
-                    stream,
-                    null_mut()
-                ))
+                // The `count` argument of this call is in bytes.
+                let (kind, dtype) = abi::reduce_arguments(opcode);
+                let (to, from) = (destination as _, source as _);
+                call!(self.acl.aclrtReduceAsync(to, from, bytes, kind, dtype, stream, null_mut()))
             }
             StreamTask::Record(notify) => call!(self.acl.aclrtRecordNotify(notify.0 as _, stream)),
             StreamTask::Wait(notify, timeout) => {
@@ -304,30 +281,16 @@ impl Calls for Cann {
                 call!(self.acl.aclrtStreamWaitEvent(stream, event.0 as _))
             }
             StreamTask::Launch { function, block, limit } => {
-                let function = function.0 as Handle;
-                let args =
-                    handle(|args| call!(self.acl.aclrtKernelArgsInit(function, args)))? as Handle;
-                handle(|piece| {
-                    call!(self.acl.aclrtKernelArgsAppend(
-                        args,
-                        block.as_ptr().cast(),
-                        block.len(),
-                        piece
-                    ))
-                })?;
+                let (entry, start, len) = (function.0 as _, block.as_ptr().cast(), block.len());
+                let args = output(|args| call!(self.acl.aclrtKernelArgsInit(entry, args)))?;
+                output(|piece| call!(self.acl.aclrtKernelArgsAppend(args, start, len, piece)))?;
                 call!(self.acl.aclrtKernelArgsFinalize(args))?;
-                let limit = Attribute {
-                    id: Attribute::TIMEOUT_SECONDS,
-                    value: [limit.to_wire().min(u16::MAX.into()), 0, 0, 0],
-                };
-                call!(self.acl.aclrtLaunchKernelWithConfig(
-                    function,
-                    1,
-                    stream,
-                    &Attributes { first: &limit, count: 1 },
-                    args,
-                    null_mut()
-                ))
+                let seconds = limit.to_wire().min(u16::MAX.into());
+                let limit = Attribute { id: Attribute::TIMEOUT_SECONDS, value: [seconds, 0, 0, 0] };
+                let (config, reserved) = (&Attributes { first: &limit, count: 1 }, null_mut());
+                call!(
+                    self.acl.aclrtLaunchKernelWithConfig(entry, 1, stream, config, args, reserved)
+                )
             }
         }
     }
@@ -338,39 +301,35 @@ impl Calls for Cann {
         stream: StreamHandle,
         limit: Option<Duration>,
     ) -> Result<bool> {
-        self.bind(device)?;
-        let waited = call!(
-            self.acl.aclrtSynchronizeStreamWithTimeout(stream.0 as _, limit.map_or(-1, millis))
-        );
+        let (stream, limit) = (stream.0 as _, limit.map_or(-1, millis));
+        let waited = call!(self.on(device).acl.aclrtSynchronizeStreamWithTimeout(stream, limit));
         in_time(waited, code::SYNCHRONIZE_TIMED_OUT)
     }
 
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
-        self.bind(device)?;
-        call!(self.acl.aclrtStreamAbort(stream.0 as _))
+        call!(self.on(device).acl.aclrtStreamAbort(stream.0 as _))
     }
 
     fn stop_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
-        self.bind(device)?;
-        call!(self.acl.aclrtStreamStop(stream.0 as _))
+        call!(self.on(device).acl.aclrtStreamStop(stream.0 as _))
     }
 
     fn create_event(&self, device: DeviceId) -> Result<EventHandle> {
-        self.bind(device)?;
-        handle(|event| call!(self.acl.aclrtCreateEventExWithFlag(event, abi::EVENT_FOR_ORDERING)))
-            .map(EventHandle)
+        handle(|event| {
+            call!(self.on(device).acl.aclrtCreateEventExWithFlag(event, abi::EVENT_FOR_ORDERING))
+        })
+        .map(EventHandle)
     }
 
     fn create_timing_event(&self, device: DeviceId) -> Result<EventHandle> {
-        self.bind(device)?;
         let flags = abi::EVENT_FOR_ORDERING | abi::EVENT_FOR_TIMING;
-        handle(|event| call!(self.acl.aclrtCreateEventExWithFlag(event, flags))).map(EventHandle)
+        handle(|event| call!(self.on(device).acl.aclrtCreateEventExWithFlag(event, flags)))
+            .map(EventHandle)
     }
 
     fn elapsed(&self, device: DeviceId, start: EventHandle, end: EventHandle) -> Result<Duration> {
-        self.bind(device)?;
         let millis = output(|millis| {
-            call!(self.acl.aclrtEventElapsedTime(millis, start.0 as _, end.0 as _))
+            call!(self.on(device).acl.aclrtEventElapsedTime(millis, start.0 as _, end.0 as _))
         })?;
         Duration::try_from_secs_f64(f64::from(millis) / 1e3)
             .map_err(|error| refused("aclrtEventElapsedTime", error))
@@ -382,49 +341,43 @@ impl Calls for Cann {
         event: EventHandle,
         limit: Duration,
     ) -> Result<bool> {
-        self.bind(device)?;
-        in_time(
-            call!(self.acl.aclrtSynchronizeEventWithTimeout(event.0 as _, millis(limit))),
-            code::EVENT_TIMED_OUT,
-        )
+        let (event, limit) = (event.0 as _, millis(limit));
+        let waited = call!(self.on(device).acl.aclrtSynchronizeEventWithTimeout(event, limit));
+        in_time(waited, code::EVENT_TIMED_OUT)
     }
 
     fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result {
-        self.bind(device)?;
-        call!(self.acl.aclrtDestroyEvent(event.0 as _))
+        call!(self.on(device).acl.aclrtDestroyEvent(event.0 as _))
     }
 
     fn create_notify(&self, device: DeviceId, side: Side) -> Result<NotifyHandle> {
-        self.bind(device)?;
-        handle(|notify| call!(self.acl.aclrtCreateNotify(notify, notify_flag(side))))
+        handle(|notify| call!(self.on(device).acl.aclrtCreateNotify(notify, notify_flag(side))))
             .map(NotifyHandle)
     }
 
     fn destroy_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result {
-        self.bind(device)?;
-        call!(self.acl.aclrtDestroyNotify(notify.0 as _))
+        call!(self.on(device).acl.aclrtDestroyNotify(notify.0 as _))
     }
 
     fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32> {
-        self.bind(device)?;
-        output(|id| call!(self.acl.aclrtGetNotifyId(notify.0 as _, id)))
+        output(|id| call!(self.on(device).acl.aclrtGetNotifyId(notify.0 as _, id)))
     }
 
     fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String> {
-        self.bind(device)?;
         new_key(|key| {
-            call!(self.acl.aclrtNotifyGetExportKey(notify.0 as _, key, abi::KEY_BYTES, 0))
+            call!(self.on(device).acl.aclrtNotifyGetExportKey(
+                notify.0 as _,
+                key,
+                abi::KEY_BYTES,
+                0
+            ))
         })
     }
 
     fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: Importer) -> Result {
         self.bind(device)?;
         let (notify, ProcessId(process)) = (notify.0 as Handle, importer.process);
-        match importer.pod_device.map(|pod_device| ServerPids {
-            pod_device,
-            first: &process,
-            count: 1,
-        }) {
+        match remote_importer(&importer) {
             Some(list) => call!(self.acl.?aclrtNotifySetImportPidInterServer(notify, &list, 1)),
             None => call!(self.acl.aclrtNotifySetImportPid(notify, &mut (process as i32), 1)),
         }
@@ -440,43 +393,37 @@ impl Calls for Cann {
     }
 
     fn notify_location(&self, device: DeviceId, notify: NotifyHandle) -> Result<NotifyLocation> {
-        self.bind(device)?;
         let NotifyInfo { owner, ts_id, flag, .. } =
-            output(|info| call!(self.rt.rtNotifyGetPhyInfoExt(notify.0 as _, info)))?;
+            output(|info| call!(self.on(device).rt.rtNotifyGetPhyInfoExt(notify.0 as _, info)))?;
         Ok(NotifyLocation { owner: PhysicalId(owner), ts_id, flag })
     }
 
     fn notify_address(&self, device: DeviceId, notify: NotifyHandle) -> Result<u64> {
-        self.bind(device)?;
-        output(|address| call!(self.rt.rtGetNotifyAddress(notify.0 as _, address)))
+        output(|address| call!(self.on(device).rt.rtGetNotifyAddress(notify.0 as _, address)))
     }
 
     fn reset_notifies(&self, device: DeviceId, notifies: &[NotifyHandle]) -> Result {
-        self.bind(device)?;
         let mut handles = Vec::from_iter(notifies.iter().map(|notify| notify.0 as Handle));
-        call!(self.acl.aclrtNotifyBatchReset(handles.as_mut_ptr(), handles.len()))
+        call!(self.on(device).acl.aclrtNotifyBatchReset(handles.as_mut_ptr(), handles.len()))
     }
 
     fn create_count_notify(&self, device: DeviceId) -> Result<(CountNotifyHandle, u32)> {
         self.bind(device)?;
         let notify = handle(|notify| call!(self.acl.?aclrtCntNotifyCreate(notify, 0)))?;
-        Ok((
-            CountNotifyHandle(notify),
-            output(|id| call!(self.acl.?aclrtCntNotifyGetId(notify as _, id)))?,
-        ))
+        let id = output(|id| call!(self.acl.?aclrtCntNotifyGetId(notify as _, id)))?;
+        Ok((CountNotifyHandle(notify), id))
     }
 
     fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result {
-        self.bind(device)?;
-        call!(self.acl.?aclrtCntNotifyDestroy(notify.0 as _))
+        call!(self.on(device).acl.?aclrtCntNotifyDestroy(notify.0 as _))
     }
 
-    /// Mode 0: only the description is read here, and the device finds the library among its
-    /// installed packages.
     fn device_build(&self, kernel: &Kernel) -> crate::Result<Kernel> {
         self.builds.find(kernel)
     }
 
+    /// In mode 0, CANN reads only the description. The device finds the library among its installed
+    /// packages.
     fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
         self.bind(device)?;
         let mode = Attribute { id: Attribute::CPU_KERNEL_MODE, value: [self.mode as u32, 0, 0, 0] };
@@ -489,10 +436,8 @@ impl Calls for Cann {
             .map(BinaryHandle);
         }
         let (folder, path) = describe(image, self.mode).map_err(|error| {
-            refused(
-                "aclrtBinaryLoadFromFile",
-                format!("cannot write the kernel's description: {error}"),
-            )
+            let reason = format!("cannot write the kernel's description: {error}");
+            refused("aclrtBinaryLoadFromFile", reason)
         })?;
         let binary = handle(|binary| {
             call!(self.acl.aclrtBinaryLoadFromFile(path.as_ptr(), &options, binary))
@@ -524,8 +469,8 @@ impl Calls for Cann {
     }
 }
 
-/// Writes the JSON that names a library's entry points, and gives its path. Mode 1 takes the
-/// library from beside it.
+/// Writes a library's description to a temporary folder, and returns the folder and the file's
+/// path. In mode 1, CANN takes the library from the same folder.
 fn describe(image: KernelImage, mode: LoadMode) -> std::io::Result<(tempfile::TempDir, CString)> {
     let folder = tempfile::Builder::new().prefix("aicpu-").tempdir()?;
     let library = folder.path().join(image.file_name);

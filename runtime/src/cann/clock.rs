@@ -1,4 +1,4 @@
-//! A clock that the loaded libraries bring along.
+//! The virtual NPU's clock, which our stand-ins for CANN's libraries export.
 
 use std::time::Duration;
 

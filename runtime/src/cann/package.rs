@@ -11,11 +11,11 @@ use super::LoadMode;
 use crate::Kernel;
 use crate::calls::KernelImage;
 
-/// An archive's one top folder.
+/// The only top-level folder of an archive.
 pub const FOLDER: &str = "aicpu_kernels_device";
-/// The file in it that has the others' digests.
+/// The file in that folder that lists the digests of the others.
 pub const MANIFEST: &str = "bin_hash.cfg";
-/// Begins our archives' names, which share one list with everyone else's.
+/// The prefix of our archives' names, which keeps them apart from others in CANN's allow-list.
 const PREFIX: &str = "aicpu_rs_";
 const MAX_BYTES: u64 = 256 << 20;
 
@@ -28,20 +28,22 @@ pub fn stem(name: &str) -> Result<String, String> {
     Err(format!("the package name {name:?} must be 1 to 64 letters, digits and _"))
 }
 
+/// The kernel's name, if `archive` is named as ours are.
 pub(super) fn name_of(archive: &Path) -> Option<&str> {
     archive.file_name()?.to_str()?.strip_prefix(PREFIX)?.strip_suffix(".tar.gz")
 }
 
-/// In lower-case hex.
+/// The SHA-256 digest of `bytes`, in lower-case hex.
 pub fn sha256(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
-/// What `opKernelLib` is in a mode.
+/// The value of `opKernelLib` in a description for this mode.
 pub fn library_kind(mode: LoadMode) -> &'static str {
     if mode == LoadMode::Installed { "AICPUKernel" } else { "CUSTAICPUKernel" }
 }
 
+/// The JSON from which CANN learns a library's file name and entry points.
 pub(super) fn description(image: KernelImage, mode: LoadMode) -> String {
     let entry = |name: &String| {
         let info = json!({"opKernelLib": library_kind(mode), "kernelSo": image.file_name, "functionName": name});
@@ -50,13 +52,12 @@ pub(super) fn description(image: KernelImage, mode: LoadMode) -> String {
     format!("{:#}\n", Value::from_iter(image.entry_points.iter().map(entry)))
 }
 
-/// An archive's files by base name, once they agree with its manifest.
+/// Unpacks an archive, and checks its files against its manifest. Returns them by base name.
 pub fn unpack(archive: impl Read) -> io::Result<BTreeMap<String, Vec<u8>>> {
     let fault = |reason: String| Err(io::Error::other(reason));
     let mut tar = Vec::new();
-    if flate2::read::GzDecoder::new(archive).take(MAX_BYTES).read_to_end(&mut tar)? as u64
-        == MAX_BYTES
-    {
+    let len = flate2::read::GzDecoder::new(archive).take(MAX_BYTES).read_to_end(&mut tar)?;
+    if len as u64 == MAX_BYTES {
         return fault(format!("it unpacks to more than {} MiB", MAX_BYTES >> 20));
     }
     let mut files = BTreeMap::new();
@@ -90,21 +91,20 @@ pub fn unpack(archive: impl Read) -> io::Result<BTreeMap<String, Vec<u8>>> {
 
 /// One kernel, as `aicpu package` packs it.
 pub struct Package {
-    /// Its library.
+    /// The kernel in the archive.
     pub kernel: Kernel,
 }
 
 impl Package {
-    /// Checks the archive of the kernel `name`.
+    /// Reads and checks the archive of the kernel `name`.
     pub fn parse(name: &str, archive: impl Read) -> io::Result<Self> {
         let files = Vec::from_iter(unpack(archive)?);
         let [(file_name, bytes)] =
             files.try_into().map_err(|_| io::Error::other("it must have exactly one library"))?;
         let kernel = Kernel::new(name, bytes).map_err(io::Error::other)?;
         if kernel.file_name() != file_name {
-            return Err(io::Error::other(format!(
-                "its library is named {file_name:?}, not {kernel:?}"
-            )));
+            let reason = format!("its library is named {file_name:?}, not {kernel:?}");
+            return Err(io::Error::other(reason));
         }
         Ok(Self { kernel })
     }
@@ -120,13 +120,8 @@ impl Package {
         format!("{}={}\n", self.kernel.file_name(), sha256(self.kernel.bytes()))
     }
 
-    /// The JSON for mode 0.
+    /// The JSON description that is installed beside the archive.
     pub fn description(&self) -> String {
         description(self.kernel.image(), LoadMode::Installed)
-    }
-
-    /// As in `std::env::consts::ARCH`.
-    pub fn architecture(&self) -> &'static str {
-        self.kernel.architecture()
     }
 }

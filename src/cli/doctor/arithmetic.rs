@@ -1,14 +1,13 @@
-//! What the copy engine makes of the values on which implementations differ.
+//! Probes the copy engine's reductions, including the corner cases on which implementations differ.
 
 use aicpu::ReduceOp::{Max, Min, Sum};
 use aicpu::{Communicator, Element, ReduceOp, Stream, bf16, f16};
 use aicpu_shared::operator::Probe;
 use anyhow::{Result, ensure};
 
-use super::child::Journal;
-use super::probes::experiment;
+use super::journal::Journal;
 
-/// Wrong plain results fail the probe. The rest is only written down.
+/// A wrong result for ordinary values fails the probe. The corner cases are only recorded.
 pub fn probe(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
     let engine = Engine { comm, stream, journal };
     engine.integers(i8::MIN, i8::MAX)?;
@@ -29,8 +28,9 @@ impl Engine<'_> {
     fn reduce<T: Element>(&self, op: ReduceOp, destination: T, source: T) -> Result<T> {
         let device = self.comm.device();
         let (to, from) = (device.upload(&[destination; 64])?, device.upload(&[source; 64])?);
+        let (data_type, op_code) = (T::DATA_TYPE as u8, op as u8);
         let args =
-            Probe { data_type: T::DATA_TYPE as u8, op: op as u8, ..experiment(Probe::REDUCE) };
+            Probe { experiment: Probe::REDUCE, data_type, op: op_code, reserved: 0, peer: 1 };
         self.comm.probe(args, &[&to.cast()?, &from.cast()?], self.stream)?;
         self.stream.synchronize()?;
         let results = to.to_vec()?;

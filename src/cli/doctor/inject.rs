@@ -1,23 +1,25 @@
-//! Faults of the virtual NPU, which show that each probe can fail. The probes are told nothing.
+//! Injects faults into the virtual NPU, so that tests can show that each probe can fail. The probes
+//! are not told about them.
 
 use std::str::FromStr;
 
 use aicpu::sim::VirtualNpu;
 use clap::ValueEnum;
 
-use super::ladder::Rung;
+use super::order::ProbeName;
 
 #[derive(Clone)]
 pub struct Injection {
     pub text: String,
-    rung: Rung,
+    probe: ProbeName,
     fault: Fault,
 }
 
 #[derive(Clone, Copy)]
 enum Fault {
-    /// Entries of this SQE type are not executed.
+    /// The device skips entries of this SQE type.
     Drop(u8),
+    /// This runtime call fails.
     Refuse(&'static str),
     Link,
     Crash,
@@ -28,28 +30,26 @@ impl FromStr for Injection {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (rung, fault) = match Vec::from_iter(text.split(':'))[..] {
-            [rung, "drop", kind] => {
-                (rung, Fault::Drop(kind.parse().map_err(|_| format!("{kind:?} is no SQE type"))?))
+        let usage = "expected PROBE: and drop:TYPE, refuse:CALL, link, crash or hang";
+        let (probe, fault) = text.split_once(':').ok_or(usage)?;
+        let fault = match Vec::from_iter(fault.split(':'))[..] {
+            ["drop", kind] => {
+                Fault::Drop(kind.parse().or(Err(format!("{kind:?} is no SQE type")))?)
             }
-            [rung, "refuse", call] => (rung, Fault::Refuse(call.to_owned().leak())),
-            [rung, "link"] => (rung, Fault::Link),
-            [rung, "crash"] => (rung, Fault::Crash),
-            [rung, "hang"] => (rung, Fault::Hang),
-            _ => {
-                return Err(
-                    "expected PROBE: and drop:TYPE, refuse:CALL, link, crash or hang".into()
-                );
-            }
+            ["refuse", call] => Fault::Refuse(call.to_owned().leak()),
+            ["link"] => Fault::Link,
+            ["crash"] => Fault::Crash,
+            ["hang"] => Fault::Hang,
+            _ => return Err(usage.into()),
         };
-        Ok(Self { text: text.into(), rung: Rung::from_str(rung, true)?, fault })
+        Ok(Self { text: text.into(), probe: ProbeName::from_str(probe, true)?, fault })
     }
 }
 
 impl Injection {
-    pub fn apply(&self, rung: Rung, npu: &VirtualNpu) {
+    pub fn apply(&self, probe: ProbeName, npu: &VirtualNpu) {
         match self.fault {
-            _ if rung != self.rung => {}
+            _ if probe != self.probe => {}
             Fault::Drop(kind) => npu.tamper(move |_, sqe| (sqe.kind() != kind).then_some(sqe)),
             Fault::Refuse(call) => npu.refuse_call(call, 0),
             Fault::Link => npu.break_link(0, 1),

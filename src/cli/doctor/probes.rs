@@ -1,4 +1,4 @@
-//! The experiments. Each compares data that went through the device with what the host expects.
+//! The probes. Each compares data that went through the device with what the host expects.
 
 use std::fmt;
 use std::time::Duration;
@@ -16,17 +16,18 @@ use anyhow::{Context, Result, bail, ensure};
 use zerocopy::IntoBytes;
 
 use super::arithmetic;
-use super::child::Journal;
-use super::ladder::Rung;
+use super::journal::Journal;
+use super::order::ProbeName;
 
 const BYTES: usize = 1 << 20;
-/// For whatever should happen at once.
-const PATIENCE: Duration = Duration::from_secs(10);
-/// Long enough for a queue that nothing holds to run to its end.
+/// The time limit on anything that should happen at once.
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// A pause in which a queue that is not blocked would run to its end.
 const PAUSE: Duration = Duration::from_millis(200);
-const EXPIRY: Duration = Duration::from_secs(2);
+/// The limit of the wait that the `timeout` probe lets expire.
+const SHORT_WAIT: Duration = Duration::from_secs(2);
 
-/// This machine cannot run a probe, which is no failure.
+/// The error of a probe that this machine cannot run. The probe is then skipped, not failed.
 #[derive(Debug)]
 pub struct Skip(pub String);
 
@@ -38,33 +39,34 @@ impl fmt::Display for Skip {
 
 impl std::error::Error for Skip {}
 
-pub fn run(rung: Rung, runtime: &Runtime, journal: &Journal) -> Result<()> {
-    let alone = |limit, body: fn(&Communicator, &Stream, &Journal) -> Result<()>| {
+pub fn run(probe: ProbeName, runtime: &Runtime, journal: &Journal) -> Result<()> {
+    let on_one_rank = |limit, body: fn(&Communicator, &Stream, &Journal) -> Result<()>| {
         on_each(create(runtime, 1, limit)?, |comm, stream| body(comm, stream, journal))
     };
-    match rung {
-        Rung::Runtime => count_devices(runtime, journal),
-        Rung::Load => load(runtime, journal),
-        // Creating one runs the kernel, and checks the stamped status that it writes back.
-        Rung::Launch => create(runtime, 1, PATIENCE).map(drop),
-        Rung::Sqe => alone(PATIENCE, one_sqe),
-        Rung::Notify => alone(PATIENCE, notify),
-        Rung::Coherence => alone(PATIENCE, coherence),
-        Rung::Arithmetic => alone(PATIENCE, arithmetic::probe),
-        Rung::Timeout => alone(EXPIRY, timeout),
-        Rung::PeerCopy => peer_copy(runtime, journal),
-        Rung::RemoteNotify => remote_notify(runtime, journal),
-        Rung::Mc2 => alone(PATIENCE, mc2),
-        Rung::Collective => collective(runtime, journal),
-        Rung::FileMode | Rung::MemoryMode => {
+    match probe {
+        ProbeName::Runtime => count_devices(runtime, journal),
+        ProbeName::Load => load(runtime, journal),
+        // Creating a communicator runs the kernel, and checks the status that the kernel writes
+        // back.
+        ProbeName::Launch => create(runtime, 1, TIME_LIMIT).map(drop),
+        ProbeName::Sqe => on_one_rank(TIME_LIMIT, one_sqe),
+        ProbeName::Notify => on_one_rank(TIME_LIMIT, notify),
+        ProbeName::Coherence => on_one_rank(TIME_LIMIT, coherence),
+        ProbeName::Arithmetic => on_one_rank(TIME_LIMIT, arithmetic::probe),
+        ProbeName::Timeout => on_one_rank(SHORT_WAIT, timeout),
+        ProbeName::PeerCopy => peer_copy(runtime, journal),
+        ProbeName::RemoteNotify => remote_notify(runtime, journal),
+        ProbeName::Mc2 => on_one_rank(TIME_LIMIT, mc2),
+        ProbeName::Collective => collective(runtime, journal),
+        ProbeName::FileMode | ProbeName::MemoryMode => {
             let build = runtime.device_build(&aicpu::standard_kernel());
             build.map_err(|advice| Skip(advice.to_string()))?;
-            alone(PATIENCE, one_sqe).and_then(|()| alone(PATIENCE, notify))
+            on_one_rank(TIME_LIMIT, one_sqe).and_then(|()| on_one_rank(TIME_LIMIT, notify))
         }
     }
 }
 
-/// Small buffers, since the device may be in use.
+/// The staging buffers are small, since others may be using the device.
 fn options(limit: Duration) -> Options {
     Options::default().staging_bytes(4 * BYTES as u64).timeout(Timeout::after(limit))
 }
@@ -79,13 +81,13 @@ fn on_each(
 ) -> Result<()> {
     let run = |comm: &Communicator| {
         let stream = comm.device().stream()?;
-        // Or dropping the stream would wait for work that may never end.
+        // Abort on failure. Otherwise dropping the stream would wait for work that may never end.
         body(comm, &stream).inspect_err(|error| comm.abort(error))
     };
     aicpu::run_ranks(ranks, run).map(drop)
 }
 
-pub fn experiment(experiment: u8) -> Probe {
+fn experiment(experiment: u8) -> Probe {
     Probe { experiment, data_type: 0, op: 0, reserved: 0, peer: 1 }
 }
 
@@ -106,9 +108,9 @@ fn verify(buffer: &Buffer<u8>, expected: &[u8], what: impl fmt::Display) -> Resu
     bail!("{what}: {} of {} bytes are wrong, the first at {first}", 1 + wrong.count(), found.len())
 }
 
-/// Asks until there is an answer, or patience has run out.
-fn watch<T>(device: &Device, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
-    let deadline = device.now() + PATIENCE;
+/// Calls `ask` until it gives an answer, or [`TIME_LIMIT`] has passed.
+fn poll<T>(device: &Device, mut ask: impl FnMut() -> Result<Option<T>>) -> Result<Option<T>> {
+    let deadline = device.now() + TIME_LIMIT;
     loop {
         let answer = ask()?;
         if answer.is_some() || device.now() > deadline {
@@ -147,14 +149,15 @@ fn load(runtime: &Runtime, journal: &Journal) -> Result<()> {
     Ok(runtime.unload_binary(id, binary)?)
 }
 
-/// Looks at the memory first, to tell a dead copy from a dead hand-over to the host.
+/// Runs one copy entry. It checks the memory before the stream, to tell a copy that never ran from
+/// a completion that never reached the host.
 fn one_sqe(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
     let (device, data) = (comm.device(), pattern(1, 4096));
     let result = zeros(device, data.len())?;
     comm.probe(experiment(Probe::COPY), &[&result, &device.upload(&data)?], stream)?;
-    let arrived = watch(device, || Ok((result.to_vec()? == data).then_some(())))?;
+    let arrived = poll(device, || Ok((result.to_vec()? == data).then_some(())))?;
     journal.note("data_arrived", arrived.is_some())?;
-    let drained = stream.probe_drained(PATIENCE)?;
+    let drained = stream.probe_drained(TIME_LIMIT)?;
     journal.note("host_stream_released", drained)?;
     if let Some(fault) = comm.probe_fault()? {
         bail!(fault);
@@ -164,7 +167,8 @@ fn one_sqe(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()
     Ok(stream.synchronize()?)
 }
 
-/// A notify that stayed set would let the next round's helper run early.
+/// Relays data through a helper queue. A notify that stayed set after its wait would let the next
+/// round's helper run too early.
 fn notify(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
     const ROUNDS: u64 = 16;
     let device = comm.device();
@@ -178,7 +182,8 @@ fn notify(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()>
     journal.note("rounds", ROUNDS)
 }
 
-/// The same addresses in every round, so that a stale cache line shows.
+/// Passes a word between the host, the AICPU and the copy engine. Every round uses the same
+/// addresses, so that a stale cache line shows.
 fn coherence(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
     const ROUNDS: u64 = 64;
     let word = || zeros(comm.device(), 8);
@@ -195,12 +200,13 @@ fn coherence(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<
     journal.note("rounds", ROUNDS)
 }
 
+/// Lets a wait expire, records what the device does then, and checks that it can be used again.
 fn timeout(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
     let (device, data) = (comm.device(), pattern(2, 64));
     let (marker, source) = (zeros(device, data.len())?, device.upload(&data)?);
     let start = device.now();
     comm.probe(experiment(Probe::EXPIRE), &[&marker, &source], stream)?;
-    let fault = watch(device, || Ok(comm.probe_fault()?))?;
+    let fault = poll(device, || Ok(comm.probe_fault()?))?;
     let waited = device.now() - start;
     device.sleep(PAUSE);
     journal.note("next_entry_ran", marker.to_vec()? == data)?;
@@ -210,21 +216,20 @@ fn timeout(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()
         Err(error) => error.to_string(),
     };
     journal.note("host_stream", host_saw)?;
-    let fault =
-        fault.with_context(|| format!("a wait of {EXPIRY:?} gave no error within {PATIENCE:?}"))?;
+    let fault = fault
+        .with_context(|| format!("a wait of {SHORT_WAIT:?} gave no error within {TIME_LIMIT:?}"))?;
     let Fault::TaskFailed { error_type, error_code, sqe_type } = fault else { bail!(fault) };
-    let names = Vec::from_iter(
-        ErrorType::from_bits_retain(error_type as u8).iter_names().map(|(name, _)| name),
-    );
+    let flags = ErrorType::from_bits_retain(error_type as u8);
+    let names = Vec::from_iter(flags.iter_names().map(|(name, _)| name));
     journal.note("error_type", format!("{error_type:#x} ({})", names.join(", ")))?;
     journal.note("error_code", format!("{error_code:#x}"))?;
     journal.note("error_sqe_type", sqe_type)?;
     journal.note("expired_after_ms", waited.as_millis() as u64)?;
-    ensure!(waited > EXPIRY / 2, "a wait of {EXPIRY:?} failed after only {waited:?}");
+    ensure!(waited > SHORT_WAIT / 2, "a wait of {SHORT_WAIT:?} failed after only {waited:?}");
     let error = stream.synchronize().err().context("the stream ended as if nothing had failed")?;
     journal.note("diagnosis", error.to_string())?;
 
-    let members = [(device.clone(), options(PATIENCE))];
+    let members = [(device.clone(), options(TIME_LIMIT))];
     let copy_on = |stream: &Stream| {
         let comm = Communicator::create_on(&members, &aicpu::standard_kernel())?.remove(0);
         let result = zeros(device, data.len())?;
@@ -239,11 +244,12 @@ fn timeout(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()
     journal.note("aborted_stream", reused)
 }
 
+/// Creates two ranks. The probe is skipped if there is no second device, or no usable link to it.
 fn pair(runtime: &Runtime, journal: &Journal) -> Result<(Vec<Communicator>, LinkType)> {
     if runtime.device_count()? < 2 {
         bail!(Skip("it needs two devices, and there is one".into()));
     }
-    let ranks = create(runtime, 2, PATIENCE).map_err(|error| match error.downcast_ref() {
+    let ranks = create(runtime, 2, TIME_LIMIT).map_err(|error| match error.downcast_ref() {
         Some(Error::Unsupported(reason)) => Skip(reason.clone()).into(),
         _ => error,
     })?;
@@ -252,7 +258,7 @@ fn pair(runtime: &Runtime, journal: &Journal) -> Result<(Vec<Communicator>, Link
     Ok((ranks, link))
 }
 
-/// Only rank 0 queues anything, so that no remote notify is involved.
+/// Reads and writes a peer's memory. Only rank 0 queues work, so no remote notify is involved.
 fn peer_copy(runtime: &Runtime, journal: &Journal) -> Result<()> {
     let (ranks, link) = pair(runtime, journal)?;
     let far = TaskLoader::new(&ranks[1]).staging().slice(..BYTES)?;
@@ -263,9 +269,8 @@ fn peer_copy(runtime: &Runtime, journal: &Journal) -> Result<()> {
         let near = zeros(comm.device(), BYTES)?;
         let ways = [(Probe::READ, "read", &near, &far), (Probe::WRITE, "write", &far, &near)];
         // No operator writes over PCIe.
-        for (way, name, to, from) in
-            ways.into_iter().take(if link == LinkType::Pcie { 1 } else { 2 })
-        {
+        let usable = if link == LinkType::Pcie { 1 } else { 2 };
+        for (way, name, to, from) in ways.into_iter().take(usable) {
             let data = pattern(way.into(), BYTES);
             from.write(&data)?;
             comm.probe(experiment(way), &[&near, &near], stream)?;
@@ -277,8 +282,8 @@ fn peer_copy(runtime: &Runtime, journal: &Journal) -> Result<()> {
     })
 }
 
-/// Every message passes through one staging buffer, so a record that overtook its copy would
-/// deliver an earlier message's bytes.
+/// Sends messages back and forth. All pass through one staging buffer, so a record that overtook
+/// its copy would deliver an earlier message's bytes.
 fn remote_notify(runtime: &Runtime, journal: &Journal) -> Result<()> {
     const MESSAGES: u64 = 120;
     on_each(pair(runtime, journal)?.0, |comm, stream| {
@@ -291,7 +296,8 @@ fn remote_notify(runtime: &Runtime, journal: &Journal) -> Result<()> {
                 stream.synchronize()?;
                 verify(&result, &data, format_args!("message {message}"))?;
             } else {
-                // The receiver is then already waiting, and moves the moment the record lands.
+                // The pause makes the receiver wait first, so that it reads as soon as the record
+                // arrives.
                 device.sleep(Duration::from_millis(5));
                 comm.send(&device.upload(&data)?, peer, stream)?;
                 stream.synchronize()?;
@@ -302,7 +308,8 @@ fn remote_notify(runtime: &Runtime, journal: &Journal) -> Result<()> {
     journal.note("messages", MESSAGES)
 }
 
-/// Each turn's input exists only just before its commit.
+/// Paces copies by MC2 commits. Each turn's input is written just before its commit, so a turn that
+/// ran early would copy zeros.
 fn mc2(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
     const TURNS: u32 = 4;
     const TILE: usize = 4096;
@@ -321,7 +328,7 @@ fn mc2(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
         let data = pattern(turn.into(), TILE);
         compute.copy(source, &device.upload(&data)?)?;
         mc2.commit(&compute)?;
-        let counted = watch(device, || Ok((mc2.query()? > turn).then_some(())))?;
+        let counted = poll(device, || Ok((mc2.query()? > turn).then_some(())))?;
         counted.with_context(|| format!("turn {turn} was committed, but never counted"))?;
         verify(result, &data, format_args!("turn {turn}"))?;
     }
@@ -330,7 +337,7 @@ fn mc2(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
     journal.note("turns", TURNS)
 }
 
-/// The copy engine has no 64-bit sum, so this takes the kernel's own arithmetic too.
+/// Runs an all-reduce of `u64`. The copy engine has no 64-bit sum, so the AICPU computes it.
 fn collective(runtime: &Runtime, journal: &Journal) -> Result<()> {
     let multiples = |factor: u64| Vec::from_iter((0..4096).map(|at| at * factor * 0x1_0000_0001));
     on_each(pair(runtime, journal)?.0, |comm, stream| {

@@ -1,9 +1,9 @@
-//! What only a device can settle, and how far a run has got with it.
+//! The questions that only a real device can answer, and what a run's probes say about each.
 
 use serde::Serialize;
 
-use super::ladder::Rung::{self, *};
-use super::ladder::{Finding, Status};
+use super::order::ProbeName::{self, *};
+use super::order::{ProbeResult, Status};
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -19,26 +19,28 @@ pub struct Answer {
     pub question: &'static str,
     pub status: Progress,
     pub showed: Vec<String>,
-    /// What remains, and why.
+    /// What is still unanswered, and why.
     pub open: Vec<String>,
 }
 
 struct Question {
     text: &'static str,
-    /// A probe, and what its passing shows. Its observations are quoted after that.
-    evidence: &'static [(Rung, &'static str)],
-    /// What no probe tries.
-    beyond: Option<&'static str>,
+    /// The relevant probes, each with what it shows if it passes. The answer also quotes the first
+    /// one's observations.
+    evidence: &'static [(ProbeName, &'static str)],
+    /// The part of the question that no probe tests.
+    untested: Option<&'static str>,
+    /// The chip that the probes must run on to count.
     only_on: Option<&'static str>,
 }
 
-const fn question(text: &'static str, evidence: &'static [(Rung, &'static str)]) -> Question {
-    Question { text, evidence, beyond: None, only_on: None }
+const fn question(text: &'static str, evidence: &'static [(ProbeName, &'static str)]) -> Question {
+    Question { text, evidence, untested: None, only_on: None }
 }
 
 impl Question {
-    const fn but(self, beyond: &'static str) -> Self {
-        Self { beyond: Some(beyond), ..self }
+    const fn untested(self, untested: &'static str) -> Self {
+        Self { untested: Some(untested), ..self }
     }
 }
 
@@ -48,7 +50,7 @@ const QUESTIONS: [Question; 15] = [
         "Does the device accept our unsigned archive and manifest?",
         &[(Launch, "the kernel ran in mode 0, which takes it from an installed archive")],
     )
-    .but("the probes cannot see whether that archive was signed: please tell us"),
+    .untested("the probes cannot see whether that archive was signed: please tell us"),
     question(
         "Does a Rust no_std library load there?",
         &[
@@ -56,9 +58,9 @@ const QUESTIONS: [Question; 15] = [
             (Collective, "a collective fitted that stack too"),
         ],
     ),
-    question("Can load modes 1 and 2 drive queues?", &[(FileMode, "mode 1 can, on one device"), (MemoryMode, "mode 2 can, on one device")]).but("no probe reaches a peer in these modes: try `AICPU_LOAD_MODE=1 aicpu run send --backend cann`"),
+    question("Can load modes 1 and 2 drive queues?", &[(FileMode, "mode 1 can, on one device"), (MemoryMode, "mode 2 can, on one device")]).untested("no probe reaches a peer in these modes: try `AICPU_LOAD_MODE=1 aicpu run send --backend cann`"),
     question("Do an A5's queues reach a peer over UB, and does a 950DT export notifies?", &[])
-        .but("the CANN back end refuses UB links, so no probe tries one"),
+        .untested("the CANN back end refuses UB links, so no probe tries one"),
     Question {
         only_on: Some("A5"),
         ..question(
@@ -70,7 +72,7 @@ const QUESTIONS: [Question; 15] = [
         "Which stores and which barrier does the ring's memory need?",
         &[(Sqe, "aligned stores and our barrier were enough for these entries")],
     )
-    .but("weaker barriers and unaligned or cache-zeroing stores are not tried, as they may fault"),
+    .untested("weaker barriers and unaligned or cache-zeroing stores are not tried, as they may fault"),
     question(
         "Is a copy visible before the record that follows it, and are the caches coherent?",
         &[
@@ -78,16 +80,16 @@ const QUESTIONS: [Question; 15] = [
             (Coherence, "no stale word between host, AICPU and copy engine"),
         ],
     )
-    .but("one link was sampled, a rare reordering could be missed, and cache maintenance was always on"),
+    .untested("one link was sampled, a rare reordering could be missed, and cache maintenance was always on"),
     question(
         "What does a queue do after a failed or expired entry, and does recreating it recover?",
         &[(Timeout, "an expired wait was reported to the kernel, and new queues worked")],
     )
-    .but("no malformed entry or bad address is tried, as that may need a device reset"),
+    .untested("no malformed entry or bad address is tried, as that may need a device reset"),
     question("Which watchdog applies, and what survives it?", &[])
-        .but("not tried: a watchdog may kill the device's scheduler process"),
+        .untested("not tried: a watchdog may kill the device's scheduler process"),
     question("How many kernels may spin on full queues before ranks deadlock?", &[])
-        .but("not tried: it would take every AICPU core from the device's other users"),
+        .untested("not tried: it would take every AICPU core from the device's other users"),
     question(
         "Does the device's driver match the published host build?",
         &[
@@ -96,7 +98,7 @@ const QUESTIONS: [Question; 15] = [
             (RemoteNotify, "so did the address of a peer's notify"),
         ],
     )
-    .but("only the calls that our kernel makes were seen, and only from outside"),
+    .untested("only the calls that our kernel makes were seen, and only from outside"),
     question(
         "Do the rt* and hal* calls differ between versions?",
         &[
@@ -105,41 +107,40 @@ const QUESTIONS: [Question; 15] = [
             (PeerCopy, "those for peer access work"),
         ],
     )
-    .but("one run sees one version of CANN and of the driver"),
+    .untested("one run sees one version of CANN and of the driver"),
     question("Do ids and peer access work in containers and on virtual devices?", &[])
-        .but("the probes cannot tell whether they ran in either: please tell us"),
+        .untested("the probes cannot tell whether they ran in either: please tell us"),
     question("How many streams, notifies and keys are left beside a framework?", &[])
-        .but("not tried: using them up would break the device's other users"),
+        .untested("not tried: using them up would break the device's other users"),
     question(
         "How does the copy engine treat overflow, NaNs, signed zeros and rounding?",
         &[(Arithmetic, "as follows, in reduces within one device")],
     ),
 ];
 
-/// `probes` has every rung. Only a run on `hardware` settles anything.
-pub fn answer(probes: &[Finding], hardware: bool) -> Vec<Answer> {
+/// Answers each question from the results of all probes. Only a run on `hardware` settles anything.
+pub fn answer(probes: &[ProbeResult], hardware: bool) -> Vec<Answer> {
     let family = probes[Load as usize].get("family");
     let answer = |(number, question): (usize, &Question)| {
         let (mut showed, mut open, mut proven) = (Vec::new(), Vec::new(), false);
         let other_chip = question.only_on.filter(|needed| family != needed);
         open.extend(other_chip.map(|needed| format!("it needs an {needed}, and none was seen")));
-        for &(rung, meaning) in question.evidence.iter().filter(|_| other_chip.is_none()) {
-            let (probe, why) = (&probes[rung as usize], &probes[rung as usize].reason);
-            let why = why.as_deref().and_then(|why| why.lines().next()).unwrap_or_default();
-            match probe.status {
-                Status::Passed if !hardware => showed.push(format!("{rung} passed")),
-                Status::Passed => showed.push(format!("{rung}: {meaning}")),
-                // A failure may have any cause, so it is no answer.
-                Status::Failed => open.push(format!("{rung} failed: {why}")),
-                Status::Skipped => open.push(format!("{rung} was skipped: {why}")),
+        for &(probe, meaning) in question.evidence.iter().filter(|_| other_chip.is_none()) {
+            let result = &probes[probe as usize];
+            let why = result.reason.iter().flat_map(|why| why.lines()).next().unwrap_or_default();
+            match result.status {
+                Status::Passed if !hardware => showed.push(format!("{probe} passed")),
+                Status::Passed => showed.push(format!("{probe}: {meaning}")),
+                // A failure may have any cause, so it does not answer the question.
+                Status::Failed => open.push(format!("{probe} failed: {why}")),
+                Status::Skipped => open.push(format!("{probe} was skipped: {why}")),
             }
-            proven |= probe.passed();
-            if rung == question.evidence[0].0 && rung != Runtime {
-                let lines = probe.observed.keys().filter_map(|key| probe.line(key));
-                showed.extend(lines.map(|line| format!("{rung}: {line}")));
+            proven |= result.passed();
+            if probe == question.evidence[0].0 && probe != Runtime {
+                showed.extend(result.observations().map(|line| format!("{probe}: {line}")));
             }
         }
-        open.extend(question.beyond.map(String::from));
+        open.extend(question.untested.map(String::from));
         if proven && !hardware {
             open.insert(0, "that was the virtual NPU, not a device".into());
         }
@@ -156,15 +157,16 @@ pub fn answer(probes: &[Finding], hardware: bool) -> Vec<Answer> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::doctor::ladder::climb;
+    use crate::doctor::order::run_in_order;
 
-    /// The numbers that are settled, and those that are in part, after a made-up run on hardware.
-    fn progress(family: &str, failing: Option<Rung>) -> [Vec<usize>; 2] {
-        let probes = climb(|rung| {
-            let status = if Some(rung) == failing { Status::Failed } else { Status::Passed };
-            let mut finding = Finding::new(rung, status, None);
-            finding.observed.insert("family".into(), family.into());
-            finding
+    /// Makes up a run on hardware. Returns the numbers of the settled questions, and those of the
+    /// partly settled ones.
+    fn progress(family: &str, failing: Option<ProbeName>) -> [Vec<usize>; 2] {
+        let probes = run_in_order(|probe| {
+            let status = if Some(probe) == failing { Status::Failed } else { Status::Passed };
+            let mut result = ProbeResult::new(probe, status, None);
+            result.observed.insert("family".into(), family.into());
+            result
         });
         let answers = answer(&probes, true);
         [Progress::Settled, Progress::Partly].map(|status| {

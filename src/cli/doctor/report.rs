@@ -3,9 +3,9 @@
 use serde::Serialize;
 use serde_json::json;
 
-use super::ladder::{Finding, Rung};
-use super::needs::Need;
+use super::order::{ProbeName, ProbeResult};
 use super::questions::{self, Answer};
+use super::requirements::Requirement;
 use crate::outcome::{Failure, Outcome, Success};
 
 const VIRTUAL: &str = "The probes ran on the virtual NPU. This proves nothing about hardware.";
@@ -14,17 +14,17 @@ const VIRTUAL: &str = "The probes ran on the virtual NPU. This proves nothing ab
 pub struct Report {
     aicpu: &'static str,
     arch: &'static str,
-    machine: Vec<Need>,
+    machine: Vec<Requirement>,
     /// Whether the probes ran on libraries that are not the virtual NPU's.
     hardware: bool,
     notice: Option<&'static str>,
-    probes: Vec<Finding>,
+    probes: Vec<ProbeResult>,
     questions: Vec<Answer>,
 }
 
 impl Report {
-    pub fn new(machine: Vec<Need>, probes: Option<Vec<Finding>>) -> Self {
-        let lowest = probes.as_ref().map(|probes| &probes[Rung::Runtime as usize]);
+    pub fn new(machine: Vec<Requirement>, probes: Option<Vec<ProbeResult>>) -> Self {
+        let lowest = probes.as_ref().map(|probes| &probes[ProbeName::Runtime as usize]);
         let is_virtual = lowest.and_then(|probe| probe.get("virtual").as_bool());
         let hardware = is_virtual == Some(false);
         Self {
@@ -62,14 +62,14 @@ impl Report {
         for probe in &self.probes {
             let text = probe.reason.as_deref().unwrap_or(probe.name.claim());
             lines.push(row(&word(probe.status), format!("{}: {text}", probe.name)));
-            let observed = probe.observed.keys().filter_map(|key| probe.line(key));
+            let observed = probe.observations();
             let printed = probe.output.lines().map(|line| format!("printed: {line}"));
             lines.extend(observed.chain(printed).map(|line| row("", format!("  {line}"))));
         }
         lines.push("\nQuestions".into());
         for answer in &self.questions {
-            lines
-                .push(row(&word(answer.status), format!("{}. {}", answer.number, answer.question)));
+            let title = format!("{}. {}", answer.number, answer.question);
+            lines.push(row(&word(answer.status), title));
             lines.extend(answer.showed.iter().map(|line| row("", format!("  showed: {line}"))));
             lines.extend(answer.open.iter().map(|line| row("", format!("  open: {line}"))));
         }

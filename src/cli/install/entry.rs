@@ -1,11 +1,12 @@
-//! Adding our entry to the allow-list and removing it, with every other byte left alone.
+//! Adds our entry to CANN's allow-list or removes it, and leaves every other byte as it is.
 
 use aicpu::runtime::allow_list::{AllowList, Entry, MAX_ENTRIES};
 use anyhow::{Result, ensure};
 
-use super::ARCHIVES;
+/// The folder of our archives, under the CANN root.
+pub const ARCHIVES: &str = "opp/vendors/aicpu_rs/aicpu/kernel";
 
-/// An optional entry harms nobody if its archive goes missing.
+/// The settings of our entries. They are optional, so a missing archive breaks no other program.
 const SETTINGS: [(&str, &str); 4] = [
     ("install_path", "2"),
     ("optional", "true"),
@@ -13,13 +14,9 @@ const SETTINGS: [(&str, &str); 4] = [
     ("load_as_per_soc", "false"),
 ];
 
-/// The entry for `archive`, if it is one that we could have written.
+/// Finds the entry for `archive`. Fails if there is one that we did not write.
 fn find<'a>(list: &'a AllowList, archive: &str) -> Result<Option<&'a Entry>> {
-    let ours = |entry: &Entry| {
-        SETTINGS
-            .iter()
-            .all(|(key, value)| entry.settings.get(key).is_some_and(|found| found == value))
-    };
+    let ours = |entry: &Entry| SETTINGS.iter().all(|(key, value)| entry.has(key, value));
     let mut named = list.entries.iter().filter(|entry| entry.name == archive);
     ensure!(
         named.clone().all(ours),
@@ -28,18 +25,16 @@ fn find<'a>(list: &'a AllowList, archive: &str) -> Result<Option<&'a Entry>> {
     Ok(named.next())
 }
 
-/// Lines end in LF, which alone CANN takes. A file without a final newline stays so, which lets
-/// [`remove`] restore it.
+/// Appends the entry, with LF line ends because CANN accepts no others. A file without a final
+/// newline stays without one, so that [`remove`] restores it exactly.
 pub fn add(bytes: &[u8], list: &AllowList, archive: &str) -> Result<Vec<u8>> {
     if find(list, archive)?.is_some() {
         return Ok(bytes.into());
     }
     let count = list.entries.len();
     ensure!(count < MAX_ENTRIES, "it has {count} entries, and CANN reads only {MAX_ENTRIES}");
-    let entry = format!(
-        "name:{archive}{}",
-        SETTINGS.map(|(key, value)| format!("\n{key}:{value}")).concat()
-    );
+    let settings = SETTINGS.map(|(key, value)| format!("\n{key}:{value}"));
+    let entry = format!("name:{archive}{}", settings.concat());
     Ok(match bytes.last() {
         None | Some(b'\n') => [bytes, entry.as_bytes(), b"\n"].concat(),
         Some(_) => [bytes, b"\n", entry.as_bytes()].concat(),

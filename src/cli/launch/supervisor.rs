@@ -1,4 +1,4 @@
-//! Running a command so that none of its processes outlives it.
+//! Runs a command so that none of its processes outlives it.
 
 use std::io;
 use std::os::unix::process::ExitStatusExt;
@@ -8,9 +8,10 @@ use rustix::process::{self, Pid, Signal, WaitOptions};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-/// Passes on the signals that ask to stop, and at the end kills what the command has left running.
+/// Waits for the command, and forwards SIGHUP, SIGINT and SIGTERM to it. When it has ended, kills
+/// the processes that it left running.
 pub fn run(mut command: Command) -> io::Result<ExitStatus> {
-    // Orphans then become this process's children. An emulator may lack the call.
+    // As a subreaper, this process adopts the command's orphans. An emulator may lack the call.
     let _ = process::set_child_subreaper(Some(process::getpid()));
     let mut signals = Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGTERM])?;
     let child = Pid::from_child(&command.spawn()?);
@@ -26,7 +27,7 @@ pub fn run(mut command: Command) -> io::Result<ExitStatus> {
             }
         }
     };
-    // The children of each one that dies come next.
+    // Killing an orphan makes its children ours, so the search starts again each time.
     while let Some(orphan) =
         children()?.find(|&pid| process::kill_process(pid, Signal::KILL).is_ok())
     {

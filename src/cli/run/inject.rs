@@ -1,16 +1,18 @@
-//! One rank's run, with the faults that `--inject` asks for. The diagnosis is told nothing of them.
+//! Runs one rank, with the faults that `--inject` asks for. The diagnosis is not told about them,
+//! and has to find them as it would real ones.
 
 use std::str::FromStr;
 use std::time::Duration;
 
 use aicpu::sim::VirtualNpu;
-use aicpu::{Communicator, DataType, Options};
+use aicpu::{Communicator, DataType, Options, ReduceOp};
 use anyhow::ensure;
 
-use super::{Held, Inputs, Job, Operation, mc2};
+use super::mc2;
 use crate::values;
+use crate::workload::{Inputs, Operation, RankResult, Workload};
 
-/// Long enough for the first tasks to run.
+/// How long a rank runs before an injected crash. It is long enough for its first tasks to run.
 const CRASH_AFTER: Duration = Duration::from_micros(20);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,12 +25,34 @@ pub enum Injection {
     Mismatch(u32, Field),
 }
 
+/// An argument on which one rank can be made to disagree with the others.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Field {
     Dtype,
     Count,
     Op,
     Root,
+}
+
+impl Field {
+    fn applies_to(self, operation: Operation) -> bool {
+        match self {
+            Self::Dtype | Self::Count => operation != Operation::Barrier,
+            Self::Op => operation.reduces(),
+            Self::Root => operation.has_root(),
+        }
+    }
+
+    /// Gives this argument of `work` another value.
+    fn change(self, work: &mut Workload) {
+        match self {
+            Self::Dtype => work.data_type = same_size_type(work.data_type),
+            Self::Count => work.bytes += work.unit(),
+            Self::Op if work.op == ReduceOp::Max => work.op = ReduceOp::Min,
+            Self::Op => work.op = ReduceOp::Max,
+            Self::Root => work.root = (work.root + 1) % work.ranks,
+        }
+    }
 }
 
 impl FromStr for Injection {
@@ -52,36 +76,30 @@ impl FromStr for Injection {
 }
 
 impl Injection {
-    /// Refuses a fault that could have no effect on `job`.
-    pub fn check(self, job: &Job) -> anyhow::Result<()> {
+    /// Refuses a fault that could have no effect on `work`.
+    pub fn check(self, work: &Workload) -> anyhow::Result<()> {
+        let operation = work.operation;
         let highest = match self {
             Self::Link(a, b) => {
                 ensure!(a != b, "a link joins two different ranks");
                 a.max(b)
             }
             Self::NoCommit(rank) => {
-                ensure!(job.operation == Operation::Mc2, "only mc2 has commits");
+                ensure!(operation == Operation::Mc2, "only mc2 has commits");
                 rank
             }
             Self::Mismatch(rank, field) => {
-                ensure!(
-                    job.ranks > 1 && job.has_field(field),
-                    "this {} has no such field for ranks to disagree on",
-                    job.operation
-                );
+                let possible = work.ranks > 1 && field.applies_to(operation);
+                ensure!(possible, "this {operation} has no such field for ranks to disagree on");
                 rank
             }
             Self::Absent(rank) => {
-                ensure!(job.ranks > 1, "with one rank, nobody would notice");
+                ensure!(work.ranks > 1, "with one rank, nobody would notice");
                 rank
             }
             Self::Late(rank, _) | Self::Crash(rank) => rank,
         };
-        ensure!(
-            highest < job.participants(),
-            "rank {highest} takes no part in this {}",
-            job.operation
-        );
+        ensure!(highest < work.participants(), "rank {highest} takes no part in this {operation}");
         Ok(())
     }
 }
@@ -94,58 +112,65 @@ pub fn break_links(faults: &[Injection], npu: &VirtualNpu) {
     }
 }
 
-/// Gives the rank's result, empty if it has none.
+/// Runs this rank's part of `work`. The result is empty for a rank that has none.
 pub fn run_rank(
     faults: &[Injection],
-    job: &Job,
+    work: &Workload,
     comm: &Communicator,
     inputs: &Inputs,
     options: &Options,
-) -> aicpu::Result<Held> {
+) -> aicpu::Result<RankResult> {
     let (rank, device) = (comm.rank(), comm.device());
-    let mut job = job.clone();
+    let mut work = work.clone();
     for fault in faults {
         match *fault {
-            Injection::Absent(who) if who == rank => return stay_away(comm, options),
+            Injection::Absent(who) if who == rank => return stay_absent(comm, options),
             Injection::Late(who, by) if who == rank => device.sleep(by),
-            Injection::Mismatch(who, field) if who == rank => job.change(field),
+            Injection::Mismatch(who, field) if who == rank => field.change(&mut work),
             _ => {}
         }
     }
     let stream = device.stream()?;
-    let source = inputs.put(&job, comm)?;
+    let source = inputs.upload(&work, comm)?;
     let crash = || {
         if faults.contains(&Injection::Crash(rank)) {
             device.sleep(CRASH_AFTER);
             comm.abort("--inject crash");
         }
     };
-    let result = if job.operation == Operation::Mc2 {
-        mc2::run(&job, comm, &source, &stream, !faults.contains(&Injection::NoCommit(rank)), crash)?
+    let result = if work.operation == Operation::Mc2 {
+        mc2::run(
+            &work,
+            comm,
+            &source,
+            &stream,
+            !faults.contains(&Injection::NoCommit(rank)),
+            crash,
+        )?
     } else {
-        let result = job.result_buffer(comm, &source)?;
-        job.queue(comm, &source, &result, &stream)?;
+        let result = work.result_buffer(comm, &source)?;
+        work.queue(comm, &source, &result, &stream)?;
         crash();
         result
     };
     stream.synchronize()?;
     comm.status()?;
-    inputs.take(result, job.has_result(rank))
+    inputs.download(result, work.has_result(rank))
 }
 
-/// Keeps the communicator open, and silent, until the others have given up.
-fn stay_away(comm: &Communicator, options: &Options) -> aicpu::Result<Held> {
+/// Keeps the communicator open but calls no operation, until the other ranks have timed out.
+fn stay_absent(comm: &Communicator, options: &Options) -> aicpu::Result<RankResult> {
     let until =
         comm.device().now() + options.notify_timeout().extended(60).duration().unwrap_or_default();
     while comm.device().now() < until {
         comm.status()?;
         comm.device().sleep(Duration::from_secs(1));
     }
-    Ok(Held::default())
+    Ok(RankResult::default())
 }
 
 /// Another type of the same size, so that the byte counts still agree.
-pub fn lookalike(data_type: DataType) -> DataType {
+fn same_size_type(data_type: DataType) -> DataType {
     let same_size =
         DataType::ALL.iter().find(|other| **other != data_type && other.size() == data_type.size());
     *same_size.expect("every size has two types")

@@ -1,19 +1,22 @@
-//! The paced all-to-all, with a second stream standing in for the compute kernel.
+//! The MC2 all-to-all. A second stream stands in for the compute kernel that produces its blocks.
 
 use std::time::Duration;
 
 use aicpu::{Buffer, Communicator, Mc2, Result, Stream};
 
-use super::Job;
 use crate::values::with_element;
+use crate::workload::Workload;
 
-/// Far longer than a turn takes to start, so an operation that did not wait would send junk.
+/// The time that producing a group of blocks takes. It is far longer than a turn takes to start, so
+/// an operation that ignored the commits would send junk.
 const COMPUTE_TIME: Duration = Duration::from_micros(200);
 
-/// Each block reaches the operation's input only just before its commit, and leaves its output
-/// just after its turn has finished. So the result is right only if the pacing is.
+/// Runs this rank's part, and returns its result. With `commits` false, it never commits.
+///
+/// Each block is copied into the operation's input just before its commit, and out of the output
+/// just after its turn has finished. So the result is right only if the pacing is right.
 pub fn run(
-    job: &Job,
+    work: &Workload,
     comm: &Communicator,
     source: &Buffer<u8>,
     stream: &Stream,
@@ -21,19 +24,19 @@ pub fn run(
     once_queued: impl FnOnce(),
 ) -> Result<Buffer<u8>> {
     let (device, rank, ranks) = (comm.device(), comm.rank() as usize, comm.ranks() as usize);
-    let junk = || match job.symbolic {
+    let junk = || match work.symbolic {
         true => device.alloc(source.len()),
         false => device.upload(&vec![0xEE_u8; source.len()]),
     };
     let (input, output, result) = (junk()?, junk()?, device.alloc(source.len())?);
-    let (compute, mc2) = (device.stream()?, Mc2::fine(comm, job.repeats, job.step_size)?);
-    with_element!(job.data_type, T => mc2.all_to_all::<T>(&input.cast()?, &output.cast()?, stream))?;
+    let (compute, mc2) = (device.stream()?, Mc2::fine(comm, work.repeats, work.step_size)?);
+    with_element!(work.data_type, T => mc2.all_to_all::<T>(&input.cast()?, &output.cast()?, stream))?;
     once_queued();
     if !commits {
         return stream.synchronize().map(|()| result);
     }
 
-    let (turns, step_size) = (job.repeats as usize * ranks, job.step_size as usize);
+    let (turns, step_size) = (work.repeats as usize * ranks, work.step_size as usize);
     let block = source.len() / turns;
     let copy_group = |to: &Buffer<u8>,
                       from: &Buffer<u8>,

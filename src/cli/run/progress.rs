@@ -1,4 +1,4 @@
-//! A line on the terminal that shows that a long run is moving.
+//! A spinner on the terminal, which shows that a long run is making progress.
 
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -6,24 +6,22 @@ use std::time::Duration;
 use aicpu::sim::VirtualNpu;
 use indicatif::{HumanBytes, HumanCount, ProgressBar};
 
-/// A run that is shorter shows nothing.
+/// The time between updates. A shorter run shows nothing.
 const INTERVAL: Duration = Duration::from_millis(400);
 
-pub fn shown<T>(npu: Option<&VirtualNpu>, run: impl FnOnce() -> T) -> T {
+/// Shows the spinner while `run` runs.
+pub fn with_spinner<T>(npu: Option<&VirtualNpu>, run: impl FnOnce() -> T) -> T {
     let (running, ended) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
-            // It draws only on a terminal.
+            // The spinner draws nothing unless standard error is a terminal.
             let line = ProgressBar::new_spinner();
             while ended.recv_timeout(INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                let done = npu.map(VirtualNpu::statistics);
-                line.set_message(done.map_or("running".into(), |done| {
-                    format!(
-                        "{} SQEs, {} moved",
-                        HumanCount(done.sqes),
-                        HumanBytes(done.bytes_moved)
-                    )
-                }));
+                let message = npu.map(VirtualNpu::statistics).map(|done| {
+                    let (sqes, moved) = (HumanCount(done.sqes), HumanBytes(done.bytes_moved));
+                    format!("{sqes} SQEs, {moved} moved")
+                });
+                line.set_message(message.unwrap_or("running".into()));
                 line.tick();
             }
             line.finish_and_clear();

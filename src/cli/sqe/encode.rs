@@ -1,4 +1,4 @@
-//! From a kind and its named arguments to an entry.
+//! Builds an entry from a line of JSON that has its generation, its kind and its named arguments.
 
 use std::fmt;
 
@@ -10,11 +10,10 @@ use zerocopy::IntoBytes;
 
 use crate::values;
 
-pub fn lines(text: &str) -> Result<Vec<String>> {
+/// Encodes each numbered line as one line of hex.
+pub fn lines<'a>(input: impl Iterator<Item = (u32, &'a str)>) -> Result<Vec<String>> {
     let hex = |line| encode(line).map(|sqe| hex::encode(sqe.as_bytes()));
-    super::numbered(text)
-        .map(|(number, line)| hex(line).with_context(|| format!("line {number}")))
-        .collect()
+    input.map(|(number, line)| hex(line).with_context(|| format!("line {number}"))).collect()
 }
 
 #[derive(serde::Deserialize)]
@@ -24,7 +23,7 @@ struct Entry {
     args: Fields,
 }
 
-/// An object whose members are taken out as they are used.
+/// An entry's arguments. Each is removed when it is used, so any that remain are unknown.
 struct Fields(Map<String, Value>);
 
 impl<'a> Deserialize<'a> for Fields {
@@ -33,7 +32,7 @@ impl<'a> Deserialize<'a> for Fields {
     }
 }
 
-/// A `Map` by itself would keep the last of two values for one argument.
+/// Refuses a repeated argument, of which a plain `Map` would silently keep the last.
 impl<'a> Visitor<'a> for Fields {
     type Value = Self;
 
@@ -57,20 +56,16 @@ impl Fields {
     }
 
     fn name(&mut self, name: &str) -> Result<String> {
-        self.take(name)?
-            .as_str()
-            .map(str::to_ascii_lowercase)
-            .with_context(|| format!("`{name}` must be a string"))
+        let text = self.take(name)?.as_str().map(str::to_ascii_lowercase);
+        text.with_context(|| format!("`{name}` must be a string"))
     }
 
-    /// A JSON integer, or a decimal or `0x` string.
+    /// Takes a number, written as a JSON integer or as a decimal or `0x` string.
     fn number<T: TryFrom<u64>>(&mut self, name: &str) -> Result<T> {
         let value = self.take(name)?;
         let number = match value.as_str().map(str::to_ascii_lowercase) {
-            Some(text) => text
-                .strip_prefix("0x")
-                .map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16))
-                .ok(),
+            Some(text) if text.starts_with("0x") => u64::from_str_radix(&text[2..], 16).ok(),
+            Some(text) => text.parse().ok(),
             None => value.as_u64(),
         };
         number.and_then(|number| T::try_from(number).ok()).with_context(|| {
@@ -78,29 +73,23 @@ impl Fields {
         })
     }
 
-    /// A field that only A2/A3 have.
-    fn a3_number<T: TryFrom<u64> + Default>(
-        &mut self,
-        name: &str,
-        generation: Generation,
-    ) -> Result<T> {
-        if generation == Generation::A3 { self.number(name) } else { Ok(T::default()) }
+    /// Takes a number that only the entries of A2 and A3 have. On A5 it is 0.
+    fn a3_only<T: TryFrom<u64> + Default>(&mut self, name: &str, of: Generation) -> Result<T> {
+        if of == Generation::A3 { self.number(name) } else { Ok(T::default()) }
     }
 
     fn opcode(&mut self) -> Result<Opcode> {
         let (op, data_type) = (self.name("op")?, self.name("dtype")?);
         let known_op = EngineOp::ALL.into_iter().find(|known| known.name() == op);
-        let opcode = values::data_type(&data_type)
-            .ok()
-            .zip(known_op)
-            .and_then(|(data_type, op)| Opcode::new(data_type, op));
+        let known = values::data_type(&data_type).ok().zip(known_op);
+        let opcode = known.and_then(|(data_type, op)| Opcode::new(data_type, op));
         opcode.with_context(|| format!("the copy engine has no op {op:?} for dtype {data_type:?}"))
     }
 }
 
 fn encode(line: &str) -> Result<Sqe> {
     ensure!(line.starts_with('{'), "not a JSON object");
-    // The parser's own line number is always 1.
+    // The parser sees one line at a time, so its own line number would mislead.
     let Entry { r#gen, kind, mut args } = serde_json::from_str(line)
         .map_err(|error| anyhow!(error.to_string().replace(" at line 1 column", " at column")))?;
     let generation = values::soc(&r#gen).map_err(|error| anyhow!("`gen`: {error}"))?.generation();
@@ -110,7 +99,7 @@ fn encode(line: &str) -> Result<Sqe> {
     let halves = |low: u16, high: u16| u32::from(low) | u32::from(high) << 16;
     let id = match (generation, task) {
         (Generation::A3, _) => halves(args.number("stream_id")?, args.number("task_id")?),
-        // The vendor's A5 doorbell has its id in the older form.
+        // The vendor's A5 code writes a doorbell's id in the A3 layout.
         (Generation::A5, Task::RdmaDoorbell { .. }) => {
             halves(args.number("stream_id")?, args.number::<u32>("sqe_id")? as u16)
         }
@@ -144,8 +133,8 @@ fn task(kind: &str, generation: Generation, args: &mut Fields) -> Result<Task> {
         "rdma_doorbell" => Task::RdmaDoorbell {
             addr: args.number("addr")?,
             value: args.number("value")?,
-            wr_len: args.a3_number("wr_len", generation)?,
-            rdma_type: args.a3_number("rdma_type", generation)?,
+            wr_len: args.a3_only("wr_len", generation)?,
+            rdma_type: args.a3_only("rdma_type", generation)?,
         },
         "ub_doorbell" => Task::UbDoorbell {
             jetty_id: args.number("jetty_id")?,
@@ -158,8 +147,8 @@ fn task(kind: &str, generation: Generation, args: &mut Fields) -> Result<Task> {
             dst: args.number("dst")?,
             len: args.number("len")?,
             reduce: (kind == "sdma_reduce").then(|| args.opcode()).transpose()?,
-            link_type: args.a3_number("link_type", generation)?,
-            qos: args.a3_number("qos", generation)?,
+            link_type: args.a3_only("link_type", generation)?,
+            qos: args.a3_only("qos", generation)?,
         },
         "flip" => Task::Flip { flip_num: args.number("flip_num")? },
         "placeholder" => Task::Placeholder,

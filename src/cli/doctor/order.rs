@@ -1,4 +1,4 @@
-//! The probes' order, and what became of each.
+//! The list of probes, their prerequisites, and the result of each.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,9 +8,10 @@ use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+/// The probes, in the order in which they run.
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum, Serialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Rung {
+pub enum ProbeName {
     Runtime,
     Load,
     Launch,
@@ -27,7 +28,7 @@ pub enum Rung {
     MemoryMode,
 }
 
-impl Rung {
+impl ProbeName {
     fn prerequisites(self) -> &'static [Self] {
         match self {
             Self::Runtime => &[],
@@ -49,7 +50,7 @@ impl Rung {
         }
     }
 
-    /// What it has shown, if it passes.
+    /// What the probe has shown if it passes.
     pub fn claim(self) -> &'static str {
         match self {
             Self::Runtime => "the libraries have the calls that we require, and count a device",
@@ -72,7 +73,7 @@ impl Rung {
     }
 }
 
-impl fmt::Display for Rung {
+impl fmt::Display for ProbeName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.to_possible_value().expect("none is skipped").get_name())
     }
@@ -87,19 +88,19 @@ pub enum Status {
 }
 
 #[derive(Serialize)]
-pub struct Finding {
-    pub name: Rung,
+pub struct ProbeResult {
+    pub name: ProbeName,
     pub status: Status,
     /// Why it did not pass.
     pub reason: Option<String>,
-    /// What it saw, also before a failure.
+    /// What the probe observed. A failed probe keeps what it observed before the failure.
     pub observed: BTreeMap<String, Value>,
     /// The end of what its process printed.
     pub output: String,
 }
 
-impl Finding {
-    pub fn new(name: Rung, status: Status, reason: Option<String>) -> Self {
+impl ProbeResult {
+    pub fn new(name: ProbeName, status: Status, reason: Option<String>) -> Self {
         Self { name, status, reason, observed: BTreeMap::new(), output: String::new() }
     }
 
@@ -111,31 +112,33 @@ impl Finding {
         self.observed.get(key).unwrap_or(&Value::Null)
     }
 
-    /// One observation, in words.
-    pub fn line(&self, key: &str) -> Option<String> {
-        let value = self.observed.get(key)?;
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        Some(format!("{}: {text}", key.replace('_', " ")))
+    /// Formats each observation as a line of text.
+    pub fn observations(&self) -> impl Iterator<Item = String> {
+        self.observed.iter().map(|(key, value)| {
+            let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+            format!("{}: {text}", key.replace('_', " "))
+        })
     }
 }
 
-/// One finding for each rung, in order.
-pub fn climb(mut run: impl FnMut(Rung) -> Finding) -> Vec<Finding> {
-    let mut findings = Vec::<Finding>::new();
-    for &rung in Rung::value_variants() {
-        let mut below = rung.prerequisites().iter().map(|&needed| &findings[needed as usize]);
-        let finding = match below.find(|needed| !needed.passed()) {
+/// Runs each probe whose prerequisites have passed, and skips the others. Returns all results, in
+/// order.
+pub fn run_in_order(mut run: impl FnMut(ProbeName) -> ProbeResult) -> Vec<ProbeResult> {
+    let mut results = Vec::<ProbeResult>::new();
+    for &probe in ProbeName::value_variants() {
+        let mut needs = probe.prerequisites().iter().map(|&needed| &results[needed as usize]);
+        let result = match needs.find(|needed| !needed.passed()) {
             Some(needed) => {
-                let fate = if needed.status == Status::Failed { "failed" } else { "was skipped" };
-                let reason = format!("it needs {}, which {fate}", needed.name);
-                Finding::new(rung, Status::Skipped, Some(reason))
+                let state = if needed.status == Status::Failed { "failed" } else { "was skipped" };
+                let reason = format!("it needs {}, which {state}", needed.name);
+                ProbeResult::new(probe, Status::Skipped, Some(reason))
             }
             None => {
-                say!("probing {rung}");
-                run(rung)
+                say!("probing {probe}");
+                run(probe)
             }
         };
-        findings.push(finding);
+        results.push(result);
     }
-    findings
+    results
 }

@@ -1,4 +1,4 @@
-//! Changes to several files: each is atomic, and a failure takes back those before it.
+//! A transaction over several files: each change is atomic, and a failure undoes the earlier ones.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// `None` is no file.
+/// A file's bytes, or `None` if it does not exist.
 type Content = Option<Vec<u8>>;
 
 #[derive(Default)]
@@ -20,7 +20,7 @@ struct Change {
 }
 
 impl Changes {
-    /// Plans a change, unless the file is so already.
+    /// Plans a change, unless the file already has this content.
     pub fn set(&mut self, path: PathBuf, new: Content) -> Result<()> {
         let old = match fs::read(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
@@ -32,7 +32,7 @@ impl Changes {
         Ok(())
     }
 
-    /// A verb and a path for each change, in order.
+    /// Describes each change as a verb and a path, in order.
     pub fn list(&self) -> impl Iterator<Item = (&'static str, &Path)> {
         self.0.iter().map(|Change { path, old, new }| match (old, new) {
             (None, _) => ("create", &**path),
@@ -61,7 +61,8 @@ impl Changes {
     }
 }
 
-/// Every user's programs read these, whatever the installer's umask is.
+/// Creates the missing folders above `path`, and adds them to `made`. All users must be able to
+/// read them, whatever the installer's umask is.
 fn make_parents(path: &Path, made: &mut Vec<PathBuf>) -> io::Result<()> {
     let missing =
         path.ancestors().skip(1).take_while(|folder| !folder.exists() && *folder != Path::new(""));
@@ -73,7 +74,7 @@ fn make_parents(path: &Path, made: &mut Vec<PathBuf>) -> io::Result<()> {
     Ok(())
 }
 
-/// A file that is replaced keeps its mode and owner.
+/// Writes or removes one file atomically. A file that is replaced keeps its mode and owner.
 fn put(path: &Path, content: &Content) -> io::Result<()> {
     let Some(bytes) = content else { return fs::remove_file(path) };
     let path = std::path::absolute(path)?;
@@ -88,7 +89,7 @@ fn put(path: &Path, content: &Content) -> io::Result<()> {
     file.as_file().set_permissions(permissions)?;
     file.as_file().sync_all()?;
     file.persist(&path)?;
-    // The change is made, and some file systems cannot sync a folder.
+    // The error is ignored: the change has been made, and some file systems cannot sync a folder.
     File::open(folder).and_then(|folder| folder.sync_all()).ok();
     Ok(())
 }

@@ -1,15 +1,17 @@
-//! Generated inputs, and what a plain computation on the host makes of them.
+//! Generates inputs, and computes on the host the results that they should give.
 
 use aicpu::{DataType, Element, ReduceOp, bf16, f16};
 
-use super::{Job, Operation};
+use super::{Operation, Workload};
 use crate::outcome::Failure;
 use crate::values::with_element;
 
-/// So few small whole numbers have an exact sum and product in every type, in any order.
+/// How many ranks contribute to each element of a floating-point reduction. With this few small
+/// integers, the sum and the product are exact in every type and in any order.
 const CONTRIBUTORS: usize = 8;
 
-/// Some bytes of one rank's input, or with `None` of the reduction of all inputs.
+/// A byte range of one rank's input. With `None` for the rank, it is a range of the reduction of
+/// all inputs.
 pub type Piece = (Option<u32>, std::ops::Range<usize>);
 
 trait Number: Element {
@@ -40,13 +42,10 @@ macro_rules! numbers {
 numbers!(integers i8, u8, i16, u16, i32, u32, i64, u64);
 numbers!(floats f16, bf16, f32, f64);
 
-impl Job {
+impl Workload {
     fn reduces_floats(&self) -> bool {
-        self.operation.reduces()
-            && matches!(
-                self.data_type,
-                DataType::F16 | DataType::Bf16 | DataType::F32 | DataType::F64
-            )
+        use DataType::{Bf16, F16, F32, F64};
+        self.operation.reduces() && matches!(self.data_type, F16 | Bf16 | F32 | F64)
     }
 
     pub fn generate(&self, rank: u32) -> Vec<u8> {
@@ -59,12 +58,12 @@ impl Job {
         bytes
     }
 
-    /// Replaces random bytes by numbers whose reduction has no rounding. The ranks take turns to
-    /// contribute.
+    /// Replaces random bytes by numbers that reduce without rounding. Which ranks contribute
+    /// rotates from one element to the next, and the others hold the identity.
     fn make_exact<T: Number>(&self, rank: u32, bytes: &mut [u8]) {
-        let mut turns = (0..self.ranks as usize).cycle().skip(rank as usize);
-        for (element, turn) in bytes.chunks_exact_mut(size_of::<T>()).zip(&mut turns) {
-            let value = match (self.op, turn < CONTRIBUTORS) {
+        let mut positions = (0..self.ranks as usize).cycle().skip(rank as usize);
+        for (element, position) in bytes.chunks_exact_mut(size_of::<T>()).zip(&mut positions) {
+            let value = match (self.op, position < CONTRIBUTORS) {
                 (ReduceOp::Sum, true) => element[0] as i8 / 9,
                 (ReduceOp::Sum, false) => 0,
                 (ReduceOp::Prod, true) => [-2, -1, 1, 2][usize::from(element[0] % 4)],
@@ -79,17 +78,16 @@ impl Job {
         let read = |bytes: &[u8]| T::read_from_bytes(bytes).expect("one element");
         let mut result = inputs[0].clone();
         for input in &inputs[1..] {
-            for (into, from) in
-                result.chunks_exact_mut(size_of::<T>()).zip(input.chunks_exact(size_of::<T>()))
-            {
+            let size = size_of::<T>();
+            for (into, from) in result.chunks_exact_mut(size).zip(input.chunks_exact(size)) {
                 into.copy_from_slice(read(into).combine(read(from), self.op).as_bytes());
             }
         }
         result
     }
 
-    /// What the result of `rank` is made of, in order.
-    pub fn pieces(&self, rank: u32) -> Vec<Piece> {
+    /// Lists the pieces that make up the result of `rank`, in order.
+    pub fn result_pieces(&self, rank: u32) -> Vec<Piece> {
         let (ranks, whole) = (self.ranks, 0..self.bytes as usize);
         let len = whole.end / (ranks * self.repeats) as usize;
         let own_block = |repeat: u32| {
@@ -111,7 +109,8 @@ impl Job {
         }
     }
 
-    /// `false` if there is nothing to compare with: a user's floats round differently in each order.
+    /// Compares `results` with the host's own. Returns `false` for a reduction of the user's
+    /// floating-point data, which cannot be compared because its rounding depends on the order.
     pub fn verify(
         &self,
         inputs: &[Vec<u8>],
@@ -121,25 +120,18 @@ impl Job {
         if self.reduces_floats() && !generated {
             return Ok(false);
         }
-        let reduced = if self.operation.reduces() {
-            with_element!(self.data_type, T => self.reduce::<T>(inputs))
-        } else {
-            Vec::new()
-        };
+        let reduce = || with_element!(self.data_type, T => self.reduce::<T>(inputs));
+        let reduced = self.operation.reduces().then(reduce).unwrap_or_default();
         for rank in (0..self.ranks).filter(|&rank| self.has_result(rank)) {
             let bytes_of = |(source, range): Piece| {
                 &source.map_or(&reduced, |source| &inputs[source as usize])[range]
             };
-            let pieces = Vec::from_iter(self.pieces(rank).into_iter().map(bytes_of));
+            let mut pieces = self.result_pieces(rank).into_iter().map(bytes_of);
             let mut rest = results[rank as usize];
-            if !pieces.iter().all(|piece| rest.split_off(..piece.len()) == Some(piece))
-                || !rest.is_empty()
-            {
-                return Err(Failure::failed(
-                    "wrong-result",
-                    &[rank],
-                    format!("the result of rank {rank} differs from a plain computation"),
-                ));
+            let matches = pieces.all(|piece| rest.split_off(..piece.len()) == Some(piece));
+            if !matches || !rest.is_empty() {
+                let message = format!("the result of rank {rank} differs from a plain computation");
+                return Err(Failure::failed("wrong-result", &[rank], message));
             }
         }
         Ok(true)

@@ -1,18 +1,18 @@
-//! What a machine has and lacks.
+//! Looks for the tools, libraries and devices that `aicpu` needs, and says how to get missing ones.
 
 use std::process::Command;
 use std::{env, fs};
 
 use serde::Serialize;
 
-use super::ladder::Finding;
+use super::order::ProbeResult;
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const RUST: &str = env!("CARGO_PKG_RUST_VERSION");
 const DRIVER_VERSION: &str = "/usr/local/Ascend/driver/version.info";
 
 #[derive(Serialize)]
-pub struct Need {
+pub struct Requirement {
     pub name: &'static str,
     pub present: bool,
     /// What was found, or why nothing was.
@@ -21,19 +21,21 @@ pub struct Need {
     pub install: String,
 }
 
+/// A description of what was found, or the reason why nothing was.
 type Found = Result<String, String>;
 
-/// `sim` is a probe on the virtual NPU, and `cann` the lowest one through CANN.
-pub fn survey(sim: &Finding, cann: &Finding) -> Vec<Need> {
-    let need = |name, found: Found, needed_for, install: &str| Need {
+/// Checks every requirement. `sim` is the result of a probe on the virtual NPU, and `cann` that of
+/// the `runtime` probe through CANN.
+pub fn survey(sim: &ProbeResult, cann: &ProbeResult) -> Vec<Requirement> {
+    let need = |name, found: Found, needed_for, install: &str| Requirement {
         name,
         present: found.is_ok(),
         detail: found.unwrap_or_else(|why| why),
         needed_for,
         install: install.into(),
     };
-    let (building, packaging, hardware) =
-        ("building programs and kernels", "building a kernel for a device", "--backend cann");
+    let (building, hardware) = ("building programs and kernels", "--backend cann");
+    let packaging = "building a kernel for a device";
     let cc = env::var("CC").unwrap_or("cc".into());
     let linker = if env::consts::ARCH == "aarch64" { &cc } else { "aarch64-linux-gnu-gcc" };
     let why = cann.reason.clone().unwrap_or_default();
@@ -43,11 +45,14 @@ pub fn survey(sim: &Finding, cann: &Finding) -> Vec<Need> {
             Err("the libraries under CANN's names are the virtual NPU's".into()),
             Err(format!("only {} virtual ones", cann.get("devices"))),
         ),
-        (Some(false), passed) => (
-            Ok(cann_version()),
-            if passed { Ok(cann.get("devices").to_string()) } else { Err(why) },
-        ),
+        (Some(false), true) => (Ok(cann_version()), Ok(cann.get("devices").to_string())),
+        (Some(false), false) => (Ok(cann_version()), Err(why)),
     };
+    let get_rust = "rustup toolchain install stable (rustup: https://rustup.rs)";
+    let get_linker = "sudo apt-get install gcc-aarch64-linux-gnu";
+    let get_cann = "./Ascend-cann-toolkit_*.run --install && . /usr/local/Ascend/cann/set_env.sh (from https://www.hiascend.com)";
+    let get_driver = "sudo ./Ascend-hdk-*-npu-driver_*.run --full (from https://www.hiascend.com)";
+    let get_devices = "fit an Atlas A2, A3 or Ascend 950, and see that `npu-smi info` lists it";
     vec![
         need(
             "virtual-npu",
@@ -55,42 +60,18 @@ pub fn survey(sim: &Finding, cann: &Finding) -> Vec<Need> {
             "everything that needs no device",
             "export TMPDIR=<a folder that can be written and executed from>",
         ),
-        need(
-            "rust",
-            rust(),
-            building,
-            "rustup toolchain install stable (rustup: https://rustup.rs)",
-        ),
+        need("rust", rust(), building, get_rust),
         need("c-compiler", first_line(&cc, &["--version"]), building, "sudo apt-get install gcc"),
         need("aarch64-target", target(), packaging, &format!("rustup target add {TARGET}")),
-        need(
-            "aarch64-linker",
-            first_line(linker, &["--version"]),
-            packaging,
-            "sudo apt-get install gcc-aarch64-linux-gnu",
-        ),
-        need(
-            "cann",
-            libraries,
-            hardware,
-            "./Ascend-cann-toolkit_*.run --install && . /usr/local/Ascend/cann/set_env.sh (from https://www.hiascend.com)",
-        ),
-        need(
-            "driver",
-            version_in(DRIVER_VERSION),
-            hardware,
-            "sudo ./Ascend-hdk-*-npu-driver_*.run --full (from https://www.hiascend.com)",
-        ),
-        need(
-            "devices",
-            devices,
-            hardware,
-            "fit an Atlas A2, A3 or Ascend 950, and see that `npu-smi info` lists it",
-        ),
+        need("aarch64-linker", first_line(linker, &["--version"]), packaging, get_linker),
+        need("cann", libraries, hardware, get_cann),
+        need("driver", version_in(DRIVER_VERSION), hardware, get_driver),
+        need("devices", devices, hardware, get_devices),
     ]
 }
 
-/// `command` may have arguments of its own, as in `CC="ccache gcc"`.
+/// Runs a command and returns the first line that it prints. `command` may have arguments of its
+/// own, as in `CC="ccache gcc"`.
 fn first_line(command: &str, arguments: &[&str]) -> Found {
     let mut words = command.split_whitespace();
     let output =

@@ -1,4 +1,5 @@
-//! What each operation takes and gives, and how it is queued.
+//! The operations of the command line: the sizes of their inputs and results, and how to queue
+//! them.
 
 use std::fmt;
 
@@ -6,19 +7,24 @@ use aicpu::{
     Algorithm, Buffer, Collective, Communicator, DataType, Element, Options, Protocol, ReduceOp,
     Stream, TransferOptions,
 };
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use clap::ValueEnum;
 
-use super::inject::{Field, lookalike};
-use super::{MAX_RANKS, MAX_SYMBOLIC_BYTES, MAX_TOTAL_BYTES};
 use crate::values::with_element;
+
+pub const MAX_RANKS: i64 = 256;
+/// The limit on all ranks' inputs and results together. The host holds each of them twice.
+const MAX_TOTAL_BYTES: u64 = 8 << 30;
+/// With `--symbolic`, the limit on one rank's input and result together. A device has 64 GiB, and
+/// `mc2` needs each of them twice.
+const MAX_SYMBOLIC_BYTES: u64 = 16 << 30;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 #[value(rename_all = "lower")]
 pub enum Operation {
-    /// From rank 0 to rank 1
+    /// A message from rank 0 to rank 1
     Send,
-    /// An all-to-all paced by a compute side
+    /// An all-to-all that sends each block once a compute stream has produced it
     Mc2,
     #[value(alias = "all_reduce")]
     AllReduce,
@@ -34,7 +40,7 @@ pub enum Operation {
 }
 
 impl Operation {
-    fn collective(self) -> Option<Collective> {
+    pub fn collective(self) -> Option<Collective> {
         Some(match self {
             Self::Send | Self::Mc2 => return None,
             Self::AllReduce => Collective::AllReduce,
@@ -52,7 +58,7 @@ impl Operation {
         matches!(self, Self::AllReduce | Self::Reduce | Self::ReduceScatter)
     }
 
-    fn has_root(self) -> bool {
+    pub fn has_root(self) -> bool {
         matches!(self, Self::Reduce | Self::Broadcast | Self::Scatter)
     }
 }
@@ -65,7 +71,7 @@ impl fmt::Display for Operation {
 
 /// An operation with all its arguments.
 #[derive(Clone)]
-pub struct Job {
+pub struct Workload {
     pub operation: Operation,
     pub ranks: u32,
     pub data_type: DataType,
@@ -75,47 +81,23 @@ pub struct Job {
     pub algorithm: Option<Algorithm>,
     pub repeats: u32,
     pub step_size: u32,
-    /// The input of a rank that has one.
+    /// The size of one rank's input.
     pub bytes: u64,
     pub symbolic: bool,
 }
 
-impl Job {
-    /// Takes `--algorithm`. Its hyphen is optional.
-    pub fn choose(&mut self, name: &str) -> anyhow::Result<()> {
-        let is = |known: &str| {
-            known.replace('-', "").eq_ignore_ascii_case(&name.replace(['-', '_'], ""))
-        };
-        if self.operation == Operation::Send {
-            ensure!(
-                is("pipelined") && self.protocol == Protocol::OpBase,
-                "the only --algorithm of send is pipelined, with --mode opbase"
-            );
-            self.protocol = Protocol::Pipelined;
-            return Ok(());
-        }
-        let known =
-            self.operation.collective().context("mc2 has no choice of --algorithm")?.algorithms();
-        let names = Vec::from_iter(known.iter().map(|algorithm| algorithm.name())).join(", ");
-        let found = known.iter().find(|algorithm| is(algorithm.name()));
-        self.algorithm = Some(*found.with_context(|| {
-            format!("{} has no algorithm {name:?}, only {names}", self.operation)
-        })?);
-        Ok(())
-    }
-
+impl Workload {
+    /// Refuses arguments that contradict each other.
     pub fn check(&self) -> anyhow::Result<()> {
         let Self { operation, ranks, repeats, step_size, root, .. } = *self;
         ensure!(operation != Operation::Send || ranks > 1, "send needs at least 2 ranks");
         ensure!(i64::from(ranks) <= MAX_RANKS, "a run has at most {MAX_RANKS} ranks, not {ranks}");
         ensure!(root < ranks, "the root is rank {root}, but there are {ranks} ranks");
         if operation == Operation::Mc2 {
+            let (divides, turns) = (ranks % step_size == 0, u64::from(ranks) * u64::from(repeats));
+            ensure!(divides, "--step-size {step_size} does not divide the {ranks} ranks");
             ensure!(
-                ranks.is_multiple_of(step_size),
-                "--step-size {step_size} does not divide the {ranks} ranks"
-            );
-            ensure!(
-                u64::from(ranks) * u64::from(repeats) <= 65535,
+                turns <= 65535,
                 "{repeats} repeats of {ranks} ranks are over the limit of 65535 turns"
             );
             ensure!(
@@ -128,13 +110,13 @@ impl Job {
         Ok(())
     }
 
-    pub fn adjust(&self, options: Options) -> Options {
-        self.algorithm
-            .into_iter()
-            .fold(options.offload(self.protocol == Protocol::Offload), Options::algorithm)
+    /// Sets the mode and the algorithm in the communicators' options.
+    pub fn configure(&self, options: Options) -> Options {
+        let options = options.offload(self.protocol == Protocol::Offload);
+        self.algorithm.into_iter().fold(options, Options::algorithm)
     }
 
-    /// The ranks below this take part.
+    /// How many ranks take part, counted from rank 0.
     pub fn participants(&self) -> u32 {
         if self.operation == Operation::Send { 2 } else { self.ranks }
     }
@@ -155,15 +137,7 @@ impl Job {
         }
     }
 
-    pub fn has_field(&self, field: Field) -> bool {
-        match field {
-            Field::Dtype | Field::Count => self.operation != Operation::Barrier,
-            Field::Op => self.operation.reduces(),
-            Field::Root => self.operation.has_root(),
-        }
-    }
-
-    /// An input is a whole number of these.
+    /// The number of bytes that an input's size must be a multiple of.
     pub fn unit(&self) -> u64 {
         let in_blocks = matches!(
             self.operation,
@@ -172,8 +146,8 @@ impl Job {
         self.data_type.size() * u64::from(if in_blocks { self.ranks * self.repeats } else { 1 })
     }
 
-    /// Rounds down, but not to nothing.
-    pub fn fit(&mut self, bytes: u64) {
+    /// Sets the input's size, rounded down to whole units. Only 0 is rounded to 0.
+    pub fn set_size(&mut self, bytes: u64) {
         let bytes = if self.operation == Operation::Barrier { 0 } else { bytes };
         self.bytes = (bytes / self.unit()).max((bytes > 0).into()) * self.unit();
     }
@@ -191,6 +165,7 @@ impl Job {
         }
     }
 
+    /// The largest input of one rank that stays within the limits on memory.
     pub fn max_bytes(&self) -> u64 {
         let smallest = Self { bytes: self.unit(), ..self.clone() };
         let each =
@@ -202,32 +177,19 @@ impl Job {
         limit / used.max(1) * self.unit()
     }
 
+    /// The error message for an input, described as `what`, that is over [`Self::max_bytes`].
     pub fn too_large(&self, what: &str) -> String {
-        let reason = match self.symbolic {
-            true => format!(
-                "a rank's input and result together may have {} GiB",
-                MAX_SYMBOLIC_BYTES >> 30
-            ),
-            false => format!(
-                "all ranks' inputs and results together may have {} GiB, without --symbolic",
-                MAX_TOTAL_BYTES >> 30
-            ),
+        let (whose, limit, hint) = match self.symbolic {
+            true => ("a rank's input and result", MAX_SYMBOLIC_BYTES, ""),
+            false => ("all ranks' inputs and results", MAX_TOTAL_BYTES, ", without --symbolic"),
         };
-        format!("{what} is over the limit of {} bytes: {reason}", self.max_bytes())
+        let (most, gib) = (self.max_bytes(), limit >> 30);
+        format!(
+            "{what} is over the limit of {most} bytes: {whose} together may have {gib} GiB{hint}"
+        )
     }
 
-    /// Makes one argument differ from the other ranks'.
-    pub fn change(&mut self, field: Field) {
-        match field {
-            Field::Dtype => self.data_type = lookalike(self.data_type),
-            Field::Count => self.bytes += self.unit(),
-            Field::Op => {
-                self.op = if self.op == ReduceOp::Max { ReduceOp::Min } else { ReduceOp::Max }
-            }
-            Field::Root => self.root = (self.root + 1) % self.ranks,
-        }
-    }
-
+    /// Allocates this rank's result. A broadcast works in place, so its root's result is `input`.
     pub fn result_buffer(
         &self,
         comm: &Communicator,
@@ -239,7 +201,7 @@ impl Job {
         comm.device().alloc(self.result_bytes(comm.rank()) as usize)
     }
 
-    /// Any operation but `mc2`, which needs a compute side.
+    /// Queues this rank's part on `stream`. `mc2` needs a compute stream, so `run::mc2` does that.
     pub fn queue(
         &self,
         comm: &Communicator,
@@ -257,8 +219,8 @@ impl Job {
         result: &Buffer<T>,
         stream: &Stream,
     ) -> aicpu::Result {
-        let (Self { op, root, .. }, transfer) =
-            (self.clone(), TransferOptions::default().protocol(self.protocol));
+        let Self { op, root, protocol, .. } = *self;
+        let transfer = TransferOptions::default().protocol(protocol);
         match self.operation {
             Operation::Send if comm.rank() == 0 => comm.send_with(input, 1, transfer, stream),
             Operation::Send if comm.rank() == 1 => comm.recv_with(result, 0, transfer, stream),

@@ -1,0 +1,18 @@
+//! The back end for Huawei's CANN runtime. It has never run on a device.
+//!
+//! From lowest to highest: `abi` and `api` are the C types and functions, which are loaded at run
+//! time, and `clock` is the virtual NPU's clock behind them. `load_mode`, `allow_list`, `package`
+//! and `builds` find the build of a kernel that a device can load. `backend` starts CANN, and
+//! `calls` implements the runtime's calls with it.
+
+pub mod abi;
+pub mod allow_list;
+mod api;
+mod backend;
+mod builds;
+mod calls;
+mod clock;
+mod load_mode;
+pub mod package;
+
+pub use load_mode::LoadMode;

@@ -1,0 +1,103 @@
+//! Serves a virtual NPU, and gives a command the environment in which its processes find it.
+
+use std::env;
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use aicpu::runtime::wire;
+use aicpu::sim::VirtualNpu;
+use anyhow::Context;
+use serde_json::json;
+
+use super::supervisor;
+use crate::files::Output;
+use crate::machine::SimFlags;
+use crate::outcome::{Failure, Outcome, Success, report_findings};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// How many devices the virtual NPU has, on one server [default: 8]
+    #[arg(long, value_name = "N", conflicts_with = "topology")]
+    devices: Option<u32>,
+    #[command(flatten)]
+    sim: SimFlags,
+    /// Check for races, and fail if there are any
+    #[arg(long)]
+    check: bool,
+    /// Write a Chrome trace of all processes, for Perfetto
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Print the critical path and the links' use, in modelled time
+    #[arg(long)]
+    summary: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
+    let trace = arguments.trace.as_deref().map(Output::new).transpose()?;
+    let topology = arguments.sim.topology_file();
+    trace.iter().try_for_each(|trace| trace.protect_topology("--trace", topology))?;
+    let config = arguments.sim.config(arguments.devices.unwrap_or(8), false);
+    let npu =
+        VirtualNpu::new(config.check(arguments.check).trace(trace.is_some() || arguments.summary))?;
+    let server = npu.serve()?;
+    let root = tempfile::Builder::new().prefix("aicpu-launch-").tempdir();
+    let root = root.context("cannot make a folder for the C libraries")?;
+
+    let program = Path::new(&arguments.command[0]);
+    let mut command = Command::new(program);
+    command.args(&arguments.command[1..]);
+    command.envs([server.variable(), ("AICPU_TOKEN", wire::secret())]);
+    add_c_libraries(&mut command, root.path())?;
+    if as_json {
+        // Standard output must hold only our JSON object.
+        command.stdout(std::io::stderr());
+    }
+    let ended =
+        supervisor::run(command).with_context(|| format!("cannot run {}", program.display()))?;
+    drop(server);
+
+    let traced = trace.map(|file| file.write(|out| npu.write_trace(out, &[]))?.commit());
+    let (findings, summary) = (npu.findings(), arguments.summary.then(|| npu.summary()));
+    let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
+    let verdict = if ended.success() {
+        let traced = traced.transpose().map_err(|error| Failure::failed("output", &[], error));
+        traced.and_then(|_| report_findings(&findings))
+    } else {
+        // The checker's findings may explain the failure, so the first is printed with it.
+        findings.first().inspect(|finding| say!("checker: {finding}"));
+        traced.and_then(Result::err).inspect(|error| say!("error: {error:#}"));
+        Err(Failure::exited(status as u8, format!("{} ended with {ended}", program.display())))
+    };
+    let lines = summary.iter().map(ToString::to_string).collect();
+    let sqes = npu.statistics().sqes;
+    let json = json!({"status": status, "sqes": sqes, "findings": findings, "summary": summary});
+    Success { lines, json }.unless(verdict.err())
+}
+
+/// Writes our C libraries into `root`, and puts them on the command's library path.
+///
+/// They come before the user's own path, so that they take the place of a real CANN. Only our
+/// `libhccl` comes after it, so that a user can bring their own.
+fn add_c_libraries(command: &mut Command, root: &Path) -> anyhow::Result<()> {
+    crate::sysroot::write(root)?;
+    let first = root.join("first");
+    std::fs::create_dir(&first)?;
+    for library in std::fs::read_dir(root.join("lib64")).into_iter().flatten() {
+        let library = library?;
+        if library.file_name() != "libhccl.so" {
+            std::os::unix::fs::symlink(library.path(), first.join(library.file_name()))?;
+        }
+    }
+    let users = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let folders = [first].into_iter().chain(users.iter().flat_map(env::split_paths));
+    command.env("LD_LIBRARY_PATH", env::join_paths(folders.chain([root.join("lib64")]))?);
+    if env::var_os("ASCEND_HOME_PATH").is_none_or(|root| root.is_empty()) {
+        command.env("ASCEND_HOME_PATH", root);
+    }
+    Ok(())
+}

@@ -1,0 +1,80 @@
+//! The flags that `run` and `bench` share.
+
+use aicpu::{Algorithm, DataType, Protocol, ReduceOp};
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use super::{Operation, Workload};
+use crate::machine::MachineFlags;
+
+#[derive(clap::Args)]
+pub struct WorkloadFlags {
+    #[arg(value_enum, ignore_case = true, value_name = "OP")]
+    pub operation: Operation,
+    /// Move the data through the staging buffer (opbase), or between registered buffers (offload)
+    #[arg(long, value_enum, ignore_case = true, default_value_t = Mode::Opbase)]
+    mode: Mode,
+    /// one-shot, two-shot, ring, doubling or two-level; for send, pipelined [default: automatic]
+    #[arg(long, value_name = "NAME")]
+    algorithm: Option<String>,
+    /// Move no data, and prove the result by tracking where each byte range comes from
+    #[arg(long)]
+    pub symbolic: bool,
+    #[command(flatten)]
+    pub machine: MachineFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Mode {
+    Opbase,
+    Offload,
+}
+
+impl WorkloadFlags {
+    /// Builds a workload of size 0 from these flags and from those that the commands spell
+    /// differently.
+    pub fn build(
+        &self,
+        ranks: u32,
+        data_type: DataType,
+        op: ReduceOp,
+        root: u32,
+    ) -> Result<Workload> {
+        let Self { operation, symbolic, .. } = *self;
+        let (protocol, algorithm) = self.protocol_and_algorithm()?;
+        let (repeats, step_size, bytes) = (1, 1, 0);
+        Ok(Workload {
+            operation,
+            ranks,
+            data_type,
+            op,
+            root,
+            protocol,
+            algorithm,
+            repeats,
+            step_size,
+            bytes,
+            symbolic,
+        })
+    }
+
+    /// Interprets `--mode` and `--algorithm`. Hyphens in an algorithm's name are optional.
+    fn protocol_and_algorithm(&self) -> Result<(Protocol, Option<Algorithm>)> {
+        let Self { operation, mode, .. } = *self;
+        let protocol = if mode == Mode::Offload { Protocol::Offload } else { Protocol::OpBase };
+        let Some(name) = &self.algorithm else { return Ok((protocol, None)) };
+        let bare = name.replace(['-', '_'], "");
+        let is = |known: &str| known.replace('-', "").eq_ignore_ascii_case(&bare);
+        if operation == Operation::Send {
+            let allowed = is("pipelined") && mode == Mode::Opbase;
+            ensure!(allowed, "the only --algorithm of send is pipelined, with --mode opbase");
+            return Ok((Protocol::Pipelined, None));
+        }
+        let known =
+            operation.collective().context("mc2 has no choice of --algorithm")?.algorithms();
+        let names = Vec::from_iter(known.iter().map(|algorithm| algorithm.name())).join(", ");
+        let found = known.iter().copied().find(|algorithm| is(algorithm.name()));
+        ensure!(found.is_some(), "{operation} has no algorithm {name:?}, only {names}");
+        Ok((protocol, found))
+    }
+}
