@@ -1,40 +1,29 @@
-//! The virtual NPU and HCCL's interface, under CANN's names.
+//! Stand-ins for CANN's runtime libraries, on the virtual NPU.
 //!
-//! There is one real library, `libaicpu_capi.so`. CANN's file names are links or forwarders to it,
-//! or each would hold a machine of its own. `AICPU_SIM` says what the machine is.
+//! This crate builds the one real C library, `libaicpu_capi.so`, which also contains the HCCL
+//! interface of `aicpu-hccl`. The files with CANN's names link or forward to it, so that a process
+//! has only one virtual NPU. The environment variable `AICPU_SIM` describes that machine.
 //!
-//! This crate has no Rust API: `aicpu sysroot` writes the libraries and their headers.
+//! This crate has no Rust API. `aicpu sysroot` writes the libraries and their headers.
+//!
+//! The modules, from lowest to highest:
+//!
+//! - `embedded`: the device libraries that are compiled in.
+//! - `ffi`: status codes, error messages and pointer checks.
+//! - `state`: the virtual NPU, and the streams, memory and kernels that the program holds on it.
+//! - `api`: the exported `acl*` and `rt*` functions.
+//! - `hccl`: connects `aicpu-hccl` to this runtime.
+//! - `installation`: lays a folder out as a CANN installation, for tests.
 
-// The whole crate is a C boundary.
-#![allow(unsafe_code)]
+// The whole crate is a C boundary, and its functions have CANN's names.
+#![allow(unsafe_code, non_snake_case)]
 
-mod exports;
+mod api;
+mod embedded;
+mod ffi;
 mod hccl;
-mod hcomm;
-mod installed;
-mod kernels;
-mod memory;
-mod process;
-mod spec;
-mod staging;
-mod streams;
-mod unsupported;
-
-use std::io;
-use std::path::Path;
+mod installation;
+mod state;
 
 #[doc(hidden)]
-pub use spec::Spec;
-
-/// Lays `root` out as a CANN installation whose libraries are all `library`, with an allow-list.
-#[doc(hidden)]
-pub fn link_as_cann(library: &Path, root: &Path) -> io::Result<()> {
-    let (library, folder) = (library.canonicalize()?, root.join("lib64"));
-    std::fs::create_dir_all(&folder)?;
-    let list = root.join(aicpu_host::runtime::allow_list::PATH);
-    std::fs::create_dir_all(list.parent().unwrap_or(root))?;
-    std::fs::File::options().create(true).append(true).open(list)?;
-    ["libacl_rt.so", "libascendcl.so", "libruntime.so"]
-        .iter()
-        .try_for_each(|name| std::os::unix::fs::symlink(&library, folder.join(name)))
-}
+pub use installation::link_as_cann;

@@ -1,1 +1,32 @@
-//! HCCL's C interface over `aicpu-host`.
+//! HCCL's C interface over `aicpu-host`: the functions of `libhccl.so` and `libhcomm.so`.
+//!
+//! This crate works on any runtime and does not link the virtual NPU. A C library embeds it, and
+//! supplies what it needs from the process through `Platform`. It has no stable Rust API.
+//!
+//! The function `NAME` of `libLIBRARY.so` is exported as `aicpu_LIBRARY_NAME`, and `libhccl.so` and
+//! `libhcomm.so` only forward to those names. A user's own `libhccl.so` can therefore replace ours
+//! without a second `HcclAllReduce` in the process.
+//!
+//! The modules, from lowest to highest:
+//!
+//! - `platform`: what the embedding library provides.
+//! - `ffi`: result codes, pointer checks and the macro that exports a function.
+//! - `registry`: the communicator behind each `HcclComm`.
+//! - `ops`: collectives, Send and Recv, and group calls.
+//! - `comm`: creating, querying and destroying communicators.
+//! - `custom`: the resources and primitives that custom operators use.
+//! - `unsupported`: stubs for the rest of the vendor's headers.
+
+// The whole crate is a C boundary, and its functions have HCCL's names.
+#![allow(unsafe_code, non_snake_case)]
+
+mod comm;
+mod custom;
+mod ffi;
+mod ops;
+mod platform;
+mod registry;
+mod unsupported;
+
+#[doc(hidden)]
+pub use {platform::Platform, registry::destroy_all_communicators};

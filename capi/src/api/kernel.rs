@@ -1,0 +1,69 @@
+//! Loads and launches AICPU kernels.
+
+use std::cell::RefCell;
+use std::ffi::c_char;
+
+use aicpu_host::runtime::abi::{Attribute, Attributes};
+use aicpu_host::runtime::{BinaryHandle, FunctionHandle, Result, StreamTask};
+use aicpu_shared::Timeout;
+
+use super::export::export;
+use crate::ffi::{c_slice, c_str, check_fits, ensure, write_out};
+use crate::state::{binaries, streams::resolve};
+
+/// The timeout of a launch that does not set one.
+const DEFAULT_LAUNCH_SECONDS: u32 = 1091;
+
+thread_local! {
+    /// The arguments of the next launch. Every `aclrtArgsHandle` of a thread refers to this buffer.
+    static ARGUMENTS: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
+
+/// Borrows a list of options. A null list is empty.
+///
+/// # Safety
+/// The list's pointer is null, or points to as many attributes as it says.
+unsafe fn attributes(list: Option<&Attributes>) -> Result<&[Attribute]> {
+    // SAFETY: the caller guarantees it.
+    list.map_or(Ok(&[]), |list| unsafe { c_slice(list.first, list.count) })
+}
+
+export! {
+    fn aclrtBinaryLoadFromFile(path: *const c_char, options: Option<&Attributes>, binary: Option<&mut u64>) with runtime, device => {
+        let (path, options) = (c_str(path)?, attributes(options)?);
+        write_out(binary, || Ok(binaries::load_file(runtime, device, path.as_ref(), options)?.0))
+    };
+    fn aclrtBinaryLoadFromData(bytes: *const u8, count: usize, options: Option<&Attributes>, binary: Option<&mut u64>) with runtime, device => {
+        let (bytes, options) = (c_slice(bytes, count)?, attributes(options)?);
+        write_out(binary, || Ok(binaries::load_data(runtime, device, bytes, options)?.0))
+    };
+    fn aclrtRegisterCpuFunc(binary: u64, symbol: *const c_char, _name: *const c_char, function: Option<&mut u64>) with runtime, device => {
+        let symbol = c_str(symbol)?;
+        write_out(function, || {
+            ensure!(!binaries::has_description(BinaryHandle(binary)), "only a kernel that was loaded in mode 2 can register functions");
+            Ok(runtime.function(device, BinaryHandle(binary), symbol)?.0)
+        })
+    };
+    fn aclrtBinaryUnLoad(binary: u64) with runtime, device => binaries::unload(runtime, device, BinaryHandle(binary));
+    fn aclrtBinaryGetFunction(binary: u64, name: *const c_char, function: Option<&mut u64>) with runtime, device => {
+        let (binary, name) = (BinaryHandle(binary), c_str(name)?);
+        write_out(function, || Ok(runtime.function(device, binary, &binaries::symbol_of(binary, name)?)?.0))
+    };
+
+    fn aclrtKernelArgsInit(function: u64, arguments: Option<&mut u64>) with _ => {
+        ARGUMENTS.with_borrow_mut(Vec::clear);
+        write_out(arguments, || Ok(function))
+    };
+    fn aclrtKernelArgsAppend(arguments: u64, bytes: *const u8, count: usize, piece: Option<&mut u64>) with _ => {
+        let bytes = c_slice(bytes, count)?;
+        ARGUMENTS.with_borrow_mut(|all| all.extend_from_slice(bytes));
+        write_out(piece, || Ok(arguments))
+    };
+    fn aclrtKernelArgsFinalize(_arguments: u64) with _ => check_fits(ARGUMENTS.with_borrow(Vec::len), aicpu_shared::launch::MAX_BLOCK_BYTES);
+    fn aclrtLaunchKernelWithConfig(function: u64, blocks: u32, stream: u64, config: Option<&Attributes>, arguments: u64, _reserved: u64) with runtime, device => {
+        ensure!(blocks == 1 && arguments == function, "an AICPU kernel runs as one block, with arguments that were made for it");
+        let limit = attributes(config)?.iter().find(|attribute| attribute.id == Attribute::TIMEOUT_SECONDS);
+        let limit = Timeout::from_wire(limit.map_or(DEFAULT_LAUNCH_SECONDS, |attribute| attribute.value[0] & 0xFFFF));
+        ARGUMENTS.with_borrow(|block| resolve(runtime, device, stream)?.enqueue(StreamTask::Launch { function: FunctionHandle(function), block, limit }))
+    };
+}

@@ -1,0 +1,70 @@
+//! Streams and events.
+
+use std::time::Duration;
+
+use aicpu_host::runtime::{Calls, DeviceId, EventHandle, Result, Side, StreamHandle, abi, code};
+
+use super::export::export;
+use crate::ffi::{failure, invalid, write_out};
+use crate::state::streams::{self, AclStream, resolve};
+
+fn new_event(runtime: &dyn Calls, device: DeviceId, flags: u32) -> Result<u64> {
+    let timed = flags & abi::EVENT_FOR_TIMING != 0;
+    Ok(if timed { runtime.create_timing_event(device) } else { runtime.create_event(device) }?.0)
+}
+
+/// Converts a timeout in milliseconds. A negative one means no limit.
+fn timeout(millis: i32) -> Option<Duration> {
+    u64::try_from(millis).ok().map(Duration::from_millis)
+}
+
+export! {
+    fn aclrtCreateStream(stream: Option<&mut u64>) with runtime, device => write_out(stream, || streams::create(runtime, device, Side::Host));
+    fn aclrtCreateStreamWithConfig(stream: Option<&mut u64>, _priority: u32, flags: u32) with runtime, device => {
+        let side = if flags == abi::STREAM_DEVICE_ONLY { Side::Device } else { Side::Host };
+        write_out(stream, || streams::create(runtime, device, side))
+    };
+    fn aclrtDestroyStream(handle: u64) with runtime, device => {
+        let stream = AclStream { runtime, device, handle };
+        stream.wait(None).and(stream.destroy())
+    };
+    fn aclrtDestroyStreamForce(handle: u64) with runtime, device => AclStream { runtime, device, handle }.destroy();
+    fn aclrtSetStreamFailureMode(stream: u64, mode: u64) with runtime, device => match mode {
+        0 | 1 => runtime.queue_ids(device, StreamHandle(resolve(runtime, device, stream)?.handle)).map(drop),
+        _ => Err(invalid(format!("{mode} is not a failure mode"))),
+    };
+    fn aclrtStreamGetId(stream: u64, id: Option<&mut u32>) with runtime, device => write_out(id, || Ok(runtime.queue_ids(device, StreamHandle(stream))?.stream));
+    fn rtStreamGetSqid(stream: u64, id: Option<&mut u32>) with runtime, device => write_out(id, || Ok(runtime.queue_ids(device, StreamHandle(stream))?.sq));
+    fn rtStreamGetCqid(stream: u64, cq: Option<&mut u32>, logical_cq: Option<&mut u32>) with runtime, device => {
+        let ids = runtime.queue_ids(device, StreamHandle(stream))?;
+        write_out(cq, || Ok(ids.cq)).and(write_out(logical_cq, || Ok(ids.logical_cq)))
+    };
+    fn aclrtSynchronizeStream(stream: u64) with runtime, device => resolve(runtime, device, stream)?.wait(None).map(drop);
+    fn aclrtStreamQuery(stream: u64, busy: Option<&mut u32>) with runtime, device => write_out(busy, || Ok((!resolve(runtime, device, stream)?.wait(Some(Duration::ZERO))?).into()));
+    fn aclrtSynchronizeStreamWithTimeout(stream: u64, millis: i32) with runtime, device => {
+        let drained = resolve(runtime, device, stream)?.wait(timeout(millis))?;
+        if drained { Ok(()) } else { Err(failure(code::SYNCHRONIZE_TIMED_OUT, "the stream still has work")) }
+    };
+    fn aclrtStreamAbort(stream: u64) with runtime, device => resolve(runtime, device, stream)?.abort();
+    fn aclrtStreamStop(stream: u64) with runtime, device => runtime.stop_stream(device, StreamHandle(stream));
+
+    fn aclrtCreateEvent(event: Option<&mut u64>) with runtime, device => write_out(event, || new_event(runtime, device, abi::EVENT_FOR_TIMING));
+    fn aclrtCreateEventWithFlag(event: Option<&mut u64>, flags: u32) with runtime, device => write_out(event, || new_event(runtime, device, flags));
+    fn aclrtCreateEventExWithFlag(event: Option<&mut u64>, flags: u32) with runtime, device => write_out(event, || new_event(runtime, device, flags));
+    fn aclrtEventElapsedTime(millis: Option<&mut f32>, start: u64, end: u64) with runtime, device => {
+        write_out(millis, || Ok((runtime.elapsed(device, EventHandle(start), EventHandle(end))?.as_secs_f64() * 1e3) as f32))
+    };
+    fn aclrtSynchronizeEvent(event: u64) with runtime, device => streams::wait_for_event(runtime, device, event, Duration::MAX).map(drop);
+    fn aclrtSynchronizeEventWithTimeout(event: u64, millis: i32) with runtime, device => {
+        let reached = streams::wait_for_event(runtime, device, event, timeout(millis).unwrap_or(Duration::MAX))?;
+        if reached { Ok(()) } else { Err(failure(code::EVENT_TIMED_OUT, "the event has not been reached")) }
+    };
+    fn aclrtQueryEventStatus(event: u64, reached: Option<&mut u32>) with runtime, device => {
+        write_out(reached, || streams::wait_for_event(runtime, device, event, Duration::ZERO).map(u32::from))
+    };
+    // A wait always refers to the latest record, so there is nothing to reset. This only checks the handle.
+    fn aclrtResetEvent(event: u64, _stream: u64) with runtime, device => runtime.synchronize_event(device, EventHandle(event), Duration::ZERO).map(drop);
+    fn aclrtDestroyEvent(event: u64) with runtime, device => streams::destroy_event(runtime, device, event);
+    fn aclrtRecordEvent(event: u64, stream: u64) with runtime, device => resolve(runtime, device, stream)?.record_event(event);
+    fn aclrtStreamWaitEvent(stream: u64, event: u64) with runtime, device => resolve(runtime, device, stream)?.wait_event(event);
+}

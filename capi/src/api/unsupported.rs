@@ -1,0 +1,126 @@
+//! Stubs for the rest of the runtime's public functions, so that programs link. Each reports that
+//! it is not supported.
+
+use aicpu_host::runtime::code;
+
+use crate::ffi::report;
+
+/// Exports functions that report themselves and return `$result`.
+macro_rules! unsupported {
+    ($type:ty = $result:expr; $($name:ident)*) => {$(
+        #[unsafe(no_mangle)]
+        extern "C" fn $name() -> $type {
+            report(stringify!($name), "the virtual NPU does not support this function");
+            $result
+        }
+    )*};
+}
+
+unsupported! { i32 = code::UNSUPPORTED;
+    aclDestroyDataBuffer aclFinalizeCallbackRegister aclFinalizeCallbackUnRegister
+    aclFinalizeReference aclGetCannAttribute aclGetCannAttributeList aclGetDeviceCapability
+    aclInitCallbackRegister aclInitCallbackUnRegister aclUpdateDataBuffer aclmdlFinalizeDump
+    aclmdlInitDump aclmdlRIAbort aclmdlRIAddCondTask aclmdlRIBindStream aclmdlRIBuildBegin
+    aclmdlRIBuildEnd aclmdlRICaptureBegin aclmdlRICaptureEnd aclmdlRICaptureGetInfo
+    aclmdlRICaptureTaskGrpBegin aclmdlRICaptureTaskGrpEnd aclmdlRICaptureTaskUpdateBegin
+    aclmdlRICaptureTaskUpdateEnd aclmdlRICaptureThreadExchangeMode aclmdlRICaptureToModelRIBegin
+    aclmdlRICondHandleCreate aclmdlRICondHandleGetCondPtr aclmdlRIDebugJsonPrint aclmdlRIDebugPrint
+    aclmdlRIDestroy aclmdlRIDestroyRegisterCallback aclmdlRIDestroyUnregisterCallback
+    aclmdlRIEndTask aclmdlRIExecute aclmdlRIExecuteAsync aclmdlRIGetId aclmdlRIGetName
+    aclmdlRIGetStreams aclmdlRIGetTasksByStream aclmdlRIKernelTaskGetAttribute aclmdlRISetName
+    aclmdlRITaskDisable aclmdlRITaskGetParams aclmdlRITaskGetSeqId aclmdlRITaskGetType
+    aclmdlRITaskSetParams aclmdlRIUnbindStream aclmdlRIUpdate aclmdlSetDump aclprofDestroyConfig
+    aclprofDestroySubscribeConfig aclprofFinalize aclprofGetOpDescSize aclprofGetOpName
+    aclprofGetOpNameLen aclprofGetOpNum aclprofGetOpType aclprofGetOpTypeLen aclprofGetStepTimestamp
+    aclprofInit aclprofMark aclprofMarkEx aclprofModelSubscribe aclprofModelUnSubscribe aclprofPop
+    aclprofPush aclprofRangePop aclprofRangePushEx aclprofRangeStart aclprofRangeStop
+    aclprofSetConfig aclprofSetStampTraceMessage aclprofStart aclprofStop aclrtActiveStream
+    aclrtAllocBuf aclrtAllocatorDestroyDesc aclrtAllocatorGetByStream aclrtAllocatorRegister
+    aclrtAllocatorSetAllocAdviseFuncToDesc aclrtAllocatorSetAllocFuncToDesc
+    aclrtAllocatorSetFreeFuncToDesc aclrtAllocatorSetGetAddrFromBlockFuncToDesc
+    aclrtAllocatorSetObjToDesc aclrtAllocatorUnregister aclrtAppendBufChain aclrtBinaryGetDevAddress
+    aclrtBinaryGetFunctionByEntry aclrtBinaryGetGlobal aclrtBinaryLoad
+    aclrtBinarySetExceptionCallback aclrtCacheLastTaskExtendInfo aclrtCacheLastTaskOpInfo
+    aclrtCheckArchCompatibility aclrtCheckMemType aclrtCmoAsync aclrtCmoAsyncWithBarrier
+    aclrtCmoAsyncWithDesc aclrtCmoGetDescSize aclrtCmoSetDesc aclrtCmoWaitBarrier
+    aclrtCntNotifyRecord aclrtCntNotifyReset aclrtCntNotifyWaitWithTimeout aclrtCopyBufRef
+    aclrtCreateLabel aclrtCreateLabelList aclrtCreateStreamV2 aclrtCtxGetCurrentDefaultStream
+    aclrtCtxGetFloatOverflowAddr aclrtCtxGetSysParamOpt aclrtCtxSetSysParamOpt aclrtDestroyBinary
+    aclrtDestroyGroupInfo aclrtDestroyLabel aclrtDestroyLabelList aclrtDestroyStreamConfigHandle
+    aclrtDeviceCanAccessPeer aclrtDeviceDisablePeerAccess aclrtDeviceEnablePeerAccess
+    aclrtDeviceGetByPCIBusId aclrtDeviceGetHostAtomicCapabilities aclrtDeviceGetLimit
+    aclrtDeviceGetP2PAtomicCapabilities aclrtDeviceGetPCIBusId aclrtDeviceGetStreamPriorityRange
+    aclrtDeviceGetUuid aclrtDeviceL2CacheFlush aclrtDevicePeerAccessStatus aclrtDeviceSetLimit
+    aclrtDeviceTaskAbort aclrtEventGetTimestamp
+    aclrtExceptionInfoCallbackRegister aclrtExceptionInfoCallbackUnregister aclrtFreeBuf
+    aclrtFreeHostWithDevSync aclrtFreePhysical aclrtFreeWithDevSync
+    aclrtFunctionGetAvailDynUbufPerBlock aclrtFunctionGetBinary aclrtFunctionGetParamCount
+    aclrtFunctionGetParamInfo aclrtGetAllGroupInfo aclrtGetArgsFromExceptionInfo aclrtGetBufChainNum
+    aclrtGetBufData aclrtGetBufDataLen aclrtGetBufFromChain aclrtGetBufUserData
+    aclrtGetDeviceCapability aclrtGetDeviceResLimit aclrtGetDeviceUtilizationRate
+    aclrtGetDevicesTopo aclrtGetErrorVerbose aclrtGetEventAvailNum aclrtGetEventId
+    aclrtGetFloatOverflowStatus aclrtGetFuncBySymbol aclrtGetFuncHandleFromExceptionInfo
+    aclrtGetFunctionAddr aclrtGetFunctionAttribute aclrtGetFunctionName aclrtGetFunctionSize
+    aclrtGetGroupCount aclrtGetGroupInfoDetail aclrtGetHardwareSyncAddr aclrtGetLastError
+    aclrtGetLogicDevIdByPhyDevId aclrtGetLogicDevIdByUserDevId aclrtGetMemUceInfo
+    aclrtGetMemUsageInfo aclrtGetMemcpyDescSize aclrtGetOpExecuteTimeout aclrtGetOpTimeOutInterval
+    aclrtGetOverflowStatus aclrtGetPhyDevIdByLogicDevId aclrtGetPrimaryCtxState
+    aclrtGetResInCurrentThread aclrtGetStreamAttribute aclrtGetStreamAvailableNum
+    aclrtGetStreamOverflowSwitch aclrtGetStreamResLimit aclrtGetSymbolAddress aclrtGetSymbolSize
+    aclrtGetSysParamOpt aclrtGetThreadLastTaskId aclrtGetUserDevIdByLogicDevId
+    aclrtGetUserDevIdByPhyDevId aclrtGetVersion aclrtHostGetDevicePointer
+    aclrtHostMemMapCapabilities aclrtHostRegister aclrtHostRegisterV2 aclrtHostUnregister
+    aclrtIpcGetEventHandle aclrtIpcMemSetAttr
+    aclrtIpcOpenEventHandle aclrtKernelArgsAppendPlaceHolder aclrtKernelArgsGetHandleMemSize
+    aclrtKernelArgsGetMemSize aclrtKernelArgsGetPlaceHolderBuffer aclrtKernelArgsInitByUserMem
+    aclrtKernelArgsParaUpdate aclrtLaunchCallback aclrtLaunchHostFunc aclrtLaunchKernel
+    aclrtLaunchKernelV2 aclrtLaunchKernelWithArgsArray aclrtLaunchKernelWithHostArgs
+    aclrtLaunchSIMTKernelWithArgsArray aclrtLaunchSIMTKernelWithHostArgs aclrtMallocCached
+    aclrtMallocForTaskScheduler aclrtMallocHostWithCfg aclrtMallocPhysical aclrtMallocWithCfg
+    aclrtMapMem aclrtMemAllocManaged aclrtMemExportToShareableHandle
+    aclrtMemExportToShareableHandleV2 aclrtMemFlush aclrtMemGetAccess aclrtMemGetAddressRange
+    aclrtMemGetAllocationGranularity aclrtMemGetAllocationPropertiesFromHandle
+    aclrtMemImportFromShareableHandle aclrtMemImportFromShareableHandleV2 aclrtMemInvalidate
+    aclrtMemManagedAdvise aclrtMemManagedGetAttr aclrtMemManagedGetAttrs
+    aclrtMemManagedPrefetchAsync aclrtMemManagedPrefetchBatchAsync aclrtMemMapNoAccess
+    aclrtMemMapSelectedLink aclrtMemMapSetLink aclrtMemPoolCreate aclrtMemPoolDestroy
+    aclrtMemPoolFreeAsync aclrtMemPoolGetAttr aclrtMemPoolMallocAsync aclrtMemPoolSetAttr
+    aclrtMemPoolTrimTo aclrtMemRetainAllocationHandle aclrtMemSetAccess
+    aclrtMemSetPidToShareableHandle aclrtMemSetPidToShareableHandleV2 aclrtMemUceRepair
+    aclrtMemcpy2d aclrtMemcpy2dAsync aclrtMemcpyAsyncWithCondition aclrtMemcpyAsyncWithDesc
+    aclrtMemcpyAsyncWithOffset aclrtMemcpyBatch aclrtMemcpyBatchAsync aclrtMemcpyBatchAsyncV2
+    aclrtMemcpyBatchV2 aclrtMemcpyFromSymbol aclrtMemcpyFromSymbolAsync aclrtMemcpyToSymbol
+    aclrtMemcpyToSymbolAsync aclrtMemsetD32 aclrtMemsetD32Async
+    aclrtNpuClearFloatOverFlowStatus aclrtNpuGetFloatOverFlowStatus aclrtPeekAtLastError
+    aclrtPersistentTaskClean aclrtProcessHostFunc aclrtProcessReport aclrtProfTrace
+    aclrtQueryDeviceStatus aclrtQueryEvent aclrtQueryEventWaitStatus aclrtRandomNumAsync
+    aclrtRecordEventWithFlag aclrtRegDeviceStateCallback aclrtRegStreamStateCallback
+    aclrtReleaseMemAddress aclrtRepairError aclrtReserveMemAddress aclrtReserveMemAddressNoUCMemory
+    aclrtResetDeviceForce aclrtResetDeviceResLimit aclrtResetFloatOverflowStatus
+    aclrtResetOverflowStatus aclrtResetStreamResLimit aclrtSetBufDataLen aclrtSetBufUserData
+    aclrtSetDeviceResLimit aclrtSetDeviceTaskAbortCallback aclrtSetExceptionInfoCallback
+    aclrtSetGroup aclrtSetLabel aclrtSetMemcpyDesc aclrtSetOpExecuteTimeOut
+    aclrtSetOpExecuteTimeOutV2 aclrtSetOpExecuteTimeOutWithMs aclrtSetOpWaitTimeout
+    aclrtSetStreamAttribute aclrtSetStreamConfigOpt aclrtSetStreamOverflowSwitch
+    aclrtSetStreamResLimit aclrtSetSysParamOpt aclrtSetTsDevice aclrtSnapShotCallbackRegister
+    aclrtSnapShotCallbackUnregister aclrtSnapShotProcessBackup aclrtSnapShotProcessLock
+    aclrtSnapShotProcessRestore aclrtSnapShotProcessUnlock aclrtStreamGetFlags
+    aclrtStreamGetPriority aclrtStreamWaitEventWithFlag aclrtStreamWaitEventWithTimeout
+    aclrtSubscribeHostFunc aclrtSubscribeReport aclrtSwitchLabelByIndex aclrtSwitchStream
+    aclrtSynchronizeDeviceWithTimeout aclrtTaskUpdateAsync aclrtUnSubscribeHostFunc
+    aclrtUnSubscribeReport aclrtUnmapMem aclrtUnuseStreamResInCurrentThread
+    aclrtUseStreamResInCurrentThread aclrtValueWait aclrtValueWrite aclsysGetCANNVersion
+    aclsysGetVersionNum aclsysGetVersionStr
+}
+
+// These return a pointer, a number or nothing.
+unsupported! { usize = 0;
+    aclAppLog aclCreateDataBuffer aclDataTypeSize aclGetDataBufferAddr aclGetDataBufferSize
+    aclGetDataBufferSizeV2 aclprofCreateConfig aclprofCreateStamp aclprofCreateStepInfo
+    aclprofCreateSubscribeConfig aclprofDestroyStamp aclprofDestroyStepInfo aclprofGetModelId
+    aclprofGetOpAttriValue aclprofGetOpDuration aclprofGetOpEnd aclprofGetOpFlag aclprofGetOpStart
+    aclprofStr2Id aclrtAllocatorCreateDesc aclrtCreateBinary aclrtCreateGroupInfo
+    aclrtCreateStreamConfigHandle aclrtGetDeviceIdFromExceptionInfo
+    aclrtGetErrorCodeFromExceptionInfo aclrtGetStreamIdFromExceptionInfo
+    aclrtGetTaskIdFromExceptionInfo aclrtGetThreadIdFromExceptionInfo
+}

@@ -1,0 +1,54 @@
+//! Status codes, and the message that `aclGetRecentErrMsg` returns.
+
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char};
+use std::io::{self, Write};
+use std::panic::{self, AssertUnwindSafe};
+
+use aicpu_host::runtime::{Result, RuntimeError, code};
+
+thread_local! {
+    static LAST_ERROR: RefCell<Option<CString>> = const { RefCell::new(None) };
+}
+
+/// Makes an error with an `aclError` code.
+pub fn failure(code: i32, detail: impl ToString) -> RuntimeError {
+    RuntimeError::new("", code, detail)
+}
+
+/// Makes the error for an invalid argument.
+pub fn invalid(detail: impl ToString) -> RuntimeError {
+    failure(code::BAD_PARAMETER, detail)
+}
+
+/// Returns early with an [`invalid`] error and a formatted reason unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $($reason:tt)+) => {
+        if !$condition {
+            return Err($crate::ffi::invalid(format!($($reason)+)));
+        }
+    };
+}
+pub(crate) use ensure;
+
+/// Runs the body of a C function and returns its status code. The reason for a failure is stored
+/// for `aclGetRecentErrMsg`, and a panic never unwinds into C.
+pub fn run_call(body: impl FnOnce() -> Result) -> i32 {
+    let result = panic::catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|_| Err(failure(code::INTERNAL, "the virtual NPU panicked")));
+    let Err(error) = result else { return 0 };
+    LAST_ERROR.set(CString::new(error.detail).ok());
+    error.code
+}
+
+/// Prints why `function` failed on standard error, and stores the reason for `aclGetRecentErrMsg`.
+pub fn report(function: &str, reason: &str) {
+    // A single write keeps the ranks' lines from mixing. `eprintln!` would panic on a closed pipe.
+    _ = io::stderr().write_all(format!("aicpu: {function}: {reason}\n").as_bytes());
+    LAST_ERROR.set(CString::new(reason).ok());
+}
+
+/// Returns the reason for this thread's last failure, or null if there has been none.
+pub fn last_error() -> *const c_char {
+    LAST_ERROR.with_borrow(|error| error.as_deref().map_or(std::ptr::null(), CStr::as_ptr))
+}

@@ -1,0 +1,18 @@
+//! What the stand-in runtime keeps for the process.
+//!
+//! From lowest to highest:
+//!
+//! - `spec` and `machine`: the description of the virtual NPU, and the running one.
+//! - `packages` and `binaries`: the installed kernel libraries, and the loaded ones.
+//! - `staging`: the queued copies to and from host memory.
+//! - `streams`: the program's streams and events.
+//! - `memory` and `copies`: the program's allocations, and copies and fills of them.
+
+pub mod binaries;
+pub mod copies;
+pub mod machine;
+pub mod memory;
+pub mod packages;
+mod spec;
+pub mod staging;
+pub mod streams;

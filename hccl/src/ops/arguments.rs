@@ -1,0 +1,77 @@
+//! Converts a C caller's enum values and addresses to data types and buffers.
+
+use aicpu_host::{Buffer, DataType, Element, ReduceOp, foreign};
+
+use crate::ffi::{Code, Result, ensure};
+use crate::registry::Comm;
+
+/// HCCL's limit on the elements of one call.
+const MAX_COUNT: u64 = 0x7_FFFF_FFFF;
+
+/// Decodes the `HcclDataType` of an operator that only copies its elements.
+pub fn copy_type(code: u32) -> Result<DataType> {
+    match code {
+        // The 8-bit floating-point types are copied as bytes.
+        14..=17 => Ok(DataType::U8),
+        _ => decode("HcclDataType", code, DataType::from_code),
+    }
+}
+
+/// Decodes the `HcclDataType` and `HcclReduceOp` of a reduction.
+pub fn reduction(code: u32, op: u32) -> Result<(DataType, ReduceOp)> {
+    let data_type = decode("reducing HcclDataType", code, DataType::from_code)?;
+    Ok((data_type, decode("HcclReduceOp", op, ReduceOp::from_code)?))
+}
+
+fn decode<T>(what: &str, code: u32, from_code: fn(u8) -> Option<T>) -> Result<T> {
+    let found = u8::try_from(code).ok().and_then(from_code);
+    found.ok_or_else(|| Code::NotSupport.because(format!("{what} {code} is not supported")))
+}
+
+/// Evaluates `$body` with `$T` as the Rust type of a [`DataType`].
+macro_rules! with_type {
+    ($data_type:expr, |$T:ident| $body:expr) => {
+        with_type!(@ $data_type, $T, $body; I8 i8, U8 u8, I16 i16, U16 u16, I32 i32, U32 u32,
+            I64 i64, U64 u64, F16 aicpu_host::f16, Bf16 aicpu_host::bf16, F32 f32, F64 f64)
+    };
+    (@ $data_type:expr, $T:ident, $body:expr; $($name:ident $type:ty),*) => {
+        match $data_type {
+            $(aicpu_host::DataType::$name => {
+                type $T = $type;
+                Ok($body?)
+            })*
+            other => Err($crate::ffi::Code::NotSupport.because(format!("{other} is not supported"))),
+        }
+    };
+}
+pub(super) use with_type;
+
+/// A range of the caller's device memory. Its address may be null only if it is empty.
+#[derive(Clone, Copy)]
+pub struct UserBuffer {
+    address: u64,
+    bytes: u64,
+}
+
+impl UserBuffer {
+    /// Checks a buffer of `count` elements. `what` names the argument in error messages.
+    pub fn new(what: &str, address: u64, count: u64, data_type: DataType) -> Result<Self> {
+        ensure!(address != 0 || count == 0, Ptr, "{what} is null");
+        ensure!(count <= MAX_COUNT, Para, "{what} has more than {MAX_COUNT} elements");
+        let bytes = count * data_type.size();
+        ensure!(bytes <= u64::MAX - address, Para, "{what}, at {address:#x}, is not in memory");
+        Ok(Self { address, bytes })
+    }
+
+    /// Like [`new`](Self::new), but also requires the alignment that a reduction needs.
+    pub fn aligned(what: &str, address: u64, count: u64, data_type: DataType) -> Result<Self> {
+        let aligned = address.is_multiple_of(data_type.size());
+        ensure!(aligned, Para, "{what}, at {address:#x}, is not aligned for {data_type}");
+        Self::new(what, address, count, data_type)
+    }
+
+    /// Borrows the range as a [`Buffer`] on the communicator's device.
+    pub fn on<T: Element>(self, comm: &Comm) -> Buffer<T> {
+        foreign::buffer(comm.device(), self.address, self.bytes)
+    }
+}
