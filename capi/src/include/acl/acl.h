@@ -1,4 +1,4 @@
-/* The virtual NPU's runtime. */
+/* The runtime interface of the virtual NPU. */
 #ifndef AICPU_ACL_H
 #define AICPU_ACL_H
 

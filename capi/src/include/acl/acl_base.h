@@ -32,7 +32,7 @@ typedef void *aclrtBinHandle, *aclrtFuncHandle, *aclrtArgsHandle, *aclrtParamHan
 #define ACL_ERROR_RT_STREAM_SYNC_TIMEOUT 507046
 #define ACL_ERROR_RT_EVENT_SYNC_TIMEOUT 507047
 
-/* Those that aclrtReduceAsync takes. */
+/* The data types that aclrtReduceAsync accepts. */
 typedef enum {
     ACL_FLOAT = 0, ACL_FLOAT16 = 1, ACL_INT8 = 2, ACL_INT32 = 3, ACL_INT16 = 6, ACL_BF16 = 27
 } aclDataType;
@@ -41,7 +41,7 @@ typedef enum {
 extern "C" {
 #endif
 
-/* Null after aclFinalize. */
+/* Returns the chip's name, or null after aclFinalize. */
 const char *aclrtGetSocName(void);
 float aclFloat16ToFloat(aclFloat16 value);
 aclFloat16 aclFloatToFloat16(float value);

@@ -1,5 +1,5 @@
-/* The runtime calls that the virtual NPU answers. Link with -lascendcl or -lacl_rt.
- * Each acts on the calling thread's device, and a null stream is that device's default one. */
+/* The runtime calls that the virtual NPU implements. Link with -lascendcl or -lacl_rt. Each call acts on the calling
+ * thread's current device, and a null stream is that device's default stream. */
 #ifndef AICPU_ACL_RT_H
 #define AICPU_ACL_RT_H
 
@@ -16,7 +16,7 @@ typedef enum { ACL_RT_OVERFLOW_MODE_SATURATION, ACL_RT_OVERFLOW_MODE_INFNAN } ac
 
 aclError aclInit(const char *ignored);
 aclError aclFinalize(void);
-/* Why this thread's last failed call failed, or null. */
+/* Returns the reason for this thread's last failed call, or null if there has been none. */
 const char *aclGetRecentErrMsg(void);
 aclError aclrtGetRunMode(aclrtRunMode *mode);
 aclError aclrtGetDeviceCount(uint32_t *count);
@@ -31,7 +31,7 @@ aclError aclrtDestroyContext(aclrtContext context);
 aclError aclrtGetCurrentContext(aclrtContext *context);
 aclError aclrtSetCurrentContext(aclrtContext context);
 
-/* Memory. `room` is the size of the destination. */
+/* Memory. `capacity` is the size of the destination in bytes. */
 
 typedef enum {
     ACL_MEM_MALLOC_HUGE_FIRST, ACL_MEM_MALLOC_HUGE_ONLY, ACL_MEM_MALLOC_NORMAL_ONLY,
@@ -58,15 +58,15 @@ aclError aclrtFree(void *memory);
 aclError aclrtMallocHost(void **memory, size_t bytes);
 aclError aclrtFreeHost(void *memory);
 aclError aclrtGetMemInfo(aclrtMemAttr kind, size_t *free_bytes, size_t *total_bytes);
-aclError aclrtMemcpy(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind);
-aclError aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t bytes, aclrtMemcpyKind kind,
+aclError aclrtMemcpy(void *to, size_t capacity, const void *from, size_t bytes, aclrtMemcpyKind kind);
+aclError aclrtMemcpyAsync(void *to, size_t capacity, const void *from, size_t bytes, aclrtMemcpyKind kind,
                           aclrtStream stream);
-aclError aclrtMemset(void *to, size_t room, int32_t byte, size_t bytes);
-aclError aclrtMemsetAsync(void *to, size_t room, int32_t byte, size_t bytes, aclrtStream stream);
+aclError aclrtMemset(void *to, size_t capacity, int32_t byte, size_t bytes);
+aclError aclrtMemsetAsync(void *to, size_t capacity, int32_t byte, size_t bytes, aclrtStream stream);
 aclError aclrtReduceAsync(void *to, const void *from, uint64_t bytes, aclrtReduceKind kind, aclDataType type,
                           aclrtStream stream, void *reserved);
 
-/* Streams, events and notifies. A limit of -1 milliseconds is none. */
+/* Streams, events and notifies. A timeout of -1 milliseconds means no limit. */
 
 #define ACL_STREAM_FAST_LAUNCH 0x1u
 #define ACL_STREAM_FAST_SYNC 0x2u
@@ -98,7 +98,8 @@ aclError aclrtResetEvent(aclrtEvent event, aclrtStream stream);
 aclError aclrtSynchronizeEvent(aclrtEvent event);
 aclError aclrtSynchronizeEventWithTimeout(aclrtEvent event, int32_t milliseconds);
 aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus *status);
-/* Not supported. */
+/* Returns the modelled time between two events. Each must come from aclrtCreateEvent, or have the flag
+ * ACL_EVENT_TIME_LINE. */
 aclError aclrtEventElapsedTime(float *milliseconds, aclrtEvent start, aclrtEvent end);
 aclError aclrtDestroyEvent(aclrtEvent event);
 

@@ -1,6 +1,6 @@
-/* HCCL's operators. Link with -lhccl.
- * Each only queues work. Buffers are device memory; counts and offsets are in elements, and a list
- * of them is a uint64_t for each rank, in host memory. */
+/* HCCL's operators. Link with -lhccl. Each call queues work on the stream, and returns before that work has run.
+ * Buffers are in device memory. Counts and offsets are in elements. A list of counts or offsets is in host memory,
+ * and has one uint64_t for each rank. */
 #ifndef AICPU_HCCL_H
 #define AICPU_HCCL_H
 
@@ -17,7 +17,7 @@ HcclResult HcclReduce(void *input, void *output, uint64_t count, HcclDataType ty
 HcclResult HcclBroadcast(void *data, uint64_t count, HcclDataType type, uint32_t root,
                          HcclComm comm, aclrtStream stream);
 
-/* One buffer has a block for each rank, and `count` is the size of the other. */
+/* In these calls, one buffer has a block for each rank. `count` is the length of the other buffer. */
 HcclResult HcclReduceScatter(void *input, void *output, uint64_t count, HcclDataType type, HcclReduceOp op,
                              HcclComm comm, aclrtStream stream);
 HcclResult HcclReduceScatterV(void *input, const void *counts, const void *offsets, void *output, uint64_t count,
@@ -29,7 +29,8 @@ HcclResult HcclAllGather(void *input, void *output, uint64_t count, HcclDataType
 HcclResult HcclAllGatherV(void *input, uint64_t count, void *output, const void *counts, const void *offsets,
                           HcclDataType type, HcclComm comm, aclrtStream stream);
 
-/* Counts are for each peer. The output is written, though it is const, and the two types must be equal. */
+/* Each count is the number of elements for one peer. The output is written even though it is declared const. The two
+ * types must be equal. */
 HcclResult HcclAlltoAll(const void *input, uint64_t input_count, HcclDataType input_type,
                         const void *output, uint64_t output_count, HcclDataType output_type,
                         HcclComm comm, aclrtStream stream);
@@ -37,7 +38,7 @@ HcclResult HcclAlltoAllV(const void *input, const void *input_counts, const void
                          HcclDataType input_type,
                          const void *output, const void *output_counts, const void *output_offsets,
                          HcclDataType output_type, HcclComm comm, aclrtStream stream);
-/* Rank i sends counts[i * ranks + j] to rank j, and the blocks are packed. */
+/* Rank i sends counts[i * ranks + j] elements to rank j. There are no gaps between the blocks. */
 HcclResult HcclAlltoAllVC(const void *input, const void *counts, HcclDataType input_type,
                           const void *output, HcclDataType output_type, HcclComm comm, aclrtStream stream);
 

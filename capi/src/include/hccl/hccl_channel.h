@@ -1,4 +1,4 @@
-/* Channels: a way to one peer's HCCL buffer and registered memory, with notifies at both ends. */
+/* Channels. A channel gives access to one peer's HCCL buffer and registered memory, and has notifies at both ends. */
 #ifndef AICPU_HCCL_HCCL_CHANNEL_H
 #define AICPU_HCCL_HCCL_CHANNEL_H
 
@@ -15,11 +15,11 @@ typedef struct {
     CommAbiHeader header;
     uint32_t remoteRank;
     CommProtocol channelProtocol;
-    /* Not used: two ranks have one link. */
+    /* These are ignored, because two ranks have only one link. */
     EndpointDesc localEndpoint, remoteEndpoint;
-    /* At most 4. */
+    /* The number of notifies, at most 4. */
     uint32_t notifyNum;
-    /* From HcclCommMemReg: what the peer may reach of this rank's memory. */
+    /* Handles from HcclCommMemReg. The peer may access these parts of this rank's memory. */
     HcclMemHandle *memHandles;
     uint32_t memHandleNum;
     uint8_t raws[128];
@@ -38,13 +38,15 @@ static inline HcclResult HcclChannelDescInit(HcclChannelDesc *descs, uint32_t co
     return HCCL_SUCCESS;
 }
 
-/* A peer has one channel for the CPU engines and one for the AICPU engines; asking again gives the same. */
+/* There is one channel to each peer for the CPU engines, and one for the AICPU engines. Acquiring a channel again
+ * returns the same handle. */
 HcclResult HcclChannelAcquire(HcclComm comm, CommEngine engine, const HcclChannelDesc *descs, uint32_t count,
                               ChannelHandle *channels);
-/* The peer's HCCL buffer, at the address that this rank's tasks use. */
+/* Returns the peer's HCCL buffer, at the address that this rank's tasks must use. */
 HcclResult HcclChannelGetHcclBuffer(HcclComm comm, ChannelHandle channel, void **buffer, uint64_t *bytes);
-/* The same under the tag "HcclBuffer", and then what the peer has put in memHandles. It waits until the peer has
- * acquired the channel as often as this rank. The arrays last until the next call for this channel. */
+/* Returns the peer's HCCL buffer under the tag "HcclBuffer", followed by the memory that the peer listed in
+ * memHandles. It blocks until the peer has acquired the channel as many times as this rank. The arrays are valid
+ * until the next call for this channel. */
 HcclResult HcclChannelGetRemoteMems(HcclComm comm, ChannelHandle channel, uint32_t *count, CommMem **memories,
                                     char ***tags);
 

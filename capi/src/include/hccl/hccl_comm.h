@@ -1,4 +1,4 @@
-/* Communicators. Link with -lhcomm or -lhccl. A new one is on the calling thread's device. */
+/* Communicators. Link with -lhcomm or -lhccl. A communicator is created on the calling thread's current device. */
 #ifndef AICPU_HCCL_COMM_H
 #define AICPU_HCCL_COMM_H
 
@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* Leaves every setting to the environment. */
+/* Initialises a config so that every setting comes from the environment. */
 static inline void HcclCommConfigInit(HcclCommConfig *config) {
     const uint64_t size = sizeof *config;
     const uint32_t magic_and_version[2] = {0xF0F0F0F0u, 11};
@@ -25,10 +25,10 @@ static inline void HcclCommConfigInit(HcclCommConfig *config) {
     config->hcclSymWinMaxMemSizePerRank = 16;
 }
 
-/* One process calls this, once for each communicator, and hands the bytes to all ranks. */
+/* One process calls this once for each communicator, and sends the result to all ranks. */
 HcclResult HcclGetRootInfo(HcclRootInfo *root);
 
-/* These four block until every rank has come. */
+/* These four calls block until every rank has joined. */
 HcclResult HcclCommInitRootInfo(uint32_t ranks, const HcclRootInfo *root, uint32_t rank, HcclComm *comm);
 HcclResult HcclCommInitRootInfoConfig(uint32_t ranks, const HcclRootInfo *root, uint32_t rank,
                                       const HcclCommConfig *config, HcclComm *comm);
@@ -36,20 +36,21 @@ HcclResult HcclCommInitClusterInfo(const char *rank_table_path, uint32_t rank, H
 HcclResult HcclCommInitClusterInfoConfig(const char *rank_table_path, uint32_t rank, HcclCommConfig *config,
                                          HcclComm *comm);
 
-/* Every rank at once: comms[r] is on devices[r]. */
+/* Creates all ranks in this process. comms[r] is on devices[r]. */
 HcclResult HcclCommInitAll(uint32_t ranks, int32_t *devices, HcclComm *comms);
-/* `rank` is the caller's place in `members`. Other ranks may pass no members and the id 0xFFFFFFFF. */
+/* `rank` is the caller's index in `members`. A rank that is not a member may pass null members and the id
+ * 0xFFFFFFFF. */
 HcclResult HcclCreateSubCommConfig(HcclComm *parent, uint32_t ranks, uint32_t *members, uint64_t id, uint32_t rank,
                                    HcclCommConfig *config, HcclComm *comm);
 HcclResult HcclCommDestroy(HcclComm comm);
 
 HcclResult HcclGetRankId(HcclComm comm, uint32_t *rank);
 HcclResult HcclGetRankSize(HcclComm comm, uint32_t *ranks);
-/* `name` has room for COMM_NAME_MAX_LENGTH bytes. */
+/* `name` must have room for COMM_NAME_MAX_LENGTH bytes. */
 HcclResult HcclGetCommName(HcclComm comm, char *name);
 HcclResult HcclCommGetHandleWithName(const char *name, HcclComm *comm);
 HcclResult HcclCommGetStatus(const char *name, HcclCommStatus *status);
-/* Gives HCCL_E_REMOTE in `error` once the communicator has failed. */
+/* Stores HCCL_E_REMOTE in `error` once the communicator has failed. */
 HcclResult HcclGetCommAsyncError(HcclComm comm, HcclResult *error);
 const char *HcclGetErrorString(HcclResult result);
 
@@ -58,12 +59,13 @@ HcclResult HcclBarrier(HcclComm comm, aclrtStream stream);
 HcclResult HcclCommSuspend(HcclComm comm);
 HcclResult HcclCommResume(HcclComm comm);
 
-/* A thread's creations, or its sends and receives, wait for the outermost end and then run side by side. */
+/* Inside a group, a thread's calls that create communicators, send or receive are deferred. The outermost
+ * HcclGroupEnd runs them concurrently. */
 HcclResult HcclGroupStart(void);
 HcclResult HcclGroupEnd(void);
 HcclResult HcclGroupStatusGet(bool *open);
 
-/* For the communicators that this process creates afterwards. */
+/* A setting applies to the communicators that this process creates afterwards. */
 HcclResult HcclSetConfig(HcclConfig key, HcclConfigValue value);
 HcclResult HcclGetConfig(HcclConfig key, HcclConfigValue *value);
 uint32_t HcclGetCommConfigCapability(void);

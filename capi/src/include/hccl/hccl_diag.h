@@ -1,4 +1,4 @@
-/* Telling diagnoses what a custom operator is. */
+/* Names a custom operator in failure diagnoses. */
 #ifndef AICPU_HCCL_HCCL_DIAG_H
 #define AICPU_HCCL_HCCL_DIAG_H
 
@@ -30,7 +30,8 @@ typedef struct HcclDfxOpInfo {
 } HcclDfxOpInfo;
 #undef AICPU_INITIALLY
 
-/* On the host, names the next custom operator of the communicator with this name. In a kernel, only checks both. */
+/* On the host, this names the next custom operator of the communicator called `name`. `info` points to an
+ * HcclDfxOpInfo. In a kernel, the call only checks its arguments. */
 HcclResult HcclDfxRegOpInfoByCommId(char *name, void *info);
 
 #ifdef __cplusplus

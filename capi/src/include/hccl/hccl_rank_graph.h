@@ -1,5 +1,5 @@
-/* What joins the ranks. Layer 0 is the mesh in a server, and layer 1 the switched network between servers.
- * The communicator keeps the lists and links that these calls give. */
+/* The topology of a communicator. Layer 0 is the mesh inside a server, and layer 1 is the switched network between
+ * servers. The communicator owns the lists and links that these calls return. */
 #ifndef AICPU_HCCL_HCCL_RANK_GRAPH_H
 #define AICPU_HCCL_HCCL_RANK_GRAPH_H
 
@@ -46,13 +46,14 @@ typedef struct {
 } CommLink;
 
 HcclResult HcclRankGraphGetLayers(HcclComm comm, uint32_t **layers, uint32_t *count);
-/* This rank's group in the layer: its server, or all ranks. */
+/* Returns this rank's group in the layer: the ranks of its server in layer 0, and all ranks in layer 1. */
 HcclResult HcclRankGraphGetRanksByLayer(HcclComm comm, uint32_t layer, uint32_t **ranks, uint32_t *count);
 HcclResult HcclRankGraphGetRankSizeByLayer(HcclComm comm, uint32_t layer, uint32_t *count);
-/* The size of every group in the layer. */
+/* Returns the size of every group in the layer. */
 HcclResult HcclRankGraphGetInstSizeListByLayer(HcclComm comm, uint32_t layer, uint32_t **sizes, uint32_t *count);
 HcclResult HcclRankGraphGetTopoTypeByLayer(HcclComm comm, uint32_t layer, CommTopo *type);
-/* Two ranks have one link: in layer 0 if they share a server, and else in layer 1. The other layer counts 0. */
+/* Two ranks have one link. It is in layer 0 if they share a server, and otherwise in layer 1. For the other layer,
+ * count is 0. */
 HcclResult HcclRankGraphGetLinks(HcclComm comm, uint32_t layer, uint32_t source, uint32_t destination, CommLink **links,
                                  uint32_t *count);
 
@@ -62,7 +63,8 @@ HcclResult HcclRankGraphGetTopoType(HcclComm comm, uint32_t layer, uint32_t inst
 HcclResult HcclRankGraphGetRanksByTopoInst(HcclComm comm, uint32_t layer, uint32_t instance, uint32_t **ranks,
                                            uint32_t *count);
 
-/* This rank's ends of its links in the layer. For the second call, count first says how many fit. */
+/* These return this rank's endpoints in the layer. Before calling HcclRankGraphGetEndpointDesc, set count to the
+ * capacity of `endpoints`. */
 HcclResult HcclRankGraphGetEndpointNum(HcclComm comm, uint32_t layer, uint32_t instance, uint32_t *count);
 HcclResult HcclRankGraphGetEndpointDesc(HcclComm comm, uint32_t layer, uint32_t instance, uint32_t *count,
                                         EndpointDesc *endpoints);

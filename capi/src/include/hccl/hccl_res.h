@@ -1,4 +1,4 @@
-/* What a custom operator takes from its communicator, which frees all of it. */
+/* The resources that a custom operator acquires from its communicator. Destroying the communicator frees them. */
 #ifndef AICPU_HCCL_HCCL_RES_H
 #define AICPU_HCCL_HCCL_RES_H
 
@@ -11,30 +11,31 @@ extern "C" {
 
 #define HCCL_RES_TAG_MAX_LEN 255u
 
-/* This rank's staging buffer, which peers can reach. The built-in operators use it too. */
+/* Returns this rank's staging buffer, which peers can access. The built-in operators use it too. */
 HcclResult HcclGetHcclBuffer(HcclComm comm, void **buffer, uint64_t *bytes);
 
-/* On A5 each call gives the first threads of one pool; on A2 and A3, new ones. */
+/* On A5, every call returns the first `count` threads of one pool. On A2 and A3, every call returns new threads. */
 HcclResult HcclThreadAcquire(HcclComm comm, CommEngine engine, uint32_t count, uint32_t notifiesEach,
                              ThreadHandle *threads);
-/* For the engines CPU and AICPU, with a config for each thread. */
+/* Takes one config for each thread. The engine must be CPU or AICPU. */
 HcclResult HcclThreadAcquireWithConfig(HcclComm comm, CommEngine engine, uint32_t count, ThreadType type,
                                        const ThreadConfig *configs, ThreadHandle *threads);
-/* The host thread whose queue is the stream. */
+/* Returns the host thread that queues its tasks on `stream`. */
 HcclResult HcclThreadAcquireWithStream(HcclComm comm, CommEngine engine, aclrtStream stream, uint32_t notifies,
                                        ThreadHandle *thread);
 
-/* Memory kept under a tag and an engine: the host's for CPU and CPU_TS, and else the device's.
- * A null tag is the empty one. */
+/* A context is memory that is kept under a tag and an engine. It is host memory for the engines CPU and CPU_TS, and
+ * device memory for the others. A null tag stands for the empty tag. */
 HcclResult HcclEngineCtxCreate(HcclComm comm, const char *tag, CommEngine engine, uint64_t bytes, void **context);
-/* HCCL_E_NOT_FOUND leaves the outputs as they are. */
+/* If there is no such context, this returns HCCL_E_NOT_FOUND and does not change the outputs. */
 HcclResult HcclEngineCtxGet(HcclComm comm, const char *tag, CommEngine engine, void **context, uint64_t *bytes);
 HcclResult HcclEngineCtxCopy(HcclComm comm, CommEngine engine, const char *tag, const void *source, uint64_t bytes,
                              uint64_t offset);
-/* No queued kernel may still need it. */
+/* Call this only when no queued kernel needs the context. */
 HcclResult HcclEngineCtxDestroy(HcclComm comm, const char *tag, CommEngine engine);
 
-/* Part of one allocation of this rank's device, under a new tag. Keep it while peers may use it. */
+/* Registers memory under a new tag. It must lie within one allocation on this rank's device, and must not be freed
+ * while peers may use it. */
 HcclResult HcclCommMemReg(HcclComm comm, const char *tag, const CommMem *memory, HcclMemHandle *handle);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-/* Handing over between the host and a kernel. */
+/* Synchronisation between host threads and a kernel's threads. */
 #ifndef AICPU_HCCL_HCCL_RES_EXPT_H
 #define AICPU_HCCL_HCCL_RES_EXPT_H
 
@@ -8,7 +8,8 @@
 extern "C" {
 #endif
 
-/* Gives the handles through which threads of the engine can record these threads' notifies. At most 40. */
+/* Returns the handles through which threads of `engine` can record the notifies of these threads. It takes at most 40
+ * threads. */
 HcclResult HcclThreadExportToCommEngine(HcclComm comm, uint32_t count, const ThreadHandle *threads, CommEngine engine,
                                         ThreadHandle *exported);
 

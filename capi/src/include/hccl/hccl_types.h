@@ -1,4 +1,4 @@
-/* HCCL's types, with the numbers and layouts that its programs are compiled for. */
+/* HCCL's types, with the values and layouts that HCCL programs are compiled for. */
 #ifndef AICPU_HCCL_TYPES_H
 #define AICPU_HCCL_TYPES_H
 
@@ -21,7 +21,7 @@ typedef enum {
     HCCL_DATA_TYPE_INT8 = 0, HCCL_DATA_TYPE_INT16 = 1, HCCL_DATA_TYPE_INT32 = 2, HCCL_DATA_TYPE_INT64 = 5,
     HCCL_DATA_TYPE_UINT8 = 7, HCCL_DATA_TYPE_UINT16 = 8, HCCL_DATA_TYPE_UINT32 = 9, HCCL_DATA_TYPE_UINT64 = 6,
     HCCL_DATA_TYPE_FP16 = 3, HCCL_DATA_TYPE_BFP16 = 11, HCCL_DATA_TYPE_FP32 = 4, HCCL_DATA_TYPE_FP64 = 10,
-    /* These can be moved, but not reduced. */
+    /* These can be copied, but not reduced. */
     HCCL_DATA_TYPE_HIF8 = 14, HCCL_DATA_TYPE_FP8E4M3, HCCL_DATA_TYPE_FP8E5M2, HCCL_DATA_TYPE_FP8E8M0,
     /* These are refused. */
     HCCL_DATA_TYPE_INT128 = 12, HCCL_DATA_TYPE_RESERVED = 255
@@ -51,20 +51,20 @@ typedef struct HcclSendRecvItemDef {
 #define HCCL_ROOT_INFO_BYTES 4108u
 #define COMM_NAME_MAX_LENGTH 128u
 
-/* Plain bytes, to be copied to every rank. Whoever has them can join. */
+/* Copy these bytes to every rank. Any process that has them can join the communicator. */
 typedef struct HcclRootInfoDef { char internal[HCCL_ROOT_INFO_BYTES]; } HcclRootInfo;
 
-/* Start from HcclCommConfigInit. Only the fields with a comment have an effect. */
+/* Initialise this with HcclCommConfigInit. Only the fields that have a comment have an effect. */
 typedef struct HcclCommConfigDef {
     char reserved[24];
-    uint32_t hcclBufferSize;                 /* MiB, in place of HCCL_BUFFSIZE */
-    uint32_t hcclDeterministic;              /* 2 reduces in rank order; 0 and 1 are alike */
-    char hcclCommName[COMM_NAME_MAX_LENGTH]; /* unique on its device; made up if empty */
+    uint32_t hcclBufferSize;                 /* In MiB. It overrides HCCL_BUFFSIZE. */
+    uint32_t hcclDeterministic;              /* 2 reduces in rank order. 0 and 1 behave the same. */
+    char hcclCommName[COMM_NAME_MAX_LENGTH]; /* It must be unique on its device. If empty, it is generated. */
     char hcclUdi[128];
     uint32_t hcclOpExpansionMode, hcclRdmaTrafficClass, hcclRdmaServiceLevel, hcclWorldRankID;
     uint64_t hcclJobID;
     uint8_t aclGraphZeroCopyEnable;
-    int32_t hcclExecTimeOut;                 /* seconds, in place of HCCL_EXEC_TIMEOUT; 0 is never */
+    int32_t hcclExecTimeOut;                 /* In seconds, or 0 for no limit. It overrides HCCL_EXEC_TIMEOUT. */
     char hcclAlgo[1600], hcclRetryEnable[50], hcclRetryParams[128], hcclBufferName[128];
     uint32_t hcclQos;
     uint64_t hcclSymWinMaxMemSizePerRank;

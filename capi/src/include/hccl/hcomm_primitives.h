@@ -1,5 +1,5 @@
-/* Queueing tasks on threads. A kernel takes these from libccl_kernel, and the host from libhcomm.
- * Each gives an HcclResult. Timeouts are in seconds, and 0 is never. */
+/* The primitives, which queue tasks on threads. A kernel links them from libccl_kernel, and the host from libhcomm.
+ * Each returns an HcclResult. Timeouts are in seconds, and 0 means no limit. */
 #ifndef AICPU_HCCL_HCOMM_PRIMITIVES_H
 #define AICPU_HCCL_HCOMM_PRIMITIVES_H
 
@@ -38,23 +38,24 @@ typedef enum {
     HCOMM_DATA_TYPE_RESERVED = 255
 } HcommDataType;
 
-/* Within this device. A reduce is to[i] = op(to[i], from[i]): the sum, maximum or minimum of INT8,
- * INT16, INT32, FP16, BFP16 or FP32. */
+/* These copy or reduce within this device. A reduce computes to[i] = op(to[i], from[i]). It supports the sum, maximum
+ * and minimum of INT8, INT16, INT32, FP16, BFP16 and FP32. */
 int32_t HcommLocalCopyOnThread(ThreadHandle thread, void *to, const void *from, uint64_t bytes);
 int32_t HcommLocalReduceOnThread(ThreadHandle thread, void *to, const void *from, uint64_t count, HcommDataType type,
                                  HcommReduceOp op);
 
-/* A write's destination and a read's source lie in the peer's HCCL buffer. */
+/* A write's destination and a read's source must lie in the peer's HCCL buffer or registered memory. */
 int32_t HcommWriteOnThread(ThreadHandle thread, ChannelHandle channel, void *to, const void *from, uint64_t bytes);
 int32_t HcommReadOnThread(ThreadHandle thread, ChannelHandle channel, void *to, const void *from, uint64_t bytes);
 int32_t HcommWriteReduceOnThread(ThreadHandle thread, ChannelHandle channel, void *to, const void *from, uint64_t count,
                                  HcommDataType type, HcommReduceOp op);
 int32_t HcommReadReduceOnThread(ThreadHandle thread, ChannelHandle channel, void *to, const void *from, uint64_t count,
                                 HcommDataType type, HcommReduceOp op);
-/* The thread's earlier transfers on the channel finish before its later ones. */
+/* Makes the thread's earlier transfers on the channel finish before its later ones start. */
 int32_t HcommChannelFenceOnThread(ThreadHandle thread, ChannelHandle channel);
 
-/* A record sets a notify of the target or the peer. A wait stalls the thread on its own, and clears it. */
+/* A record sets a notify of the target thread or of the peer. A wait stalls the thread until a notify on its own side
+ * is set, and then clears that notify. */
 int32_t HcommThreadNotifyRecordOnThread(ThreadHandle thread, ThreadHandle target, uint32_t notify);
 int32_t HcommThreadNotifyWaitOnThread(ThreadHandle thread, uint32_t notify, uint32_t timeout);
 int32_t HcommChannelNotifyRecordOnThread(ThreadHandle thread, ChannelHandle channel, uint32_t notify);
@@ -62,22 +63,22 @@ int32_t HcommChannelNotifyWaitOnThread(ThreadHandle thread, ChannelHandle channe
 int32_t HcommSetNotifyWaitTimeOut(float timeout);
 int32_t HcommThreadNotifyWaitOnThreadWithDefaultTimeout(ThreadHandle thread, uint32_t notify);
 
-/* A kernel's tasks gather between these two. Batches do not nest. */
+/* Between these two calls, a kernel's tasks are collected and submitted together. Batches cannot be nested. */
 int32_t HcommBatchModeStart(const char *tag);
 int32_t HcommBatchModeEnd(const char *tag);
 
-/* The rest is for kernels only. */
+/* Only kernels can call the functions below. */
 
-/* Keeps other kernels off the communicator with this name. */
+/* These lock and unlock the communicator called `name`, so that no other kernel uses it in between. */
 int32_t HcommAcquireComm(const char *name);
 int32_t HcommReleaseComm(const char *name);
-/* How long a full queue is waited for. Call it before a batch's first task. */
+/* Sets how long to wait for room in a full queue. Call it before a batch's first task. */
 int32_t HcommThreadResAcquireTimeOut(float timeout);
 int32_t HcommChannelNotifyWaitOnThreadWithDefaultTimeout(ThreadHandle thread, ChannelHandle channel, uint32_t notify);
-/* Blocks the kernel until the thread's tasks have run. Here a timeout of 0 is 1 s. */
+/* Blocks the kernel until the thread's tasks have run. For this call, a timeout of 0 means 1 s. */
 int32_t HcommThreadJoin(ThreadHandle thread, uint32_t timeout);
 
-/* A write, and then a record of the peer's notify. */
+/* These queue a write, and then a record of the peer's notify. */
 int32_t HcommWriteWithNotifyOnThread(ThreadHandle thread, ChannelHandle channel, void *to, const void *from,
                                      uint64_t bytes, uint32_t notify);
 int32_t HcommWriteReduceWithNotifyOnThread(ThreadHandle thread, ChannelHandle channel, void *to, const void *from,
@@ -109,7 +110,7 @@ typedef struct {
     } transferInfo;
 } HcommBatchTransferDesc;
 
-/* Queues them in order, or none if one is invalid. */
+/* Queues the transfers in order. If any is invalid, none is queued. */
 int32_t HcommBatchTransferOnThread(ThreadHandle thread, ChannelHandle channel, const HcommBatchTransferDesc *transfers,
                                    uint32_t count);
 

@@ -13,11 +13,12 @@ extern "C" {
 
 /* The values of HcclResult. */
 typedef int32_t HcommResult;
-/* Both last as long as their communicator. 0 names nothing. */
+/* A handle is valid as long as its communicator exists. 0 is never a valid handle. */
 typedef uint64_t ThreadHandle;
 typedef uint64_t ChannelHandle;
 
-/* Who queues a thread's tasks: a kernel for the two AICPU engines, and else the host. AIV and CCU are refused. */
+/* The engine says who queues a thread's tasks: a kernel for the two AICPU engines, and the host for the two CPU
+ * engines. AIV and CCU are not supported. */
 typedef enum {
     COMM_ENGINE_RESERVED = -1,
     COMM_ENGINE_CPU,
@@ -63,7 +64,7 @@ typedef struct {
     uint64_t size;
 } CommMem;
 
-/* Begins each struct that may grow. The struct's Init function fills it. */
+/* The first field of each struct that later versions may extend. The struct's Init function fills it. */
 typedef struct {
     uint32_t version, magicWord, size, reserved;
 } CommAbiHeader;
@@ -108,7 +109,7 @@ static inline HcommResult ThreadConfigInit(ThreadConfig *configs, uint32_t count
     return 0;
 }
 
-/* Every enum in an endpoint is unset when it is -1. */
+/* Marks every enum in the endpoints as unset, by setting it to -1. */
 static inline HcommResult EndpointDescInit(EndpointDesc *endpoints, uint32_t count) {
     if (!endpoints) return 2;
     memset(endpoints, 0xFF, count * sizeof *endpoints);
