@@ -157,6 +157,13 @@ impl<T> Resource<T> for Buffer<T> {
     }
 }
 
+#[doc(hidden)]
+impl<T: Element> aicpu_runtime::calls::DeviceSlice<T> for Buffer<T> {
+    fn extent(&self) -> (u64, u64) {
+        (self.address(), (self.len() * size_of::<T>()) as u64)
+    }
+}
+
 impl<T: Element> Buffer<T> {
     pub(crate) fn new(region: Region) -> Self {
         Self { region, element: PhantomData }

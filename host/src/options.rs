@@ -1,9 +1,10 @@
 //! What a communicator is created with.
 
-use std::env;
 use std::time::Duration;
 
-use crate::{Algorithm, Error, Result, Timeout};
+pub(crate) use aicpu_runtime::env::variable;
+
+use crate::{Algorithm, Result, Timeout};
 
 /// A rank's settings.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -131,17 +132,4 @@ impl Options {
     pub(crate) fn host_limit(&self) -> Timeout {
         self.timeout.extended(50)
     }
-}
-
-/// An unset or empty variable is `None`.
-pub(crate) fn variable<T>(
-    name: &str,
-    expected: &str,
-    parse: impl FnOnce(&str) -> Option<T>,
-) -> Result<Option<T>> {
-    let Some(value) = env::var_os(name).filter(|value| !value.is_empty()) else { return Ok(None) };
-    let parsed = value.to_str().and_then(|text| parse(text.trim()));
-    parsed
-        .map(Some)
-        .ok_or_else(|| Error::Invalid(format!("{name} is {value:?}, but must be {expected}")))
 }

@@ -41,6 +41,18 @@ pub mod code {
 
 pub type Result<T = ()> = std::result::Result<T, RuntimeError>;
 
+/// Elements of type `T` in device memory: a `Buffer<T>`, or a pointer to one.
+pub trait DeviceSlice<T> {
+    /// Returns the address and the size in bytes.
+    fn extent(&self) -> (u64, u64);
+}
+
+impl<T, P: std::ops::Deref<Target: DeviceSlice<T>>> DeviceSlice<T> for P {
+    fn extent(&self) -> (u64, u64) {
+        (**self).extent()
+    }
+}
+
 macro_rules! ids {
     ($($(#[$doc:meta])* $name:ident($type:ty);)*) => {$(
         $(#[$doc])*

@@ -13,6 +13,8 @@ pub mod calls;
 mod cann;
 mod clock;
 mod diagnosis;
+#[doc(hidden)]
+pub mod env;
 mod error;
 mod figures;
 mod handle;

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use aicpu_host::{Figures, LinkType, Soc};
+use aicpu_runtime::{Figures, Soc};
+use aicpu_shared::LinkType;
 
 use crate::Topology;
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use aicpu_host::Soc;
+use aicpu_runtime::Soc;
 use aicpu_runtime::calls::{PhysicalId, QueueIds};
 use rustc_hash::FxHashMap;
 

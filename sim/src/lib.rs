@@ -2,7 +2,7 @@
 //! and executes the bytes that it writes into the queues. It knows no operator.
 //!
 //! One discrete-event scheduler runs all devices in virtual time, so a timeout of half an hour
-//! passes at once. Its times come from a model with public [`Figures`](aicpu_host::Figures), and
+//! passes at once. Its times come from a model with public [`Figures`](aicpu_runtime::Figures), and
 //! have never been compared with hardware.
 
 mod agenda;
@@ -42,8 +42,8 @@ mod workers;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aicpu_host::{Error, KernelLog, Result};
 use aicpu_runtime::Runtime;
+use aicpu_runtime::{Error, KernelLog, Result};
 use aicpu_shared::sqe::Sqe;
 pub use checker::{Finding, FindingKind};
 pub use config::{Config, Schedule};

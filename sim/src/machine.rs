@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use aicpu_host::Soc;
+use aicpu_runtime::Soc;
 use aicpu_shared::sqe::{Generation, Sqe};
 use slotmap::SlotMap;
 

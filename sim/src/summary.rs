@@ -46,7 +46,7 @@ pub struct PathStep {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct LinkUse {
-    /// The [`LinkType`](aicpu_host::LinkType)'s name.
+    /// The [`LinkType`](aicpu_shared::LinkType)'s name.
     pub link: &'static str,
     /// 0 inside a server, 1 between servers.
     pub layer: u32,

@@ -5,7 +5,8 @@
 
 use std::collections::BTreeMap;
 
-use aicpu_host::{Figures, LinkType};
+use aicpu_runtime::Figures;
+use aicpu_shared::LinkType;
 use rustc_hash::FxHashMap;
 
 use crate::agenda::{Event, MICROSECOND, Time};

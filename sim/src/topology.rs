@@ -3,7 +3,8 @@
 use std::ops::Range;
 use std::str::FromStr;
 
-use aicpu_host::{Error, Figures, LinkType, Result, Soc};
+use aicpu_runtime::{Error, Figures, Result, Soc};
+use aicpu_shared::LinkType;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::io::{self, Write};
 use std::time::Duration;
 
-use aicpu_host::{KernelLog, LinkType};
+use aicpu_runtime::KernelLog;
+use aicpu_shared::LinkType;
 use aicpu_shared::sqe::{Generation, Sqe};
 use serde_json::{Value, json};
 

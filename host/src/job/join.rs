@@ -11,13 +11,6 @@ use crate::runtime::wire::Address;
 use crate::{Device, Error, RankTable, Result};
 use aicpu_runtime::require;
 
-/// The variables for the rank, the size and the rank on this machine, the innermost launcher first.
-const LAUNCHERS: [[&str; 3]; 4] = [
-    ["RANK", "WORLD_SIZE", "LOCAL_RANK"],
-    ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
-    ["PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID"],
-    ["SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"],
-];
 /// Together these tell one job on a machine from another.
 const JOB_VARIABLES: [&str; 7] = [
     "AICPU_TOKEN",
@@ -89,17 +82,8 @@ impl Join {
 
     /// As the rank that `torchrun`, `mpirun` or `srun` has put in the environment.
     pub fn from_env() -> Result<Self> {
-        let number = |name| variable(name, "a whole number", |text| text.parse::<u32>().ok());
-        for [rank, ranks, local_rank] in LAUNCHERS {
-            if let (Some(rank), Some(ranks)) = (number(rank)?, number(ranks)?) {
-                let local_rank = number(local_rank)?.unwrap_or(rank);
-                return Ok(Self { rank, ranks, local_rank, way: Way::Job(None) });
-            }
-        }
-        Err(Error::Invalid(
-            "no rank is in the environment: start this with mpirun or torchrun, or set RANK and WORLD_SIZE"
-                .into(),
-        ))
+        let [rank, ranks, local_rank] = aicpu_runtime::env::launcher_ranks()?;
+        Ok(Self { rank, ranks, local_rank, way: Way::Job(None) })
     }
 
     /// This rank.

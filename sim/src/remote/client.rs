@@ -6,7 +6,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::sync::Arc;
 use std::time::Duration;
 
-use aicpu_host::Error;
+use aicpu_runtime::Error;
 use aicpu_runtime::Runtime;
 use aicpu_runtime::calls::{Calls, ProcessId, RealClock, Result, RuntimeError, code};
 use aicpu_runtime::wire::{self, Address, Socket};
@@ -27,14 +27,19 @@ pub struct Client {
 }
 
 /// The virtual NPU of `aicpu launch`, if this process runs under that.
-pub fn launched() -> Option<aicpu_host::Result<Runtime>> {
+pub fn launched() -> Option<aicpu_runtime::Result<Runtime>> {
     static SHARED: Mutex<Option<std::sync::Weak<dyn Calls>>> = Mutex::new(None);
     let (address, mut shared) = (std::env::var(VARIABLE).ok()?, SHARED.lock());
     let known = shared.as_ref().and_then(std::sync::Weak::upgrade).map(Runtime);
     Some(
         known
             .map_or_else(
-                || connect(&address, aicpu_host::Join::from_env().ok().map(|join| join.rank())),
+                || {
+                    connect(
+                        &address,
+                        aicpu_runtime::env::launcher_ranks().ok().map(|[rank, ..]| rank),
+                    )
+                },
                 Ok,
             )
             .inspect(|new| *shared = Some(Arc::downgrade(&new.0))),
@@ -46,7 +51,7 @@ pub fn launched() -> Option<aicpu_host::Result<Runtime>> {
 ///
 /// With a `rank`, it is on the server that has the device of that number, and sees only the devices
 /// there. Without one it sees all.
-pub fn connect(address: &str, rank: Option<u32>) -> aicpu_host::Result<Runtime> {
+pub fn connect(address: &str, rank: Option<u32>) -> aicpu_runtime::Result<Runtime> {
     let unusable = |reason: &dyn Display| {
         Error::Rendezvous(format!("the virtual NPU at {address:?} cannot be used: {reason}"))
     };

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use aicpu_host::Error;
+use aicpu_runtime::Error;
 use aicpu_runtime::calls::{Calls, KernelImage, ProcessId, Result, RuntimeError, code};
 use aicpu_runtime::wire::{self, Address, Socket};
 use parking_lot::{Condvar, Mutex};
@@ -32,7 +32,7 @@ struct Shared {
 }
 
 impl Server {
-    pub(crate) fn start(npu: Arc<Npu>) -> aicpu_host::Result<Self> {
+    pub(crate) fn start(npu: Arc<Npu>) -> aicpu_runtime::Result<Self> {
         let failed =
             |error| Error::Rendezvous(format!("the virtual NPU cannot be served: {error}"));
         let (listener, address) = Address::new_local().listen().map_err(failed)?;

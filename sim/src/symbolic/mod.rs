@@ -7,7 +7,8 @@ mod tracker;
 use std::fmt;
 use std::ops::Range;
 
-use aicpu_host::{Buffer, Element, ReduceOp};
+use aicpu_runtime::calls::DeviceSlice;
+use aicpu_shared::{Element, ReduceOp};
 pub(crate) use tracker::Tracker;
 use tracker::{Term, Value};
 
@@ -75,8 +76,8 @@ impl std::error::Error for WrongRange {}
 impl VirtualNpu {
     /// Makes `buffer` input `number`, in place of writing data to it. Whatever tasks make of it is
     /// tracked and not computed, so it takes no memory, and the host cannot read it.
-    pub fn symbolic_input<T: Element>(&self, number: u32, buffer: &Buffer<T>) {
-        let (address, len) = (buffer.address(), (buffer.len() * size_of::<T>()) as u64);
+    pub fn symbolic_input<T: Element>(&self, number: u32, buffer: &impl DeviceSlice<T>) {
+        let (address, len) = buffer.extent();
         let machine = &mut self.0.machine();
         if let Some(found) = machine.memory.find(address, len) {
             let (device, start) = (found.device, found.address());
@@ -96,10 +97,10 @@ impl VirtualNpu {
     /// in which this run's tasks ran; with [the checker](crate::Config::check) silent, for any.
     pub fn prove<T: Element>(
         &self,
-        output: &Buffer<T>,
+        output: &impl DeviceSlice<T>,
         formula: &Formula,
     ) -> Result<(), WrongRange> {
-        let (start, size) = (output.address(), size_of::<T>() as u64);
+        let ((start, len), size) = (output.extent(), size_of::<T>() as u64);
         let term = |&(input, first): &(u32, usize)| Term {
             input,
             offset: (first as u64).wrapping_mul(size),
@@ -109,7 +110,7 @@ impl VirtualNpu {
             Value::new(formula.op.map(|op| (T::DATA_TYPE, op)), formula.operands.iter().map(term));
 
         let machine = self.0.machine();
-        let pieces = machine.tracker.pieces(start, output.len() as u64 * size);
+        let pieces = machine.tracker.pieces(start, len);
         let mut wrong = pieces.into_iter().filter_map(|(range, found)| {
             let offset = range.start - start;
             let (expected, found) = (

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aicpu_host::Soc;
+use aicpu_runtime::Soc;
 use aicpu_runtime::calls::{Calls, DeviceId, Side};
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::{Sqe, kind};

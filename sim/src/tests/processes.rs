@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aicpu_host::Soc;
+use aicpu_runtime::Soc;
 use aicpu_runtime::calls::{Calls, DeviceId, Importer, Side, StreamTask};
 
 use crate::{Config, FindingKind, VirtualNpu};

@@ -4,7 +4,7 @@ use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use aicpu_host::Soc;
+use aicpu_runtime::Soc;
 use aicpu_runtime::wire::{self, Address, Socket};
 use fastrand::Rng;
 use serde_json::{Value, json};

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use aicpu_host::{Error, Figures, LinkType, Result, Soc};
 use aicpu_runtime::calls::{DeviceId, Side, StreamTask};
+use aicpu_runtime::{Error, Figures, Result, Soc};
+use aicpu_shared::LinkType;
 use fastrand::Rng;
 use serde_json::{Value, json};
 
