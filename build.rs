@@ -1,5 +1,5 @@
-//! Builds the standard kernel and its traced twin, which the library embeds, and the bundle of
-//! sources and the C libraries, which the command embeds.
+//! Builds what this package embeds. The library embeds the standard kernel and its traced build.
+//! The command embeds the sources of our crates, the C headers and `libccl_kernel`.
 
 use aicpu_linker::Build;
 
@@ -15,70 +15,67 @@ fn main() -> Result {
 
 #[cfg(feature = "cli")]
 mod command {
-    use std::collections::BTreeMap;
     use std::path::{Path, PathBuf};
     use std::{env, fs};
 
-    use aicpu_linker::tooling::{Files, c_libraries, copy_crate, tar_gz};
+    use aicpu_linker::tooling::{Files, copy_crate, pass_on_c_compiler, tar_gz};
 
     use super::Result;
 
-    const MEMBERS: [&str; 8] =
-        ["capi", "hccl", "host", "kernel", "linker", "runtime", "shared", "sim"];
-
-    /// Our library crates, wherever cargo has put each.
-    type Members = BTreeMap<&'static str, PathBuf>;
+    /// Our library crates. Each is the package `aicpu-NAME`, in the folder `NAME` of a checkout.
+    const MEMBERS: [&str; 9] =
+        ["capi", "embed", "hccl", "host", "kernel", "linker", "runtime", "shared", "sim"];
 
     pub fn build() -> Result {
         let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);
         let out = PathBuf::from(env::var("OUT_DIR")?);
-        let mut members = Members::new();
+        let mut sources = Files::new();
+        add_crate(&mut sources, &root, "", "")?;
         for member in MEMBERS {
-            let folder = env::var(format!("DEP_AICPU_{}_SOURCE", member.to_uppercase()))?;
-            members.insert(member, folder.into());
+            // Outside a checkout, cargo has put the crate where its build script says.
+            let announced = env::var(format!("DEP_AICPU_{}_SOURCE", member.to_uppercase()))?;
+            let folder = Some(root.join(member)).filter(|folder| folder.exists());
+            add_crate(
+                &mut sources,
+                &folder.unwrap_or(announced.into()),
+                &format!("{member}/"),
+                "../",
+            )?;
         }
-        let lock =
-            root.ancestors().map(|folder| folder.join("Cargo.lock")).find(|lock| lock.exists());
-        let lock = lock.ok_or("there is no Cargo.lock to bundle")?;
+        let mut locks = root.ancestors().map(|folder| folder.join("Cargo.lock"));
+        let lock = locks.find(|lock| lock.exists()).ok_or("there is no Cargo.lock to bundle")?;
         println!("cargo::rerun-if-changed={}", lock.display());
-        bundle_sources(&root, &members, &lock, &out)?;
-        let mut sysroot = c_libraries(&members, &lock)?;
-        sysroot.insert(
-            "lib64/libccl_kernel.so".into(),
-            fs::read(env::var("DEP_AICPU_CAPI_CCL_KERNEL")?)?,
-        );
-        embed_sysroot(&sysroot, &out)
+        sources.insert("Cargo.lock".into(), fs::read(lock)?);
+        fs::write(out.join("sources.tar.gz"), tar_gz(&sources)?)?;
+        list_sysroot_files(&sources, &out)?;
+        Ok(pass_on_c_compiler()?)
     }
 
-    /// Packs the crates, laid out as in the checkout.
-    fn bundle_sources(root: &Path, members: &Members, lock: &Path, out: &Path) -> Result {
-        let others =
-            members.iter().map(|(member, folder)| (format!("{member}/"), &**folder, "../"));
-        let mut bundle = Files::new();
-        for (prefix, folder, to_root) in others.chain([(String::new(), root, "")]) {
-            let place = |name: &str| {
-                let member =
-                    name.strip_prefix("aicpu-").filter(|member| MEMBERS.contains(member))?;
-                Some(format!("{to_root}{member}"))
-            };
-            let files = copy_crate(folder, place)?;
-            bundle
-                .extend(files.into_iter().map(|(name, bytes)| (format!("{prefix}{name}"), bytes)));
-            for input in ["Cargo.toml", "build.rs", "src"] {
-                println!("cargo::rerun-if-changed={}", folder.join(input).display());
-            }
+    /// Adds a crate under `prefix`, from where `to_root` leads back to the root of the sources.
+    fn add_crate(sources: &mut Files, folder: &Path, prefix: &str, to_root: &str) -> Result {
+        let place = |name: &str| {
+            let member = name.strip_prefix("aicpu-").filter(|member| MEMBERS.contains(member))?;
+            Some(format!("{to_root}{member}"))
+        };
+        for (name, bytes) in copy_crate(folder, place)? {
+            sources.insert(format!("{prefix}{name}"), bytes);
         }
-        bundle.insert("Cargo.lock".into(), fs::read(lock)?);
-        Ok(fs::write(out.join("sources.tar.gz"), tar_gz(&bundle)?)?)
+        for input in ["Cargo.toml", "build.rs", "src"] {
+            println!("cargo::rerun-if-changed={}", folder.join(input).display());
+        }
+        Ok(())
     }
 
-    /// Lists the files for `include!`. They are not compressed, since every launch writes them.
-    fn embed_sysroot(files: &Files, out: &Path) -> Result {
-        let mut list = String::new();
-        for (number, (name, bytes)) in files.iter().enumerate() {
-            let file = format!("sysroot-{number}");
-            fs::write(out.join(&file), bytes)?;
-            list += &format!("({name:?}, include_bytes!({file:?})),\n");
+    /// Lists `libccl_kernel` and every crate's `src/include` for `include!`, by their paths in a
+    /// sysroot. They are not compressed, since every `aicpu launch` writes them.
+    fn list_sysroot_files(sources: &Files, out: &Path) -> Result {
+        let ccl_kernel = env::var("DEP_AICPU_CAPI_CCL_KERNEL")?;
+        let mut list = format!("(\"lib64/libccl_kernel.so\", include_bytes!({ccl_kernel:?})),\n");
+        for (path, bytes) in sources {
+            if let Some((_, header)) = path.split_once("/src/include/") {
+                let text = str::from_utf8(bytes)?;
+                list += &format!("(\"include/{header}\", {text:?}.as_bytes()),\n");
+            }
         }
         Ok(fs::write(out.join("sysroot.rs"), format!("&[{list}]"))?)
     }

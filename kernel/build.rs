@@ -1,10 +1,8 @@
 //! Tells `aicpu-linker`, in a dependent's build script, where the kernel's sources are.
 
 fn main() {
-    for (key, variable) in
-        [("source", "CARGO_MANIFEST_DIR"), ("shared_source", "DEP_AICPU_SHARED_SOURCE")]
-    {
-        println!("cargo::metadata={key}={}", std::env::var(variable).expect("set by cargo"));
-    }
+    let shared = std::env::var("DEP_AICPU_SHARED_SOURCE").expect("set by aicpu-shared");
+    println!("cargo::metadata=source={}", env!("CARGO_MANIFEST_DIR"));
+    println!("cargo::metadata=shared_source={shared}");
     println!("cargo::rerun-if-changed=build.rs");
 }

@@ -4,10 +4,7 @@
 use std::path::PathBuf;
 
 fn main() {
-    println!(
-        "cargo::metadata=source={}",
-        std::env::var("CARGO_MANIFEST_DIR").expect("set by cargo")
-    );
+    println!("cargo::metadata=source={}", env!("CARGO_MANIFEST_DIR"));
     println!("cargo::rerun-if-changed=src/shim.c");
     let library = PathBuf::from(std::env::var_os("OUT_DIR").expect("set by cargo")).join("shim.so");
     let mut compiler = cc::Build::new().opt_level(2).debug(false).get_compiler().to_command();

@@ -1,17 +1,18 @@
-//! What a kernel library may export, import and map.
+//! Checks what a kernel library exports, imports and maps.
 
 use object::elf::{PF_W, PF_X};
 use object::read::elf::{ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSection, ObjectSymbol, SectionKind};
 
-use crate::Error;
+use crate::error::{Error, Result};
 
 const EXPORT_PREFIX: &str = "aicpu_";
 
-/// What the panic handler calls. Nothing defines it.
+/// The panic handler calls this undefined symbol, so a library imports it only if it can panic.
 const PANIC_MARKER: &str = "a_panic_is_reachable";
 
-/// Every driver has these, and every glibc: the device's version is not documented.
+/// The allowed imports. Every version of the driver or of glibc has them, which matters because
+/// the device's versions are not documented.
 const IMPORTS: &[&str] = &[
     "drvGetLocalDevIDByHostDevID",
     "halCqReportRecv",
@@ -26,7 +27,7 @@ const IMPORTS: &[&str] = &[
     "pthread_self",
 ];
 
-/// A device may lack these, so they must be weak.
+/// The imports that a device may lack. They must be weak symbols.
 const OPTIONAL_IMPORTS: &[&str] = &[
     "aicpuHookAccess",
     "aicpuHookClock",
@@ -39,7 +40,7 @@ const OPTIONAL_IMPORTS: &[&str] = &[
     "halResourceIdRestore",
 ];
 
-/// A library that passed.
+/// Facts about a library that passed the checks.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Summary {
@@ -49,16 +50,12 @@ pub struct Summary {
 
 /// Checks a kernel library: no reachable panic, only prefixed exports, only known imports, and no
 /// segment that is both writable and executable. The error lists every fault.
-pub fn check(library: &[u8]) -> Result<Summary, Error> {
+pub fn check(library: &[u8]) -> Result<Summary> {
     check_exporting(library, "aicpu_init", EXPORT_PREFIX)
 }
 
-/// For a library that must export `needed`, and may also export names with `other_prefix`.
-pub(crate) fn check_exporting(
-    library: &[u8],
-    needed: &str,
-    other_prefix: &str,
-) -> Result<Summary, Error> {
+/// Checks a library that must export `needed`, and may also export names with `other_prefix`.
+pub(crate) fn check_exporting(library: &[u8], needed: &str, other_prefix: &str) -> Result<Summary> {
     let elf = ElfFile64::<Endianness>::parse(library)
         .map_err(|error| Error::Unfit(vec![format!("it is not a 64-bit ELF file: {error}")]))?;
     let mut faults = Vec::new();

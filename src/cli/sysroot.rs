@@ -6,14 +6,16 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 
 use aicpu::runtime::allow_list;
+use aicpu_linker::tooling::REAL_LIBRARY;
 use anyhow::{Context, bail};
 use serde_json::json;
 
 use crate::outcome::{Outcome, Success};
 
-const FILES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/sysroot.rs"));
-const REAL_LIBRARY: &str = "libaicpu_capi.so";
-/// Links to the real library, or each would hold a machine of its own.
+/// Contents by path. The real library comes first, since it marks even a half-written folder as ours.
+const FILES: [&[(&str, &[u8])]; 2] =
+    [aicpu_embed::c_libraries!(), include!(concat!(env!("OUT_DIR"), "/sysroot.rs"))];
+/// These are symbolic links to the real library. Copies would each hold a virtual NPU of their own.
 const LINKS: [&str; 4] =
     ["lib64/libacl_rt.so", "lib64/libascendcl.so", "lib64/libmsprofiler.so", "lib64/libruntime.so"];
 
@@ -33,10 +35,11 @@ pub fn run(Arguments { folder }: &Arguments) -> Outcome {
     })
 }
 
-/// Lays `folder` out as a CANN installation. It renews an earlier sysroot, and overwrites nothing else.
+/// Lays `folder` out as a CANN installation. It updates an earlier sysroot, and overwrites nothing else.
 pub fn write(folder: &Path) -> anyhow::Result<()> {
     if !folder.join("lib64").join(REAL_LIBRARY).exists() {
-        let mut paths = FILES.iter().map(|file| file.0).chain(LINKS).map(|name| folder.join(name));
+        let names = FILES.into_iter().flatten().map(|file| file.0).chain(LINKS);
+        let mut paths = names.map(|name| folder.join(name));
         if let Some(path) = paths.find(|path| path.symlink_metadata().is_ok()) {
             bail!("{} is there already, and is not from aicpu sysroot", path.display());
         }
@@ -45,11 +48,8 @@ pub fn write(folder: &Path) -> anyhow::Result<()> {
 }
 
 fn write_files(folder: &Path) -> io::Result<()> {
-    // The real library goes first, since it marks even a half-written folder as ours.
-    let (real, others): (Vec<_>, Vec<_>) =
-        FILES.iter().partition(|file| file.0.ends_with(REAL_LIBRARY));
-    for &(name, bytes) in real.into_iter().chain(others) {
-        // A program that is running keeps the file that it has mapped.
+    for &(name, bytes) in FILES.into_iter().flatten() {
+        // Each file is replaced by a rename, so a running program keeps the one that it has mapped.
         let path = folder.join(name);
         let mut file = tempfile::Builder::new()
             .permissions(Permissions::from_mode(0o666))
@@ -62,7 +62,7 @@ fn write_files(folder: &Path) -> io::Result<()> {
             symlink(REAL_LIBRARY, link)?;
         }
     }
-    // What `aicpu install` needs.
+    // `aicpu install` needs the allow-list and the vendors' folder.
     let list = folder.join(allow_list::PATH);
     create_parent(&list)?;
     File::options().create(true).append(true).open(list)?;

@@ -1,16 +1,17 @@
-//! A copy of a crate that builds outside its workspace.
+//! Copies a crate so that it builds outside its workspace.
 
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
 use toml::{Table, Value};
 
+use crate::error::{Result, at};
+use crate::os::read;
 use crate::sources::{Files, source_files};
-use crate::{Error, at};
 
-/// The crate in `folder`, without its tests, benchmarks and examples. `place` gives the relative
-/// path of each dependency that is copied too.
-pub fn copy_crate(folder: &Path, place: impl Fn(&str) -> Option<String>) -> Result<Files, Error> {
+/// Reads the crate in `folder`, without its tests, benchmarks and examples. `place` returns the
+/// relative path of each dependency that is copied too.
+pub fn copy_crate(folder: &Path, place: impl Fn(&str) -> Option<String>) -> Result<Files> {
     let mut files = source_files(folder)?;
     if folder.join("src/tests/mod.rs").exists() {
         // rustfmt follows `mod tests` whatever the configuration.
@@ -18,14 +19,15 @@ pub fn copy_crate(folder: &Path, place: impl Fn(&str) -> Option<String>) -> Resu
     }
     let script = folder.join("build.rs");
     if script.exists() {
-        files.insert("build.rs".into(), fs::read(&script).map_err(at(&script))?);
+        files.insert("build.rs".into(), read(&script)?);
     }
     let path = folder.join("Cargo.toml");
-    files
-        .insert("Cargo.toml".into(), manifest(&path, place).map_err(at(&path))?.to_string().into());
+    let manifest = manifest(&path, place).map_err(at(&path))?;
+    files.insert("Cargo.toml".into(), manifest.to_string().into());
     Ok(files)
 }
 
+/// The manifest at `path`, with what it inherits from its workspace filled in.
 fn manifest(path: &Path, place: impl Fn(&str) -> Option<String>) -> io::Result<Table> {
     let resolved = cargo_toml::Manifest::from_path(path).map_err(io::Error::other)?;
     let mut manifest = Table::try_from(resolved).map_err(io::Error::other)?;
@@ -53,6 +55,7 @@ fn manifest(path: &Path, place: impl Fn(&str) -> Option<String>) -> io::Result<T
     Ok(manifest)
 }
 
+/// Points a dependency at its copy, if it has one.
 fn relocate(
     name: &str,
     dependency: &mut Value,

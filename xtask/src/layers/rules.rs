@@ -14,13 +14,14 @@ use super::imports;
 const MAY_USE: &[(&str, &[&str])] = &[
     ("shared", &[]),
     ("linker", &[]),
+    ("embed", &["linker"]),
     ("kernel", &["shared"]),
     ("runtime", &["shared"]),
     ("host", &["shared", "runtime"]),
     ("sim", &["shared", "runtime"]),
     ("hccl", &["shared", "kernel", "runtime", "host"]),
     ("capi", &["shared", "kernel", "runtime", "host", "sim", "hccl"]),
-    ("aicpu", &["shared", "linker", "kernel", "runtime", "host", "sim", "hccl", "capi"]),
+    ("aicpu", &["shared", "linker", "embed", "kernel", "runtime", "host", "sim", "hccl", "capi"]),
 ];
 
 /// Modules that may be part of a cycle, named as the report names them. `docs/architecture.md`
