@@ -2,43 +2,39 @@
 //! operations and waits for them, on any [`Runtime`].
 //!
 //! Programs use it through the `aicpu` crate, which adds the kernel and the virtual NPU.
+//!
+//! The source has these parts, and each uses only those above it in the table.
+//!
+//! | Part | Job |
+//! |---|---|
+//! | `options` | a rank's settings |
+//! | `device` | one device's buffers, notifies, streams and loaded kernels |
+//! | `control` | the kernel's state on a device, and the launches that set it up |
+//! | `transport` | how channels and memory reach a peer |
+//! | `diagnosis` | from snapshots of the ranks' queues to the cause of a failure |
+//! | `job` | the rendezvous, rank tables, and the state that all ranks share |
+//! | `comm` | communicators, the launch of an operation, and failure handling |
+//! | `tasks` | tasks that the host queues itself |
+//! | `ops` | Send and Recv, the collectives, MC2, and calls of a user's kernel |
+//! | `interop` | what the C libraries need |
 
 #[macro_use]
 mod examples;
 
-mod buffer;
-mod communicator;
-mod context;
-#[doc(hidden)]
-pub mod custom;
+mod comm;
+mod control;
 mod device;
 mod diagnosis;
-#[doc(hidden)]
-pub mod foreign;
-mod issue;
+mod interop;
 mod job;
-mod kernel;
-mod layout;
-mod ledger;
-mod link;
-mod log;
-mod notify;
 mod ops;
 mod options;
-mod rank;
-mod rank_table;
-mod recovery;
-mod registered;
 #[doc(hidden)]
 pub mod runtime;
-mod sharing;
-mod split;
-mod state;
-mod stream;
-mod sync;
-mod thread;
-mod world;
+mod tasks;
+mod transport;
 
+use aicpu_runtime::require;
 pub use aicpu_runtime::{
     Cause, CauseKind, Diagnosis, Error, Figures, Kernel, KernelLog, LoadMode, RankTableFault,
     Result, Runtime, RuntimeError, Soc, Wait,
@@ -47,21 +43,18 @@ pub use aicpu_shared::{
     Algorithm, Arguments, Collective, DataType, Element, Fault, LaunchMode, LinkType, NotifyIndex,
     Protocol, ReduceOp, ThreadId, Timeout,
 };
-pub use buffer::Buffer;
-pub use communicator::{Communicator, run_ranks};
-pub use device::Device;
+pub use comm::{Communicator, Threads, run_ranks};
+pub use control::{Engine, StreamType};
+pub use device::{Buffer, CountNotify, Device, Stream, TaskInfo, TaskKind};
 pub use half::{bf16, f16};
-pub use issue::{LaunchContext, LoaderTask, TaskInfo, TaskKind, TaskLoader};
-pub use job::{Join, RootInfo};
-pub use layout::Layout;
-pub use notify::CountNotify;
+#[doc(hidden)]
+pub use interop::{custom, foreign};
+pub use job::{Join, Layout, RankTable, RootInfo};
 pub use ops::{
     Blocks, Command, Executor, Group, KernelCall, Mc2, Resources, StagedAllToAll, TransferOptions,
 };
 pub use options::Options;
-pub use rank_table::RankTable;
-pub use stream::Stream;
-pub use thread::{Engine, StreamType, Threads};
+pub use tasks::{LaunchContext, LoaderTask, TaskLoader};
 
 /// Gives handles a `Debug` that shows their name, since their state is the device's.
 macro_rules! debug_by_name {

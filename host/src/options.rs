@@ -6,7 +6,10 @@ pub(crate) use aicpu_runtime::env::variable;
 
 use crate::{Algorithm, Result, Timeout};
 
-/// A rank's settings.
+/// The longest connect timeout. A rendezvous also waits this long for its first rank.
+pub const LONGEST_CONNECT_TIMEOUT: Duration = Duration::from_secs(7200);
+
+/// The settings of one rank of a communicator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Options {
@@ -40,34 +43,27 @@ impl Options {
     /// The defaults, changed by `HCCL_BUFFSIZE`, `HCCL_EXEC_TIMEOUT`, `HCCL_CONNECT_TIMEOUT` and
     /// `HCCL_DETERMINISTIC`.
     pub fn from_env() -> Result<Self> {
-        let mut options = Self::default();
         let megabytes = |text: &str| text.parse::<u32>().ok().filter(|&megabytes| megabytes > 0);
-        if let Some(megabytes) =
-            variable("HCCL_BUFFSIZE", "a whole number of MiB, from 1 to 4294967295", megabytes)?
-        {
-            options.staging_bytes = 2 * (u64::from(megabytes) << 20);
-        }
-        let seconds =
-            |text: &str| text.parse().ok().filter(|&seconds| seconds <= Timeout::MAX_SECONDS);
-        if let Some(seconds) = variable(
-            "HCCL_EXEC_TIMEOUT",
-            "whole seconds up to 2147483647, or 0 for never",
-            seconds,
-        )? {
-            options.timeout = Timeout::from_wire(seconds);
-        }
+        let expected = "a whole number of MiB, from 1 to 4294967295";
+        let staging = variable("HCCL_BUFFSIZE", expected, megabytes)?;
+        let seconds = |text: &str| text.parse().ok().filter(|&all| all <= Timeout::MAX_SECONDS);
+        let expected = "whole seconds up to 2147483647, or 0 for never";
+        let timeout = variable("HCCL_EXEC_TIMEOUT", expected, seconds)?;
         let seconds = |text: &str| text.parse().ok().filter(|seconds| (1..=7200).contains(seconds));
-        if let Some(seconds) = variable("HCCL_CONNECT_TIMEOUT", "1 to 7200 whole seconds", seconds)?
-        {
-            options.connect_timeout = Duration::from_secs(seconds);
-        }
+        let connect = variable("HCCL_CONNECT_TIMEOUT", "1 to 7200 whole seconds", seconds)?;
         // Results are always the same from run to run, so `false` and `true` are alike.
         let level = |text: &str| {
             ["false", "true", "strict"].into_iter().find(|level| level.eq_ignore_ascii_case(text))
         };
-        options.strict =
-            variable("HCCL_DETERMINISTIC", "false, true or strict", level)? == Some("strict");
-        Ok(options)
+        let level = variable("HCCL_DETERMINISTIC", "false, true or strict", level)?;
+        let default = Self::default();
+        Ok(Self {
+            staging_bytes: staging.map_or(default.staging_bytes, |mib| 2 * (u64::from(mib) << 20)),
+            timeout: timeout.map_or(default.timeout, Timeout::from_wire),
+            connect_timeout: connect.map_or(default.connect_timeout, Duration::from_secs),
+            strict: level == Some("strict"),
+            ..default
+        })
     }
 
     /// The size of the staging buffer that op-base transfers are sliced through. 400 MiB by default.
@@ -88,10 +84,8 @@ impl Options {
     /// How long a rank that joins waits for the others, and later for any answer from their
     /// processes. 120 s by default, and at most 2 h.
     pub fn connect_timeout(self, limit: Duration) -> Self {
-        Self {
-            connect_timeout: limit.clamp(Duration::from_millis(1), crate::job::LONGEST_WAIT),
-            ..self
-        }
+        let connect_timeout = limit.clamp(Duration::from_millis(1), LONGEST_CONNECT_TIMEOUT);
+        Self { connect_timeout, ..self }
     }
 
     /// Device memory for the kernel's task cache. 10 MiB by default.

@@ -3,39 +3,46 @@
 use aicpu_shared::completion::{
     ErrorType, SDMA_READ_ERROR, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED,
 };
-use aicpu_shared::sqe::{Task, kind};
-use aicpu_shared::status::Failure;
+use aicpu_shared::sqe::{Generation, Task, kind};
+use aicpu_shared::status::{Failure, PanicNote};
 
 use super::snapshot::{Snapshot, thread_name};
-use super::{Cause, CauseKind, Diagnosis};
-use crate::rank::Rank;
-use crate::{Fault, Result, ThreadId};
+use crate::{Cause, CauseKind, Diagnosis, Fault, ThreadId};
 
-/// `head` is the entry at which the failure's queue stands.
-pub fn describe(
-    rank: &Rank,
+fn operation(snapshot: &Snapshot, failure: &Failure) -> String {
+    format!("operation {} ({})", failure.sequence, snapshot.operation)
+}
+
+/// Describes a panic in the kernel of `rank`.
+pub fn describe_panic(
+    rank: u32,
+    snapshot: &Snapshot,
+    failure: &Failure,
+    note: &PanicNote,
+) -> Cause {
+    let (line, said) = (note.place.to_string(), String::from_utf8_lossy(&note.message));
+    let (place, said) = (operation(snapshot, failure), said.trim_end_matches('\0'));
+    let message = format!("the kernel of rank {rank} panicked at {line} in {place}: {said}");
+    let mut cause = Diagnosis::plain(CauseKind::Panic, [rank], message).cause;
+    cause.location = Some(line);
+    cause
+}
+
+/// Describes any other fault of the kernel of `rank`. `head` is the entry at which its queue stopped.
+pub fn describe_fault(
+    (rank, generation): (u32, Generation),
     snapshot: &Snapshot,
     (fault, failure, head): (Fault, &Failure, Option<Task>),
-) -> Result<Cause> {
-    let number = rank.number();
-    let place = format!("operation {} ({})", failure.sequence, snapshot.operation);
-    let cause = |kind, message| Diagnosis::plain(kind, [number], message).cause;
-    if let Fault::Panic {} = fault {
-        let note = rank.context.panic_note()?;
-        let (line, said) = (note.place.to_string(), String::from_utf8_lossy(&note.message));
-        let said = said.trim_end_matches('\0');
-        let message = format!("the kernel of rank {number} panicked at {line} in {place}: {said}");
-        let mut cause = cause(CauseKind::Panic, message);
-        cause.location = Some(line);
-        return Ok(cause);
-    }
+) -> Cause {
+    let place = operation(snapshot, failure);
+    let cause = |kind, message| Diagnosis::plain(kind, [rank], message).cause;
     let Fault::TaskFailed { error_type, error_code, sqe_type } = fault else {
-        let message = format!("the kernel of rank {number} stopped in {place}: {fault}");
-        return Ok(cause(CauseKind::Kernel, message));
+        let message = format!("the kernel of rank {rank} stopped in {place}: {fault}");
+        return cause(CauseKind::Kernel, message);
     };
     let task = head.map_or_else(
         || format!("an entry of type {sqe_type}"),
-        |task| task.display(rank.device().soc().generation()).to_string(),
+        |task| task.display(generation).to_string(),
     );
     let reason = match (sqe_type as u8, error_code as u32) {
         (kind::SDMA, SDMA_READ_ERROR) => "memory returned an error on a read".into(),
@@ -51,33 +58,26 @@ pub fn describe(
     let location = queue.and_then(|queue| queue.wait.location.as_ref());
     let location = location.map_or_else(String::new, |location| format!(", queued at {location}"));
     let message =
-        format!("a task of rank {number}{thread} failed in {place}: {reason}: {task}{location}");
-    Ok(cause(CauseKind::Task, message))
+        format!("a task of rank {rank}{thread} failed in {place}: {reason}: {task}{location}");
+    cause(CauseKind::Task, message)
 }
 
 /// If the fault is a wait that ran out, after how many seconds.
-pub fn expiry(fault: Fault, failure: &Failure, head: Option<Task>) -> Option<u32> {
-    match (fault, head) {
-        (
-            Fault::QueueFull { seconds, .. }
-            | Fault::TurnTimeout { seconds }
-            | Fault::JoinTimeout { seconds },
-            _,
-        ) => Some(seconds as u32),
-        // The error type of an expired wait is not documented, but nothing else can fail one.
-        (
-            Fault::TaskFailed { error_type, .. },
-            Some(Task::NotifyWait { timeout: timeout @ 1.., .. }),
-        ) => (!ErrorType::from_bits_truncate(error_type as u8)
-            .intersects(ErrorType::BAD_SQE | ErrorType::CONFLICT))
-        .then_some(timeout),
-        (Fault::TaskFailed { error_type, .. }, Some(Task::CondWait { .. }))
-            if error_type as u8 & ErrorType::TIMEOUT.bits() != 0 =>
-        {
-            failure
-                .head
-                .credit()
-                .map(|credit| ((u64::from(credit) << 32) as f64 / 1e9).round() as u32)
+pub fn expired_after(fault: Fault, failure: &Failure, head: Option<Task>) -> Option<u32> {
+    let error = match fault {
+        Fault::QueueFull { seconds, .. }
+        | Fault::TurnTimeout { seconds }
+        | Fault::JoinTimeout { seconds } => return Some(seconds as u32),
+        Fault::TaskFailed { error_type, .. } => ErrorType::from_bits_truncate(error_type as u8),
+        _ => return None,
+    };
+    match head? {
+        // The error type of an expired wait is not documented, but nothing else can fail a valid one.
+        Task::NotifyWait { timeout: timeout @ 1.., .. } => {
+            (!error.intersects(ErrorType::BAD_SQE | ErrorType::CONFLICT)).then_some(timeout)
+        }
+        Task::CondWait { .. } if error.contains(ErrorType::TIMEOUT) => {
+            Some(((u64::from(failure.head.credit()?) << 32) as f64 / 1e9).round() as u32)
         }
         _ => None,
     }

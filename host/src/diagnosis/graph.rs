@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use super::Wait;
 use super::snapshot::{Awaits, Queue, Snapshot};
-use crate::Timeout;
+use crate::{Timeout, Wait};
 
 /// A rank, and the index of one of its busy queues.
 pub type Node = (u32, usize);
@@ -36,7 +35,7 @@ pub struct Graph(pub Vec<Snapshot>);
 
 /// All that some threads wait for, directly or not.
 #[derive(Default)]
-pub struct Reach {
+pub struct Reachable {
     /// In the order of the chains.
     pub nodes: Vec<Node>,
     pub ends: BTreeSet<End>,
@@ -45,6 +44,11 @@ pub struct Reach {
 impl Graph {
     pub fn queue(&self, (rank, index): Node) -> &Queue {
         &self.0[rank as usize].queues[index]
+    }
+
+    /// Every busy queue, in rank order.
+    pub fn nodes(&self) -> impl Iterator<Item = Node> {
+        (0..self.0.len() as u32).flat_map(|rank| self.nodes_of(rank))
     }
 
     pub fn nodes_of(&self, rank: u32) -> impl Iterator<Item = Node> + use<> {
@@ -59,18 +63,15 @@ impl Graph {
             Awaits::Nothing => (Vec::new(), Some(End::Running(rank))),
             Awaits::Commit => (Vec::new(), Some(End::NoCommit(node))),
             Awaits::Thread(thread) => {
-                match Vec::from_iter(others.filter(|&other| self.queue(other).thread == thread)) {
-                    recorder if recorder.is_empty() => (recorder, Some(End::Running(rank))),
-                    recorder => (recorder, None),
-                }
+                let recorder = Vec::from_iter(others.filter(|&o| self.queue(o).thread == thread));
+                let end = recorder.is_empty().then_some(End::Running(rank));
+                (recorder, end)
             }
-            Awaits::Call(peer) => match self
-                .nodes_of(peer)
-                .find(|&node| matches!(self.queue(node).awaits, Awaits::Call(_)))
-            {
-                Some(blocked) => (vec![blocked], None),
-                None => (Vec::new(), Some(End::Idle(peer))),
-            },
+            Awaits::Call(peer) => {
+                let on_host = |&node: &Node| matches!(self.queue(node).awaits, Awaits::Call(_));
+                let blocked = self.nodes_of(peer).find(on_host);
+                (Vec::from_iter(blocked), blocked.is_none().then_some(End::Idle(peer)))
+            }
             Awaits::Unseen => (others.collect(), Some(End::Unrecorded(node))),
             Awaits::Peer(peer) => match &self.0[peer as usize] {
                 theirs if self.came_late(node, theirs) => (Vec::new(), Some(End::Late(peer))),
@@ -85,11 +86,8 @@ impl Graph {
     /// A peer that arrives between an expiry and the poll that notices it waits for the queue
     /// that has stopped, which would look like a cycle.
     fn came_late(&self, node: Node, peer: &Snapshot) -> bool {
-        let limit = self
-            .queue(node)
-            .wait
-            .timed_out_after
-            .and_then(|seconds| Timeout::from_wire(seconds).duration());
+        let seconds = self.queue(node).wait.timed_out_after;
+        let limit = seconds.and_then(|seconds| Timeout::from_wire(seconds).duration());
         match (limit, self.0[node.0 as usize].called_at, peer.called_at) {
             (Some(limit), Some(own), Some(theirs)) => {
                 theirs.saturating_sub(own) >= limit.as_nanos() as i64
@@ -98,8 +96,8 @@ impl Graph {
         }
     }
 
-    pub fn reach(&self, starts: impl IntoIterator<Item = Node>) -> Reach {
-        let (mut reach, mut seen) = (Reach::default(), BTreeSet::new());
+    pub fn reachable(&self, starts: impl IntoIterator<Item = Node>) -> Reachable {
+        let (mut reach, mut seen) = (Reachable::default(), BTreeSet::new());
         let mut stack = Vec::from_iter(starts);
         stack.reverse();
         while let Some(node) = stack.pop() {
@@ -119,9 +117,8 @@ impl Graph {
         thread: impl Fn(Node) -> bool,
         end: impl Fn(&End) -> bool,
     ) -> Vec<Wait> {
-        let all = (0..self.0.len() as u32).flat_map(|rank| self.nodes_of(rank));
         let (mut stuck, mut others): (BTreeSet<Node>, BTreeSet<Node>) =
-            all.partition(|&node| thread(node));
+            self.nodes().partition(|&node| thread(node));
         let mut waits = Vec::new();
         loop {
             let leads_there = |&node: &Node| {
@@ -144,9 +141,7 @@ impl Graph {
     /// The cycle that the waits from `start` run into, if they have no end.
     pub fn cycle(&self, start: Node) -> Vec<Node> {
         let mut path = vec![start];
-        while let Some(&next) =
-            path.last().and_then(|&last| self.next(last).0.first().copied()).as_ref()
-        {
+        while let Some(&next) = self.next(path[path.len() - 1]).0.first() {
             if let Some(first) = path.iter().position(|&node| node == next) {
                 return path.split_off(first);
             }

@@ -8,17 +8,17 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::message::{
-    Admission, Arrival, Body, Down, Greeting, MAX_GREETING_BYTES, MAX_MESSAGE_BYTES, THIS_PROCESS,
-    Up, VERSION,
+    Admission, Arrival, Body, Down, Greeting, MAX_GREETING_BYTES, MAX_MESSAGE_BYTES, MAX_RANKS,
+    THIS_PROCESS, Up, VERSION,
 };
-use super::{LONGEST_WAIT, MAX_RANKS, spawn};
 use crate::diagnosis::rank_list;
+use crate::options::LONGEST_CONNECT_TIMEOUT;
 use crate::runtime::wire::{self, Address, Listener, Socket};
 use crate::{CauseKind, Diagnosis, Error, Result};
 
 const TICK: Duration = Duration::from_millis(5);
 /// Connections that have not shown the token: how many at once, and for how long.
-const MAX_STRANGERS: usize = 64;
+const MAX_UNAUTHENTICATED: usize = 64;
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
 
 /// Listens, for at most `limit` if nobody comes, and gives the address to connect to.
@@ -32,6 +32,12 @@ pub fn start(address: &Address, token: &str, limit: Duration) -> Result<Address>
     spawn("hub", move || admit(gather(listener, token, limit))).map(|()| bound)
 }
 
+/// Starts a detached OS thread of the rendezvous.
+pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result {
+    let thread = std::thread::Builder::new().name(format!("aicpu-{name}")).spawn(body);
+    thread.map(drop).map_err(|error| Error::Rendezvous(format!("a thread cannot start: {error}")))
+}
+
 /// Closes the listener before any rank is answered, so that the next communicator can use its address.
 fn gather(listener: Listener, token: Arc<str>, limit: Duration) -> Vec<(Arrival, Socket)> {
     let (sender, receiver) = mpsc::channel::<(Arrival, Socket)>();
@@ -39,7 +45,7 @@ fn gather(listener: Listener, token: Arc<str>, limit: Duration) -> Vec<(Arrival,
     let mut deadline = Instant::now() + limit;
     while arrivals.len() < wanted as usize && Instant::now() < deadline {
         // Each stranger's thread holds the token.
-        if Arc::strong_count(&token) > MAX_STRANGERS {
+        if Arc::strong_count(&token) > MAX_UNAUTHENTICATED {
             std::thread::sleep(TICK);
         } else if let Some(socket) = listener.accept(TICK) {
             let (sender, token) = (sender.clone(), token.clone());
@@ -49,7 +55,7 @@ fn gather(listener: Listener, token: Arc<str>, limit: Duration) -> Vec<(Arrival,
             });
         }
         for (arrival, socket) in receiver.try_iter() {
-            deadline = deadline.min(Instant::now() + arrival.patience.min(LONGEST_WAIT));
+            deadline = deadline.min(Instant::now() + arrival.patience.min(LONGEST_CONNECT_TIMEOUT));
             wanted = wanted.min(arrival.ranks);
             arrivals.push((arrival, socket));
         }
@@ -58,9 +64,9 @@ fn gather(listener: Listener, token: Arc<str>, limit: Duration) -> Vec<(Arrival,
 }
 
 /// A socket whose reads all end by one deadline.
-struct Until<'a>(&'a Socket, Instant);
+struct DeadlineReader<'a>(&'a Socket, Instant);
 
-impl Read for Until<'_> {
+impl Read for DeadlineReader<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         // A timeout of 0 is refused, which ends the greeting too.
         self.0.set_read_timeout(Some(self.1.saturating_duration_since(Instant::now())))?;
@@ -69,7 +75,7 @@ impl Read for Until<'_> {
 }
 
 fn greet(socket: &Socket, token: &str) -> io::Result<Arrival> {
-    let reader = &mut BufReader::new(Until(socket, Instant::now() + GREETING_LIMIT));
+    let reader = &mut BufReader::new(DeadlineReader(socket, Instant::now() + GREETING_LIMIT));
     let greeting: Greeting = wire::receive(reader, MAX_GREETING_BYTES)?;
     // Every byte is compared, so that the time tells nothing.
     let differences =
@@ -89,7 +95,7 @@ fn greet(socket: &Socket, token: &str) -> io::Result<Arrival> {
 }
 
 /// Why these ranks, in order, do not make a communicator.
-fn objection(arrivals: &[&Arrival]) -> Option<Diagnosis> {
+fn check_arrivals(arrivals: &[&Arrival]) -> Option<Diagnosis> {
     let first = arrivals.first()?;
     if let Some(odd) = arrivals.iter().find(|arrival| arrival.ranks != first.ranks) {
         let message = format!(
@@ -113,7 +119,7 @@ fn admit(mut arrivals: Vec<(Arrival, Socket)>) {
     arrivals.sort_by_key(|(arrival, _)| arrival.rank);
     let all = Vec::from_iter(arrivals.iter().map(|(arrival, _)| arrival));
     let is_host = |arrival: &&Arrival| arrival.process == *THIS_PROCESS;
-    let answer = objection(&all).map_or_else(
+    let answer = check_arrivals(&all).map_or_else(
         || Admission::Welcome {
             members: all.iter().map(|arrival| arrival.member.clone()).collect(),
             hosts: all.iter().copied().filter(is_host).map(|arrival| arrival.rank).collect(),
@@ -130,7 +136,7 @@ fn admit(mut arrivals: Vec<(Arrival, Socket)>) {
     let outputs = arrivals.into_iter().map(|(arrival, socket)| (arrival.rank, Arc::new(socket)));
     let outputs = Vec::from_iter(outputs);
     let buffered =
-        outputs.iter().map(|(rank, socket)| (*rank, BufWriter::new(Shared(socket.clone()))));
+        outputs.iter().map(|(rank, socket)| (*rank, BufWriter::new(SharedSocket(socket.clone()))));
     let relay = Arc::new(Relay(Mutex::new(buffered.collect())));
     for (rank, socket) in outputs {
         let own = relay.clone();
@@ -140,9 +146,9 @@ fn admit(mut arrivals: Vec<(Arrival, Socket)>) {
     }
 }
 
-struct Shared(Arc<Socket>);
+struct SharedSocket(Arc<Socket>);
 
-impl Write for Shared {
+impl Write for SharedSocket {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         (&*self.0).write(bytes)
     }
@@ -153,14 +159,14 @@ impl Write for Shared {
 }
 
 /// The lock puts all events in one order.
-struct Relay(Mutex<Vec<(u32, BufWriter<Shared>)>>);
+struct Relay(Mutex<Vec<(u32, BufWriter<SharedSocket>)>>);
 
 impl Relay {
     fn serve(&self, rank: u32, socket: &Socket) {
         let reader = &mut BufReader::new(socket);
         while let Ok(Up { to, body }) = wire::receive(reader, MAX_MESSAGE_BYTES) {
             let urgent = !matches!(&body, Body::Event(_, event) if !event.is_urgent());
-            self.pass_on(&Down::From(rank, body), to, |other| urgent || other == rank);
+            self.forward(&Down::From(rank, body), to, |other| urgent || other == rank);
         }
         self.drop_rank(rank);
     }
@@ -169,10 +175,10 @@ impl Relay {
         for (_, output) in self.0.lock().extract_if(.., |(other, _)| *other == rank) {
             let _ = output.get_ref().0.shutdown(Shutdown::Both);
         }
-        self.pass_on(&Down::Gone(rank), None, |_| true);
+        self.forward(&Down::Gone(rank), None, |_| true);
     }
 
-    fn pass_on(&self, message: &Down, to: Option<u32>, at_once: impl Fn(u32) -> bool) {
+    fn forward(&self, message: &Down, to: Option<u32>, at_once: impl Fn(u32) -> bool) {
         let (line, outputs) = (wire::line(message), &mut *self.0.lock());
         for (rank, output) in outputs.iter_mut().filter(|(rank, _)| to.is_none_or(|to| to == *rank))
         {

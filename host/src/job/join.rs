@@ -4,12 +4,11 @@ use std::fmt::Display;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::net::ToSocketAddrs;
 
-use super::{RootInfo, require_size};
+use super::message::MAX_RANKS;
+use super::{RankTable, RootInfo};
 use crate::options::variable;
-use crate::runtime::Runtime;
 use crate::runtime::wire::Address;
-use crate::{Device, Error, RankTable, Result};
-use aicpu_runtime::require;
+use crate::{Device, Error, Result, Runtime, require};
 
 /// Together these tell one job on a machine from another.
 const JOB_VARIABLES: [&str; 7] = [
@@ -39,11 +38,11 @@ pub struct Join {
     rank: u32,
     ranks: u32,
     local_rank: u32,
-    pub(super) way: Way,
+    pub(super) method: Method,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Way {
+pub(super) enum Method {
     RootInfo(RootInfo),
     /// Rank 0 starts a rendezvous that all can work out from the environment and this table.
     Job(Option<RankTable>),
@@ -52,7 +51,7 @@ pub(super) enum Way {
 impl Join {
     /// Through a [`RootInfo`] that the program has passed around.
     pub fn root_info(root_info: &RootInfo, rank: u32, ranks: u32) -> Self {
-        Self { rank, ranks, local_rank: rank, way: Way::RootInfo(root_info.clone()) }
+        Self { rank, ranks, local_rank: rank, method: Method::RootInfo(root_info.clone()) }
     }
 
     /// Through the program's own `broadcast`, such as `MPI_Bcast`, which must leave rank 0's bytes
@@ -77,13 +76,13 @@ impl Join {
     /// As `rank` of a table. The table's addresses are never used.
     pub fn rank_table(table: &RankTable, rank: u32) -> Self {
         let local_rank = table.device_id(rank).unwrap_or(rank);
-        Self { rank, ranks: table.ranks(), local_rank, way: Way::Job(Some(table.clone())) }
+        Self { rank, ranks: table.ranks(), local_rank, method: Method::Job(Some(table.clone())) }
     }
 
     /// As the rank that `torchrun`, `mpirun` or `srun` has put in the environment.
     pub fn from_env() -> Result<Self> {
         let [rank, ranks, local_rank] = aicpu_runtime::env::launcher_ranks()?;
-        Ok(Self { rank, ranks, local_rank, way: Way::Job(None) })
+        Ok(Self { rank, ranks, local_rank, method: Method::Job(None) })
     }
 
     /// This rank.
@@ -109,12 +108,13 @@ impl Join {
         Device::open(runtime, self.local_rank.checked_rem(count).unwrap_or(self.local_rank))
     }
 
-    pub(super) fn check(&self, device: &Device) -> Result {
+    /// Refuses a rank or a size that is out of range, or a device other than the rank table's.
+    pub(crate) fn check(&self, device: &Device) -> Result {
         let Self { rank, ranks, local_rank: listed, .. } = *self;
         require_size(ranks as usize)?;
         require!(rank < ranks, "there is no rank {rank} among {ranks}");
         require!(
-            !matches!(self.way, Way::Job(Some(_)))
+            !matches!(self.method, Method::Job(Some(_)))
                 || [device.ordinal(), device.physical_id().0].contains(&listed),
             "the rank table puts rank {rank} on device {listed}, but it is on device {}",
             device.ordinal()
@@ -123,8 +123,15 @@ impl Join {
     }
 }
 
+/// Refuses a communicator that is too large.
+pub fn require_size(ranks: usize) -> Result {
+    let fits = ranks <= MAX_RANKS as usize;
+    require!(fits, "a communicator cannot have {ranks} ranks: the limit is {MAX_RANKS}");
+    Ok(())
+}
+
 /// The rendezvous that every rank of a job works out for itself.
-pub(super) fn of_job(table: Option<&RankTable>) -> Result<RootInfo> {
+pub(super) fn job_root_info(table: Option<&RankTable>) -> Result<RootInfo> {
     let address = |text: &str| text.to_socket_addrs().ok()?.next();
     if let Some(address) = variable("AICPU_RENDEZVOUS", "a HOST:PORT of rank 0's", address)? {
         let token = std::env::var("AICPU_TOKEN").unwrap_or_default();
@@ -144,8 +151,6 @@ pub(super) fn of_job(table: Option<&RankTable>) -> Result<RootInfo> {
         (purpose, &job, table, rustix::process::geteuid().as_raw()).hash(&mut hasher);
         format!("{:016x}", hasher.finish())
     };
-    Ok(RootInfo {
-        address: Address::Local(format!("aicpu-{}", digest("name"))),
-        token: digest("token"),
-    })
+    let address = Address::Local(format!("aicpu-{}", digest("name")));
+    Ok(RootInfo { address, token: digest("token") })
 }

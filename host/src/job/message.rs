@@ -6,10 +6,12 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::state::Event;
 use crate::Diagnosis;
-use crate::state::Event;
-use crate::world::Member;
+use crate::transport::PeerInfo;
 
+/// The most ranks in a communicator.
+pub const MAX_RANKS: u32 = 1024;
 /// The most that is read from a connection that has not shown the token.
 pub const MAX_GREETING_BYTES: u64 = 4 << 10;
 pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;
@@ -30,7 +32,7 @@ pub struct Greeting {
 pub struct Arrival {
     pub rank: u32,
     pub ranks: u32,
-    pub member: Member,
+    pub member: PeerInfo,
     pub process: String,
     /// How much longer it waits for the others, and its whole connect timeout.
     pub patience: Duration,
@@ -42,7 +44,7 @@ pub struct Arrival {
 pub enum Admission {
     /// With the ranks that are in the hub's process.
     Welcome {
-        members: Vec<Member>,
+        members: Vec<PeerInfo>,
         hosts: Vec<u32>,
     },
     Refused(String),

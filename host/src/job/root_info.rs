@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use super::{LONGEST_WAIT, hub};
-use crate::options::variable;
+use super::hub;
+use crate::options::{LONGEST_CONNECT_TIMEOUT, variable};
 use crate::runtime::wire::{self, Address};
 use crate::{Error, Result};
 
@@ -33,7 +33,7 @@ impl RootInfo {
 
     pub(super) fn at(address: &Address) -> Result<Self> {
         let token = wire::secret();
-        Ok(Self { address: hub::start(address, &token, LONGEST_WAIT)?, token })
+        Ok(Self { address: hub::start(address, &token, LONGEST_CONNECT_TIMEOUT)?, token })
     }
 }
 

@@ -8,13 +8,11 @@ use aicpu_shared::operator::{COMMON_LANE, send_lane};
 use zerocopy::IntoBytes;
 
 use super::mc2::Counters;
-use crate::buffer::Region;
-use crate::context::{Entry, Tables};
-use crate::link::ChannelKey;
-use crate::rank::Rank;
-use crate::stream::Held;
-use crate::{Arguments, Buffer, Communicator, CountNotify, Element, Result, Stream, Threads};
-use aicpu_runtime::require;
+use crate::comm::{Communicator, Operation, Rank, Threads};
+use crate::control::{Entry, Tables};
+use crate::device::{Buffer, CountNotify, KeepAlive, Region, Stream};
+use crate::transport::ChannelKey;
+use crate::{Arguments, Element, Result, require};
 
 /// One launch of a kernel's entry point, and what it needs. A communicator creates each thread,
 /// notify, channel and scratch memory when it is first asked for, and keeps it.
@@ -110,26 +108,24 @@ impl<A: Arguments> KernelCall<'_, A> {
             "the arguments of {} were not declared by entry! and filled by arg()",
             A::NAME
         );
-        fields
-            .locals
-            .iter()
-            .try_for_each(|region| device.require_own("buffer", region.device()))?;
-        self.count_notifies
-            .iter()
-            .try_for_each(|notify| device.require_own("count notify", &notify.0.device))?;
+        for region in &fields.locals {
+            device.require_own("buffer", region.device())?;
+        }
+        for notify in &self.count_notifies {
+            device.require_own("count notify", &notify.0.device)?;
+        }
         self.channels.iter().try_for_each(|&(peer, _)| rank.require_other(peer))?;
-        fields.locals.push(rank.scratch_of(A::ENTRY, self.scratch_bytes)?);
+        fields.locals.push(scratch(rank, A::ENTRY, self.scratch_bytes)?);
         let tables = Tables { locals: &fields.locals, remotes: &[], words: &self.words };
         tables.check_size(A::STAMP)?;
-        rank.provide(self.helpers, self.channels)?;
+        rank.ensure_resources(self.helpers, self.channels)?;
         Threads::new(rank).top_up_operators(self.helpers, self.notifies)?;
 
-        let held =
-            Vec::from_iter(self.count_notifies.iter().map(|notify| notify.0.clone() as Held));
-        let turn = rank.turn(stream)?;
+        let mut operation = Operation::new(rank, stream, A::NAME, None)?;
+        operation.held.extend(self.count_notifies.into_iter().map(|notify| notify.0 as KeepAlive));
         fields.counters.iter().try_for_each(|counters| counters.claim(rank, stream))?;
         let entry = Entry { symbol: A::ENTRY, stamp: A::STAMP, args: fields.words.as_bytes() };
-        turn.launch((A::NAME, None), entry, tables, &held)?;
+        operation.launch(entry, tables)?;
         fields.counters.iter().for_each(|counters| counters.all_queued());
         Ok(())
     }
@@ -161,19 +157,17 @@ impl Writer for Fields {
     }
 }
 
-impl Rank {
-    fn scratch_of(&self, entry: &'static str, bytes: u64) -> Result<Region> {
-        let kept = self.scratch.lock().get(entry).filter(|kept| kept.len >= bytes).cloned();
-        if let Some(kept) = kept {
-            return Ok(kept.chunk(0, bytes));
-        }
-        let new = Region::allocate(self.device(), bytes)?;
-        let zeros = vec![0; bytes.min(16 << 20) as usize];
-        for offset in (0..bytes).step_by(zeros.len().max(1)) {
-            let piece = new.chunk(offset, zeros.len() as u64);
-            piece.write(&zeros[..piece.len as usize])?;
-        }
-        self.scratch.lock().insert(entry, new.clone());
-        Ok(new)
+/// Returns `bytes` of an entry point's scratch memory, which is replaced by zeros if it is too small.
+fn scratch(rank: &Rank, entry: &'static str, bytes: u64) -> Result<Region> {
+    if let Some(kept) = rank.scratch.lock().get(entry).filter(|kept| kept.len >= bytes) {
+        return Ok(kept.chunk(0, bytes));
     }
+    let new = Region::allocate(rank.device(), bytes)?;
+    let zeros = vec![0; bytes.min(16 << 20) as usize];
+    for offset in (0..bytes).step_by(zeros.len().max(1)) {
+        let piece = new.chunk(offset, zeros.len() as u64);
+        piece.write(&zeros[..piece.len as usize])?;
+    }
+    rank.scratch.lock().insert(entry, new.clone());
+    Ok(new)
 }

@@ -1,9 +1,8 @@
 //! The collectives' arguments.
 
+use super::blocks::{Blocks, Data, exchange_blocks};
 use super::collective_plan::Request;
-use super::{Blocks, Data, exchange_blocks};
-use crate::{Buffer, Collective, Communicator, Element, ReduceOp, Result, Stream};
-use aicpu_runtime::require;
+use crate::{Buffer, Collective, Communicator, Element, ReduceOp, Result, Stream, require};
 
 /// Every rank calls each of these, in the same order and with the same type, counts, operator and
 /// root. A floating-point result has the same bits on every rank and in every run.
@@ -182,7 +181,7 @@ impl Communicator {
     /// No rank's stream goes past this before every rank's has reached it.
     pub fn barrier(&self, stream: &Stream) -> Result {
         let nothing =
-            Data::from(&Buffer::<u8>::new(self.rank.world.endpoint(self.rank()).inbox.chunk(0, 0)));
+            Data::from(&Buffer::<u8>::new(self.rank.endpoint().staging.inbox.chunk(0, 0)));
         Request::new(self, Collective::Barrier, nothing.clone(), nothing).queue(stream)
     }
 

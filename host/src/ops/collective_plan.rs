@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use aicpu_shared::operator::{COMMON_LANE, CollectiveArgs, MAX_RANKS, STAGING_PARTS};
 
+use super::blocks::{Blocks, Data, exchange_words};
 use super::estimate::Shape;
-use super::{Blocks, Data, exchange_words};
-use crate::buffer::Region;
-use crate::context::Tables;
-use crate::ledger::{Call, Seat, Series};
-use crate::rank::Rank;
-use crate::{Algorithm, Collective, Communicator, ReduceOp, Result, Stream};
-use aicpu_runtime::require;
+use crate::comm::{Operation, Rank};
+use crate::control::Tables;
+use crate::device::Region;
+use crate::job::{Call, MatchHandle, MatchScope};
+use crate::{Algorithm, Collective, Communicator, ReduceOp, Result, Stream, require};
 
 /// With more ranks, a channel to each costs more than the extra steps of other algorithms.
 const MESH_RANKS: u32 = 16;
@@ -104,40 +103,38 @@ impl<'a> Request<'a> {
         }
         let (threads, idle) = (self.shape().threads(algorithm), self.count == Some(0));
         if !idle {
-            rank.provide(
+            rank.ensure_resources(
                 threads - 1,
                 self.peers(algorithm).into_iter().map(|peer| (peer, COMMON_LANE)),
             )?;
         }
 
-        let mut turn = rank.turn(stream)?;
         let name = self.collective.name();
+        let mut operation = Operation::new(rank, stream, name, None)?;
         let strict = options.strict && self.op.is_some();
         let mode = [["opbase", "opbase, strict order"], ["offload", "offload, strict order"]]
             [usize::from(options.offload)][usize::from(strict)];
         let Self { count, op, root, .. } = self;
-        let mut post = turn.post(Call {
-            data_type: Some(data_type),
-            count,
+        let call = Call {
             op,
             root,
             method: Some(algorithm.name()),
             mode: Some(mode),
-            ..Call::new(name)
-        });
-        post.counts = self.blocks.as_ref().map(|blocks| blocks.each_ref().map(Blocks::counts));
+            counts: self.blocks.as_ref().map(|blocks| blocks.each_ref().map(Blocks::counts)),
+            ..Call::new(name, data_type, count)
+        };
         let offload = options.offload
             && !idle
             && algorithm != Algorithm::TwoLevel
             && self.collective != Collective::Barrier;
         let offered = if offload { self.offered() } else { Vec::new() };
         // Even with nothing to move it is entered, or a rank that alone has a count of 0 would go unnoticed.
-        let seat = rank.post_with(Series::Collective, post, &offered)?;
+        let matched = operation.post(MatchScope::Collective, call, &offered)?;
         if idle {
-            return turn.begin(name, None);
+            return operation.begin();
         }
         let remotes = if offload {
-            self.remotes(&seat, strict || algorithm == Algorithm::OneShot)?
+            self.remotes(&operation, &matched, strict || algorithm == Algorithm::OneShot)?
         } else {
             Vec::new()
         };
@@ -157,16 +154,8 @@ impl<'a> Request<'a> {
             .as_ref()
             .map(|blocks| exchange_words(blocks, data_type))
             .unwrap_or_default();
-        turn.launch(
-            (name, None),
-            &args,
-            Tables {
-                locals: &[self.input.region, self.output.region],
-                remotes: &remotes,
-                words: &words,
-            },
-            &[],
-        )
+        let locals = &[self.input.region, self.output.region];
+        operation.launch(&args, Tables { locals, remotes: &remotes, words: &words })
     }
 
     fn block_bytes(&self) -> u64 {
@@ -251,11 +240,16 @@ impl<'a> Request<'a> {
     }
 
     /// The launch's remote ranges, or none if it must go through the staging buffers after all.
-    fn remotes(&self, seat: &Seat, in_rank_order: bool) -> Result<Vec<Region>> {
+    fn remotes(
+        &self,
+        operation: &Operation,
+        matched: &MatchHandle,
+        in_rank_order: bool,
+    ) -> Result<Vec<Region>> {
         let rank = self.rank;
-        let all = rank.buffers_of_all(seat, self.offered().len())?;
+        let all = operation.wait_for_buffers(matched, self.offered().len())?;
         let take = |place: usize| {
-            all.iter().map(move |(&owner, offered)| rank.take_buffer(owner, &offered[place]))
+            all.iter().map(move |(&owner, offered)| operation.import(owner, &offered[place]))
         };
         if self.blocks.is_some() {
             take(rank.number() as usize).collect()

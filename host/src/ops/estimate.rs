@@ -6,7 +6,7 @@ use aicpu_shared::operator::STAGING_PARTS;
 
 use crate::Algorithm::{self, Doubling, OneShot, Ring, TwoLevel, TwoShot};
 use crate::Collective::{self, AllGather, AllReduce, ReduceScatter};
-use crate::world::World;
+use crate::comm::World;
 
 /// A helper thread is worth its start and join for this many bytes of each peer.
 const BYTES_PER_THREAD: u64 = 256 << 10;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use aicpu_shared::operator::{batch_lane, send_lane};
 
-use crate::link::ChannelKey;
-use crate::rank::Rank;
+use crate::comm::Rank;
+use crate::transport::ChannelKey;
 use crate::{Communicator, Result};
 
 /// A point-to-point operation, numbered as `HcclCMDType`.
@@ -71,22 +71,14 @@ impl Executor {
     pub fn resources(&self, comm: &Communicator, peer: u32, grouped: bool) -> Result<Resources> {
         comm.rank.require_other(peer)?;
         let (helper_threads, channels) = self.needs(&comm.rank, peer, grouped);
-        Ok(Resources {
-            levels: vec![(0..comm.ranks()).collect()],
-            helper_threads,
-            channels: channels.len(),
-        })
+        let levels = vec![(0..comm.ranks()).collect()];
+        Ok(Resources { levels, helper_threads, channels: channels.len() })
     }
 
     /// Creates those for each of `peers`, unless they exist.
-    pub(super) fn provide(
-        &self,
-        rank: &Rank,
-        peers: impl IntoIterator<Item = u32>,
-        grouped: bool,
-    ) -> Result {
-        let channels = peers.into_iter().flat_map(|peer| self.needs(rank, peer, grouped).1);
-        rank.provide(self.needs(rank, rank.number(), grouped).0, channels)
+    pub(super) fn ensure_resources(&self, rank: &Rank, peers: impl Iterator<Item = u32>) -> Result {
+        let channels = peers.flat_map(|peer| self.needs(rank, peer, true).1);
+        rank.ensure_resources(self.needs(rank, rank.number(), true).0, channels)
     }
 
     fn needs(&self, rank: &Rank, peer: u32, grouped: bool) -> (usize, Vec<ChannelKey>) {

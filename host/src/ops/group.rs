@@ -8,10 +8,9 @@ use aicpu_shared::operator::{self, MAX_GROUP_TRANSFERS};
 
 use super::message::Message;
 use super::{Command, Executor};
-use crate::context::Tables;
-use crate::rank::Rank;
-use crate::{Buffer, Communicator, Element, Protocol, Result, Stream};
-use aicpu_runtime::require;
+use crate::comm::{Operation, Rank};
+use crate::control::Tables;
+use crate::{Buffer, Communicator, Element, Protocol, Result, Stream, require};
 
 /// Sends and receives that run side by side, at most 2048. Nothing is queued until
 /// [`launch`](Self::launch).
@@ -82,53 +81,39 @@ impl Group<'_> {
         if self.messages.is_empty() {
             return Ok(());
         }
-        let (own, messages): (Vec<_>, Vec<_>) =
-            self.scheduled().into_iter().partition(|message| message.peer == rank.number());
-        let (sources, destinations): (Vec<_>, Vec<_>) = own
-            .iter()
-            .map(|message| (message.sending, &message.data))
-            .partition(|(sending, _)| *sending);
+        let own = rank.number();
+        let (to_self, messages): (Vec<_>, Vec<_>) =
+            self.scheduled().into_iter().partition(|message| message.peer == own);
+        let (sources, destinations): (Vec<_>, Vec<_>) =
+            to_self.iter().partition(|message| message.sending);
+        let (sent, expected) = (sources.len(), destinations.len());
         require!(
-            sources.len() == destinations.len(),
-            "rank {} sends itself {} messages but expects {}",
-            rank.number(),
-            sources.len(),
-            destinations.len()
+            sent == expected,
+            "rank {own} sends itself {sent} messages but expects {expected}"
         );
-
         let mut locals = Vec::from_iter(messages.iter().map(|message| message.data.region.clone()));
-        for ((_, source), (_, destination)) in sources.iter().zip(&destinations) {
-            let [sent, expected] = [source, destination]
-                .map(|data| format!("{} elements of {}", data.count(), data.data_type));
-            require!(
-                sent == expected,
-                "rank {} sends itself {sent} but expects {expected}",
-                rank.number()
-            );
-            locals.extend([source.region.clone(), destination.region.clone()]);
+        for (source, destination) in sources.iter().zip(&destinations) {
+            let pair = [&source.data, &destination.data];
+            let [sent, expected] =
+                pair.map(|data| format!("{} elements of {}", data.count(), data.data_type));
+            require!(sent == expected, "rank {own} sends itself {sent} but expects {expected}");
+            locals.extend(pair.map(|data| data.region.clone()));
         }
         let (command, name, method) = if batch {
             (Command::BatchSendRecv, "BatchSendRecv", "batch")
         } else {
             (Command::Send, "group", Protocol::OpBase.name())
         };
-        Executor::of(command).provide(rank, messages.iter().map(|message| message.peer), true)?;
-
-        let turn = rank.turn(stream)?;
+        Executor::of(command)
+            .ensure_resources(rank, messages.iter().map(|message| message.peer))?;
+        let operation = Operation::new(rank, stream, name, None)?;
+        let mut words: Vec<u64> = Vec::new();
         for message in &messages {
-            rank.post(message.series(rank), turn.post(message.call(method)))?;
+            operation.post(message.scope(own), message.call(method), &[])?;
+            words.push(zerocopy::transmute!(message.transfer(Protocol::OpBase)));
         }
-        let words: Vec<u64> = messages
-            .iter()
-            .map(|message| zerocopy::transmute!(message.transfer(Protocol::OpBase)))
-            .collect();
         let args = operator::Group { self_copies: sources.len() as u32, batch: batch.into() };
-        turn.launch(
-            (name, None),
-            &args,
-            Tables { locals: &locals, remotes: &[], words: &words },
-            &[],
-        )
+        operation.launch(&args, Tables { locals: &locals, remotes: &[], words: &words })
     }
 
     /// Sends, then receives. Both ends of a message give it the same key, so the ranks' orders
@@ -136,25 +121,18 @@ impl Group<'_> {
     fn scheduled(self) -> Vec<Message> {
         let (own, ranks) = (self.rank.number(), self.rank.world.size());
         let distance = |from: u32, to: u32| (to + ranks - from) % ranks;
-        let ends = |message: &Message| {
-            if message.sending { (own, message.peer) } else { (message.peer, own) }
-        };
         let mut messages = self.messages;
         if self.batch {
             messages.sort_by_key(|message| {
-                let (sender, receiver) = ends(message);
-                (
-                    !message.sending,
-                    distance(receiver, sender),
-                    Reverse(message.data.count()),
-                    Reverse(message.data.data_type),
-                )
+                let (sender, receiver) = message.ends(own);
+                let largest_first = Reverse((message.data.count(), message.data.data_type));
+                (!message.sending, distance(receiver, sender), largest_first)
             });
             return messages;
         }
         let mut earlier: HashMap<(u32, u32), u32> = HashMap::new();
         let mut keyed = Vec::from_iter(messages.into_iter().map(|message| {
-            let (sender, receiver) = ends(&message);
+            let (sender, receiver) = message.ends(own);
             let pass =
                 *earlier.entry((sender, receiver)).and_modify(|pass| *pass += 1).or_default();
             ((!message.sending, pass, distance(sender, receiver)), message)

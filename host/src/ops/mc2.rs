@@ -10,15 +10,12 @@ use aicpu_shared::operator::{COMMON_LANE, Mc2AllToAll, Mc2Turn};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
-use super::{Blocks, Data, exchange_blocks, exchange_words};
-use crate::buffer::Region;
-use crate::context::Tables;
-use crate::issue::HostTask;
-use crate::ledger::{Call, Series};
-use crate::rank::Rank;
-use crate::stream::{self, poll_interval};
-use crate::{Buffer, Communicator, Element, Error, Result, Stream};
-use aicpu_runtime::require;
+use super::blocks::{Blocks, Data, exchange_blocks, exchange_words};
+use crate::comm::{Operation, Rank};
+use crate::control::Tables;
+use crate::device::{HostTask, Region, StreamInner, Watcher, poll_interval};
+use crate::job::{Call, MatchScope};
+use crate::{Buffer, Communicator, Element, Error, Result, Stream, require};
 
 /// Two counters in device memory, through which computation and communication overlap.
 ///
@@ -71,7 +68,7 @@ impl Resource<Pacing> for Mc2<'_> {
 #[derive(Default)]
 struct Progress {
     /// The rank's epoch when the operation was queued, and its stream.
-    queued_in: Option<(u64, Weak<stream::Shared>)>,
+    queued_in: Option<(u64, Weak<StreamInner>)>,
     /// Whether all of that operation is on the stream.
     whole: bool,
     committed: u32,
@@ -99,10 +96,8 @@ impl<'a> Mc2<'a> {
         };
         let last_turn = pacing.last_turn().map_err(refusal)?;
         let table = Vec::from_iter(0..=last_turn);
-        let block = Region::with_bytes(
-            comm.device(),
-            &[&[0; TURN_TABLE as usize], table.as_bytes()].concat(),
-        )?;
+        let bytes = [&[0; TURN_TABLE as usize], table.as_bytes()].concat();
+        let block = Region::with_bytes(comm.device(), &bytes)?;
         let counters = Counters { block, pacing, last_turn, progress: Mutex::default() };
         Ok(Self { rank: &comm.rank, counters: Arc::new(counters) })
     }
@@ -166,21 +161,15 @@ impl<'a> Mc2<'a> {
         let locals = [input.region, output.region, self.counters.block.clone()];
         let tables = Tables { locals: &locals, remotes: &[], words: &words };
         tables.check_size(Mc2AllToAll::STAMP)?;
-        rank.provide(0, rank.peers().map(|peer| (peer, COMMON_LANE)))?;
-
-        let turn = rank.turn(stream)?;
+        rank.ensure_resources(0, rank.peers().into_iter().map(|peer| (peer, COMMON_LANE)))?;
+        let mut call = Call::new("MC2 AlltoAllV", input.data_type, count);
+        call.pacing = Some((repeats, step_size));
+        call.counts = Some(blocks.each_ref().map(Blocks::counts));
+        let operation = Operation::new(rank, stream, call.operation, None)?;
         self.counters.claim(self.rank, stream)?;
-        let name = "MC2 AlltoAllV";
-        let mut post = turn.post(Call {
-            data_type: Some(input.data_type),
-            count,
-            pacing: Some((repeats, step_size)),
-            ..Call::new(name)
-        });
-        post.counts = Some(blocks.each_ref().map(Blocks::counts));
-        rank.post(Series::Collective, post)?;
+        operation.post(MatchScope::Collective, call, &[])?;
         let args = Mc2AllToAll { pacing: self.counters.pacing };
-        turn.launch((name, None), &args, tables, &[]).map(|()| self.counters.all_queued())
+        operation.launch(&args, tables).map(|()| self.counters.all_queued())
     }
 
     /// For each repeat of a [`coarse`](Self::coarse) pacing, counted from 0, queues a wait for its
@@ -194,11 +183,9 @@ impl<'a> Mc2<'a> {
         self.counters.claim(self.rank, stream)?;
         let locals = [self.counters.block.clone()];
         let queue_turn = |done| {
-            let (args, tables) = (
-                Mc2Turn { pacing: self.counters.pacing, done },
-                Tables { locals: &locals, ..Tables::default() },
-            );
-            self.rank.turn(stream)?.launch(("MC2 turn", None), &args, tables, &[])
+            let operation = Operation::new(self.rank, stream, "MC2 turn", None)?;
+            let args = Mc2Turn { pacing: self.counters.pacing, done };
+            operation.launch(&args, Tables::of_locals(&locals))
         };
         queue_turn(0)?;
         (0..self.counters.pacing.repeats).try_for_each(|repeat| {
@@ -213,16 +200,10 @@ impl<'a> Mc2<'a> {
     /// Queues on `compute`, after the work that makes the input, the commit of the next turns.
     /// That is not the stream of the paced operation, which waits for this.
     pub fn commit(&self, compute: &Stream) -> Result {
-        let total = self.counters.progress.lock().committed + self.counters.pacing.step_size;
-        require!(
-            total <= self.counters.last_turn,
-            "all {} turns have been committed",
-            self.counters.last_turn
-        );
-        let (counter, value) = (
-            self.counters.block.chunk(COMMIT, 2),
-            self.counters.block.chunk(turn_offset(total), 2),
-        );
+        let Counters { block, pacing, last_turn, .. } = &*self.counters;
+        let total = self.counters.progress.lock().committed + pacing.step_size;
+        require!(total <= *last_turn, "all {last_turn} turns have been committed");
+        let (counter, value) = (block.chunk(COMMIT, 2), block.chunk(turn_offset(total), 2));
         HostTask::copy(compute.device(), &counter, &value, None)?.issue(compute)?;
         self.counters.progress.lock().committed = total;
         Ok(())
@@ -268,9 +249,8 @@ impl<'a> Mc2<'a> {
                 let drained =
                     stream.upgrade().map(|stream| stream.try_synchronize(Duration::ZERO, waited));
                 let drained = drained.transpose()?.unwrap_or(true);
-                self.rank
-                    .poll(epoch, waited)
-                    .map_err(|error| self.rank.lose_work(epoch, &error))?;
+                let polled = self.rank.poll(epoch, waited);
+                polled.map_err(|error| self.rank.on_aborted(epoch, &error))?;
                 require!(
                     !(whole && drained) || self.query()? >= turn,
                     "the operation has ended without finishing turn {turn}"

@@ -1,14 +1,15 @@
 //! Send and Recv.
 
-use aicpu_shared::operator::{SendRecv, Transfer};
+use std::slice;
 
-use super::{Command, Data, Executor};
-use crate::context::Tables;
-use crate::ledger::{Call, Series};
-use crate::rank::Rank;
+use aicpu_shared::operator::{SendRecv, Transfer, send_lane};
+
+use super::blocks::Data;
+use crate::comm::{Communicator, Operation, Rank};
+use crate::control::Tables;
+use crate::job::{Call, MatchScope};
 use crate::runtime::Side;
-use crate::{Buffer, Communicator, Element, LinkType, Protocol, Result, Stream, ThreadId};
-use aicpu_runtime::require;
+use crate::{Buffer, Element, LinkType, Protocol, Result, Stream, ThreadId, require};
 
 /// How one Send or Recv runs.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,17 +52,19 @@ impl Message {
         rank.require_staging([rank.number(), self.peer], slices_staged * self.data.data_type.size())
     }
 
-    pub fn series(&self, rank: &Rank) -> Series {
-        let (sender, receiver) =
-            if self.sending { (rank.number(), self.peer) } else { (self.peer, rank.number()) };
-        Series::Messages { sender, receiver }
+    /// The sender and the receiver, given that this end is rank `own`.
+    pub fn ends(&self, own: u32) -> (u32, u32) {
+        if self.sending { (own, self.peer) } else { (self.peer, own) }
+    }
+
+    pub fn scope(&self, own: u32) -> MatchScope {
+        let (sender, receiver) = self.ends(own);
+        MatchScope::Messages { sender, receiver }
     }
 
     pub fn call(&self, method: &'static str) -> Call {
-        Call {
-            method: Some(method),
-            ..Call::of("Send/Recv", self.data.data_type, self.data.count())
-        }
+        let call = Call::new("Send/Recv", self.data.data_type, Some(self.data.count()));
+        Call { method: Some(method), ..call }
     }
 
     pub fn transfer(&self, protocol: Protocol) -> Transfer {
@@ -107,48 +110,38 @@ impl Communicator {
         self.transfer(Message { data: data.into(), peer, sending: false }, options, stream)
     }
 
-    fn transfer(
-        &self,
-        message: Message,
-        TransferOptions { protocol, thread }: TransferOptions,
-        stream: &Stream,
-    ) -> Result {
-        let (rank, peer) = (&self.rank, message.peer);
+    fn transfer(&self, message: Message, options: TransferOptions, stream: &Stream) -> Result {
+        let TransferOptions { protocol, thread } = options;
+        let (rank, own, peer) = (&self.rank, self.rank(), message.peer);
         rank.ensure_ready()?;
         if message.data.count() == 0 {
             return Ok(());
         }
         message.check(rank, protocol)?;
         if let Some(id) = thread {
-            let usable =
-                rank.threads.lock().get(id).map(|thread| {
-                    thread.side() == Side::Device && thread.ordinary_notifies() > 0
-                })?;
+            let threads = rank.threads.lock();
+            let thread = threads.get(id)?;
+            let usable = thread.side() == Side::Device && thread.ordinary_notifies() > 0;
             require!(usable, "thread {:#x} must be an AICPU thread with at least one notify", id.0);
         }
-        let (command, name) =
-            if message.sending { (Command::Send, "Send to") } else { (Command::Recv, "Recv from") };
-        Executor::of(command).provide(rank, [peer], false)?;
 
-        let turn = rank.turn(stream)?;
-        let (post, locals) =
-            (turn.post(message.call(protocol.name())), [message.data.region.clone()]);
-        let offload = protocol == Protocol::Offload;
-        let seat =
-            rank.post_with(message.series(rank), post, if offload { &locals } else { &[] })?;
+        let (sender, receiver) = message.ends(own);
+        rank.ensure_resources(0, [(peer, send_lane(sender, receiver))])?;
+        let name = if message.sending { "Send to" } else { "Recv from" };
+        let operation = Operation::new(rank, stream, name, Some(peer))?;
+        let (locals, offload) =
+            (slice::from_ref(&message.data.region), protocol == Protocol::Offload);
+        let exported = if offload { locals } else { &[] };
+        let matched =
+            operation.post(message.scope(own), message.call(protocol.name()), exported)?;
+        // In offload mode, the end that moves the bytes needs the other end's buffer.
         let mut remotes = Vec::new();
         if offload && message.sending != (self.link(peer)? == LinkType::Pcie) {
-            remotes.push(rank.take_buffer(peer, &rank.buffers_of_all(&seat, 1)?[&peer][0])?);
+            let buffers = operation.wait_for_buffers(&matched, 1)?;
+            remotes.push(operation.import(peer, &buffers[&peer][0])?);
         }
-        let args = SendRecv {
-            transfer: message.transfer(protocol),
-            thread: thread.unwrap_or(ThreadId(0)),
-        };
-        turn.launch(
-            (name, Some(peer)),
-            &args,
-            Tables { locals: &locals, remotes: &remotes, words: &[] },
-            &[],
-        )
+        let (transfer, thread) = (message.transfer(protocol), thread.unwrap_or(ThreadId(0)));
+        let tables = Tables { locals, remotes: &remotes, words: &[] };
+        operation.launch(&SendRecv { transfer, thread }, tables)
     }
 }

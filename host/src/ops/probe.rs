@@ -5,7 +5,8 @@ use std::time::Duration;
 use aicpu_shared::control::Poll;
 use aicpu_shared::operator::{COMMON_LANE, Probe};
 
-use crate::context::Tables;
+use crate::comm::Operation;
+use crate::control::Tables;
 use crate::{Buffer, Communicator, Fault, Result, Stream};
 
 #[doc(hidden)]
@@ -14,21 +15,19 @@ impl Communicator {
     pub fn probe(&self, args: Probe, buffers: &[&Buffer<u8>], stream: &Stream) -> Result {
         let rank = &self.rank;
         let locals = Vec::from_iter(buffers.iter().map(|buffer| buffer.region.clone()));
-        locals
-            .iter()
-            .try_for_each(|region| self.device().require_own("buffer", region.device()))?;
-        let tables = Tables { locals: &locals, remotes: &[], words: &[] };
+        locals.iter().try_for_each(|local| self.device().require_own("buffer", local.device()))?;
+        let tables = Tables::of_locals(&locals);
         tables.check_size(<Probe as aicpu_shared::launch::Args>::STAMP)?;
         let peer = matches!(args.experiment, Probe::WRITE | Probe::READ).then_some(args.peer);
         peer.iter().try_for_each(|&peer| rank.require_other(peer))?;
         let helpers = usize::from(args.experiment == Probe::RELAY);
-        rank.provide(helpers, peer.map(|peer| (peer, COMMON_LANE)))?;
-        rank.turn(stream)?.launch(("Probe", None), &args, tables, &[])
+        rank.ensure_resources(helpers, peer.map(|peer| (peer, COMMON_LANE)))?;
+        Operation::new(rank, stream, "Probe", None)?.launch(&args, tables)
     }
 
     /// The kernel's first fault as the driver gave it. Unlike a wait, this stops nothing.
     pub fn probe_fault(&self) -> Result<Option<Fault>> {
-        Ok(self.rank.context.control(&Poll {}, Tables::default())?.failure.fault.fault())
+        Ok(self.rank.context.control(&Poll {})?.failure.fault.fault())
     }
 }
 
@@ -36,6 +35,6 @@ impl Communicator {
 impl Stream {
     /// What the runtime alone says: whether the stream has drained within `limit`.
     pub fn probe_drained(&self, limit: Duration) -> Result<bool> {
-        self.raw().synchronize(Some(limit))
+        self.inner.raw.synchronize(Some(limit))
     }
 }

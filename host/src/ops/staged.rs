@@ -2,14 +2,12 @@
 
 use std::collections::VecDeque;
 
-use super::{Data, exchange_blocks};
-use crate::issue::{issue_interleaved, resolve};
-use crate::ledger::{Call, Series};
-use crate::{
-    Buffer, Communicator, Element, Engine, LoaderTask, NotifyIndex, Result, Stream, TaskLoader,
-    ThreadId, Timeout,
-};
-use aicpu_runtime::require;
+use super::blocks::{Data, exchange_blocks};
+use crate::comm::{Communicator, Operation};
+use crate::device::issue_interleaved;
+use crate::job::{Call, MatchScope};
+use crate::tasks::{LoaderTask, TaskLoader, host_channels, resolve};
+use crate::{Buffer, Element, Engine, NotifyIndex, Result, Stream, ThreadId, Timeout, require};
 
 const MAX_SUB_STREAMS: u32 = 7;
 
@@ -59,24 +57,19 @@ impl<'a> StagedAllToAll<'a> {
     ) -> Result {
         let (comm, stream) = (self.comm, self.stream.clone());
         let rank = &comm.rank;
-        require!(
-            input.count() == output.count(),
-            "the input has {} elements but the output has {}",
-            input.count(),
-            output.count()
-        );
-        exchange_blocks(rank, [&input, &output], [input.count(); 2], None)?;
+        let (count, room) = (input.count(), output.count());
+        require!(count == room, "the input has {count} elements but the output has {room}");
+        exchange_blocks(rank, [&input, &output], [count; 2], None)?;
         rank.require_staging(0..comm.ranks(), self.subs().len() as u64)?;
-        rank.host_links(&Vec::from_iter(rank.peers()))?;
-        let call = Call::of("staged AlltoAll", input.data_type, input.count());
+        host_channels(rank, &rank.peers())?;
+        let call = Call::new("staged AlltoAll", input.data_type, Some(count));
         let tasks = self.plan(&Buffer::new(input.region), &Buffer::new(output.region))?;
-
-        let mut turn = rank.turn(&stream)?;
-        rank.post(Series::Collective, turn.post(call))?;
-        let issued = turn.begin(call.operation, None).and_then(|()| issue(self, tasks));
-        // Issuing may have drained the stream, which makes it forget these.
+        let mut operation = Operation::new(rank, &stream, call.operation, None)?;
+        operation.post(MatchScope::Collective, call, &[])?;
+        let issued = operation.begin().and_then(|()| issue(self, tasks));
+        // Issuing may have drained the stream, which clears its helpers, so they are added last.
         for &sub in self.subs() {
-            stream.join_helper(&comm.threads().stream(sub)?);
+            stream.inner.add_helper(&comm.threads().stream(sub)?);
         }
         issued.map_err(|error| rank.fail_with(&error))
     }
@@ -140,7 +133,7 @@ impl<'a> StagedAllToAll<'a> {
     }
 
     fn issue_in_parallel(&mut self, tasks: Vec<Vec<LoaderTask>>) -> Result {
-        self.loader.prepare(&self.threads, &Vec::from_iter(self.comm.rank.peers()))?;
+        self.loader.prepare(&self.threads, &self.comm.rank.peers())?;
         for (&thread, tasks) in self.threads.iter().zip(tasks) {
             tasks.into_iter().try_for_each(|task| self.loader.push(thread, task))?;
         }
@@ -150,20 +143,13 @@ impl<'a> StagedAllToAll<'a> {
 
     fn issue_serially(&mut self, tasks: Vec<Vec<LoaderTask>>) -> Result {
         let rank = &self.comm.rank;
-        let links = rank.host_links(&Vec::from_iter(rank.peers()))?;
+        let links = host_channels(rank, &rank.peers())?;
         let lists = self.threads.iter().zip(tasks).map(|(&thread, tasks)| {
-            let resolved = tasks
-                .into_iter()
-                .map(|task| resolve(rank, thread, &links, task))
-                .collect::<Result<Vec<_>>>()?;
-            Ok((
-                self.comm.threads().stream(thread)?,
-                VecDeque::from_iter(resolved.into_iter().flatten()),
-            ))
+            let resolved = tasks.into_iter().map(|task| resolve(rank, thread, &links, task));
+            let resolved = resolved.collect::<Result<Vec<_>>>()?.concat();
+            Ok((self.comm.threads().stream(thread)?, VecDeque::from(resolved)))
         });
-        issue_interleaved(lists.collect::<Result<_>>()?, |stream, task| {
-            task.issue(stream).map(|()| rank.watch_from(stream))
-        })
+        issue_interleaved(lists.collect::<Result<_>>()?, |stream, task| rank.issue(&task, stream))
     }
 }
 

@@ -1,0 +1,130 @@
+//! A rank's handle on a group of devices.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use super::{Rank, Threads, watchdog};
+use crate::device::Lock;
+use crate::diagnosis::Evidence;
+use crate::job::{self, Event};
+use crate::{Device, KernelLog, Layout, LinkType, Result};
+
+/// One rank of a group of devices that exchange data.
+///
+/// Operations only queue work on a [`Stream`](crate::Stream), and run in the order of the calls
+/// whichever streams they are on. If one fails on any rank, the communicator has failed for good
+/// on all of them, and every later call gives the same [`Diagnosis`](crate::Diagnosis).
+///
+#[doc = example!(4 ranks)]
+/// let data = device.upload(&[comm.rank(), 10])?;
+/// comm.all_reduce(&data, &data, ReduceOp::Sum, &stream)?;
+/// stream.synchronize()?;
+/// assert_eq!(data.to_vec()?, [0 + 1 + 2 + 3, 40]);
+#[doc = example!(end)]
+pub struct Communicator {
+    pub(crate) rank: Arc<Rank>,
+    /// Shared by the ranks that were created together.
+    pub(super) splits: Arc<Lock<Splits>>,
+}
+
+/// The state of [`Communicator::split`]. When the ranks were created together, the first member to ask
+/// creates the sub-communicator for all, so that nobody waits.
+#[derive(Default)]
+pub struct Splits {
+    /// How often each rank has asked for each list of members.
+    pub requests: HashMap<(Vec<u32>, u32), u64>,
+    /// The ranks that nobody has collected yet, by members, request number and parent rank.
+    pub unclaimed: HashMap<(Vec<u32>, u64, u32), Communicator>,
+}
+
+impl Communicator {
+    /// This rank, from 0.
+    pub fn rank(&self) -> u32 {
+        self.rank.number()
+    }
+
+    /// How many ranks there are.
+    pub fn ranks(&self) -> u32 {
+        self.rank.world.size()
+    }
+
+    /// This rank's device.
+    pub fn device(&self) -> &Device {
+        self.rank.device()
+    }
+
+    /// What joins this rank to `peer`.
+    pub fn link(&self, peer: u32) -> Result<LinkType> {
+        self.rank.require_peer("peer", peer)?;
+        Ok(self.rank.endpoint().links[peer as usize])
+    }
+
+    /// Which ranks share a server.
+    pub fn layout(&self) -> &Layout {
+        &self.rank.world.layout
+    }
+
+    /// This rank's threads.
+    pub fn threads(&self) -> Threads<'_> {
+        Threads::new(&self.rank)
+    }
+
+    /// The error that the next operation would get: the communicator's failure, as far as any
+    /// rank has noticed it, or this rank's suspension.
+    pub fn status(&self) -> Result {
+        self.rank.ensure_ready()
+    }
+
+    /// What the kernel has logged since the last call, as of the last wait for a stream.
+    pub fn take_logs(&self) -> Vec<KernelLog> {
+        self.rank.context.take_logs()
+    }
+
+    /// Stops this rank's work and fails the communicator, telling the other ranks `reason`.
+    pub fn abort(&self, reason: impl Display) {
+        self.rank.fail(watchdog::explain_crash(&self.rank.world, self.rank(), &reason));
+    }
+
+    /// Discards this rank's queued work, and refuses more until [`resume`](Self::resume).
+    pub fn suspend(&self) {
+        self.rank.suspend();
+    }
+
+    /// Clears the notifies and renews the queues. It blocks until every rank has suspended and
+    /// called this. Thread handles stay valid; the kernel's task cache is emptied.
+    pub fn resume(&self) -> Result {
+        self.rank.resume()
+    }
+
+    /// Drops the sub-communicator ranks of members that have left, so the other members learn of it.
+    pub(super) fn drop_unclaimed_splits(&self) {
+        let left = self.rank.world.left();
+        let has_left = |&(_, _, member): &(_, _, u32), _: &mut Self| left[member as usize];
+        // They are dropped outside the lock.
+        let _dropped = Vec::from_iter(self.splits.lock().unclaimed.extract_if(has_left));
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        let (rank, job) = (&self.rank, &self.rank.world.job);
+        let _ = job.announce(rank.number(), Event::Leave);
+        self.drop_unclaimed_splits();
+        rank.drain_host_threads();
+        if job.session.is_some() {
+            if std::thread::panicking() {
+                self.abort("its thread panicked");
+            }
+            rank.busy_streams().iter().for_each(|stream| stream.synchronize_deferring_errors());
+            let _ = job.announce(rank.number(), Event::Finish);
+            job::close_listener(job, &rank.context.options);
+        }
+    }
+}
+
+impl std::fmt::Debug for Communicator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "rank {} of {} on {:?}", self.rank(), self.ranks(), self.device())
+    }
+}

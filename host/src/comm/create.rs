@@ -1,0 +1,121 @@
+//! The ways to make a communicator: all ranks together, one rank that joins others, or a split.
+
+use std::sync::Arc;
+
+use super::communicator::Splits;
+use super::{Communicator, Rank, World};
+use crate::device::Lock;
+use crate::job::{self, Event, Job, Session, State, require_size};
+use crate::transport::PeerInfo;
+use crate::{CauseKind, Device, Diagnosis, Error, Join, Kernel, Options, Result, Runtime, require};
+
+impl Communicator {
+    /// Creates every rank of a communicator, on devices `0..ranks`. See [`run_ranks`](crate::run_ranks).
+    pub fn create(
+        runtime: &Runtime,
+        ranks: u32,
+        kernel: &Kernel,
+        options: &Options,
+    ) -> Result<Vec<Self>> {
+        require_size(ranks as usize)?;
+        let members = (0..ranks).map(|rank| Ok((Device::open(runtime, rank)?, options.clone())));
+        Self::create_on(&members.collect::<Result<Vec<_>>>()?, kernel)
+    }
+
+    /// Creates every rank of a communicator, each on its own device and with its own options.
+    pub fn create_on(members: &[(Device, Options)], kernel: &Kernel) -> Result<Vec<Self>> {
+        require_size(members.len())?;
+        require!(!members.is_empty(), "a communicator needs at least one rank");
+        let local = (0..).zip(members).map(|(rank, (device, options))| (rank, device, options));
+        let (local, first) = (Vec::from_iter(local), &members[0].0);
+        for (rank, device, _) in &local {
+            let shared = device.shares_runtime(first);
+            require!(shared, "the devices of ranks 0 and {rank} belong to different runtimes");
+        }
+        let peers = members.iter().map(|(device, options)| PeerInfo::new(device, options));
+        let job = Job::new(first.runtime(), peers.collect::<Result<_>>()?, None);
+        let world = World::new(job, &local)?;
+        let ranks = (0..world.size()).map(|number| new_rank(&world, number, kernel));
+        let (ranks, splits) = (ranks.collect::<Result<Vec<_>>>()?, new_splits(first));
+        Ok(ranks.into_iter().map(|rank| Self { rank, splits: splits.clone() }).collect())
+    }
+
+    /// Creates one rank of a communicator whose other ranks join from their own processes or threads.
+    /// It blocks until all have joined, or until [`Options::connect_timeout`].
+    ///
+    /// Dropping it waits for its queued work. Dropping a process's last one also waits for the
+    /// other ranks to drop theirs, since they may still need this process.
+    pub fn join(device: &Device, join: Join, kernel: &Kernel, options: &Options) -> Result<Self> {
+        join.check(device)?;
+        let (number, own) = (join.rank(), PeerInfo::new(device, options)?);
+        let (session, members, incoming) = Session::open(join, own, options.connect_timeout)?;
+        let job = Job::new(device.runtime(), members, Some(session));
+        let world = World::new(job, &[(number, device, options)])?;
+        let rank = new_rank(&world, number, kernel)?;
+        job::start_listener(world, incoming)?;
+        Ok(Self { rank, splits: new_splits(device) })
+    }
+
+    /// Creates a communicator of some of these ranks, with resources of its own. Each member calls this
+    /// with the same list, and its index in the list is its new rank. The call waits for the other
+    /// members only if the ranks have [joined](Self::join).
+    pub fn split(&self, members: &[u32]) -> Result<Self> {
+        let (rank, world, own) = (&self.rank, &*self.rank.world, self.rank());
+        rank.ensure_ready()?;
+        members.iter().try_for_each(|&member| rank.require_peer("member", member))?;
+        require!(members.contains(&own), "rank {own} is not one of the members {members:?}");
+        let mut splits = self.splits.lock();
+        let number = splits.requests.get(&(members.to_vec(), own)).copied().unwrap_or(0);
+        let key = |member| (members.to_vec(), number, member);
+        if world.job.session.is_none() && !splits.unclaimed.contains_key(&key(own)) {
+            let endpoints = members.iter().map(|&member| world.endpoint(member));
+            let places =
+                Vec::from_iter(endpoints.map(|at| (at.device.clone(), at.options.clone())));
+            let created = Self::create_on(&places, &rank.context.kernel.kernel)?;
+            splits.unclaimed.extend(members.iter().copied().map(key).zip(created));
+        }
+        splits.requests.insert((members.to_vec(), own), number + 1);
+        let created = splits.unclaimed.remove(&key(own));
+        drop(splits);
+        self.drop_unclaimed_splits();
+        created.map_or_else(|| self.split_by_joining(members, number), Ok)
+    }
+
+    /// Forms sub-communicator `number` of `members` through a rendezvous that the first of them starts.
+    fn split_by_joining(&self, members: &[u32], number: u64) -> Result<Self> {
+        let (job, context, first) = (&self.rank.world.job, &self.rank.context, members[0]);
+        for (index, member) in members.iter().enumerate() {
+            require!(!members[..index].contains(member), "rank {member} is a member twice");
+        }
+        if let Some(session) = job.session.as_ref().filter(|_| first == self.rank()) {
+            let root_info = session.start_rendezvous()?.to_string();
+            job.announce(first, Event::Split { members: members.into(), number, root_info })?;
+        }
+        let started = |state: &mut State| {
+            let never = state.left[first as usize] || state.failure.is_some();
+            state.splits.remove(&(members.to_vec(), number)).map(Some).or(never.then_some(None))
+        };
+        let root_info = job.state.wait_for(Some(context.options.connect_timeout), started);
+        job.ensure_peers_alive()?;
+        let Some(root_info) = root_info.flatten() else {
+            let message = format!("rank {first} did not ask for the sub-communicator {members:?}");
+            return Err(Error::Failed(
+                Diagnosis::plain(CauseKind::Absent, [first], message).into(),
+            ));
+        };
+        let index = members.iter().position(|&member| member == self.rank()).unwrap_or(0);
+        let join = Join::root_info(&root_info.parse()?, index as u32, members.len() as u32);
+        Self::join(self.device(), join, &context.kernel.kernel, &context.options)
+    }
+}
+
+/// Creates a local rank, and lets the other ranks' diagnoses inspect it.
+fn new_rank(world: &Arc<World>, number: u32, kernel: &Kernel) -> Result<Arc<Rank>> {
+    let rank = Rank::new(world, number, kernel)?;
+    world.ranks.lock().insert(number, Arc::downgrade(&rank) as _);
+    Ok(rank)
+}
+
+fn new_splits(device: &Device) -> Arc<Lock<Splits>> {
+    Arc::new(Lock::new(device.runtime(), Splits::default()))
+}

@@ -1,0 +1,183 @@
+//! Queueing one operation. Every operation takes these steps, which this file has in order:
+//!
+//! 1. [`Rank::ensure_resources`] creates the helper threads and connects the channels that it lacks.
+//! 2. [`Operation::new`] locks the rank, so that its operations have one order on all streams.
+//! 3. [`Operation::post`] announces the call, to be compared with the other ranks' calls.
+//! 4. In offload mode, [`Operation::wait_for_buffers`] and [`Operation::import`] fetch peers' buffers.
+//! 5. [`Operation::launch`] queues the kernel on the user's stream.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use super::Rank;
+use super::history::Issued;
+use crate::control::{Entry, Tables};
+use crate::device::{Guard, KeepAlive, Region, StreamInner, Watcher, poll_interval};
+use crate::job::{Call, Event, MatchHandle, MatchScope, PostedCall, Receipt};
+use crate::runtime::StreamTask;
+use crate::transport::{Bootstrap, ChannelKey, ExportedMemory};
+use crate::{CauseKind, Diagnosis, Error, Result, Stream, Timeout};
+
+/// Two tasks for a change of stream, and then a record, a launch and a wait.
+const TASKS_PER_OPERATION: u32 = 5;
+/// How long a rank that has found a mismatch waits for the remaining calls, which show the majority.
+const MISMATCH_WAIT: Duration = Duration::from_secs(120);
+
+impl Rank {
+    /// Makes sure that this rank has `helpers` helper threads and the `wanted` channels.
+    pub fn ensure_resources(
+        &self,
+        helpers: usize,
+        wanted: impl IntoIterator<Item = ChannelKey>,
+    ) -> Result {
+        self.ensure_ready()?;
+        if helpers > 0 {
+            self.threads.lock().ensure_helpers(&self.context, helpers)?;
+        }
+        let (mut channels, mut seen) = (self.channels.lock(), BTreeSet::new());
+        let is_new = |key: &ChannelKey| !channels.contains_key(key) && seen.insert(*key);
+        let missing = Vec::from_iter(wanted.into_iter().filter(is_new));
+        if !missing.is_empty() {
+            let new = self.endpoint().connect(&missing, &*self.world)?;
+            self.install(&new)?;
+            channels.extend(new);
+        }
+        Ok(())
+    }
+}
+
+/// A rank's next operation, while it is being queued. No other can start on that rank meanwhile.
+pub struct Operation<'a> {
+    rank: &'a Arc<Rank>,
+    stream: &'a Stream,
+    last_stream: Guard<'a, Weak<StreamInner>>,
+    sequence: u64,
+    /// What a diagnosis calls the operation; see [`Issued`].
+    pub name: &'static str,
+    peer: Option<u32>,
+    /// Resources outside the launch's tables that must stay alive until it has run.
+    pub held: Vec<KeepAlive>,
+}
+
+impl<'a> Operation<'a> {
+    /// Waits for the rank to be free and for room on `stream`. Nothing is queued or counted yet.
+    pub fn new(
+        rank: &'a Arc<Rank>,
+        stream: &'a Stream,
+        name: &'static str,
+        peer: Option<u32>,
+    ) -> Result<Self> {
+        rank.device().require_own("stream", stream.device())?;
+        let last_stream = rank.last_stream.lock();
+        stream.inner.make_room(TASKS_PER_OPERATION)?;
+        rank.ensure_ready()?;
+        let sequence = rank.history.lock().issued + 1;
+        Ok(Self { rank, stream, last_stream, sequence, name, peer, held: Vec::new() })
+    }
+
+    /// Announces `call` as this rank's next in `scope`, and lets the other ranks of that scope access
+    /// `buffers`. If it differs from another rank's call, the communicator fails.
+    pub fn post(&self, scope: MatchScope, call: Call, buffers: &[Region]) -> Result<MatchHandle> {
+        let (rank, job, own) = (self.rank, &self.rank.world.job, self.rank.number());
+        let export = |region| rank.endpoint().export(region, &scope.members(job.size()));
+        let buffers = buffers.iter().map(export).collect::<Result<_>>()?;
+        let event = Event::Post(scope, PostedCall::new(call, self.sequence, buffers).into());
+        let receipt = job.announce(own, event).map_err(|error| rank.fail_with(&error))?;
+        let Receipt::Posted(matched) = receipt else { return Err(self.garbled(own, "call")) };
+        if !matched.lock().mismatched {
+            return Ok(matched);
+        }
+        let _ = job.announce(own, Event::Flush);
+        job.state.wait_for(Some(MISMATCH_WAIT), |state| {
+            let all_in = matched.lock().missing().iter().all(|&rank| state.left[rank as usize]);
+            (all_in || state.failure.is_some()).then_some(())
+        });
+        let diagnosis = matched.lock().mismatch();
+        Err(rank.fail(diagnosis))
+    }
+
+    /// Waits until every rank of the operation has called it, and returns their buffers by rank. Each
+    /// must have posted `count` of them.
+    pub fn wait_for_buffers(
+        &self,
+        matched: &MatchHandle,
+        count: usize,
+    ) -> Result<BTreeMap<u32, Vec<ExportedMemory>>> {
+        let (rank, state) = (self.rank, &self.rank.world.job.state);
+        let (timeout, epoch, start) =
+            (rank.context.options.timeout, rank.epoch(), rank.device().now());
+        let outcome = loop {
+            let waited = rank.device().now() - start;
+            let buffers = state.wait_for(Some(poll_interval(waited)), |_| matched.lock().buffers());
+            if let Some(buffers) = buffers {
+                break rank.ensure_ready().map(|()| buffers);
+            }
+            let expired = timeout.duration().is_some_and(|limit| waited >= limit);
+            let absence = matched.lock().absence(rank.number(), expired.then_some(timeout));
+            match absence {
+                Some(absence) if expired => break Err(rank.fail(absence)),
+                Some(absence) => *rank.host_wait.lock() = absence.waits.into_iter().next(),
+                None => {}
+            }
+            if let Err(error) = rank.poll(epoch, waited) {
+                break Err(rank.on_aborted(epoch, &error));
+            }
+        };
+        *rank.host_wait.lock() = None;
+        let (all, members) = (outcome?, matched.lock().members.clone());
+        match members.into_iter().find(|member| all.get(member).map(Vec::len) != Some(count)) {
+            Some(member) => Err(self.garbled(member, "list of buffers")),
+            None => Ok(all),
+        }
+    }
+
+    /// Makes a buffer that `owner` has posted usable by this rank's tasks. Peers already count on this
+    /// operation, so an error fails the communicator.
+    pub fn import(&self, owner: u32, buffer: &ExportedMemory) -> Result<Region> {
+        let imported = self.rank.endpoint().transport(owner).import(owner, buffer);
+        imported.map_err(|error| self.rank.fail_with(&self.rank.world.explain(owner, error)))
+    }
+
+    /// Queues the launch of `entry`: a record of `go`, the kernel, and a wait for `done`.
+    pub fn launch<'e>(mut self, entry: impl Into<Entry<'e>>, tables: Tables) -> Result {
+        let (context, stream, entry) = (&self.rank.context, &self.stream.inner, entry.into());
+        let function = context.kernel.function(entry.symbol)?;
+        let block = &context.block(entry, tables, self.sequence, context.options.queue_limit());
+        let mut held = std::mem::take(&mut self.held);
+        held.extend(tables.locals.iter().chain(tables.remotes).map(Region::keep_alive));
+        let queued = self.begin().and_then(|()| {
+            self.rank.history.lock().launched = self.sequence;
+            stream.enqueue(StreamTask::Record(context.go.handle), [])?;
+            // A limit on either task would cap an operation that is still making progress. Each wait
+            // inside the operation has its own limit, and the polls see it run out.
+            stream.enqueue(StreamTask::Launch { function, block, limit: Timeout::Never }, [])?;
+            stream.enqueue(StreamTask::Wait(context.done.handle, Timeout::Never), held)
+        });
+        queued.map_err(|error| self.rank.fail_with(&error))
+    }
+
+    /// Counts the operation, and orders its stream after the rank's previous operation. An operation
+    /// that launches no kernel of ours calls this instead of [`launch`](Self::launch).
+    pub fn begin(&mut self) -> Result {
+        let Self { rank, stream, name, peer, .. } = *self;
+        let at = rank.device().now();
+        rank.history.lock().push(Issued { name, peer, at, stream: stream.inner.raw.handle });
+        rank.watch(stream);
+        if stream.is(&self.last_stream) {
+            return Ok(());
+        }
+        // Two operations at once would share the staging buffer and the channels.
+        if let Some(last) = self.last_stream.upgrade().filter(|last| last.has_work_of(&**rank)) {
+            stream.inner.order_after(&last)?;
+        }
+        *self.last_stream = stream.downgrade();
+        Ok(())
+    }
+
+    /// Fails the communicator because a message from another process is well formed but impossible.
+    fn garbled(&self, rank: u32, what: &str) -> Error {
+        let message = format!("the {what} of rank {rank} arrived garbled");
+        self.rank.fail(Diagnosis::plain(CauseKind::Crash, [rank], message))
+    }
+}

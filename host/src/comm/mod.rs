@@ -1,0 +1,27 @@
+//! Communicators: their ranks, the launch of an operation, and what happens when one fails.
+//!
+//! Lowest first:
+//! - `world` is what a communicator's ranks in one process share.
+//! - `watchdog` decides when to diagnose a failure or a hang.
+//! - `history` and `rank` are one rank's state, and how it fails, suspends and resumes.
+//! - `inspect` reads a rank's queues for a diagnosis.
+//! - `launch` queues one operation, and `threads` manages device threads.
+//! - `communicator` is the public handle, `create` makes one, and `run` gives each an OS thread.
+
+mod communicator;
+mod create;
+mod history;
+mod inspect;
+mod launch;
+mod rank;
+mod run;
+mod threads;
+mod watchdog;
+mod world;
+
+pub use communicator::Communicator;
+pub use launch::Operation;
+pub use rank::Rank;
+pub use run::run_ranks;
+pub use threads::Threads;
+pub use world::World;

@@ -1,0 +1,321 @@
+//! One rank of a communicator: its resources, and how it fails, suspends and resumes.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use aicpu_shared::control::{Abort, Poll};
+use parking_lot::Mutex;
+
+use super::history::History;
+use super::{World, watchdog};
+use crate::control::{Context, ThreadTable};
+use crate::device::{HostTask, Lock, Region, StreamInner, Watcher};
+use crate::transport::{Channel, ChannelKey, Endpoint, HOST_LANE};
+use crate::{CauseKind, Device, Diagnosis, Error, Kernel, Result, Stream, Wait, require};
+
+type Channels = BTreeMap<ChannelKey, Arc<dyn Channel>>;
+
+// Fields drop in order: queues before what they use, and imports before the world's exports.
+pub struct Rank {
+    pub threads: Lock<ThreadTable>,
+    /// The channels that this rank has connected.
+    pub channels: Lock<Channels>,
+    /// The scratch memory of each of the user's entry points.
+    pub scratch: Mutex<HashMap<&'static str, Region>>,
+    pub context: Context,
+    pub world: Arc<World>,
+    /// The stream of the last operation. The lock is held while an operation is being queued.
+    pub(super) last_stream: Lock<Weak<StreamInner>>,
+    health: Mutex<Health>,
+    pub history: Mutex<History>,
+    /// Set while the calling OS thread waits for another rank's call.
+    pub(super) host_wait: Mutex<Option<Wait>>,
+}
+
+#[derive(Default)]
+struct Health {
+    /// Counts suspensions. Work that was queued in an earlier epoch has been discarded.
+    epoch: u64,
+    suspended: bool,
+    /// Whether the kernel and the queues have been stopped.
+    stopped: bool,
+    /// Whether a call has returned the communicator's failure.
+    reported: bool,
+    /// The communicator's failure, if so far only a `drop` has seen it.
+    deferred: Option<Error>,
+    /// The streams that may have this rank's work.
+    streams: Vec<Weak<StreamInner>>,
+}
+
+impl Drop for Health {
+    fn drop(&mut self) {
+        if let Some(error) = &self.deferred {
+            tracing::warn!("work that nobody waited for has failed: {error}");
+        }
+    }
+}
+
+/// Resources and streams.
+impl Rank {
+    pub fn new(world: &Arc<World>, number: u32, kernel: &Kernel) -> Result<Arc<Self>> {
+        let (Endpoint { device, options, .. }, runtime) =
+            (world.endpoint(number), &world.job.runtime);
+        let context = Context::new(device, kernel, options, world.kernel_init(number))?;
+        Ok(Arc::new(Self {
+            threads: Lock::new(runtime, ThreadTable::new(&context)?),
+            channels: Lock::new(runtime, Channels::new()),
+            scratch: Mutex::default(),
+            context,
+            world: world.clone(),
+            last_stream: Lock::new(runtime, Weak::new()),
+            health: Mutex::default(),
+            history: Mutex::default(),
+            host_wait: Mutex::default(),
+        }))
+    }
+
+    pub fn number(&self) -> u32 {
+        self.context.rank
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.context.device
+    }
+
+    pub fn endpoint(&self) -> &Endpoint {
+        self.world.endpoint(self.number())
+    }
+
+    /// Every rank but this one.
+    pub fn peers(&self) -> Vec<u32> {
+        (0..self.world.size()).filter(|&peer| peer != self.number()).collect()
+    }
+
+    /// Refuses a rank that does not exist. `what` is its role in the call.
+    pub fn require_peer(&self, what: &str, peer: u32) -> Result {
+        let (own, ranks) = (self.number(), self.world.size());
+        require!(
+            peer < ranks,
+            "rank {own}: the {what} is rank {peer}, but there are {ranks} ranks"
+        );
+        Ok(())
+    }
+
+    /// Refuses a peer that is this rank, or that does not exist.
+    pub fn require_other(&self, peer: u32) -> Result {
+        if peer == self.number() {
+            let why =
+                format!("rank {peer} cannot be its own peer; only a batch may send to itself");
+            return Err(Error::Unsupported(why));
+        }
+        self.require_peer("peer", peer)
+    }
+
+    /// Refuses if one of `ranks` has a staging buffer of fewer than `needed` bytes.
+    pub fn require_staging(&self, ranks: impl IntoIterator<Item = u32>, needed: u64) -> Result {
+        for rank in ranks {
+            let bytes = self.world.job.members[rank as usize].staging_bytes;
+            require!(
+                bytes >= needed,
+                "the staging buffer of rank {rank} has {bytes} bytes, and this operation needs at least {needed}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Tells the kernel about those of `channels` that are for it.
+    pub(super) fn install(&self, channels: &Channels) -> Result {
+        let for_kernel = channels.iter().filter(|((_, lane), _)| *lane != HOST_LANE);
+        let descriptors = for_kernel.map(|(_, channel)| channel.descriptor());
+        self.context.add_channels(&descriptors.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// Makes waits for `stream` poll this rank.
+    pub fn watch(self: &Arc<Self>, stream: &Stream) {
+        let mut health = self.health.lock();
+        if !health.streams.iter().any(|known| stream.is(known)) {
+            health.streams.retain(|known| known.strong_count() > 0);
+            health.streams.push(stream.downgrade());
+        }
+        let epoch = health.epoch;
+        drop(health);
+        stream.inner.add_watcher(self.clone(), epoch);
+    }
+
+    /// Queues a host task as work of this rank.
+    pub fn issue(self: &Arc<Self>, task: &HostTask, stream: &Stream) -> Result {
+        task.issue(stream).map(|()| self.watch(stream))
+    }
+
+    /// The streams that have unfinished work of this rank.
+    pub fn busy_streams(&self) -> Vec<Arc<StreamInner>> {
+        let streams = self.health.lock().streams.clone();
+        streams.iter().filter_map(Weak::upgrade).filter(|stream| stream.has_work_of(self)).collect()
+    }
+
+    /// Waits for every operation queued so far.
+    pub fn synchronize(&self) -> Result {
+        let stream = self.last_stream.lock().upgrade();
+        stream.filter(|last| last.has_work_of(self)).map_or(Ok(()), |last| last.synchronize())
+    }
+
+    /// Waits for the streams of this rank's host threads. While such a stream has work, it and the
+    /// rank keep each other alive, and the program may have no other handle to wait on.
+    pub fn drain_host_threads(&self) {
+        let owned = self.threads.lock().host_streams();
+        let mut busy = self.busy_streams();
+        busy.retain(|busy| owned.iter().any(|stream| Arc::ptr_eq(&stream.inner, busy)));
+        busy.iter().for_each(|stream| stream.synchronize_deferring_errors());
+    }
+}
+
+/// Failure, suspension and resumption.
+impl Rank {
+    /// Refuses if the communicator has failed or this rank is suspended.
+    pub fn ensure_ready(&self) -> Result {
+        self.world.job.ensure_peers_alive().map_err(|failure| self.mark_reported(failure))?;
+        if self.health.lock().suspended { Err(Error::suspended(self.number())) } else { Ok(()) }
+    }
+
+    /// Refuses if the communicator has failed, or if the work of `epoch` has been discarded.
+    fn ensure_epoch(&self, epoch: u64) -> Result {
+        self.world.job.ensure_healthy()?;
+        if self.epoch() == epoch { Ok(()) } else { Err(Error::suspended(self.number())) }
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.health.lock().epoch
+    }
+
+    /// Takes the failure that only a `drop` has seen, if there is one.
+    pub fn take_deferred_failure(&self) -> Option<Error> {
+        self.health.lock().deferred.take()
+    }
+
+    fn mark_reported(&self, failure: Error) -> Error {
+        let mut health = self.health.lock();
+        (health.reported, health.deferred) = (true, None);
+        failure
+    }
+
+    /// Fails the communicator because `error` has cost this rank its queued work.
+    pub fn fail_with(&self, error: &Error) -> Error {
+        let own = self.number();
+        let (kind, explained) = match error {
+            Error::Runtime { error, .. } => {
+                (CauseKind::Runtime, watchdog::explain_host_task(&self.world, own, error))
+            }
+            _ => (CauseKind::Crash, None),
+        };
+        let message = format!("rank {own} lost its queued work: {error}");
+        self.fail(explained.unwrap_or_else(|| Diagnosis::plain(kind, [own], message)))
+    }
+
+    /// Fails the communicator and stops this rank. It returns the communicator's first failure.
+    pub fn fail(&self, diagnosis: Diagnosis) -> Error {
+        let error = self.world.job.fail(diagnosis);
+        self.stop(Abort { suspend: 0 });
+        self.mark_reported(error)
+    }
+
+    /// Stops the streams, the kernel and the queues, after which this rank's memory can be freed.
+    fn stop(&self, abort: Abort) {
+        // The lock makes a second caller wait until the first has finished.
+        let threads = self.threads.lock();
+        if std::mem::replace(&mut self.health.lock().stopped, true) {
+            return;
+        }
+        let streams = self.busy_streams();
+        streams.iter().for_each(|stream| stream.raw.abort());
+        if let Err(error) = self.context.control(&abort) {
+            tracing::warn!("a kernel may still be running, so its memory is never freed: {error}");
+            std::mem::forget(self.world.rank(self.number()));
+        }
+        threads.stop_queues();
+        // Unlock before `streams` drops, since dropping a stream's last handle may come back here.
+        drop(threads);
+    }
+
+    pub fn suspend(&self) {
+        let mut health = self.health.lock();
+        health.epoch += u64::from(!health.suspended);
+        health.suspended = true;
+        drop(health);
+        self.stop(Abort { suspend: 1 });
+    }
+
+    pub fn resume(&self) -> Result {
+        self.world.job.ensure_healthy()?;
+        require!(self.health.lock().suspended, "rank {} is not suspended", self.number());
+        for stream in self.busy_streams() {
+            stream.abort(Error::suspended(self.number()));
+        }
+        // A notify may be reset only once no rank can record it, and used only once it is reset.
+        self.resume_barrier(true)?;
+        self.rebuild().map_err(|error| self.fail_with(&error))?;
+        self.resume_barrier(false)?;
+        self.health.lock().suspended = false;
+        Ok(())
+    }
+
+    fn resume_barrier(&self, clear_calls: bool) -> Result {
+        let (own, limit) = (self.number(), self.context.options.timeout.duration());
+        let missing = self.world.job.barrier(own, limit, clear_calls)?;
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let message = format!("not every rank came to resume with rank {own}");
+        Err(self.fail(Diagnosis::plain(CauseKind::Absent, missing, message)))
+    }
+
+    /// Resets every notify, and sets the kernel up again with the same threads and channels.
+    fn rebuild(&self) -> Result {
+        let (mut threads, context) = (self.threads.lock(), &self.context);
+        let mut notifies = Vec::from_iter(self.endpoint().ends().flat_map(|(_, local)| local));
+        notifies.extend([context.go.clone(), context.done.clone()]);
+        notifies.extend(threads.all_notifies());
+        let handles = Vec::from_iter(notifies.iter().map(|notify| notify.handle));
+        self.device().call(|runtime, id| runtime.reset_notifies(id, &handles))?;
+        context.initialise()?;
+        self.health.lock().stopped = false;
+        self.history.lock().launched = 0;
+        threads.reopen(context)?;
+        self.install(&self.channels.lock())
+    }
+}
+
+impl Watcher for Rank {
+    /// Asks the kernel about its queues, and diagnoses a fault or a hang.
+    fn poll(&self, epoch: u64, waited: Duration) -> Result {
+        self.world.job.ensure_peers_alive()?;
+        self.ensure_epoch(epoch)?;
+        let status = self.context.control(&Poll {})?;
+        if status.suspended != 0 {
+            self.suspend();
+            return Err(Error::suspended(self.number()));
+        }
+        match status.failure.fault.fault() {
+            Some(_) => watchdog::on_kernel_fault(&self.world, self.number()),
+            None => watchdog::check_for_hang(&self.world, self.number(), waited),
+        }
+        self.world.job.ensure_healthy()
+    }
+
+    fn on_drained(&self, epoch: u64) -> Result {
+        self.context.collect_logs()?;
+        self.ensure_epoch(epoch)
+    }
+
+    fn on_aborted(&self, epoch: u64, error: &Error) -> Error {
+        if self.epoch() == epoch { self.fail_with(error) } else { error.clone() }
+    }
+
+    fn has_reported_failure(&self) -> bool {
+        self.health.lock().reported
+    }
+
+    fn defer_failure(&self, error: &Error) {
+        self.health.lock().deferred = Some(error.clone());
+    }
+}

@@ -1,0 +1,186 @@
+//! What the ranks of one communicator share within a process, and how one rank reaches another.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use aicpu_shared::control::{Init, Place};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use zerocopy::{FromZeros, IntoBytes};
+
+use crate::device::Lock;
+use crate::diagnosis::{Evidence, Graph, Snapshot, StreamSharers};
+use crate::job::{Job, Layout, Question, Responder};
+use crate::transport::{Bootstrap, ChannelKey, ConnectInfo, Endpoint, HOST_LANE, check_peers};
+use crate::{CauseKind, Device, Diagnosis, Error, Figures, LinkType, Options, Result, require};
+
+/// A rank of this process, as a diagnosis that runs on another rank's thread sees it.
+pub trait Inspect: Send + Sync {
+    /// Reads the rank's queues from its device.
+    fn snapshot(&self) -> Result<Snapshot>;
+    /// See [`Evidence::stream_sharers`].
+    fn stream_sharers(&self, sequence: u64) -> Option<StreamSharers>;
+}
+
+/// One communicator, as one process sees it. It outlives all of its local ranks.
+pub struct World {
+    /// The endpoints of the local ranks. All other ranks are reached through the job's session.
+    endpoints: BTreeMap<u32, Endpoint>,
+    pub job: Job,
+    /// The local ranks.
+    pub ranks: Mutex<BTreeMap<u32, Weak<dyn Inspect>>>,
+    /// Held while the ranks' queues are read, so that one failure gets one diagnosis.
+    pub diagnosing: Lock<()>,
+    pub smallest_staging: u64,
+    pub layout: Layout,
+    /// The modelled link figures that choose an algorithm. They are the same on every rank.
+    pub figures: Figures,
+}
+
+impl World {
+    /// `local` has the number, device and options of each local rank, of which there is at least one.
+    pub fn new(job: Job, local: &[(u32, &Device, &Options)]) -> Result<Arc<Self>> {
+        let (members, direct) = (&job.members, job.session.is_none());
+        check_peers(members)?;
+        let endpoints = local.iter().map(|&own| Ok((own.0, Endpoint::new(own, members, direct)?)));
+        Ok(Arc::new(Self {
+            endpoints: endpoints.collect::<Result<_>>()?,
+            ranks: Mutex::default(),
+            diagnosing: Lock::new(&job.runtime, ()),
+            smallest_staging: members.iter().map(|member| member.staging_bytes).min().unwrap_or(0),
+            layout: Layout::new(members),
+            figures: members[0].figures.unwrap_or(Figures::new(local[0].1.soc(), LinkType::Hccs)),
+            job,
+        }))
+    }
+
+    pub fn size(&self) -> u32 {
+        self.job.size()
+    }
+
+    /// The endpoint of a local rank.
+    pub fn endpoint(&self, rank: u32) -> &Endpoint {
+        &self.endpoints[&rank]
+    }
+
+    /// A local rank, unless it has been dropped.
+    pub fn rank(&self, rank: u32) -> Option<Arc<dyn Inspect>> {
+        self.ranks.lock().get(&rank)?.upgrade()
+    }
+
+    /// Describes the communicator to the kernel of a local rank, as `Context::new` takes it.
+    pub fn kernel_init(&self, rank: u32) -> (Init, Vec<u8>) {
+        let Endpoint { staging, links, .. } = self.endpoint(rank);
+        let init = Init {
+            rank,
+            ranks: self.size(),
+            inbox: staging.inbox.range(),
+            outbox: staging.outbox.range(),
+            smallest_staging: self.smallest_staging,
+            team: self.layout.team,
+            layers: self.layout.layers(),
+            ..Init::new_zeroed()
+        };
+        let server = |rank| self.layout.server(rank).unwrap_or(0) as u16;
+        let place = |(rank, &link)| Place { server: server(rank), link: link as u16 };
+        let places = Vec::from_iter((0..).zip(links).map(place));
+        (init, [1_u32.as_bytes(), places.as_bytes()].concat())
+    }
+
+    /// Each local rank and peer that have a channel for host streams.
+    pub fn host_links(&self) -> impl Iterator<Item = (u32, u32)> {
+        self.endpoints.iter().flat_map(|(&rank, own)| {
+            own.ends().filter(|(key, _)| key.1 == HOST_LANE).map(move |(key, _)| (rank, key.0))
+        })
+    }
+
+    /// Reads the queues of any rank, local or not.
+    fn snapshot(&self, rank: u32) -> Result<Snapshot> {
+        if self.endpoints.contains_key(&rank) {
+            return self.rank(rank).map_or_else(|| Ok(Snapshot::default()), |rank| rank.snapshot());
+        }
+        if self.job.state.with(|state| state.finished[rank as usize]) {
+            return Ok(Snapshot::default());
+        }
+        let theirs: Snapshot = self.job.ask(rank, Question::Snapshot)?;
+        let valid = theirs.named_ranks().all(|rank| rank < self.size());
+        require!(valid, "its account of its queues names a rank that does not exist");
+        // The other process has another clock.
+        let now = self.job.runtime.clock().now().as_nanos() as i64;
+        let to_own_clock = |at: i64| at.wrapping_sub(theirs.taken_at).wrapping_add(now);
+        Ok(Snapshot { called_at: theirs.called_at.map(to_own_clock), taken_at: now, ..theirs })
+    }
+}
+
+impl Bootstrap for World {
+    fn accept(&self, rank: u32, key @ (peer, lane): ChannelKey) -> Result<ConnectInfo> {
+        match self.endpoints.get(&rank) {
+            Some(own) => own.transport(peer).accept(key, &own.staging),
+            None => self.job.ask(rank, Question::Channel { lane }),
+        }
+    }
+
+    fn explain(&self, peer: u32, error: Error) -> Error {
+        if !self.endpoints.contains_key(&peer) {
+            // If its process has ended, the hub says so before this returns.
+            let _ = self.job.ask::<()>(peer, Question::Alive);
+        }
+        self.job.ensure_peers_alive().err().unwrap_or(error)
+    }
+}
+
+impl Evidence for World {
+    fn snapshots(&self) -> std::result::Result<Graph, Box<Diagnosis>> {
+        let take = |rank| {
+            self.snapshot(rank).map_err(|error| {
+                let message = format!("rank {rank} does not answer: {error}");
+                Box::new(Diagnosis::plain(CauseKind::Crash, [rank], message))
+            })
+        };
+        (0..self.size()).map(take).collect::<std::result::Result<_, _>>().map(Graph)
+    }
+
+    fn left(&self) -> Vec<bool> {
+        self.job.state.with(|state| state.left.clone())
+    }
+
+    fn absence(&self, rank: u32) -> Option<Diagnosis> {
+        self.job.state.with(|state| state.calls.absence(rank))
+    }
+
+    fn link_is_down(&self, from: u32, to: u32) -> bool {
+        let Some(near) = self.endpoints.get(&from) else {
+            return self.job.ask(from, Question::LinkIsDown { peer: to }).unwrap_or(false);
+        };
+        let target = match self.endpoints.get(&to) {
+            Some(far) => far.link_test_target(from),
+            None => self.job.ask(to, Question::LinkTarget),
+        };
+        target.is_ok_and(|target| near.transport(to).link_is_down(to, &target))
+    }
+
+    fn stream_sharers(&self, rank: u32, sequence: u64) -> Option<StreamSharers> {
+        self.rank(rank)?.stream_sharers(sequence)
+    }
+}
+
+impl Responder for World {
+    fn job(&self) -> &Job {
+        &self.job
+    }
+
+    fn answer(&self, own: u32, asker: u32, question: Question) -> Result<Value> {
+        Ok(match question {
+            Question::Alive => Value::Null,
+            Question::Channel { lane } if lane <= HOST_LANE => {
+                json!(self.accept(own, (asker, lane))?)
+            }
+            Question::Snapshot => json!(self.snapshot(own)?),
+            Question::LinkIsDown { peer } if peer < self.size() => {
+                json!(self.link_is_down(own, peer))
+            }
+            Question::LinkTarget => json!(self.endpoint(own).link_test_target(asker)?),
+            _ => return Err(Error::Invalid("the question names no lane or rank".into())),
+        })
+    }
+}

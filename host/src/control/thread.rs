@@ -1,0 +1,164 @@
+//! One thread's resources, and its twin on the device.
+
+use std::sync::Arc;
+
+use aicpu_shared::control::{OpenThread, ThreadDescriptor, layout};
+use aicpu_shared::launch::{Range, Stamp};
+use zerocopy::IntoBytes;
+
+use super::{Context, Engine, StreamType};
+use crate::device::{Notify, RawStream, Region};
+use crate::runtime::Side;
+use crate::{Device, Error, NotifyIndex, Result, Soc, Stream, ThreadId, require};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owner {
+    /// The built-in operators.
+    Operators,
+    /// Whoever allocated it.
+    Caller,
+    /// The communicator, which hands it out for this engine.
+    Pool(Engine),
+    /// The communicator, around a user's stream.
+    Master,
+}
+
+pub enum Queue {
+    Host(Stream),
+    Device(RawStream),
+}
+
+impl Queue {
+    pub fn new(device: &Device, stream_type: StreamType) -> Result<Self> {
+        match stream_type {
+            StreamType::Online => device.stream().map(Self::Host),
+            StreamType::Device => RawStream::new(device, Side::Device).map(Self::Device),
+        }
+    }
+}
+
+pub struct Thread {
+    pub id: ThreadId,
+    pub owner: Owner,
+    pub queue: Queue,
+    pub notifies: Vec<Arc<Notify>>,
+    /// Whether the last notify is an A5's extra one for the hand-over with the host.
+    has_host_notify: bool,
+    /// The kernel's state, once it knows this thread.
+    twin: Option<Region>,
+}
+
+impl Thread {
+    pub fn new(
+        device: &Device,
+        id: ThreadId,
+        owner: Owner,
+        queue: Queue,
+        notifies: u32,
+    ) -> Result<Self> {
+        let has_host_notify = device.soc() == Soc::A5
+            && matches!(queue, Queue::Device(_))
+            && owner != Owner::Operators;
+        let mut thread =
+            Self { id, owner, queue, notifies: Vec::new(), has_host_notify, twin: None };
+        thread.notifies = thread.new_notifies(device, notifies)?;
+        if has_host_notify {
+            thread.notifies.push(Notify::new(device, Side::Host)?);
+        }
+        Ok(thread)
+    }
+
+    pub fn side(&self) -> Side {
+        match self.queue {
+            Queue::Host(_) => Side::Host,
+            Queue::Device(_) => Side::Device,
+        }
+    }
+
+    fn new_notifies(&self, device: &Device, count: u32) -> Result<Vec<Arc<Notify>>> {
+        (0..count).map(|_| Notify::new(device, self.side())).collect()
+    }
+
+    pub fn ordinary_notifies(&self) -> u32 {
+        self.notifies.len() as u32 - u32::from(self.has_host_notify)
+    }
+
+    pub fn notify(&self, NotifyIndex(index): NotifyIndex) -> Result<Arc<Notify>> {
+        let (id, count) = (self.id.0, self.notifies.len());
+        require!(
+            (index as usize) < count,
+            "thread {id:#x} has {count} notifies, so none has index {index}"
+        );
+        Ok(self.notifies[index as usize].clone())
+    }
+
+    pub fn host_stream(&self) -> Result<Stream> {
+        match &self.queue {
+            Queue::Host(stream) => Ok(stream.clone()),
+            Queue::Device(_) => Err(Error::Unsupported(format!(
+                "thread {:#x} is an AICPU thread: only a kernel queues its tasks",
+                self.id.0
+            ))),
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.twin.is_some()
+    }
+
+    /// The kernel has forgotten the twin.
+    pub fn mark_closed(&mut self) {
+        self.twin = None;
+    }
+
+    pub fn supplement(&mut self, context: &Context, more: u32) -> Result {
+        let (at, before) = (self.ordinary_notifies() as usize, self.notifies.clone());
+        let new = self.new_notifies(&context.device, more)?;
+        self.notifies.splice(at..at, new);
+        if self.is_open() {
+            self.open(context).inspect_err(|_| self.notifies = before)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn unique_id(&self, context: &Context) -> Result<Vec<u8>> {
+        let twin = self.twin.as_ref().map_or(Range { address: 0, len: 0 }, Region::range);
+        Ok(self.descriptor(context, twin)?.split_off(size_of::<Stamp>()))
+    }
+
+    fn descriptor(&self, context: &Context, twin: Range) -> Result<Vec<u8>> {
+        let (stream, stream_type) = match &self.queue {
+            Queue::Host(stream) => (&stream.inner.raw, StreamType::Online),
+            Queue::Device(stream) => (stream, StreamType::Device),
+        };
+        let ids = context.device.call(|runtime, id| runtime.queue_ids(id, stream.handle))?;
+        let header = ThreadDescriptor {
+            stamp: ThreadDescriptor::STAMP,
+            stream_type: stream_type as u32,
+            notify_load: (self.side() == Side::Device).into(),
+            device: context.device.physical_id().0,
+            notifies: self.notifies.len() as u32,
+            stream_id: ids.stream,
+            sq_id: ids.sq,
+            cq_id: ids.cq,
+            logical_cq_id: ids.logical_cq,
+            twin,
+        };
+        let notifies =
+            self.notifies.iter().map(|notify| notify.descriptor(&context.device, context.rank));
+        Ok([header.as_bytes(), notifies.collect::<Result<Vec<_>>>()?.as_bytes()].concat())
+    }
+
+    /// Has the kernel build the twin, or move the one that it has.
+    pub fn open(&mut self, context: &Context) -> Result {
+        let table_end = (layout::TWIN_BYTES + 4 * self.notifies.len() as u64).next_multiple_of(64);
+        let trace = if context.kernel.kernel.is_traced() { layout::TRACE_BYTES } else { 0 };
+        let twin = Region::allocate(&context.device, table_end + trace)?;
+        let descriptor =
+            Region::with_bytes(&context.device, &self.descriptor(context, twin.range())?)?;
+        context.control(&OpenThread { id: self.id, descriptor: descriptor.address })?;
+        self.twin = Some(twin);
+        Ok(())
+    }
+}

@@ -1,0 +1,169 @@
+//! One rank's threads, by id.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use aicpu_shared::control::{CloseThreads, OPERATOR_THREADS, THREAD_SLOTS};
+
+use super::thread::{Owner, Queue, Thread};
+use super::{Context, StreamType, Tables};
+use crate::device::Notify;
+use crate::runtime::Side;
+use crate::{Error, Result, Stream, ThreadId, require};
+
+/// By place in the kernel's table.
+pub struct ThreadTable(BTreeMap<usize, Thread>);
+
+fn new_id(slot: usize) -> ThreadId {
+    static SERIAL: AtomicU64 = AtomicU64::new(1);
+    ThreadId::new(SERIAL.fetch_add(1, Ordering::Relaxed), slot)
+}
+
+impl ThreadTable {
+    /// With the main thread.
+    pub fn new(context: &Context) -> Result<Self> {
+        let mut table = Self(BTreeMap::new());
+        table.ensure_helpers(context, 0)?;
+        Ok(table)
+    }
+
+    /// The main thread has a notify for each helper; a helper has two.
+    pub fn ensure_helpers(&mut self, context: &Context, helpers: usize) -> Result {
+        require!(
+            helpers < OPERATOR_THREADS,
+            "a kernel can have {} helper threads, not {helpers}",
+            OPERATOR_THREADS - 1
+        );
+        let missing = (0..=helpers).filter(|slot| !self.0.contains_key(slot));
+        let threads = missing.map(|slot| {
+            let notifies = if slot == 0 { OPERATOR_THREADS as u32 } else { 2 };
+            let queue = Queue::new(&context.device, StreamType::Device)?;
+            Thread::new(&context.device, new_id(slot), Owner::Operators, queue, notifies)
+        });
+        self.save(context, threads.collect::<Result<_>>()?).map(drop)
+    }
+
+    pub fn create(
+        &mut self,
+        context: &Context,
+        stream_type: StreamType,
+        owner: Owner,
+        notifies: &[u32],
+    ) -> Result<Vec<ThreadId>> {
+        let queues =
+            notifies.iter().map(|&count| Ok((Queue::new(&context.device, stream_type)?, count)));
+        self.add(context, owner, queues.collect::<Result<_>>()?)
+    }
+
+    pub fn wrap(&mut self, context: &Context, stream: &Stream, notifies: u32) -> Result<ThreadId> {
+        Ok(self.add(context, Owner::Master, vec![(Queue::Host(stream.clone()), notifies)])?[0])
+    }
+
+    /// Each thread has a stream, and the table has more places than a device has streams.
+    fn add(
+        &mut self,
+        context: &Context,
+        owner: Owner,
+        queues: Vec<(Queue, u32)>,
+    ) -> Result<Vec<ThreadId>> {
+        let free = (OPERATOR_THREADS..THREAD_SLOTS).filter(|slot| !self.0.contains_key(slot));
+        let threads = queues.into_iter().zip(free).map(|((queue, count), slot)| {
+            Thread::new(&context.device, new_id(slot), owner, queue, count)
+        });
+        self.save(context, threads.collect::<Result<_>>()?)
+    }
+
+    fn save(&mut self, context: &Context, threads: Vec<Thread>) -> Result<Vec<ThreadId>> {
+        let ids = Vec::from_iter(threads.iter().map(|thread| thread.id));
+        let on_device = Vec::from_iter(
+            threads.iter().filter(|thread| thread.side() == Side::Device).map(|thread| thread.id),
+        );
+        self.0.extend(threads.into_iter().map(|thread| (thread.id.slot(), thread)));
+        self.open(context, &on_device)
+            .inspect_err(|_| self.0.retain(|_, thread| !ids.contains(&thread.id)))?;
+        Ok(ids)
+    }
+
+    /// Builds the twins that these threads lack, all or none.
+    pub fn open(&mut self, context: &Context, ids: &[ThreadId]) -> Result {
+        let lacking = Vec::from_iter(
+            ids.iter().copied().filter(|&id| self.get(id).is_ok_and(|thread| !thread.is_open())),
+        );
+        let opened = lacking.iter().try_for_each(|&id| self.get_mut(id)?.open(context));
+        opened.or_else(|error| self.close(context, &lacking).and(Err(error)))
+    }
+
+    fn close(&mut self, context: &Context, ids: &[ThreadId]) -> Result {
+        let words = Vec::from_iter(
+            ids.iter().filter(|&&id| self.get(id).is_ok_and(Thread::is_open)).map(|id| id.0),
+        );
+        if !words.is_empty() {
+            let tables = Tables { words: &words, ..Tables::default() };
+            context.control_with((&CloseThreads {}).into(), tables)?;
+        }
+        ids.iter().try_for_each(|&id| self.get_mut(id).map(Thread::mark_closed))
+    }
+
+    /// The caller drops the threads outside the table's lock, since a stream may wait.
+    pub fn remove(&mut self, context: &Context, ids: &[ThreadId]) -> Result<Vec<Thread>> {
+        self.close(context, ids)?;
+        Ok(ids.iter().filter_map(|id| self.0.remove(&id.slot())).collect())
+    }
+
+    pub fn get(&self, id: ThreadId) -> Result<&Thread> {
+        self.0.get(&id.slot()).filter(|thread| thread.id == id).ok_or(Error::UnknownThread(id))
+    }
+
+    pub fn get_mut(&mut self, id: ThreadId) -> Result<&mut Thread> {
+        self.0.get_mut(&id.slot()).filter(|thread| thread.id == id).ok_or(Error::UnknownThread(id))
+    }
+
+    /// Oldest first.
+    pub fn owned_by(&self, owner: Owner) -> impl Iterator<Item = ThreadId> + use<> {
+        let owned = self.0.values().filter(|thread| thread.owner == owner);
+        BTreeSet::from_iter(owned.map(|thread| thread.id)).into_iter()
+    }
+
+    pub fn wrapping(&self, stream: &Stream) -> Option<ThreadId> {
+        let wraps =
+            |queue: &Queue| matches!(queue, Queue::Host(own) if own.is(&stream.downgrade()));
+        let mut masters = self.0.values().filter(|thread| thread.owner == Owner::Master);
+        masters.find(|thread| wraps(&thread.queue)).map(|thread| thread.id)
+    }
+
+    /// The threads that count against the communicator's quota, and their notifies.
+    pub fn acquired(&self) -> (usize, u64) {
+        let acquired =
+            self.0.values().filter(|thread| matches!(thread.owner, Owner::Pool(_) | Owner::Master));
+        acquired.fold((0, 0), |(threads, notifies), thread| {
+            (threads + 1, notifies + u64::from(thread.ordinary_notifies()))
+        })
+    }
+
+    pub fn all_notifies(&self) -> impl Iterator<Item = Arc<Notify>> {
+        self.0.values().flat_map(|thread| thread.notifies.iter().cloned())
+    }
+
+    pub fn host_streams(&self) -> Vec<Stream> {
+        self.0.values().filter_map(|thread| thread.host_stream().ok()).collect()
+    }
+
+    pub fn stop_queues(&self) {
+        for thread in self.0.values() {
+            if let Queue::Device(stream) = &thread.queue {
+                stream.device.release(|runtime, id| runtime.stop_stream(id, stream.handle));
+            }
+        }
+    }
+
+    /// Replaces the stopped queues, and builds every twin in a kernel state that has none.
+    pub fn reopen(&mut self, context: &Context) -> Result {
+        self.0.values_mut().filter(|thread| thread.is_open()).try_for_each(|thread| {
+            if thread.side() == Side::Device {
+                thread.queue = Queue::new(&context.device, StreamType::Device)?;
+            }
+            thread.open(context)
+        })
+    }
+}

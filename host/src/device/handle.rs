@@ -1,0 +1,197 @@
+//! One open device.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::sync;
+use crate::runtime::{self, Calls, DeviceId, PhysicalId, Runtime, RuntimeError, code};
+use crate::{Error, Result, Soc, require};
+
+const PEER_ACCESS_LIMIT: Duration = Duration::from_secs(120);
+
+/// An NPU. It stays open while any clone, or anything made on it, lives.
+#[derive(Clone)]
+pub struct Device(Arc<Open>);
+
+struct Open {
+    runtime: Runtime,
+    id: DeviceId,
+    physical_id: PhysicalId,
+    soc: Soc,
+    info: runtime::DeviceInfo,
+    peers: Mutex<HashSet<PhysicalId>>,
+}
+
+impl Device {
+    /// Opens device `ordinal` of `runtime`, counted from 0.
+    pub fn open(runtime: &Runtime, ordinal: u32) -> Result<Self> {
+        let failed = |error| Error::runtime(ordinal, error);
+        let count = runtime.0.device_count().map_err(failed)?;
+        require!(ordinal < count, "there is no device {ordinal}: this machine has {count}");
+        let id = DeviceId(ordinal);
+        let info = runtime.open_device(id).map_err(failed)?;
+        let Some(soc) = Soc::from_name(&info.soc_name) else {
+            runtime.close_device(id).map_err(failed)?;
+            return Err(Error::Unsupported(format!(
+                "device {ordinal} is an {}, not an A2, A3 or A5",
+                info.soc_name
+            )));
+        };
+        Ok(Self(Arc::new(Open {
+            runtime: runtime.clone(),
+            id,
+            physical_id: info.physical_id,
+            soc,
+            info,
+            peers: Mutex::default(),
+        })))
+    }
+
+    /// Its number in this process.
+    pub fn ordinal(&self) -> u32 {
+        self.0.id.0
+    }
+
+    /// Its chip.
+    pub fn soc(&self) -> Soc {
+        self.0.soc
+    }
+
+    /// The time that its timeouts follow, which is virtual on the virtual NPU.
+    pub fn now(&self) -> Duration {
+        self.0.runtime.clock().now()
+    }
+
+    /// Blocks this thread for some of that time.
+    pub fn sleep(&self, duration: Duration) {
+        sync::sleep(&*self.0.runtime, duration);
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.0.runtime
+    }
+
+    pub(crate) fn id(&self) -> DeviceId {
+        self.0.id
+    }
+
+    pub(crate) fn physical_id(&self) -> PhysicalId {
+        self.0.physical_id
+    }
+
+    pub(crate) fn info(&self) -> &runtime::DeviceInfo {
+        &self.0.info
+    }
+
+    pub(crate) fn shares_runtime(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.runtime().0, &other.runtime().0)
+    }
+
+    /// Refuses `what` unless `owner`, the device that it is on, is this one.
+    pub(crate) fn require_own(&self, what: &str, owner: &Self) -> Result {
+        require!(self.shares_runtime(owner), "the {what} belongs to another runtime");
+        require!(
+            self.id() == owner.id(),
+            "the {what} is on device {}, not on device {}",
+            owner.ordinal(),
+            self.ordinal()
+        );
+        Ok(())
+    }
+
+    /// Makes a runtime call about this device.
+    pub(crate) fn call<T>(
+        &self,
+        call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result<T>,
+    ) -> Result<T> {
+        call(&*self.0.runtime, self.0.id).map_err(|error| self.error(error))
+    }
+
+    /// Makes a call that releases something, where a failure has nobody to go to.
+    pub(crate) fn release(&self, call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result) {
+        self.0.release(call);
+    }
+
+    fn error(&self, error: RuntimeError) -> Error {
+        let exhausted = |resource, limit: u32| {
+            Error::exhausted(format!("device {}", self.ordinal()), resource, limit.into())
+        };
+        match error.code {
+            code::OUT_OF_STREAMS => exhausted("streams", self.soc().stream_limit()),
+            code::OUT_OF_NOTIFIES => exhausted("notifies", self.soc().notify_limit()),
+            code::UNSUPPORTED => {
+                Error::Unsupported(format!("device {}: {}", self.ordinal(), error.detail))
+            }
+            _ => Error::runtime(self.ordinal(), error),
+        }
+    }
+
+    /// Lets this device reach `peer`, which has to do the same.
+    pub(crate) fn enable_peer(&self, peer: PhysicalId) -> Result {
+        let mut peers = self.0.peers.lock();
+        if !peers.contains(&peer) {
+            self.call(|runtime, id| runtime.set_peer_access(id, peer, true))?;
+            peers.insert(peer);
+        }
+        Ok(())
+    }
+
+    /// Blocks until both directions work.
+    pub(crate) fn wait_for_peer_access(&self, peer: PhysicalId) -> Result {
+        let deadline = self.now() + PEER_ACCESS_LIMIT;
+        while !self.call(|runtime, id| runtime.peer_access_ready(id, peer))? {
+            if self.now() > deadline {
+                let detail = format!(
+                    "physical device {} was not reachable within {PEER_ACCESS_LIMIT:?}",
+                    peer.0
+                );
+                let error = RuntimeError::new("rtGetP2PStatus", code::WAIT_TIMED_OUT, detail);
+                return Err(self.error(error));
+            }
+            self.sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    }
+}
+
+impl Open {
+    fn release(&self, call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result) {
+        if let Err(error) = call(&*self.runtime, self.id) {
+            tracing::warn!(device = self.id.0, "{error}");
+        }
+    }
+}
+
+impl Drop for Open {
+    fn drop(&mut self) {
+        for &peer in self.peers.lock().iter() {
+            self.release(|runtime, id| runtime.set_peer_access(id, peer, false));
+        }
+        self.release(|runtime, id| runtime.close_device(id));
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "device {} ({:?})", self.ordinal(), self.soc())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Soc;
+
+    #[test]
+    fn chips_are_told_apart_by_name() {
+        let names =
+            ["Ascend910B4-1", "Ascend910_9391", "Ascend950DT_95A1", "Ascend910B", "Ascend310P3"];
+        assert_eq!(
+            names.map(Soc::from_name),
+            [Some(Soc::A2), Some(Soc::A3), Some(Soc::A5), None, None]
+        );
+    }
+}

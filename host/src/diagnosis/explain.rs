@@ -1,0 +1,132 @@
+//! From all ranks' snapshots to one cause.
+
+use std::collections::BTreeSet;
+use std::mem::discriminant;
+
+use super::graph::{End, Graph, Reachable};
+use super::shared_streams::find_cycle;
+use super::{Evidence, rank_list};
+use crate::{Cause, CauseKind, Diagnosis};
+
+/// Explains why the kernel of rank `own` has reported a fault. Ranks are examined from `own` on.
+pub fn explain_failure(evidence: &dyn Evidence, graph: &Graph, own: u32) -> Diagnosis {
+    let ranks = (own..graph.0.len() as u32).chain(0..own);
+    let faulted =
+        ranks.clone().find_map(|rank| Some((rank, graph.0[rank as usize].fault.clone()?)));
+    if let Some((rank, fault)) = faulted {
+        let mut diagnosis = Diagnosis::plain(fault.kind, [], String::new());
+        diagnosis.cause = explain_fault(evidence, graph, rank, fault);
+        return diagnosis.with_waits(graph.waits_on_rank(rank));
+    }
+    let expired = |&node: &_| graph.queue(node).wait.timed_out_after.is_some();
+    let reach = graph.reachable(ranks.flat_map(|rank| graph.nodes_of(rank)).filter(expired));
+    if reach.nodes.is_empty() {
+        let message = format!("a wait of rank {own} ran out just before it would have ended");
+        return Diagnosis::plain(CauseKind::Timeout, [own], message);
+    }
+    explain_waits(evidence, graph, &reach)
+}
+
+/// Looks for waits that seem unable to end. With their diagnosis it returns the ids of the entries at
+/// the heads of their queues, which a second reading must find unchanged.
+pub fn find_stuck_waits(evidence: &dyn Evidence, graph: Graph) -> Option<(Diagnosis, Vec<u32>)> {
+    let left = evidence.left();
+    let is_final = |end: &End| matches!(*end, End::Idle(rank) if left[rank as usize]);
+    let is_stuck = |reach: &Reachable| reach.ends.iter().all(is_final);
+    let found = graph.nodes().map(|node| graph.reachable([node])).find(is_stuck);
+    let Some(reach) = found else { return find_cycle(evidence, graph) };
+    let heads = reach.nodes.iter().map(|&node| graph.queue(node).head_id).collect();
+    Some((explain_waits(evidence, &graph, &reach), heads))
+}
+
+/// Tests the link between each of these pairs of ranks, and reports the first that is down.
+pub fn broken_link(
+    evidence: &dyn Evidence,
+    links: impl Iterator<Item = (u32, u32)>,
+) -> Option<Diagnosis> {
+    let links = BTreeSet::from_iter(links.map(|(a, b)| (a.min(b), a.max(b))));
+    let (a, b) = links.into_iter().find(|&(a, b)| evidence.link_is_down(a, b))?;
+    let message = format!(
+        "the link between ranks {a} and {b} is down: both devices answer, but a copy between them fails"
+    );
+    Some(Diagnosis::plain(CauseKind::Link, [a, b], message))
+}
+
+/// A task may have failed because a link is down.
+fn explain_fault(evidence: &dyn Evidence, graph: &Graph, rank: u32, fault: Cause) -> Cause {
+    let links = graph.0[rank as usize].peers.iter().map(|&peer| (rank, peer));
+    match broken_link(evidence, links.filter(|_| fault.kind == CauseKind::Task)) {
+        Some(Diagnosis { mut cause, .. }) => {
+            cause.message += &format!("; {}", fault.message);
+            cause
+        }
+        None => fault,
+    }
+}
+
+fn explain_waits(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Diagnosis {
+    let waits = Vec::from_iter(reach.nodes.iter().map(|&node| graph.queue(node).wait.clone()));
+    // A record that a link has lost looks like a cycle, or like a peer that never came.
+    let links = waits.iter().filter_map(|wait| Some((wait.rank, wait.peer?)));
+    let cause =
+        broken_link(evidence, links).unwrap_or_else(|| explain_ends(evidence, graph, reach));
+    let held_up = graph.held_up_by(
+        |node| reach.nodes.contains(&node),
+        |end| reach.ends.contains(end) && !matches!(end, End::Running(_)),
+    );
+    cause.with_waits([waits, held_up].concat())
+}
+
+fn explain_ends(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Diagnosis {
+    use CauseKind::{Absent, Deadlock, NoCommit, Timeout};
+    let Some(&first) = reach.ends.first() else {
+        let cycle = graph.cycle(reach.nodes[0]).into_iter().map(|node| &graph.queue(node).wait);
+        let names = cycle.clone().chain(cycle.clone().take(1));
+        let names =
+            names.map(|wait| format!("rank {} {} ({})", wait.rank, wait.thread, wait.operation));
+        let message = format!("deadlock: {}", Vec::from_iter(names).join(" -> "));
+        return Diagnosis::plain(Deadlock, cycle.map(|wait| wait.rank), message);
+    };
+    let alike = reach.ends.iter().filter(|end| discriminant(*end) == discriminant(&first));
+    let mut ranks = BTreeSet::from_iter(alike.map(End::rank));
+    if let End::Idle(idle) = first {
+        ranks.extend(other_absent_ranks(evidence, graph, reach.nodes[0].0, idle));
+    }
+    let (ranks, left) = (Vec::from_iter(ranks), evidence.left());
+    let (who, awaits) = (rank_list(&ranks), |node| &graph.queue(node).wait.awaits);
+    let (kind, message) = match first {
+        End::NoCommit(node @ (rank, _)) => {
+            let needs = awaits(node);
+            (
+                NoCommit,
+                format!("the compute side of {who} did not commit: rank {rank} needs {needs}"),
+            )
+        }
+        End::Idle(_) if ranks.iter().all(|&rank| left[rank as usize]) => (
+            Absent,
+            format!("{who} closed the communicator without calling the matching operation"),
+        ),
+        End::Idle(_) => (Absent, format!("{who} did not call the matching operation")),
+        End::Late(_) => (Absent, format!("{who} called the matching operation too late")),
+        End::Behind(_) => {
+            let why = "is held up by earlier work, and has not reached the operation";
+            (Absent, format!("the stream of {who} {why}"))
+        }
+        End::Running(_) => {
+            (Timeout, format!("{who} was still at work when the wait for it ran out"))
+        }
+        End::Unrecorded(node) => (Timeout, format!("{who} waits for {}", awaits(node))),
+    };
+    Diagnosis::plain(kind, ranks, message)
+}
+
+/// A queue waits for one rank at a time. If that is `idle`, who has not called a collective, this
+/// gives the others who are away in the same way.
+fn other_absent_ranks(evidence: &dyn Evidence, graph: &Graph, waiter: u32, idle: u32) -> Vec<u32> {
+    let (missing, left) =
+        (evidence.absence(waiter).map(|found| found.cause.ranks), evidence.left());
+    let mut missing = missing.filter(|missing| missing.contains(&idle)).unwrap_or_default();
+    let alike = |rank: usize| graph.0[rank].queues.is_empty() && left[rank] == left[idle as usize];
+    missing.retain(|&rank| alike(rank as usize));
+    missing
+}

@@ -1,0 +1,229 @@
+//! What `libhcomm` needs for operators whose kernels are written in C. It is not a stable interface.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use aicpu_shared::hcomm::{Attach, Detach, LIBRARY, OpenWindows, PLACES, Window};
+use aicpu_shared::launch::{Args, Range, hash};
+use aicpu_shared::operator::COMMON_LANE;
+use parking_lot::Mutex;
+use zerocopy::IntoBytes;
+
+use super::registered;
+pub use super::registered::Registered;
+use crate::comm::{Communicator, Operation, Rank};
+use crate::control::Tables;
+use crate::device::{HostTask, RawStream, Region};
+use crate::runtime::{BinaryHandle, KernelImage, Side, StreamTask};
+use crate::transport::{Channel, ChannelKey, HOST_LANE};
+use crate::{DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, require};
+
+/// Added to the wait that ends an operation, so that an equal one on the device runs out first.
+/// Only that one leaves a trace of who waited for whom.
+const HAND_BACK_MARGIN_SECONDS: u32 = 2;
+
+/// A communicator that the device's `libccl_kernel` knows, until this is dropped.
+pub struct Attachment {
+    library: DeviceLibrary,
+    /// Its place in that library's table.
+    pub place: u8,
+    /// See [`Attach::serial`].
+    pub serial: u64,
+    /// Whether the host has handed over to a kernel, and has yet to queue its wait for it.
+    in_operation: AtomicBool,
+    /// What diagnoses will call the next operation.
+    pub next_name: Mutex<Option<&'static str>>,
+    /// Each [`Window`] that kernels know, oldest first, with the memory that it leads to.
+    windows: Mutex<Vec<(Region, Registered)>>,
+}
+
+struct DeviceLibrary {
+    rank: Arc<Rank>,
+    binary: BinaryHandle,
+}
+
+impl DeviceLibrary {
+    fn run<A: Args>(&self, args: &A, locals: &[Region]) -> Result {
+        let (device, context) = (self.rank.device(), &self.rank.context);
+        let function = device.call(|runtime, id| runtime.function(id, self.binary, A::ENTRY))?;
+        let tables = Tables::of_locals(locals);
+        let block = context.block(args.into(), tables, 0, context.options.queue_limit());
+        let stream = RawStream::new(device, Side::Host)?;
+        let limit = context.options.host_limit();
+        stream.enqueue(StreamTask::Launch { function, block: &block, limit })?;
+        stream.synchronize(None).map(drop)
+    }
+}
+
+impl Drop for DeviceLibrary {
+    fn drop(&mut self) {
+        self.rank.device().release(|runtime, id| runtime.unload_binary(id, self.binary));
+    }
+}
+
+impl Attachment {
+    /// Loads `library`, and tells it of the communicator under `name`.
+    pub fn new(comm: &Communicator, name: &[u8], library: &[u8]) -> Result<Self> {
+        static SERIAL: AtomicU64 = AtomicU64::new(1);
+        let entry_points = &[Attach::ENTRY, Detach::ENTRY, OpenWindows::ENTRY].map(String::from);
+        let image = KernelImage { file_name: LIBRARY, bytes: library, entry_points };
+        let binary = comm.device().call(|runtime, id| runtime.load_binary(id, image))?;
+        let library = DeviceLibrary { rank: comm.rank.clone(), binary };
+
+        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
+        let answer = [Region::allocate(comm.device(), 8)?];
+        library.run(&Attach { name: hash(name), serial }, &answer)?;
+        let place = u8::try_from(answer[0].load::<u64>(0)?).map_err(|_| {
+            Error::exhausted(
+                format!("device {}", comm.device().ordinal()),
+                "communicators with custom operators",
+                PLACES as u64,
+            )
+        })?;
+        let (in_operation, next_name, windows) = Default::default();
+        Ok(Self { library, place, serial, in_operation, next_name, windows })
+    }
+
+    /// Waits until the peer has acquired `channel` as often as this rank, and lets tasks reach what it
+    /// has offered there. It gives all but the first `known` of that.
+    pub fn take_registered(
+        &self,
+        comm: &Communicator,
+        channel: &ChannelEnd,
+        known: usize,
+    ) -> Result<Vec<Registered>> {
+        let (peer, lane) = channel.key;
+        let taken = registered::take(comm, peer, lane, known)?;
+        let mut windows = self.windows.lock();
+        let newest = |windows: &[(Region, _)]| windows.last().map_or(0, |(entry, _)| entry.address);
+        for memory in &taken {
+            let window =
+                Window { earlier: newest(&windows), peer: peer.into(), range: memory.range() };
+            windows.push((Region::with_bytes(comm.device(), window.as_bytes())?, memory.clone()));
+        }
+        if !taken.is_empty() {
+            self.library
+                .run(&OpenWindows { place: self.place.into(), newest: newest(&windows) }, &[])?;
+        }
+        Ok(taken)
+    }
+
+    /// A host thread's record. One for an AICPU thread begins an operation, which then runs in
+    /// order with the communicator's others and has a number in diagnoses.
+    pub fn record(
+        &self,
+        comm: &Communicator,
+        thread: ThreadId,
+        target: ThreadId,
+        index: u32,
+    ) -> Result {
+        let (rank, stream) = (&comm.rank, comm.threads().stream(thread)?);
+        let hands_over = rank.threads.lock().get(target)?.side() == Side::Device;
+        if hands_over && !self.in_operation.swap(true, Ordering::Relaxed) {
+            let mut operation = Operation::new(rank, &stream, "custom operator", None)?;
+            operation.name = self.next_name.lock().take().unwrap_or(operation.name);
+            operation.begin()?;
+            let mut history = rank.history.lock();
+            history.launched = history.issued;
+        }
+        comm.launch_context().record(thread, target, NotifyIndex(index))
+    }
+
+    /// A host thread's wait.
+    pub fn wait(
+        &self,
+        comm: &Communicator,
+        thread: ThreadId,
+        index: u32,
+        timeout: Timeout,
+    ) -> Result {
+        let ends_operation = self.in_operation.swap(false, Ordering::Relaxed);
+        let margin = if ends_operation { HAND_BACK_MARGIN_SECONDS } else { 0 };
+        comm.launch_context().wait_for(thread, NotifyIndex(index), timeout.extended(margin))
+    }
+}
+
+impl Drop for Attachment {
+    fn drop(&mut self) {
+        // A kernel that is still queued needs its handles.
+        self.library.rank.drain_host_threads();
+        self.library
+            .run(&Detach { place: self.place.into() }, &[])
+            .unwrap_or_else(Error::warn_if_lost);
+    }
+}
+
+/// This rank's staging buffer.
+pub fn staging(comm: &Communicator) -> Range {
+    comm.rank.endpoint().staging.inbox.range()
+}
+
+/// Connects the channels to `peers`, for host threads or for kernels, and offers each some memory.
+pub fn connect(
+    comm: &Communicator,
+    peers: &[(u32, Vec<Registered>)],
+    on_host: bool,
+) -> Result<Vec<ChannelEnd>> {
+    for &(peer, _) in peers {
+        comm.rank.require_peer("peer", peer)?;
+        require!(peer != comm.rank(), "rank {peer} cannot have a channel to itself");
+    }
+    let lane = if on_host { HOST_LANE } else { COMMON_LANE };
+    let keys = peers.iter().map(|&(peer, _)| (peer, lane));
+    comm.rank.ensure_resources(0, keys.clone())?;
+    registered::offer(comm, lane, peers)?;
+    let channels = comm.rank.channels.lock();
+    Ok(keys.map(|key| ChannelEnd { key, channel: channels[&key].clone() }).collect())
+}
+
+/// This end of a channel.
+#[derive(Clone)]
+pub struct ChannelEnd {
+    key: ChannelKey,
+    channel: Arc<dyn Channel>,
+}
+
+impl ChannelEnd {
+    /// The peer's staging buffer, at the address that this rank can use.
+    pub fn peer_staging(&self) -> Range {
+        self.channel.peer_staging().inbox.range()
+    }
+
+    /// A host thread sets the peer's notify. The caller has checked `index`.
+    pub fn record(&self, comm: &Communicator, thread: ThreadId, index: usize) -> Result {
+        issue(comm, thread, &self.channel.record(index))
+    }
+
+    /// A host thread waits for this end's notify. The caller has checked `index`.
+    pub fn wait(
+        &self,
+        comm: &Communicator,
+        thread: ThreadId,
+        index: usize,
+        timeout: Timeout,
+    ) -> Result {
+        issue(comm, thread, &self.channel.wait(index, timeout))
+    }
+}
+
+/// A host thread copies or reduces between addresses that the caller vouches for.
+pub fn transfer(
+    comm: &Communicator,
+    thread: ThreadId,
+    [destination, source]: [u64; 2],
+    bytes: u64,
+    reduce: Option<(DataType, ReduceOp)>,
+) -> Result {
+    require!(
+        destination.max(source).checked_add(bytes).is_some(),
+        "{bytes} bytes do not fit in memory"
+    );
+    let [destination, source] =
+        [destination, source].map(|at| Region::borrowed(comm.device(), at, bytes));
+    issue(comm, thread, &HostTask::copy(comm.device(), &destination, &source, reduce)?)
+}
+
+fn issue(comm: &Communicator, thread: ThreadId, task: &HostTask) -> Result {
+    comm.status()?;
+    comm.rank.issue(task, &comm.threads().stream(thread)?)
+}

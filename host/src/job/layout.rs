@@ -1,0 +1,59 @@
+//! Where a communicator's ranks are.
+
+use crate::transport::PeerInfo;
+
+/// Which ranks share a server. Layer 0 is the mesh inside a server, and layer 1 the switched network
+/// between servers; [`Communicator::link`](crate::Communicator::link) says what joins two ranks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Layout {
+    /// By rank.
+    servers: Vec<u32>,
+    layers: u32,
+    /// So many ranks in a row, from any multiple of it, are on one server.
+    pub(crate) team: u32,
+    pub(crate) smallest_server: u32,
+}
+
+impl Layout {
+    pub(crate) fn new(members: &[PeerInfo]) -> Self {
+        let mut machines = Vec::new();
+        let mut number = |member: &PeerInfo| {
+            machines.iter().position(|&known| known == member.machine).unwrap_or_else(|| {
+                machines.push(member.machine);
+                machines.len() - 1
+            }) as u32
+        };
+        let servers = Vec::from_iter(members.iter().map(&mut number));
+        let fits = |size: &usize| {
+            servers
+                .chunks(*size)
+                .all(|team| team.len() == *size && team.iter().all(|&at| at == team[0]))
+        };
+        let team = (1..=servers.len()).rev().find(fits).unwrap_or(1) as u32;
+        let layers = if machines.len() > 1 { 2 } else { 1 };
+        let layout = Self { servers, layers, team, smallest_server: 0 };
+        let smallest_server = layout.groups(0).iter().map(Vec::len).min().unwrap_or(0) as u32;
+        Self { smallest_server, ..layout }
+    }
+
+    /// 2 if the ranks are on several servers, else 1.
+    pub fn layers(&self) -> u32 {
+        self.layers
+    }
+
+    /// The server of `rank`, counted from 0 in the order of their first ranks.
+    pub fn server(&self, rank: u32) -> Option<u32> {
+        self.servers.get(rank as usize).copied()
+    }
+
+    /// The sets of ranks that reach each other within `layer`: each server's, or all ranks.
+    pub fn groups(&self, layer: u32) -> Vec<Vec<u32>> {
+        let mut groups: Vec<Vec<u32>> = Vec::new();
+        for (rank, &server) in (0..).zip(&self.servers) {
+            let group = if layer == 0 { server as usize } else { 0 };
+            groups.resize(groups.len().max(group + 1), Vec::new());
+            groups[group].push(rank);
+        }
+        groups
+    }
+}

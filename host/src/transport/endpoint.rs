@@ -1,0 +1,120 @@
+//! One rank's staging buffers, and the transport that it uses for each peer.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::handles::{ExportedMemory, PeerInfo};
+use super::interface::{Bootstrap, Channel, ChannelKey, Staging, Transport};
+use super::mapped::Mapped;
+use crate::device::{Device, Notify, Region};
+use crate::{Error, LinkType, Options, Result, require};
+
+/// Refuses ranks that no transport connects, that share a device, or that have no staging buffer.
+pub fn check_peers(peers: &[PeerInfo]) -> Result {
+    let place = |peer: &PeerInfo| (peer.machine, peer.physical_id);
+    for (rank, peer) in peers.iter().enumerate() {
+        require!(peer.staging_bytes > 0, "rank {rank} has a staging buffer of 0 bytes");
+        if !Mapped::can_connect(&peers[0], peer) {
+            return Err(Error::Unsupported(format!(
+                "ranks 0 and {rank} are on servers that only RoCE or UB joins, which need a NIC's \
+                 queues; or on two virtual NPUs, since processes share one only under `aicpu launch`"
+            )));
+        }
+        let other = peers.iter().position(|other| place(other) == place(peer)).unwrap_or(rank);
+        require!(other == rank, "ranks {other} and {rank} are both on device {}", peer.device.0);
+    }
+    Ok(())
+}
+
+/// Everything of one rank that its peers may touch. It lives until every rank has gone.
+pub struct Endpoint {
+    pub device: Device,
+    pub options: Options,
+    pub staging: Staging,
+    /// The link to each rank.
+    pub links: Vec<LinkType>,
+    transports: Vec<Box<dyn Transport>>,
+    /// For each rank, the index of its transport.
+    routes: Vec<usize>,
+    /// For each peer, the memory that its last test of the link wrote to.
+    link_test_targets: Mutex<BTreeMap<u32, Region>>,
+    /// Memory that C operators have registered, held so that it stays exported.
+    pub registered: Mutex<Vec<Region>>,
+}
+
+impl Endpoint {
+    /// Chooses a transport for each of `peers`, which have passed [`check_peers`], and allocates the
+    /// staging buffers. `direct` says that all the ranks are created together, with no sockets.
+    pub fn new(
+        (rank, device, options): (u32, &Device, &Options),
+        peers: &Arc<[PeerInfo]>,
+        direct: bool,
+    ) -> Result<Self> {
+        let transports =
+            vec![Box::new(Mapped::new(device, rank, peers, direct)) as Box<dyn Transport>];
+        let routes = vec![0; peers.len()];
+        let links = (0..).zip(&routes).map(|(peer, &route)| transports[route].link(peer));
+        let links = links.collect::<Result<Vec<_>>>()?;
+        // Over PCIe the receiver reads, and elsewhere the sender writes. With both kinds of link, a
+        // group can stage a send and a receive at the same time, so it needs two buffers.
+        let written = links.iter().any(|link| ![LinkType::Pcie, LinkType::OnChip].contains(link));
+        let allocate = || Region::allocate(device, options.staging_bytes);
+        let inbox = allocate()?;
+        let outbox =
+            if written && links.contains(&LinkType::Pcie) { allocate()? } else { inbox.clone() };
+        let (device, options, staging) =
+            (device.clone(), options.clone(), Staging { inbox, outbox });
+        let (link_test_targets, registered) = Default::default();
+        Ok(Self {
+            device,
+            options,
+            staging,
+            links,
+            transports,
+            routes,
+            link_test_targets,
+            registered,
+        })
+    }
+
+    /// The transport that reaches `peer`.
+    pub fn transport(&self, peer: u32) -> &dyn Transport {
+        &*self.transports[self.routes[peer as usize]]
+    }
+
+    /// Connects these channels, each over its peer's transport.
+    pub fn connect(
+        &self,
+        keys: &[ChannelKey],
+        peers: &dyn Bootstrap,
+    ) -> Result<BTreeMap<ChannelKey, Arc<dyn Channel>>> {
+        let mut channels = BTreeMap::new();
+        for (route, transport) in self.transports.iter().enumerate() {
+            let mut keys = keys.to_vec();
+            keys.retain(|&(peer, _)| self.routes[peer as usize] == route);
+            channels.extend(keys.iter().copied().zip(transport.connect(&keys, peers)?));
+        }
+        Ok(channels)
+    }
+
+    /// Lets `peers` access `region`.
+    pub fn export(&self, region: &Region, peers: &[u32]) -> Result<ExportedMemory> {
+        let mut exported = ExportedMemory::new(region);
+        let export = |&peer| self.transport(peer).export(region, peer, &mut exported);
+        peers.iter().try_for_each(export).map(|()| exported)
+    }
+
+    /// The channel ends of all transports, each with its local notifies.
+    pub fn ends(&self) -> impl Iterator<Item = (ChannelKey, Vec<Arc<Notify>>)> {
+        self.transports.iter().flat_map(|transport| transport.ends())
+    }
+
+    /// Exports a few bytes for `peer` to write to when it tests the link.
+    pub fn link_test_target(&self, peer: u32) -> Result<ExportedMemory> {
+        let target = Region::allocate(&self.device, 4)?;
+        self.link_test_targets.lock().insert(peer, target.clone());
+        self.export(&target, &[peer])
+    }
+}
