@@ -16,6 +16,8 @@
 //! - `comm`: creating, querying and destroying communicators.
 //! - `custom`: the resources and primitives that custom operators use.
 //! - `unsupported`: stubs for the rest of the vendor's headers.
+//!
+//! `include/hccl` has the C headers. They include `acl/`, which comes from the runtime.
 
 // The whole crate is a C boundary, and its functions have HCCL's names.
 #![allow(unsafe_code, non_snake_case)]
