@@ -1,4 +1,5 @@
-//! What many ranks cost the virtual NPU, and what its checker does.
+//! Measures how the virtual NPU's speed scales with the number of ranks, and what its checker
+//! costs.
 
 use std::time::{Duration, Instant};
 
@@ -20,7 +21,7 @@ fn start(ranks: u32, check: bool, options: &Options) -> Result<(VirtualNpu, Vec<
         .map(|ranks| (npu, ranks))
 }
 
-/// Over `calls` all-reduces of 1 KiB, after one that connects the channels.
+/// The mean time per entry over `calls` all-reduces of 1 KiB, after one that connects the channels.
 fn time_per_sqe(ranks: u32, algorithm: Algorithm, calls: u32) -> Result<Duration> {
     let (npu, ranks) = start(ranks, false, &Options::default().algorithm(algorithm))?;
     let times = aicpu::run_ranks(ranks, |comm| {
@@ -33,7 +34,7 @@ fn time_per_sqe(ranks: u32, algorithm: Algorithm, calls: u32) -> Result<Duration
         };
         Ok([run(1)?, run(calls)?])
     })?;
-    // From the first rank that is through the warm-up to the last that is through the rest.
+    // Measure from when the first rank ends its warm-up until the last rank has finished.
     let ((start, before), (end, after)) = (
         times.iter().map(|times| times[0]).min().expect("a rank"),
         times.iter().map(|times| times[1]).max().expect("a rank"),

@@ -1,4 +1,5 @@
-//! The time of a staged all-to-all that is issued from the loader's workers, and from one thread.
+//! Times a staged all-to-all that the task loader's workers issue, against one that a single thread
+//! issues.
 
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use aicpu::{Communicator, Options, Result, Soc, StagedAllToAll};
 const RANKS: u32 = 8;
 const ROUNDS: usize = 41;
 
-/// Rank 0's median.
+/// The median time of a round on rank 0.
 fn round_time(slices: usize, parallel: bool) -> Result<Duration> {
     let npu = VirtualNpu::new(Config::new(Soc::A2, RANKS))?;
     let ranks = Communicator::create(

@@ -1,5 +1,5 @@
 //! A matrix product whose inner dimension is split over the ranks. The all-reduce of one tile of
-//! rows overlaps the multiplication of the next: see `kernel/src/matmul.rs` beside this.
+//! rows overlaps the multiplication of the next: see `examples/kernel/src/matmul.rs`.
 //!
 //! The virtual NPU has no matrix unit, so the host multiplies in its place.
 
@@ -15,7 +15,8 @@ const TILES: u32 = 4;
 const SIZE: usize = 64;
 const TILE_ROWS: usize = SIZE / TILES as usize;
 
-/// Some `rows` of A x B, over a part of the `inner` dimension. Small integers keep every sum exact.
+/// Computes some `rows` of A x B over a part of the `inner` dimension. Small integers keep every
+/// sum exact.
 fn product(rows: Range<usize>, inner: Range<usize>) -> Vec<f32> {
     let a = |row: usize, k: usize| ((row * 7 + k * 3) % 11) as f32 - 5.0;
     let b = |k: usize, column: usize| ((k * 5 + column) % 7) as f32 - 3.0;

@@ -1,4 +1,5 @@
-//! Overlaps computation with an all-reduce, a tile at a time. A second stream does the computing.
+//! Overlaps computation with an all-reduce, one tile at a time (MC2). A second stream stands in for
+//! the compute kernel, and commits each tile when it is ready.
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Communicator, Mc2, Options, ReduceOp, Result, Soc};

@@ -1,4 +1,4 @@
-//! Sends through an operator of our own: see `kernel/src/point_to_point.rs` beside this.
+//! Sends a message with a custom operator, whose kernel is `examples/kernel/src/point_to_point.rs`.
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Communicator, Options, Result, Soc};

@@ -1,4 +1,5 @@
-//! Launches a kernel of our own, written on the primitives: see `kernel/src/primitives.rs` beside this.
+//! Computes a prefix sum over the ranks with a custom operator that uses the low-level primitives.
+//! Its kernel is `examples/kernel/src/primitives.rs`.
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Communicator, Options, Result, Soc};

@@ -1,4 +1,4 @@
-//! One rank of a job with a process for each:
+//! One rank of a job in which each rank is a process. To run four of them:
 //!
 //! ```sh
 //! cargo build --example processes

@@ -1,4 +1,4 @@
-//! Gathers through an operator of our own: see `kernel/src/ring_all_gather.rs` beside this.
+//! Runs a custom ring all-gather, whose kernel is `examples/kernel/src/ring_all_gather.rs`.
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Communicator, Options, Result, Soc};

@@ -1,4 +1,5 @@
-//! A message under each protocol, then a ring in which every rank sends and receives at once.
+//! Sends a message with each protocol. Then it runs a ring, in which every rank sends and receives
+//! in one group.
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Command, Communicator, Executor, Options, Protocol, Result, Soc, TransferOptions};

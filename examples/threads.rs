@@ -1,4 +1,5 @@
-//! Creates host and AICPU threads, grows one, and orders two of them with a notify.
+//! Creates host and AICPU threads (HCCL's name for a stream with its notifies), adds notifies to
+//! one, and orders the tasks of two with a notify.
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Communicator, Engine, NotifyIndex, Options, Result, Soc};

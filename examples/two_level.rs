@@ -1,5 +1,5 @@
-//! Which all-reduce is faster on two servers of eight, a flat one or one in two levels? The times
-//! are modelled, and no data moves. With a path as its argument, it also draws them.
+//! Compares a flat all-reduce with a two-level one on two servers of eight devices. The times are
+//! modelled, and no data moves. Given a path as its argument, it also plots them there as SVG.
 
 use aicpu::sim::{Config, Formula, Schedule, VirtualNpu};
 use aicpu::{Algorithm, Communicator, Options, ReduceOp, Soc};

@@ -1,5 +1,5 @@
-//! The unchecked virtual NPU beside Open MPI and `memcpy`, in one run. It says how quickly tests
-//! run, and nothing about an Ascend.
+//! Times the virtual NPU, with its checker off, beside Open MPI and `memcpy` in one run. The
+//! figures show how quickly tests run, and say nothing about an Ascend device.
 
 mod plot;
 
@@ -12,7 +12,7 @@ use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Communicator, Element, Options, Protocol, ReduceOp, Soc, TransferOptions, bf16, f16};
 use anyhow::{Context, Result, ensure};
 
-/// The first one only warms up.
+/// The number of batches of calls. The first is a warm-up.
 const BATCHES: usize = 8;
 const MIB: usize = 1 << 20;
 
@@ -47,7 +47,7 @@ fn median(mut times: Vec<Duration>) -> Duration {
     times[BATCHES / 2]
 }
 
-/// Each call is waited for, as MPI's are.
+/// Times `work` on the virtual NPU. It synchronizes after each call, since MPI's calls block too.
 fn virtual_npu<T: Element + From<u8> + PartialEq>(work: Work, offload: bool) -> Result<Duration> {
     let npu = VirtualNpu::new(Config::new(Soc::A3, work.ranks))?;
     let ranks = Communicator::create(

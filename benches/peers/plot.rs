@@ -1,4 +1,4 @@
-//! The virtual NPU's speed as a multiple of Open MPI's, on a logarithmic axis.
+//! Plots the virtual NPU's speed as a multiple of Open MPI's, on a logarithmic axis.
 
 use std::time::Duration;
 

@@ -42,7 +42,7 @@ fn the_table_has_hccl_tests_columns_and_says_that_times_are_modelled() {
 }
 
 #[test]
-fn a_sweep_that_makes_no_sense_is_refused() {
+fn invalid_sweeps_are_refused() {
     for (flags, words) in [
         ("-b 2K -e 1K", "above"),
         ("-b 1 -e 1M -f 1", "above 1"),
@@ -54,7 +54,7 @@ fn a_sweep_that_makes_no_sense_is_refused() {
 }
 
 #[test]
-fn counts_of_calls_have_a_limit() {
+fn iteration_counts_have_a_limit() {
     for flag in ["-n", "-w"] {
         aicpu(&format!("bench allreduce {flag} 1000001")).expect(2, "..=1000000");
     }

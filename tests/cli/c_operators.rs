@@ -1,48 +1,49 @@
-//! The custom operators in `tests/c/operator` and `tests/c/cluster`, installed as their page in the manual says.
+//! The custom operators in `tests/c/operator` and `tests/c/cluster`, installed by the steps in
+//! `docs/custom-operators-in-c.md`.
 
 use std::fs;
 use std::process::Command;
 
 use serde_json::json;
 
-use crate::c_programs::{Workshop, assert_right};
-use crate::{Ran, aicpu_in, runner};
+use crate::c_programs::{CProject, assert_right};
+use crate::{RunResult, aicpu_in, runner};
 
 const RANKS: i32 = 3;
 
-fn installed() -> Workshop {
+fn installed() -> CProject {
     install("operator", "add_previous")
 }
 
-fn install(folder: &str, name: &str) -> Workshop {
-    let workshop = Workshop::new();
-    workshop.compile(
+fn install(folder: &str, name: &str) -> CProject {
+    let project = CProject::new();
+    project.compile(
         &format!("{folder}/kernel.c"),
         &format!("-O2 -shared -fPIC -lccl_kernel -o lib{name}.so"),
     );
-    // Whatever the program exports must stay out of the kernel's sight.
-    workshop.compile(&format!("{folder}/program.c"), "-rdynamic -lhccl -lascendcl");
+    // `-rdynamic` exports the program's symbols, to show that the kernel does not bind to them.
+    project.compile(&format!("{folder}/program.c"), "-rdynamic -lhccl -lascendcl");
     let description = format!("lib{name}.json");
     let source = format!("{}/tests/c/{folder}/{description}", env!("CARGO_MANIFEST_DIR"));
-    fs::copy(source, workshop.0.path().join(description)).unwrap();
+    fs::copy(source, project.0.path().join(description)).unwrap();
 
     let page = include_str!("../../docs/custom-operators-in-c.md");
     let recipe = page.split("```sh").nth(2).and_then(|rest| rest.split("```").next()).unwrap();
     let mut shell = Command::new("sh");
-    shell.args(["-c", recipe]).current_dir(&workshop.0);
+    shell.args(["-c", recipe]).current_dir(&project.0);
     shell.envs([("ASCEND_HOME_PATH", "cann"), ("NAME", name)]);
     assert!(shell.status().unwrap().success());
-    workshop
+    project
 }
 
-fn run(workshop: &Workshop, soc: &str, scenarios: &str) -> Ran {
+fn run(project: &CProject, soc: &str, scenarios: &str) -> RunResult {
     let machine = json!({"soc": soc, "queue_depth": 256}).to_string();
-    workshop.run(scenarios, &[("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", &machine)])
+    project.run(scenarios, &[("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", &machine)])
 }
 
-/// Checks that each rank has printed so many outputs under `label`, all of them right.
+/// Asserts that each rank has printed `times` outputs under `label`, and that all are right.
 #[track_caller]
-fn assert_outputs(ran: &Ran, label: &str, times: usize) {
+fn assert_outputs(ran: &RunResult, label: &str, times: usize) {
     let input = |rank: i32, index: i32| (rank % RANKS + 1) * 10000 + index;
     let pair = |rank, index| input(rank, index) + input(rank + RANKS - 1, index);
     for rank in 0..RANKS {
@@ -60,9 +61,9 @@ fn assert_outputs(ran: &Ran, label: &str, times: usize) {
 
 #[test]
 fn every_kind_of_transfer_gives_the_sum_from_a_kernel_and_from_the_host() {
-    let workshop = installed();
+    let project = installed();
     for soc in ["a2", "a3", "a5"] {
-        let ran = run(&workshop, soc, "add").expect(0, "");
+        let ran = run(&project, soc, "add").expect(0, "");
         assert_outputs(&ran, "pair", 7 * 4 + 4);
         assert_outputs(&ran, "total", 1);
         assert_eq!(ran.stderr, "");
@@ -71,10 +72,10 @@ fn every_kind_of_transfer_gives_the_sum_from_a_kernel_and_from_the_host() {
 
 #[test]
 fn bad_arguments_get_hccls_codes_on_both_sides_and_queue_nothing() {
-    let workshop = installed();
+    let project = installed();
     for soc in ["a3", "a5"] {
-        // The first communicator leaves a stale handle, whose place the second takes.
-        let ran = run(&workshop, soc, "once refusals");
+        // The first communicator leaves a stale handle, and the second one reuses its slot.
+        let ran = run(&project, soc, "once refusals");
         let ran = ran.expect(0, "HcclChannelAcquire: a channel has at most 4 notifies, not 5");
         assert_outputs(&ran, "pair", 2);
         for (side, count) in [("host ", 49), ("kernel ", 29)] {
@@ -91,7 +92,7 @@ fn bad_arguments_get_hccls_codes_on_both_sides_and_queue_nothing() {
 
 #[test]
 fn a_failure_is_diagnosed_and_the_next_communicator_works() {
-    let workshop = installed();
+    let project = installed();
     for (scenario, diagnosis) in [
         ("absent", "rank 2 did not call the matching operation"),
         ("absent", "operation 2 (custom operator)"),
@@ -99,7 +100,7 @@ fn a_failure_is_diagnosed_and_the_next_communicator_works() {
         ("early", "a kernel returned 1"),
         ("unreleased", "rank 1 stopped in operation 2 (custom operator): it returned without"),
     ] {
-        let ran = run(&workshop, "a3", &format!("{scenario} once")).expect(0, diagnosis);
+        let ran = run(&project, "a3", &format!("{scenario} once")).expect(0, diagnosis);
         assert!(ran.stdout.contains("rank 0 failed"), "{scenario}");
         assert_outputs(&ran, "pair", 1);
     }
@@ -107,11 +108,11 @@ fn a_failure_is_diagnosed_and_the_next_communicator_works() {
 
 #[test]
 fn under_launch_the_checker_passes_the_operator_and_finds_a_missing_handshake() {
-    let workshop = installed();
+    let project = installed();
     let runner = runner();
     let launch = |soc, scenario| {
         let command = format!("launch --check --soc {soc} -- {runner} ./program {scenario}");
-        aicpu_in(workshop.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
+        aicpu_in(project.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
     };
     for soc in ["a3", "a5"] {
         assert_outputs(&launch(soc, "add").expect(0, ""), "pair", 7 * 4 + 4);
@@ -120,31 +121,31 @@ fn under_launch_the_checker_passes_the_operator_and_finds_a_missing_handshake() 
 }
 
 /// Runs the all-gather on servers of three and two devices, with all ranks in one process.
-fn gather_in_threads(workshop: &Workshop, soc: &str, scenario: &str) -> Ran {
+fn gather_in_threads(project: &CProject, soc: &str, scenario: &str) -> RunResult {
     let machine = json!({"soc": soc, "topology": "3+2"}).to_string();
-    workshop
+    project
         .run(&format!("{soc} {scenario}"), &[("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", &machine)])
 }
 
-/// The same with a process for each rank, and the checker unless the job is to fail.
-fn gather_in_processes(workshop: &Workshop, soc: &str, scenario: &str) -> Ran {
+/// Runs the all-gather with a process for each rank. The checker is on unless the job should fail.
+fn gather_in_processes(project: &CProject, soc: &str, scenario: &str) -> RunResult {
     let script = r#"for rank in 0 1 2 3 4; do RANK=$rank WORLD_SIZE=5 "$@" & all="$all $!"; done
         for process in $all; do wait $process || exit; done"#;
-    fs::write(workshop.0.path().join("ranks.sh"), script).unwrap();
+    fs::write(project.0.path().join("ranks.sh"), script).unwrap();
     let runner = runner();
     let check = if scenario == "right" { "--check" } else { "" };
     let command = format!(
         "launch {check} --topology 3+2 --soc {soc} -- sh ranks.sh {runner} ./program {soc} {scenario}"
     );
-    aicpu_in(workshop.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
+    aicpu_in(project.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
 }
 
 #[test]
 fn an_operator_follows_the_rank_graph_to_registered_memory_on_another_server() {
-    let workshop = install("cluster", "gather");
+    let project = install("cluster", "gather");
     for gather in [gather_in_threads, gather_in_processes] {
         for soc in ["a2", "a3", "a5"] {
-            let ran = gather(&workshop, soc, "right")
+            let ran = gather(&project, soc, "right")
                 .expect(0, "HcclChannelAcquire: COMM_ENGINE_CCU is not supported")
                 .expect(0, "HcclThreadAcquire: COMM_ENGINE_AIV is not supported")
                 .expect(0, "HcommCcuKernelLaunch: the CCU is not supported")
@@ -155,12 +156,12 @@ fn an_operator_follows_the_rank_graph_to_registered_memory_on_another_server() {
 }
 
 #[test]
-fn a_rank_that_stays_away_is_named_and_so_is_the_operator() {
-    let workshop = install("cluster", "gather");
+fn the_diagnosis_names_an_absent_rank_and_the_operator() {
+    let project = install("cluster", "gather");
     for gather in [gather_in_threads, gather_in_processes] {
-        gather(&workshop, "a5", "absent")
+        gather(&project, "a5", "absent")
             .expect(0, "operation 1 (custom AllGather)")
             .expect(0, "rank 4 ");
-        gather(&workshop, "a5", "left").expect(0, "the memory of rank 4, which has not acquired");
+        gather(&project, "a5", "left").expect(0, "the memory of rank 4, which has not acquired");
     }
 }

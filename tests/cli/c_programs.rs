@@ -5,12 +5,12 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::{Ran, aicpu_in, run_in, runner};
+use crate::{RunResult, aicpu_in, run_in, runner};
 
-/// A folder with a sysroot in `cann`.
-pub struct Workshop(pub tempfile::TempDir);
+/// A temporary folder in which to build C programs, with a sysroot in `cann`.
+pub struct CProject(pub tempfile::TempDir);
 
-impl Workshop {
+impl CProject {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         aicpu_in(folder.path(), "sysroot cann", &[], b"").expect(0, "");
@@ -37,7 +37,7 @@ impl Workshop {
         assert!(output.status.success(), "{source}: {}", String::from_utf8_lossy(&output.stderr));
     }
 
-    pub fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> Ran {
+    pub fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> RunResult {
         let variables = [&[("LD_LIBRARY_PATH", "cann/lib64")], variables].concat();
         run_in(
             self.0.path(),
@@ -49,14 +49,14 @@ impl Workshop {
     }
 }
 
-fn built(source: &str) -> Workshop {
-    let workshop = Workshop::new();
-    workshop.compile(source, "-std=c11 -lhccl -lascendcl");
-    workshop
+fn built(source: &str) -> CProject {
+    let project = CProject::new();
+    project.compile(source, "-std=c11 -lhccl -lascendcl");
+    project
 }
 
 #[track_caller]
-pub fn assert_right(ran: &Ran, ranks: u32, times: usize) {
+pub fn assert_right(ran: &RunResult, ranks: u32, times: usize) {
     for rank in 0..ranks {
         let line = format!("rank {rank} of {ranks} is right");
         assert_eq!(ran.stdout.matches(&line).count(), times, "{}{}", ran.stdout, ran.stderr);
@@ -65,10 +65,9 @@ pub fn assert_right(ran: &Ran, ranks: u32, times: usize) {
 
 #[test]
 fn every_operator_gives_what_a_plain_loop_does() {
-    let workshop = built("threads.c");
+    let project = built("threads.c");
     for soc in ["a2", "a3", "a5"] {
-        let ran =
-            workshop.run("", &[("AICPU_SIM", &json!({"soc": soc}).to_string())]).expect(0, "");
+        let ran = project.run("", &[("AICPU_SIM", &json!({"soc": soc}).to_string())]).expect(0, "");
         assert_right(&ran, 3, 1);
         assert_eq!(ran.stderr, "");
     }
@@ -89,23 +88,24 @@ fn bad_arguments_get_hccls_codes_and_a_reason() {
 
 #[test]
 fn the_runtime_copies_and_fills_in_stream_order() {
-    let workshop = Workshop::new();
-    workshop.compile("runtime.c", "-lacl_rt");
-    workshop.run("", &[]).expect(0, "aclCreateDataBuffer: the virtual NPU does not support");
+    let project = CProject::new();
+    project.compile("runtime.c", "-lacl_rt");
+    project.run("", &[]).expect(0, "aclCreateDataBuffer: the virtual NPU does not support");
 }
 
 #[test]
 fn events_give_the_modelled_time() {
-    let workshop = built("stopwatch.c");
+    let project = built("stopwatch.c");
     let figures =
         json!({"task_us": 0.5, "copy_us": 3, "copy_gbps": 100, "network_us": 7, "network_gbps": 8});
     let topology = json!({"version": 1, "servers": [1, 1], "figures": figures});
-    fs::write(workshop.0.path().join("cluster.json"), topology.to_string()).unwrap();
+    fs::write(project.0.path().join("cluster.json"), topology.to_string()).unwrap();
     let runner = runner();
     let command = format!("launch --topology cluster.json --soc a5 -- {runner} ./program");
-    let ran = aicpu_in(workshop.0.path(), &command, &[], b"").expect(0, "");
+    let ran = aicpu_in(project.0.path(), &command, &[], b"").expect(0, "");
 
-    // Three copies of a million bytes, and the second event. Between servers, a record and a wait too.
+    // The time covers three copies of a million bytes, and the second event. Between servers, it
+    // also covers a record and a wait.
     let micros = |latency: f64, gbps: f64| 3.0 * (latency + 1e3 / gbps) + 0.5;
     let (copy, network) = (
         format!("copy {:.2}", micros(3.0, 100.0)),
@@ -117,10 +117,10 @@ fn events_give_the_modelled_time() {
 }
 
 #[test]
-fn every_way_of_waiting_gets_the_failure_and_its_diagnosis() {
-    let workshop = built("failures.c");
+fn every_synchronize_call_returns_the_failure_and_its_diagnosis() {
+    let project = built("failures.c");
     for way in ["stream", "event", "device", "follower", "query", "full", "async", "timeout"] {
-        let ran = workshop.run(way, &[]).expect(0, "aicpu: a stream of device 0: ");
+        let ran = project.run(way, &[]).expect(0, "aicpu: a stream of device 0: ");
         assert!(ran.stdout.contains("Recv from rank 1"), "{way}: {}", ran.stdout);
         assert!(ran.stderr.contains(ran.stdout.trim_end()), "{way}: {}", ran.stderr);
     }
@@ -128,23 +128,23 @@ fn every_way_of_waiting_gets_the_failure_and_its_diagnosis() {
 
 #[test]
 fn a_users_own_libhccl_wins_whatever_the_link_order() {
-    let workshop = Workshop::new();
-    fs::create_dir(workshop.0.path().join("own")).unwrap();
-    workshop.compile("own_hccl.c", "-shared -fPIC -lhcomm -o own/libhccl.so");
+    let project = CProject::new();
+    fs::create_dir(project.0.path().join("own")).unwrap();
+    project.compile("own_hccl.c", "-shared -fPIC -lhcomm -o own/libhccl.so");
     for order in ["-lhccl -lascendcl", "-lascendcl -lhcomm -lhccl"] {
-        workshop.compile("broadcast.c", order);
-        assert_eq!(workshop.run("", &[]).expect(0, "").stdout, "the data has moved\n");
-        let ran = workshop.run("", &[("LD_LIBRARY_PATH", "own:cann/lib64")]).expect(0, "");
+        project.compile("broadcast.c", order);
+        assert_eq!(project.run("", &[]).expect(0, "").stdout, "the data has moved\n");
+        let ran = project.run("", &[("LD_LIBRARY_PATH", "own:cann/lib64")]).expect(0, "");
         assert_eq!(ran.stdout, "my own broadcast to 2 ranks\n".repeat(2));
     }
 }
 
 #[test]
-fn a_sysroot_is_renewed_but_other_files_are_left_alone() {
-    let Workshop(folder) = Workshop::new();
+fn a_sysroot_is_updated_but_other_files_are_left_alone() {
+    let CProject(folder) = CProject::new();
     let sysroot = |name| aicpu_in(folder.path(), &format!("sysroot {name} --json"), &[], b"");
     let [header, list, foreign] =
-        ["cann/include/hccl/hccl.h", crate::site::LIST, "real/lib64/libhccl.so"]
+        ["cann/include/hccl/hccl.h", crate::sandbox::LIST, "real/lib64/libhccl.so"]
             .map(|name| folder.path().join(name));
     let original = fs::read(&header).unwrap();
     fs::create_dir_all(foreign.parent().unwrap()).unwrap();
@@ -163,23 +163,23 @@ fn a_sysroot_is_renewed_but_other_files_are_left_alone() {
 #[test]
 #[ignore = "needs a C++ compiler"]
 fn the_headers_are_also_cpp() {
-    let workshop = Workshop::new();
-    workshop.compile_with("g++", "threads.c", "-std=c++11 -lhccl -lascendcl");
-    assert_right(&workshop.run("", &[]).expect(0, ""), 3, 1);
+    let project = CProject::new();
+    project.compile_with("g++", "threads.c", "-std=c++11 -lhccl -lascendcl");
+    assert_right(&project.run("", &[]).expect(0, ""), 3, 1);
 }
 
 #[test]
 #[ignore = "needs Open MPI"]
 fn ranks_are_processes_under_mpirun() {
-    let workshop = Workshop::new();
-    workshop.compile_with("mpicc", "processes.c", "-lhccl -lascendcl");
+    let project = CProject::new();
+    project.compile_with("mpicc", "processes.c", "-lhccl -lascendcl");
     let devices = ["0", "1", "2"].map(|id| json!({"rank_id": id, "device_id": id}));
     let table = json!({
         "version": "1.0", "status": "completed", "server_count": "1",
         "server_list": [{"server_id": "only", "device": devices}],
     });
-    fs::write(workshop.0.path().join("table.json"), table.to_string()).unwrap();
+    fs::write(project.0.path().join("table.json"), table.to_string()).unwrap();
     let command = "launch --devices 3 -- mpirun --allow-run-as-root --oversubscribe -n 3 \
         --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo ./program table.json";
-    assert_right(&aicpu_in(workshop.0.path(), command, &[], b"").expect(0, ""), 3, 2);
+    assert_right(&aicpu_in(project.0.path(), command, &[], b"").expect(0, ""), 3, 2);
 }

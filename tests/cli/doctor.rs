@@ -6,8 +6,8 @@ use std::path::Path;
 use aicpu::sqe::kind::{CONDITION, RECORD, SDMA, WAIT, WRITE_VALUE};
 use serde_json::{Value, json};
 
-use crate::site::Site;
-use crate::{Ran, aicpu, aicpu_in};
+use crate::sandbox::Sandbox;
+use crate::{RunResult, aicpu, aicpu_in};
 
 fn named<'a>(report: &'a Value, list: &str, name: &str) -> &'a Value {
     report[list].as_array().unwrap().iter().find(|item| item["name"] == name).unwrap()
@@ -20,7 +20,7 @@ fn probes<'a>(report: &'a Value, status: &str) -> Vec<&'a str> {
 }
 
 #[track_caller]
-fn assert_says(text: &Value, part: &str) {
+fn assert_contains(text: &Value, part: &str) {
     assert!(text.to_string().contains(part), "{text} lacks {part:?}");
 }
 
@@ -35,34 +35,34 @@ fn assert_proves_nothing(report: &Value) {
     }
 }
 
-fn with_cann_at(root: &Path, flags: &str, spec: &Value) -> Ran {
+fn with_cann_at(root: &Path, flags: &str, spec: &Value) -> RunResult {
     let variables =
         [("ASCEND_HOME_PATH", root.to_str().unwrap()), ("AICPU_SIM", &spec.to_string())];
     aicpu_in(root, &format!("doctor --json {flags}"), &variables, b"")
 }
 
-fn installed() -> Site {
-    let site = Site::new("");
-    site.pack("demo", aicpu::standard_kernel().bytes(), "");
-    site.aicpu("install demo").expect(0, "");
-    site
+fn installed() -> Sandbox {
+    let sandbox = Sandbox::new("");
+    sandbox.pack("demo", aicpu::standard_kernel().bytes(), "");
+    sandbox.aicpu("install demo").expect(0, "");
+    sandbox
 }
 
-fn through_c_libraries(site: &Site, spec: Value) -> Value {
-    let report = with_cann_at(&site.path("cann"), "--backend cann", &spec).expect(0, "").json();
+fn through_c_libraries(sandbox: &Sandbox, spec: Value) -> Value {
+    let report = with_cann_at(&sandbox.path("cann"), "--backend cann", &spec).expect(0, "").json();
     assert_proves_nothing(&report);
-    assert_says(&report["notice"], "proves nothing about hardware");
+    assert_contains(&report["notice"], "proves nothing about hardware");
     report
 }
 
 #[test]
-fn a_laptop_without_cann_is_no_failure_until_it_is_asked_for() {
+fn missing_cann_is_a_failure_only_with_backend_cann() {
     let root = tempfile::tempdir().unwrap();
     let report = with_cann_at(root.path(), "", &json!({})).expect(0, "").json();
     assert_eq!(named(&report, "machine", "virtual-npu")["present"], true);
     let cann = named(&report, "machine", "cann");
     assert_eq!(cann["present"], false);
-    assert_says(&cann["detail"], root.path().to_str().unwrap());
+    assert_contains(&cann["detail"], root.path().to_str().unwrap());
     assert_eq!(report["probes"], json!([]));
 
     let report =
@@ -80,7 +80,7 @@ fn a_machine_that_cannot_run_the_virtual_npu_fails() {
 }
 
 #[test]
-fn tools_are_asked_and_an_old_rust_counts_as_missing() {
+fn tool_versions_are_checked_and_an_old_rust_counts_as_missing() {
     let folder = tempfile::tempdir().unwrap();
     let (here, rustc) = (folder.path().display(), folder.path().join("rustc"));
     let path = format!("{here}:{}", std::env::var("PATH").unwrap());
@@ -97,7 +97,10 @@ fn tools_are_asked_and_an_old_rust_counts_as_missing() {
         for name in ["rust", "aarch64-target", "c-compiler"] {
             assert_eq!(named(&report, "machine", name)["present"], present, "{name}: {report}");
         }
-        assert_says(&named(&report, "machine", "aarch64-target")["install"], "rustup target add");
+        assert_contains(
+            &named(&report, "machine", "aarch64-target")["install"],
+            "rustup target add",
+        );
     }
 }
 
@@ -111,18 +114,19 @@ fn the_virtual_npu_passes_every_probe_and_proves_nothing() {
 }
 
 #[test]
-fn the_ladder_runs_a_packaged_kernel_through_the_c_libraries() {
-    let site = Site::new("");
-    let report = site.aicpu("doctor --backend cann --json").expect(1, "load").json();
-    assert_says(&named(&report, "probes", "load")["reason"], "aicpu install");
+fn the_probes_run_a_packaged_kernel_through_the_c_libraries() {
+    let sandbox = Sandbox::new("");
+    let report = sandbox.aicpu("doctor --backend cann --json").expect(1, "load").json();
+    assert_contains(&named(&report, "probes", "load")["reason"], "aicpu install");
     assert_eq!(probes(&report, "passed"), ["runtime", "file-mode", "memory-mode"]);
 
     let target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
-    site.aicpu(&format!("package --target {target} --out package")).expect(0, "");
-    site.aicpu("install package").expect(0, "");
-    let package: Value = serde_json::from_slice(&site.read("package/aicpu-package.json")).unwrap();
+    sandbox.aicpu(&format!("package --target {target} --out package")).expect(0, "");
+    sandbox.aicpu("install package").expect(0, "");
+    let package: Value =
+        serde_json::from_slice(&sandbox.read("package/aicpu-package.json")).unwrap();
     for (soc, link) in [("a3", "Hccs"), ("a5", "Pcie")] {
-        let report = through_c_libraries(&site, json!({"soc": soc}));
+        let report = through_c_libraries(&sandbox, json!({"soc": soc}));
         assert_eq!(probes(&report, "passed").len(), 14, "{report}");
         assert_eq!(named(&report, "machine", "cann")["present"], false);
         let observed = |probe, key: &str| &named(&report, "probes", probe)["observed"][key];
@@ -132,8 +136,8 @@ fn the_ladder_runs_a_packaged_kernel_through_the_c_libraries() {
         assert_eq!(observed("timeout", "next_entry_ran"), false);
         assert_eq!(observed("arithmetic", "i16_overflow"), "wraps");
         assert_eq!(observed("arithmetic", "bf16_rounding"), "to nearest, ties to even");
-        assert_says(observed("arithmetic", "f16_nan"), "max(1, NaN) = NaN");
-        assert_says(observed("arithmetic", "f32_zeros"), "min(0, -0) = -0");
+        assert_contains(observed("arithmetic", "f16_nan"), "max(1, NaN) = NaN");
+        assert_contains(observed("arithmetic", "f32_zeros"), "min(0, -0) = -0");
     }
 }
 
@@ -144,12 +148,12 @@ fn without_a_reachable_peer_only_the_peer_probes_are_skipped() {
     {
         let report = through_c_libraries(&installed(), spec);
         assert_eq!(probes(&report, "skipped"), ["peer-copy", "remote-notify", "collective"]);
-        assert_says(&named(&report, "probes", "peer-copy")["reason"], why);
+        assert_contains(&named(&report, "probes", "peer-copy")["reason"], why);
     }
 }
 
 #[test]
-fn every_probe_can_fail_and_takes_those_above_it_along() {
+fn every_probe_can_fail_and_its_dependants_are_then_skipped() {
     let lose = |kind: u8| format!("drop:{kind}");
     for (probe, fault, why, skipped) in [
         ("load", "refuse:aclrtBinaryLoadFromFile".into(), "aclrtBinaryLoadFromFile", 10),
@@ -171,12 +175,12 @@ fn every_probe_can_fail_and_takes_those_above_it_along() {
         let arguments = format!("doctor --backend sim --json --inject {probe}:{fault}");
         let report = aicpu(&arguments).expect(1, probe).json();
         assert_eq!(probes(&report, "failed"), [probe]);
-        assert_says(&named(&report, "probes", probe)["reason"], why);
+        assert_contains(&named(&report, "probes", probe)["reason"], why);
         let mut above = probes(&report, "skipped");
         above.retain(|name| !name.ends_with("-mode"));
         assert_eq!(above.len(), skipped, "{probe}");
         for name in above {
-            assert_says(&named(&report, "probes", name)["reason"], "it needs");
+            assert_contains(&named(&report, "probes", name)["reason"], "it needs");
         }
         assert_proves_nothing(&report);
     }
@@ -188,15 +192,15 @@ fn a_probe_that_hangs_or_crashes_leaves_a_report_with_what_it_saw() {
     let report = aicpu(&format!("doctor --backend sim --json --limit 10 {faults}"));
     let report = report.expect(1, "timeout, peer-copy").json();
     let hung = named(&report, "probes", "peer-copy");
-    assert_says(&hung["reason"], "was killed");
+    assert_contains(&hung["reason"], "was killed");
     assert_eq!(hung["observed"]["link"], "Hccs");
-    assert_says(&named(&report, "probes", "timeout")["reason"], "SIGABRT");
-    assert_says(&report["questions"][7]["open"], "timeout failed");
+    assert_contains(&named(&report, "probes", "timeout")["reason"], "SIGABRT");
+    assert_contains(&report["questions"][7]["open"], "timeout failed");
     assert_eq!(named(&report, "probes", "mc2")["status"], "passed");
 }
 
 #[test]
-fn flags_that_make_no_sense_are_refused() {
+fn invalid_flags_are_refused() {
     aicpu("doctor --backend cann --soc a5").expect(2, "--soc is for the virtual NPU");
     aicpu("doctor --backend cann --inject sqe:link").expect(2, "--inject is for the virtual NPU");
     aicpu("doctor --soc a5").expect(2, "--backend");
@@ -205,16 +209,16 @@ fn flags_that_make_no_sense_are_refused() {
 
 #[test]
 fn an_unproven_load_mode_that_fails_is_reported_but_is_no_failure() {
-    let (site, mut library) = (installed(), aicpu::standard_kernel().bytes().to_vec());
+    let (sandbox, mut library) = (installed(), aicpu::standard_kernel().bytes().to_vec());
     let import = library.windows(12).position(|name| name == b"halSqCqQuery").unwrap();
     library[import] = b'x';
-    site.pack("unloadable", &library, "");
+    sandbox.pack("unloadable", &library, "");
     let run = |folder| {
         let variables = [("AICPU_PACKAGE_DIR", folder), ("AICPU_LOAD_MODE", "2")];
-        site.aicpu_with("doctor --backend cann --json", &variables).expect(0, "").json()
+        sandbox.aicpu_with("doctor --backend cann --json", &variables).expect(0, "").json()
     };
     let report = run("unloadable");
     assert_eq!(probes(&report, "failed"), ["file-mode", "memory-mode"]);
-    assert_says(&report["questions"][2]["open"], "memory-mode failed");
+    assert_contains(&report["questions"][2]["open"], "memory-mode failed");
     assert_eq!(probes(&run("absent"), "skipped"), ["file-mode", "memory-mode"]);
 }

@@ -1,5 +1,5 @@
-//! `aicpu launch`, with a real process for each rank. The ranks' program is this one: a test that
-//! finds `RANK` set plays that rank.
+//! `aicpu launch`, with a real process for each rank. Each of those processes is this test program
+//! again, in which the same test then acts as one rank.
 
 use std::path::Path;
 use std::process::Command;
@@ -8,10 +8,10 @@ use std::{env, fs};
 use aicpu::{Communicator, Join, Options, RankTable, ReduceOp, Result, Timeout};
 use serde_json::{Value, json};
 
-use crate::{Ran, aicpu_in, runner};
+use crate::{RunResult, aicpu_in, runner};
 
 /// Starts `RANKS` copies of `test` as torchrun would, each with its output in `rank<N>.txt`.
-const STARTER: &str = r#"
+const START_SCRIPT: &str = r#"
 for rank in $RANKS; do
     RANK=$rank LOCAL_RANK=$rank $AICPU_TEST_RUNNER "$PROGRAM" --exact "$TEST" --nocapture >"rank$rank.txt" 2>&1 &
     echo $! >"pid$rank"
@@ -19,12 +19,12 @@ done
 wait
 "#;
 
-struct Job(tempfile::TempDir, Ran);
+struct Job(tempfile::TempDir, RunResult);
 
 fn launch(test: &str, flags: &str, variables: &[(&str, &str)]) -> Job {
     let folder = tempfile::tempdir().unwrap();
     let (program, temporary) = (env::current_exe().unwrap(), folder.path().join("tmp"));
-    fs::write(folder.path().join("start.sh"), STARTER).unwrap();
+    fs::write(folder.path().join("start.sh"), START_SCRIPT).unwrap();
     fs::create_dir(&temporary).unwrap();
     let test = format!("launch::{test}");
     let usual = [
@@ -46,7 +46,7 @@ impl Job {
     }
 
     #[track_caller]
-    fn says(&self, ranks: &[u32], piece: &str) {
+    fn assert_printed(&self, ranks: &[u32], piece: &str) {
         for rank in ranks {
             let said = self.read(&format!("rank{rank}.txt"));
             assert!(
@@ -58,8 +58,9 @@ impl Job {
     }
 }
 
-/// In a rank's process, runs `body` and prints what came of it.
-fn plays_a_rank(body: impl FnOnce(Communicator) -> Result<String>) -> bool {
+/// If this process is one of the ranks, joins the job, runs `body`, prints its result and returns
+/// `true`.
+fn run_if_rank_process(body: impl FnOnce(Communicator) -> Result<String>) -> bool {
     let play = || {
         let mut join = Join::from_env()?;
         if let Ok(table) = env::var("TABLE") {
@@ -83,7 +84,7 @@ fn sum(comm: &Communicator, own: i32, len: usize) -> Result<i32> {
 #[test]
 fn ranks_find_each_other() {
     const TEST: &str = "ranks_find_each_other";
-    if plays_a_rank(|comm| {
+    if run_if_rank_process(|comm| {
         let own = env::var("BASE").map_or(0, |base| base.parse().unwrap()) + comm.rank() as i32;
         let sub = comm.split(&[2, 1, 0])?;
         let sums = (sum(&comm, own, 1000)?, sum(&sub, own, 1)?);
@@ -91,7 +92,7 @@ fn ranks_find_each_other() {
     }) {
         return;
     }
-    // Two jobs at once, with the same ranks, devices and launcher's variables.
+    // Run two jobs at once, with the same ranks, devices and launcher variables.
     std::thread::scope(|scope| {
         for (base, sums) in [("10", "sums (33, 33)"), ("20", "sums (63, 63)")] {
             scope.spawn(move || {
@@ -100,7 +101,7 @@ fn ranks_find_each_other() {
                     "--check --json --trace trace.json",
                     &[("BASE", base), ("MASTER_PORT", "29500")],
                 );
-                job.says(&[0, 1, 2], sums);
+                job.assert_printed(&[0, 1, 2], sums);
                 assert!(job.1.json()["sqes"].as_u64() > Some(100), "{}", job.1.stderr);
                 let trace: Value = serde_json::from_str(&job.read("trace.json")).unwrap();
                 let reduces = trace["traceEvents"]
@@ -120,28 +121,29 @@ fn ranks_find_each_other() {
     let server = json!({"server_id": "a", "device": ([0, 1, 2].map(device))});
     let table = json!({"version": "1.0", "status": "completed", "server_count": "1", "server_list": [server]});
     launch(TEST, "--soc a5", &[("TABLE", &table.to_string())])
-        .says(&[1], "sums (3, 3) on device 4");
+        .assert_printed(&[1], "sums (3, 3) on device 4");
 
     let job = launch(TEST, "--topology 1+2 --check --summary", &[]);
-    job.says(&[2], "sums (3, 3) on device 0");
+    job.assert_printed(&[2], "sums (3, 3) on device 0");
     assert!(job.1.expect(0, "").stdout.contains("layer 1, 6 links"));
 
     let port =
         std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().to_string();
-    launch(TEST, "", &[("AICPU_RENDEZVOUS", &port)]).says(&[0, 1, 2], "sums (3, 3)");
+    launch(TEST, "", &[("AICPU_RENDEZVOUS", &port)]).assert_printed(&[0, 1, 2], "sums (3, 3)");
 
     for (ranks, present, late) in [("1 2", [1, 2], 0), ("0 2", [0, 2], 1)] {
         let job = launch(TEST, "", &[("RANKS", ranks), ("HCCL_CONNECT_TIMEOUT", "4")]);
-        job.says(&present, &format!("rank {late} did not join within 4s"));
+        job.assert_printed(&present, &format!("rank {late} did not join within 4s"));
     }
 }
 
 #[test]
 fn a_killed_rank_is_named() {
-    if plays_a_rank(|comm| {
+    if run_if_rank_process(|comm| {
         sum(&comm, 1, 1)?;
         if env::var("VICTIM") == Ok(comm.rank().to_string()) {
-            // It dies with more queued than its ring holds, so its kernel is still running.
+            // The victim queues more than its ring holds, so its kernel is still running when it
+            // dies.
             let (data, stream) = (comm.device().upload(&[0; 1 << 20])?, comm.device().stream()?);
             comm.send::<i32>(&data, (comm.rank() + 1) % 3, &stream)?;
             Command::new("sh").args(["-c", "kill -9 $PPID"]).status().unwrap();
@@ -154,19 +156,19 @@ fn a_killed_rank_is_named() {
     }) {
         return;
     }
-    // Rank 0's process also relays.
+    // Rank 0 is a special case, because its process also relays the other ranks' messages.
     for (victim, others) in [("1", [0, 2]), ("0", [1, 2])] {
         let job = launch("a_killed_rank_is_named", "", &[("VICTIM", victim)]);
-        job.says(&others, &format!("Some((Crash, [{victim}]))"));
-        job.says(&others, &format!("rank {victim}"));
+        job.assert_printed(&others, &format!("Some((Crash, [{victim}]))"));
+        job.assert_printed(&others, &format!("rank {victim}"));
         job.1.expect(0, "");
     }
 }
 
 #[test]
 fn the_checker_sees_a_race_between_processes() {
-    if plays_a_rank(|comm| {
-        // An input that is overwritten while a peer may still be reading it.
+    if run_if_rank_process(|comm| {
+        // Overwrite an input while a peer may still be reading it.
         let (data, stream) = (comm.device().upload(&[1; 100])?, comm.device().stream()?);
         let direct = aicpu::TransferOptions::default().protocol(aicpu::Protocol::Offload);
         match comm.rank() {
@@ -179,13 +181,13 @@ fn the_checker_sees_a_race_between_processes() {
         return;
     }
     let job = launch("the_checker_sees_a_race_between_processes", "--soc a5 --check --json", &[]);
-    job.says(&[0, 1, 2], "done");
+    job.assert_printed(&[0, 1, 2], "done");
     let cause = &job.1.expect(1, "race").json()["cause"];
     assert_eq!((&cause["kind"], &cause["ranks"]), (&json!("race"), &json!([0, 1])));
 }
 
 #[test]
-fn the_commands_status_is_passed_on_and_its_leftovers_are_killed() {
+fn the_commands_status_is_passed_on_and_its_orphans_are_killed() {
     let folder = tempfile::tempdir().unwrap();
     let run = |script: &str| {
         fs::write(folder.path().join("script"), script).unwrap();

@@ -1,4 +1,4 @@
-//! The `aicpu` command, as a user runs it.
+//! Tests that run the `aicpu` command as a user would.
 
 mod bench;
 mod c_operators;
@@ -15,7 +15,7 @@ mod new;
 mod package;
 mod ranktable;
 mod run;
-mod site;
+mod sandbox;
 mod sqe;
 
 use std::io::Write;
@@ -24,29 +24,30 @@ use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
 
-struct Ran {
+/// The exit status and the output of a program that has ended.
+struct RunResult {
     status: i32,
     stdout: String,
     stderr: String,
 }
 
-/// An emulator's command if these tests are built for another architecture, and else nothing.
+/// The emulator's command if these tests are built for another architecture. Otherwise it is empty.
 fn runner() -> String {
     std::env::var("AICPU_TEST_RUNNER").unwrap_or_default()
 }
 
-fn aicpu_in(folder: &Path, arguments: &str, variables: &[(&str, &str)], input: &[u8]) -> Ran {
+fn aicpu_in(folder: &Path, arguments: &str, variables: &[(&str, &str)], input: &[u8]) -> RunResult {
     run_in(folder, env!("CARGO_BIN_EXE_aicpu"), arguments, variables, input)
 }
 
-/// Runs in `folder`, with arguments that are split at spaces.
+/// Runs `program` in `folder`. The arguments are split at spaces.
 fn run_in(
     folder: &Path,
     program: &str,
     arguments: &str,
     variables: &[(&str, &str)],
     input: &[u8],
-) -> Ran {
+) -> RunResult {
     let runner = runner();
     let mut words = runner.split_whitespace().chain([program]).chain(arguments.split_whitespace());
     let mut command = Command::new(words.next().unwrap());
@@ -71,19 +72,20 @@ fn run_in(
     child.wait_with_output().unwrap().into()
 }
 
-impl From<Output> for Ran {
+impl From<Output> for RunResult {
     fn from(output: Output) -> Self {
         let [stdout, stderr] =
             [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        Ran { status: output.status.code().unwrap(), stdout, stderr }
+        RunResult { status: output.status.code().unwrap(), stdout, stderr }
     }
 }
 
-fn aicpu(arguments: &str) -> Ran {
+fn aicpu(arguments: &str) -> RunResult {
     aicpu_in(&std::env::temp_dir(), arguments, &[], b"")
 }
 
-impl Ran {
+impl RunResult {
+    /// Asserts the exit status, and that standard error contains this text.
     #[track_caller]
     fn expect(self, status: i32, in_stderr: &str) -> Self {
         assert!(
@@ -95,6 +97,7 @@ impl Ran {
         self
     }
 
+    /// Parses the output of `--json`, and asserts that its `ok` agrees with the exit status.
     #[track_caller]
     fn json(&self) -> Value {
         let object: Value = serde_json::from_str(&self.stdout).unwrap();

@@ -4,11 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::process::Command;
 
-use crate::{Ran, aicpu_in};
+use crate::{RunResult, aicpu_in};
 
 const TUTORIAL: &str = include_str!("../../docs/tutorial.md");
 
-fn new(folder: &Path, arguments: &str) -> Ran {
+fn new(folder: &Path, arguments: &str) -> RunResult {
     aicpu_in(folder, &format!("new {arguments}"), &[], b"")
 }
 

@@ -5,9 +5,10 @@ use serde_json::{Value, json};
 
 use crate::cases::fuzz;
 use crate::json::{damage_bytes, damage_value};
-use crate::{Ran, aicpu, aicpu_in};
+use crate::{RunResult, aicpu, aicpu_in};
 
-/// Servers of two devices, 4 and 5. In 1.2, a pod has two servers.
+/// A table of version 1.0 or 1.2 in which each server has devices 4 and 5. In 1.2, each super-pod
+/// has two servers.
 fn server_table(version: &str, servers: u32) -> Value {
     let device = |rank: u32| {
         json!({"rank_id": rank.to_string(), "device_id": (4 + rank % 2).to_string(),
@@ -28,7 +29,7 @@ fn server_table(version: &str, servers: u32) -> Value {
     table
 }
 
-/// The same placement in any version.
+/// A table with the same placement as [`server_table`], in any version.
 fn table(version: &str, servers: u32) -> Value {
     if version != "2.0" {
         return server_table(version, servers);
@@ -50,7 +51,7 @@ fn parse(table: &Value) -> aicpu::Result<RankTable> {
     RankTable::parse(table.to_string().as_bytes())
 }
 
-fn check(bytes: impl AsRef<[u8]>, flags: &str) -> Ran {
+fn check(bytes: impl AsRef<[u8]>, flags: &str) -> RunResult {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("t.json"), bytes).unwrap();
     aicpu_in(folder.path(), &format!("ranktable check t.json {flags}"), &[], b"")
@@ -99,7 +100,7 @@ fn the_largest_table_is_read() {
 }
 
 #[test]
-fn files_read_as_people_save_them() {
+fn common_encodings_and_spellings_are_accepted() {
     let text = format!("{:#}", table("1.0", 2));
     let marked = format!("\u{feff}{}\r\n", text.replace('\n', "\r\n"));
     for bytes in [
@@ -171,7 +172,7 @@ fn one_wrong_value_is_one_fault_at_its_path() {
 }
 
 #[test]
-fn ranks_keep_to_their_servers_and_servers_to_their_pods() {
+fn ranks_are_consecutive_in_a_server_and_servers_in_a_pod() {
     let mut mixed = table("1.0", 2);
     *at(&mut mixed, "$.server_list[0].device[1].rank_id") = json!(2);
     *at(&mut mixed, "$.server_list[1].device[0].rank_id") = json!(1);
@@ -187,7 +188,7 @@ fn ranks_keep_to_their_servers_and_servers_to_their_pods() {
 }
 
 #[test]
-fn all_faults_come_in_one_pass() {
+fn all_faults_are_reported_in_one_pass() {
     let text = r#"{"version": "1.0", "a.b": {"k": 1, "k": 1}, "server_list": [{"server_id": "s",
         "device": [{"rank_id": 0, "rank_id": 9, "device_id": 0}, {"rank_id": 1, "device_id": "x"}]}]}"#;
     let paths = [
@@ -227,8 +228,8 @@ fn unreadable_and_oversized_files_are_refused() {
     aicpu(&format!("ranktable check {}", sparse.path().display())).expect(2, "limit of 256 MiB");
 }
 
-/// Each rank with its device and the name of its server, read with no check.
-fn plainly(table: &Value) -> Option<Vec<(u32, u32, &Value)>> {
+/// Reads each rank with its device and its server's name, without checking anything.
+fn read_unchecked(table: &Value) -> Option<Vec<(u32, u32, &Value)>> {
     let number = |value: &Value| {
         value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()).map(|number| number as u32)
     };
@@ -275,7 +276,7 @@ fn fuzz_rank_tables() {
         if table.is_null() {
             return "accepted, though serde_json cannot read it";
         }
-        let mut places = plainly(&table).unwrap_or_else(|| panic!("{table}"));
+        let mut places = read_unchecked(&table).unwrap_or_else(|| panic!("{table}"));
         places.sort_by_key(|place| place.0);
         assert!(places.iter().map(|place| place.0).eq(0..read.ranks()), "{table}");
         // A name may be written as a number.

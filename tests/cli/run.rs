@@ -7,7 +7,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::{Ran, aicpu, aicpu_in, runner};
+use crate::{RunResult, aicpu, aicpu_in, runner};
 
 #[test]
 fn send_copies_a_file_on_every_chip() {
@@ -101,7 +101,7 @@ fn each_rank_has_its_own_files() {
 }
 
 #[test]
-fn an_output_changes_only_when_the_run_succeeds_and_stays_what_it_was() {
+fn an_output_changes_only_on_success_and_keeps_its_link_and_mode() {
     let folder = tempfile::tempdir().unwrap();
     let (old, link) = (folder.path().join("old"), folder.path().join("link"));
     fs::write(&old, "precious").unwrap();
@@ -268,9 +268,9 @@ fn a_failed_run_still_writes_its_trace_and_a_seed_fixes_the_time() {
     assert!(time(1) == time(1) && time(1) != time(2));
 }
 
-/// The file was written by the first release, and must never be written again.
+/// The stored file comes from the first release. Never regenerate it.
 #[test]
-fn a_saved_report_of_format_1_opens_whole() {
+fn a_saved_report_of_format_1_still_parses() {
     let text = include_str!("../data/report-1.json");
     let saved: Value = serde_json::from_str(text).unwrap();
     let opened = json!(serde_json::from_str::<aicpu::Diagnosis>(text).unwrap());
@@ -282,8 +282,8 @@ fn a_saved_report_of_format_1_opens_whole() {
     }
 }
 
-/// With the shell's redirections.
-fn aicpu_in_shell(folder: &Path, arguments: &str) -> Ran {
+/// Runs `aicpu` through a shell, so that `arguments` may have redirections.
+fn aicpu_in_shell(folder: &Path, arguments: &str) -> RunResult {
     let runner = runner();
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("{runner} \"$0\" {arguments}"), env!("CARGO_BIN_EXE_aicpu")]);
@@ -291,7 +291,7 @@ fn aicpu_in_shell(folder: &Path, arguments: &str) -> Ran {
 }
 
 #[test]
-fn a_standard_error_that_takes_nothing_changes_no_result() {
+fn an_unwritable_standard_error_changes_no_result() {
     let folder = tempfile::tempdir().unwrap();
     let run = |flags| aicpu_in_shell(folder.path(), &format!("run send {flags} 2>/dev/full"));
     assert_eq!(run("--inject absent:1 --json").expect(1, "").json()["cause"]["kind"], "absent");

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Ran, aicpu_in};
+use crate::{RunResult, aicpu_in};
 
 const VECTORS: &str = include_str!("../data/sqe-vectors.jsonl");
 
@@ -10,7 +10,7 @@ fn vectors() -> Vec<Value> {
     VECTORS.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-fn sqe(arguments: &str, input: impl AsRef<[u8]>) -> Ran {
+fn sqe(arguments: &str, input: impl AsRef<[u8]>) -> RunResult {
     aicpu_in(&std::env::temp_dir(), &format!("sqe {arguments}"), &[], input.as_ref())
 }
 
@@ -52,7 +52,7 @@ fn every_vector_decodes_to_its_arguments() {
             }
             assert!(words[0] == kind && !line.contains('('), "{line}");
             for (name, value) in args.as_object().unwrap() {
-                // The bytes do not keep these.
+                // These arguments cannot be recovered from the entry's bytes.
                 let lost = name == "qos" && [0, 4].map(Value::from).contains(&args["link_type"])
                     || generation == "a5" && kind == "rdma_doorbell" && name.ends_with("_id");
                 let shown = format!(

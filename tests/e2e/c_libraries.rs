@@ -1,4 +1,4 @@
-//! The virtual NPU as a CANN installation.
+//! The virtual NPU's C libraries, laid out as a CANN installation.
 
 use std::ffi::{CString, c_char};
 use std::sync::{Mutex, MutexGuard};
@@ -7,17 +7,18 @@ use aicpu::runtime::Runtime;
 use aicpu::{Communicator, Error, LoadMode, Options};
 use libloading::Library;
 
-/// The libraries hold one machine for the whole process, so tests take turns.
+/// A started installation. The libraries hold one virtual NPU for the whole process, so it also
+/// holds a lock that keeps other tests waiting.
 pub struct Installation {
     library: &'static Library,
     root: tempfile::TempDir,
-    _turn: MutexGuard<'static, ()>,
+    _lock: MutexGuard<'static, ()>,
 }
 
 impl Installation {
     pub fn start(spec: &serde_json::Value) -> Self {
-        static TURN: Mutex<()> = Mutex::new(());
-        let turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        static LOCK: Mutex<()> = Mutex::new(());
+        let lock = LOCK.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
         let (path, root) = (
             std::env::current_exe().unwrap().with_file_name("libaicpu_capi.so"),
             tempfile::tempdir().unwrap(),
@@ -35,11 +36,11 @@ impl Installation {
             );
             library
         };
-        Self { library, root, _turn: turn }
+        Self { library, root, _lock: lock }
     }
 
-    /// In a mode that takes any kernel. Mode 0 reads the process's environment, so the command's
-    /// tests cover it.
+    /// Opens the CANN back end in load mode 2, which needs no installed package. Mode 0 reads the
+    /// process's environment, so the command line's tests cover it.
     pub fn runtime(&self) -> Runtime {
         Runtime::cann_with(Some(self.root.path()), LoadMode::Memory).unwrap()
     }

@@ -1,4 +1,4 @@
-//! The checker finds planted faults on every run, and every dropped wait.
+//! The checker must find each planted fault on every run, and notice every wait that is removed.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -17,7 +17,8 @@ use script_kernel::Do;
 use crate::collectives::{Case, KINDS, Kind};
 use crate::rig::{Machine, Rig, Step, machine, scaled, script};
 
-/// What the checker finds in a script, which must be the same kinds under every schedule.
+/// Runs a script and returns the checker's findings. The first must be of the same kind under every
+/// schedule.
 fn findings_in(steps: &[Step]) -> Vec<Finding> {
     let run = |seed| {
         let rig = Machine { seed, ..machine(Soc::A3, 1) }.direct();
@@ -33,7 +34,7 @@ fn findings_in(steps: &[Step]) -> Vec<Finding> {
             device.sleep(Duration::from_millis(5));
             stream.synchronize()
         });
-        // A merged record may also hang, which is reported on top.
+        // A merged record may also cause a hang, which is then reported as well.
         assert!(outcome.is_ok() || rig.npu().findings()[0].kind == FindingKind::MergedRecord);
         rig.into_npu().findings()
     };
@@ -75,7 +76,7 @@ fn unordered_accesses_are_both_named_even_though_the_bytes_come_out_right() {
 }
 
 #[test]
-fn the_aicpus_own_reads_are_ordered_only_by_a_head_that_it_has_seen() {
+fn an_aicpu_read_races_with_a_queue_that_it_has_not_joined() {
     assert_eq!(findings_in(&[(Do::Copy, 0, 0, 1), (Do::JoinAndLog, 0, 0, 0)]), []);
     assert_eq!(
         findings_in(&[(Do::Copy, 0, 0, 1), (Do::JoinAndLog, 1, 0, 0)])[0].kind,
@@ -145,7 +146,8 @@ fn the_host_must_wait_before_it_reads_and_a_task_must_not_use_freed_memory() {
 
 type Body = Box<dyn Fn(&Communicator) -> Result + Sync>;
 
-/// Runs `body` without wait number `dropped` of device 1. Gives how many there are, and the findings.
+/// Runs `body` with wait number `dropped` of device 1 removed. Returns how many waits that device
+/// has, and the kinds of the findings.
 fn mutant(
     machine: Machine,
     options: &Options,
@@ -244,7 +246,7 @@ fn operators() -> Vec<(String, LinkType, Options, Body)> {
 }
 
 #[test]
-fn every_dropped_wait_is_reported_and_no_whole_operator_is() {
+fn every_dropped_wait_is_reported_and_intact_operators_are_clean() {
     let (mut mutants, mut with_memory_fault) = (0, 0);
     let operators = operators();
     for (name, link, options, body) in
@@ -264,7 +266,8 @@ fn every_dropped_wait_is_reported_and_no_whole_operator_is() {
             );
         }
     }
-    // A dropped wait always upsets its notify, so this is what shows that accesses are followed too.
+    // Removing a wait always leaves its notify in a wrong state. Only this count shows that the
+    // checker tracks memory accesses too.
     println!("{mutants} mutants, {with_memory_fault} of them with a fault in memory");
     assert!(with_memory_fault * 2 > mutants, "{with_memory_fault} of {mutants}");
 }

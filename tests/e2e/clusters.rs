@@ -11,10 +11,10 @@ use aicpu::{
 use proptest::prelude::*;
 use script_kernel::typed::Survey;
 
-use crate::messages::pass;
+use crate::messages::send_checked;
 use crate::rig::{Machine, Rig, SOCS, cluster, diagnosis, pattern, seeded};
 
-/// AllReduce, ReduceScatter and AllGather, against plain loops.
+/// Runs AllReduce, ReduceScatter and AllGather, and compares their results with plain loops.
 fn three_collectives<T: Element + PartialEq + std::fmt::Debug + From<i32>>(
     comm: &Communicator,
     (block, extra, in_place): (usize, usize, bool),
@@ -68,13 +68,13 @@ proptest! {
 }
 
 #[test]
-fn two_levels_send_each_byte_between_servers_once_also_with_helpers() {
+fn two_level_algorithms_send_each_byte_between_servers_once() {
     let rig = cluster(Soc::A5, "2x3").direct();
     let (block, options) =
         (150_000, Options::default().algorithm(Algorithm::TwoLevel).staging_bytes(3 << 20));
     rig.run(&options, |comm| three_collectives(comm, (block, 0, false), i32::wrapping_add))
         .unwrap();
-    // Two blocks for the AllReduce, and one for each of the others.
+    // Each port carries two blocks for the AllReduce, and one for each of the other two.
     let ports = rig.npu().summary().links.into_iter().filter(|link| link.layer == 1);
     assert_eq!(Vec::from_iter(ports.map(|port| port.bytes)), [4 * 4 * block as u64; 12]);
 }
@@ -86,7 +86,7 @@ on_both_backends! {
             rig.run(&Options::default().offload(offload), |comm| {
                 assert_eq!((comm.layout().layers(), comm.link(comm.rank() ^ 2)?), (2, LinkType::SwitchedHccs));
                 three_collectives(comm, (100, 1, false), i32::wrapping_add)?;
-                pass(comm, (1, 3), 1000, TransferOptions::default())?;
+                send_checked(comm, (1, 3), 1000, TransferOptions::default())?;
                 let (data, stream) = (comm.device().upload(&[comm.rank(); 4])?, comm.device().stream()?);
                 let output = comm.device().alloc(4)?;
                 aicpu::StagedAllToAll::new(comm, &stream)?.run(&data, &output)?;

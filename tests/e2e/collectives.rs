@@ -71,7 +71,8 @@ impl Case {
         }
     }
 
-    /// The elements in the block that `from` has for `to`, or in its only one.
+    /// How many elements `from` sends to `to`. If `from` has only one block, it is that block's
+    /// length.
     fn block(&self, from: usize, to: usize) -> usize {
         let varied = |salt: usize| self.count * (salt % 4) / 2;
         match self.kind {
@@ -90,7 +91,8 @@ impl Case {
         } else {
             ranks
         };
-        // With the root in it, what an earlier case has left behind cannot pass for this one's.
+        // The seed includes the root, so that data left by an earlier case cannot pass for this
+        // one's.
         let seed = (rank + 1000 * self.count) as u64 + (u64::from(self.root) << 32);
         let mut random = fastrand::Rng::with_seed(seed);
         (0..blocks)
@@ -113,7 +115,7 @@ impl Case {
         }
     }
 
-    /// Queues the call, and gives what checks its result later.
+    /// Queues the call. Returns a function that checks its result once the stream has finished.
     pub fn queue(&self, comm: &Communicator, stream: &Stream) -> Result<Check> {
         macro_rules! by_type {
             ($($name:ident $type:ty),*) => {
@@ -179,7 +181,7 @@ impl Case {
     }
 }
 
-/// Back to back, with rank 1 slow before each.
+/// Queues the cases back to back, with rank 1 late for each, and then checks them all.
 pub fn run_cases(comm: &Communicator, cases: &[Case]) -> Result {
     let stream = comm.device().stream()?;
     let queue = |case: &Case| {
@@ -276,7 +278,7 @@ fn large_blocks_are_shared_among_helper_threads() {
 }
 
 #[test]
-fn the_aicpu_reduces_peers_own_buffers_a_piece_at_a_time() {
+fn the_aicpu_reduces_registered_buffers_in_chunks() {
     let case = |kind| Case { op: ReduceOp::Prod, ..Case::new(kind, 500) };
     let options = Options::default().offload(true).staging_bytes(1000);
     let cases = [AllReduce, Reduce, ReduceScatter, ReduceScatterV].map(case);
@@ -352,7 +354,7 @@ fn strict_order_gives_the_bits_of_a_plain_loop() {
 }
 
 #[test]
-fn nan_wins_and_zeros_are_ordered_on_the_engine_and_on_the_aicpu() {
+fn max_and_min_propagate_nan_and_order_signed_zeros() {
     fn check<T: Number + Into<f64>>(comm: &Communicator, from: impl Fn(f32) -> T) -> Result {
         let values = [[f32::NAN, 1.0, 0.0, -0.0], [1.0, f32::NAN, -0.0, 0.0]][comm.rank() as usize]
             .map(from);

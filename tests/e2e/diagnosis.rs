@@ -1,4 +1,4 @@
-//! Each way of hanging, and the report that it gets.
+//! Each way in which a job can hang, and the diagnosis that it gets.
 
 use std::time::Duration;
 
@@ -9,12 +9,12 @@ use aicpu::{
 use script_kernel::Do;
 
 use crate::collectives::{Case, Kind, run_cases};
-use crate::messages::pass;
+use crate::messages::send_checked;
 use crate::rig::{Machine, Rig, SOCS, diagnosis, machine, script};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn never() -> Options {
+fn no_timeout() -> Options {
     Options::default().timeout(Timeout::Never)
 }
 
@@ -22,8 +22,8 @@ fn all_reduce(comm: &Communicator) -> Result {
     run_cases(comm, &[Case::new(Kind::AllReduce, 100)])
 }
 
-/// Runs `body`, which must fail alike on every rank for which it does anything, and on every later
-/// call. A new communicator on the same devices must then work.
+/// Runs `body` and returns its diagnosis. Every rank that fails must get the same one, and get it
+/// again from its next call. A new communicator on the same devices must then work.
 #[track_caller]
 fn failure(
     rig: &Rig,
@@ -53,7 +53,7 @@ fn assert_cause(report: &Diagnosis, kind: CauseKind, ranks: &[u32]) {
     assert_eq!((report.cause.kind, &report.cause.ranks[..]), (kind, ranks), "{report}");
 }
 
-fn stay_away(comm: &Communicator) -> Result {
+fn stay_absent(comm: &Communicator) -> Result {
     comm.device().sleep(HOUR);
     Ok(())
 }
@@ -63,7 +63,7 @@ on_both_backends! {
         for soc in SOCS {
             let report = failure(&machine(soc, 4).on(backend), &Options::default(), |comm| {
                 all_reduce(comm)?;
-                if comm.rank() == 2 { stay_away(comm) } else { all_reduce(comm) }
+                if comm.rank() == 2 { stay_absent(comm) } else { all_reduce(comm) }
             });
             assert_cause(&report, CauseKind::Absent, &[2]);
             assert_eq!(report.waits.len(), 3);
@@ -77,13 +77,13 @@ on_both_backends! {
         }
     }
 
-    fn a_rank_two_hours_late_is_fine_with_never_and_else_a_timeout_at_the_stated_time(backend) {
+    fn a_late_rank_passes_without_a_timeout_and_a_timeout_fires_on_time(backend) {
         let rig = machine(Soc::A3, 2).on(backend);
         let late = |comm: &Communicator| {
             comm.device().sleep(2 * HOUR * comm.rank());
             all_reduce(comm)
         };
-        rig.run(&never(), late).unwrap();
+        rig.run(&no_timeout(), late).unwrap();
         for seconds in [30, 7199] {
             let report = failure(&rig, &Options::default().timeout(Timeout::seconds(seconds)), |comm| {
                 let (start, outcome) = (comm.device().now(), late(comm));
@@ -102,7 +102,7 @@ on_both_backends! {
             let steps: &[_] = match comm.rank() {
                 0 => &[(Do::Wait, 0, 3, 0), (Do::WaitPeer, 2, 1, 0), (Do::Record, 2, 0, 3)],
                 1 => &[(Do::WaitPeer, 0, 2, 1), (Do::RecordPeer, 0, 0, 0)],
-                _ => return stay_away(comm),
+                _ => return stay_absent(comm),
             };
             comm.device().sleep(Duration::from_secs(100) * comm.rank());
             script(comm, &[], steps).launch(&stream).and(stream.synchronize())
@@ -113,8 +113,8 @@ on_both_backends! {
         assert!(report.waits[0].awaits.ends_with("from helper 2"));
     }
 
-    fn two_ranks_that_both_send_first_get_the_cycle_and_a_group_passes(backend) {
-        for (soc, options) in [(Soc::A3, never()), (Soc::A5, Options::default()), (Soc::A3, Options::default().timeout(Timeout::seconds(1)))] {
+    fn two_ranks_that_both_send_first_deadlock_unless_grouped(backend) {
+        for (soc, options) in [(Soc::A3, no_timeout()), (Soc::A5, Options::default()), (Soc::A3, Options::default().timeout(Timeout::seconds(1)))] {
             let rig = machine(soc, 2).on(backend);
             let swap = |comm: &Communicator, grouped: bool| {
                 let (device, stream, peer, mut group) = (comm.device(), comm.device().stream()?, 1 - comm.rank(), comm.group());
@@ -136,7 +136,7 @@ on_both_backends! {
 
     fn a_rank_that_fails_mid_operation_is_the_cause_and_shutdown_finishes(backend) {
         let rig = Machine { depth: Some(8), ..machine(Soc::A3, 3) }.on(backend);
-        let report = failure(&rig, &never().staging_bytes(96), |comm| {
+        let report = failure(&rig, &no_timeout().staging_bytes(96), |comm| {
             let stream = comm.device().stream()?;
             drop(Case::new(Kind::AllReduce, 5000).queue(comm, &stream)?);
             if comm.rank() == 1 {
@@ -151,13 +151,13 @@ on_both_backends! {
 
     fn a_rank_that_leaves_is_named_without_a_timeout(backend) {
         for offload in [false, true] {
-            let report = failure(&machine(Soc::A3, 3).on(backend), &never().offload(offload), |comm| if comm.rank() == 0 { Ok(()) } else { all_reduce(comm) });
+            let report = failure(&machine(Soc::A3, 3).on(backend), &no_timeout().offload(offload), |comm| if comm.rank() == 0 { Ok(()) } else { all_reduce(comm) });
             assert_cause(&report, CauseKind::Absent, &[0]);
         }
     }
 
     fn a_turn_that_is_never_committed_gives_the_address_and_both_values(backend) {
-        for (ranks, options, seconds) in [(1, Options::default().timeout(Timeout::seconds(9)), 9), (3, Options::default(), 1091), (1, never(), 1091)] {
+        for (ranks, options, seconds) in [(1, Options::default().timeout(Timeout::seconds(9)), 9), (3, Options::default(), 1091), (1, no_timeout(), 1091)] {
             let address = std::sync::OnceLock::new();
             let report = failure(&machine(Soc::A3, ranks).on(backend), &options, |comm| {
                 let (device, mc2, stream, compute) = (comm.device(), Mc2::fine(comm, 3, 1)?, comm.device().stream()?, comm.device().stream()?);
@@ -175,7 +175,7 @@ on_both_backends! {
         }
     }
 
-    fn a_disagreement_at_the_101st_call_names_the_field_and_the_odd_rank(backend) {
+    fn a_mismatch_at_the_101st_call_names_the_field_and_the_rank(backend) {
         let rig = machine(Soc::A3, 3).on(backend);
         for (field, odd) in [("operation", 0), ("dtype", 1), ("count", 2), ("op", 0), ("root", 1)] {
             let report = failure(&rig, &Options::default(), |comm| {
@@ -202,8 +202,8 @@ on_both_backends! {
 fn s6_the_two_ends_of_a_message_must_agree() {
     for protocol in [aicpu::Protocol::OpBase, aicpu::Protocol::Offload] {
         let options = TransferOptions::default().protocol(protocol);
-        let report = failure(&machine(Soc::A3, 2).direct(), &never(), |comm| {
-            pass(comm, (0, 1), 10 + comm.rank() as usize, options)
+        let report = failure(&machine(Soc::A3, 2).direct(), &no_timeout(), |comm| {
+            send_checked(comm, (0, 1), 10 + comm.rank() as usize, options)
         });
         assert_cause(&report, CauseKind::Mismatch, &[0, 1]);
         assert!(report.cause.message.ends_with("11 on rank 1, but 10 on rank 0"), "{report}");
@@ -212,7 +212,7 @@ fn s6_the_two_ends_of_a_message_must_agree() {
 
 #[test]
 fn uneven_counts_must_agree_pair_by_pair() {
-    let report = failure(&machine(Soc::A3, 3).direct(), &never(), |comm| {
+    let report = failure(&machine(Soc::A3, 3).direct(), &no_timeout(), |comm| {
         let (mut counts, stream) = ([1; 9], comm.device().stream()?);
         counts[2] += usize::from(comm.rank() == 2);
         comm.all_to_all_vc(
@@ -232,9 +232,9 @@ fn uneven_counts_must_agree_pair_by_pair() {
 
 #[test]
 fn a_message_and_a_collective_cannot_complete_each_other() {
-    let report = failure(&machine(Soc::A3, 2).direct(), &never(), |comm| {
+    let report = failure(&machine(Soc::A3, 2).direct(), &no_timeout(), |comm| {
         if comm.rank() == 0 {
-            pass(comm, (0, 1), 100, TransferOptions::default())
+            send_checked(comm, (0, 1), 100, TransferOptions::default())
         } else {
             all_reduce(comm)
         }
@@ -243,11 +243,12 @@ fn a_message_and_a_collective_cannot_complete_each_other() {
 }
 
 #[test]
-fn a_broken_link_reads_differently_from_a_dead_peer() {
-    // Before the operation a record is lost in silence; in the middle of it a copy fails.
+fn a_broken_link_is_not_diagnosed_as_a_dead_peer() {
+    // If the link breaks before the operation, a record is silently lost. If it breaks in the
+    // middle, a copy fails.
     for (soc, mid_copy) in SOCS.into_iter().flat_map(|soc| [(soc, false), (soc, true)]) {
         let rig = Machine { seed: Some(1), ..machine(soc, 3) }.direct();
-        let report = failure(&rig, &never(), |comm| {
+        let report = failure(&rig, &no_timeout(), |comm| {
             let (data, stream) =
                 (comm.device().upload(&vec![0_u8; 16 << 20])?, comm.device().stream()?);
             comm.broadcast(&data, 0, &stream)?;
@@ -265,11 +266,11 @@ fn a_broken_link_reads_differently_from_a_dead_peer() {
 fn a_full_queue_times_out_after_its_own_limit() {
     let rig = Machine { depth: Some(8), ..machine(Soc::A5, 2) }.direct();
     let report =
-        failure(&rig, &never().staging_bytes(96).queue_timeout(Timeout::DEFAULT), |comm| {
+        failure(&rig, &no_timeout().staging_bytes(96).queue_timeout(Timeout::DEFAULT), |comm| {
             if comm.rank() == 1 {
-                stay_away(comm)
+                stay_absent(comm)
             } else {
-                pass(comm, (0, 1), 1000, TransferOptions::default())
+                send_checked(comm, (0, 1), 1000, TransferOptions::default())
             }
         });
     assert_cause(&report, CauseKind::Absent, &[1]);
@@ -281,11 +282,11 @@ fn a_full_queue_times_out_after_its_own_limit() {
 }
 
 #[test]
-fn an_error_or_a_panic_in_one_ranks_thread_frees_the_others() {
+fn an_error_or_a_panic_in_one_ranks_thread_unblocks_the_others() {
     let rig = machine(Soc::A3, 3).direct();
     let reports = std::sync::Mutex::new(Vec::new());
     let run = |panics: bool| {
-        rig.run(&never(), |comm| {
+        rig.run(&no_timeout(), |comm| {
             if comm.rank() == 1 {
                 comm.device().sleep(Duration::from_millis(1));
                 assert!(!panics, "planned");
@@ -326,10 +327,10 @@ fn a_wait_for_one_late_rank_does_not_hide_an_absent_one() {
 }
 
 #[test]
-fn two_ranks_that_both_send_first_in_offload_mode_get_the_cycle_too() {
+fn two_ranks_that_both_send_first_also_deadlock_in_offload_mode() {
     let offload = TransferOptions::default().protocol(aicpu::Protocol::Offload);
-    let report = failure(&machine(Soc::A3, 2).direct(), &never(), |comm| {
-        pass(comm, (comm.rank(), 1 - comm.rank()), 5, offload)
+    let report = failure(&machine(Soc::A3, 2).direct(), &no_timeout(), |comm| {
+        send_checked(comm, (comm.rank(), 1 - comm.rank()), 5, offload)
     });
     assert_cause(&report, CauseKind::Deadlock, &[0, 1]);
 }
@@ -360,7 +361,7 @@ fn work_that_fails_while_its_stream_is_dropped_is_still_an_error() {
 }
 
 #[test]
-fn a_late_rank_still_gets_its_vote_on_who_is_odd() {
+fn a_late_rank_counts_towards_the_majority_in_a_mismatch() {
     let report = failure(&machine(Soc::A3, 3).direct(), &Options::default(), |comm| {
         comm.device().sleep(Duration::from_secs(if comm.rank() == 2 { 60 } else { 0 }));
         run_cases(comm, &[Case::new(Kind::AllReduce, if comm.rank() == 0 { 5 } else { 6 })])
@@ -372,10 +373,11 @@ fn a_late_rank_still_gets_its_vote_on_who_is_odd() {
 fn a_cycle_through_two_communicators_on_one_stream_is_a_deadlock_and_a_slow_one_is_not() {
     let rig = machine(Soc::A3, 2).direct();
     let run = |crossed: bool| {
-        rig.run(&never(), |comm| {
+        rig.run(&no_timeout(), |comm| {
             let (sub, stream) = (comm.split(&[0, 1])?, comm.device().stream()?);
             let order = if crossed && comm.rank() == 1 { [&sub, comm] } else { [comm, &sub] };
-            // Each rank is alone in this one, which holds rank 1's stream up for a long time.
+            // This communicator has only this rank. Its late commit blocks rank 1's stream for a
+            // long time.
             let (own, compute) = (comm.split(&[comm.rank()])?, comm.device().stream()?);
             let mc2 = Mc2::coarse(&own, 1)?;
             mc2.around(&stream, |_| Ok(()))?;
@@ -385,7 +387,8 @@ fn a_cycle_through_two_communicators_on_one_stream_is_a_deadlock_and_a_slow_one_
         })
     };
     assert!(run(false).unwrap().iter().all(Option::is_none));
-    // One communicator finds it, and a rank may hear first of another that lost its work to that.
+    // One communicator finds the deadlock. A rank may first get the error of the other, whose work
+    // was aborted because of it.
     let reports = Vec::from_iter(
         run(true).unwrap().into_iter().map(|error| diagnosis::<()>(Err(error.unwrap()))),
     );

@@ -3,7 +3,7 @@
 use aicpu::{CauseKind, Error, Kernel, Options, Soc, TransferOptions};
 use script_kernel::{Do, Script};
 
-use crate::messages::pass;
+use crate::messages::send_checked;
 use crate::rig::{Machine, Rig, SOCS, diagnosis, machine, pattern, script, words};
 
 const ACK: u64 = 0;
@@ -29,7 +29,7 @@ on_both_backends! {
         }
     }
 
-    fn a_full_queue_launches_the_record_that_it_waits_for(backend) {
+    fn a_full_queue_first_submits_the_record_that_it_waits_for(backend) {
         for (soc, eager) in SOCS.into_iter().flat_map(|soc| [(soc, false), (soc, true)]) {
             Machine { depth: Some(8), ..machine(soc, 1) }.on(backend).each_rank(|comm| {
                 let (total, one, stream) = (comm.device().upload(&[0])?, comm.device().upload(&[1])?, comm.device().stream()?);
@@ -61,7 +61,7 @@ on_both_backends! {
         });
     }
 
-    fn the_task_cache_replays_with_its_buffers_moved(backend) {
+    fn the_task_cache_replays_with_new_buffer_addresses(backend) {
         for soc in SOCS {
             machine(soc, 2).on(backend).each_rank(|comm| {
                 let (device, stream, peer) = (comm.device(), comm.device().stream()?, u64::from(1 - comm.rank()));
@@ -118,7 +118,7 @@ fn the_traced_kernel_writes_the_same_entries() {
             &Options::default().staging_bytes(64),
         )
         .unwrap();
-        aicpu::run_ranks(ranks, |comm| pass(comm, (0, 1), 100, TransferOptions::default()))
+        aicpu::run_ranks(ranks, |comm| send_checked(comm, (0, 1), 100, TransferOptions::default()))
             .unwrap();
         // Only where memory was mapped differs between two machines.
         let in_page = |mut sqe: aicpu::sqe::Sqe| {

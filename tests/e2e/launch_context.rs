@@ -11,7 +11,7 @@ use aicpu::{
 
 use crate::rig::{SOCS, machine};
 
-/// Counts how often a host thread's task has run.
+/// A counter in device memory, which shows how often a host thread's task has run.
 struct Counter<'a> {
     comm: &'a Communicator,
     thread: ThreadId,
@@ -58,7 +58,7 @@ on_both_backends! {
         }
     }
 
-    fn a_full_stream_does_not_keep_back_the_record_that_it_waits_for(backend) {
+    fn a_full_stream_does_not_delay_the_record_that_it_waits_for(backend) {
         machine(Soc::A5, 1).on(backend).each_rank(|comm| {
             let (a, b, mut context) = (Counter::new(comm)?, Counter::new(comm)?, comm.launch_context());
             context.set_mode(Batch, "").and(context.wait(a.thread, NotifyIndex(0)))?;
@@ -85,7 +85,7 @@ fn l2_the_empty_tag_is_the_default_one_and_is_never_kept() {
 }
 
 #[test]
-fn l4_l5_a_batch_ends_whole_under_its_own_tag_or_not_at_all() {
+fn l4_l5_a_batch_is_all_or_nothing_and_ends_under_its_own_tag() {
     machine(Soc::A3, 1).direct().each_rank(|comm| {
         let (kept, freed, mut context) =
             (Counter::new(comm)?, Counter::new(comm)?, comm.launch_context());

@@ -1,21 +1,23 @@
-//! Communicators coming, going, pausing and starting again.
+//! Creating, destroying, suspending and resuming communicators.
 
 use std::time::Duration;
 
 use aicpu::{Communicator, Engine, Error, Options, Soc, TransferOptions};
 
 use crate::collectives::{Case, Kind, run_cases};
-use crate::messages::pass;
+use crate::messages::send_checked;
 use crate::rig::{Machine, SOCS, machine, pattern, scaled};
 
 #[test]
 fn ten_thousand_communicators_leave_nothing_behind() {
     for soc in [Soc::A3, Soc::A5] {
         let rig = machine(soc, 2).direct();
-        // An emulator is slower still at mapping memory.
+        // Scaled twice, because an emulator is especially slow at mapping memory.
         for _ in 0..scaled(scaled(5000)) {
-            rig.run(&Options::default(), |comm| pass(comm, (0, 1), 1, TransferOptions::default()))
-                .unwrap();
+            rig.run(&Options::default(), |comm| {
+                send_checked(comm, (0, 1), 1, TransferOptions::default())
+            })
+            .unwrap();
             assert_eq!(rig.npu().usage(), Default::default());
         }
     }
@@ -76,7 +78,7 @@ on_both_backends! {
                     assert!(matches!(comm.barrier(&stream), Err(Error::Suspended { .. })));
                     assert!(round == 0 || matches!(stream.synchronize(), Err(Error::Suspended { .. })));
                     comm.resume()?;
-                    pass(comm, (round, 1 - round), 300, TransferOptions::default().thread(thread))?;
+                    send_checked(comm, (round, 1 - round), 300, TransferOptions::default().thread(thread))?;
                     run_cases(comm, &[Case::new(Kind::AllReduce, 40)]).and(stream.synchronize())?;
                 }
                 Ok(())

@@ -1,9 +1,10 @@
-//! Just past the limits on ranks and sizes. Those of one feature are tested with it.
+//! Calls just past the limits on ranks and sizes. A single feature's limits are tested with that
+//! feature.
 
 use aicpu::sim::{Config, VirtualNpu};
 use aicpu::{Blocks, Communicator, Mc2, Options, ReduceOp, Soc, TransferOptions};
 
-use crate::messages::pass;
+use crate::messages::send_checked;
 use crate::rig::{Rig, machine, script};
 
 #[test]
@@ -24,7 +25,7 @@ fn more_ranks_than_a_collective_takes_can_still_send_and_split() {
     rig.run(&Options::default(), |comm| {
         let stream = comm.device().stream()?;
         assert_error!(comm.barrier(&stream), "at most 256 ranks, not 257");
-        pass(comm, (0, 256), 10, TransferOptions::default())?;
+        send_checked(comm, (0, 256), 10, TransferOptions::default())?;
         match comm.rank() {
             0 | 256 => comm.split(&[0, 256])?.barrier(&stream).and(stream.synchronize()),
             _ => Ok(()),

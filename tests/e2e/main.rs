@@ -1,8 +1,8 @@
-//! The whole path: host, kernel library and virtual NPU, under the checker. Tests inside
-//! `on_both_backends!` run a second time through the C libraries and the CANN back end.
+//! End-to-end tests of the host, the kernel library and the virtual NPU, with the checker on. Tests
+//! inside `on_both_backends!` run a second time through the C libraries and the CANN back end.
 //!
-//! A name that starts like `p1_` is the vendor's fault that the test would catch;
-//! `docs/differences.md` lists them.
+//! A test name that starts with a label, such as `p1_`, refers to that row of
+//! `docs/differences.md`. The test would catch the vendor's behaviour that the row describes.
 
 #[macro_use]
 mod rig;

@@ -1,4 +1,4 @@
-//! Operations that a compute side paces.
+//! MC2: operations that wait for a compute stream's commits.
 
 use std::time::Duration;
 
@@ -7,7 +7,8 @@ use proptest::prelude::*;
 
 use crate::rig::{Machine, SOCS, machine, pattern, seeded};
 
-/// Stages each block just before its commit, and checks each just after its turn.
+/// Runs an MC2 all-to-all. It writes each block just before its commit, and checks each just after
+/// its turn has finished.
 pub fn paced_exchange(
     comm: &Communicator,
     mc2: &Mc2,
@@ -113,7 +114,7 @@ on_both_backends! {
 }
 
 #[test]
-fn m1_m5_the_compute_side_is_held_to_its_turns() {
+fn m1_m5_commits_and_waits_out_of_order_are_refused() {
     machine(Soc::A3, 2).direct().each_rank(|comm| {
         assert_error!(Mc2::fine(comm, 1, 3), "groups of 3");
         assert_error!(Mc2::fine(comm, 32768, 1), "65535 turns");

@@ -12,7 +12,7 @@ use crate::rig::{Machine, Rig, SOCS, machine, pattern, seeded};
 pub const PROTOCOLS: [Protocol; 3] = [Protocol::OpBase, Protocol::Pipelined, Protocol::Offload];
 
 /// Sends a pattern from one rank to another, which checks it.
-pub fn pass(
+pub fn send_checked(
     comm: &Communicator,
     (from, to): (u32, u32),
     len: usize,
@@ -72,7 +72,7 @@ proptest! {
     #![proptest_config(seeded(100))]
 
     #[test]
-    fn s3_any_message_arrives_whole_through_buffers_of_any_two_sizes(
+    fn s3_any_message_arrives_intact_through_staging_buffers_of_any_sizes(
         machine in machines(2),
         staging in [8..600_u64, 8..600_u64],
         messages in prop::collection::vec((any::<bool>(), 0..900_usize, 0..3_usize), 1..6),
@@ -80,7 +80,7 @@ proptest! {
         let rig = machine.direct();
         aicpu::run_ranks(with_staging(&rig, &staging), |comm| {
             messages.iter().try_for_each(|&(back, len, protocol)| {
-                pass(comm, if back { (1, 0) } else { (0, 1) }, len, TransferOptions::default().protocol(PROTOCOLS[protocol]))
+                send_checked(comm, if back { (1, 0) } else { (0, 1) }, len, TransferOptions::default().protocol(PROTOCOLS[protocol]))
             })
         }).unwrap();
     }
@@ -105,7 +105,7 @@ on_both_backends! {
         for (soc, link) in [(Soc::A2, LinkType::Hccs), (Soc::A3, LinkType::Hccs), (Soc::A3, LinkType::Pcie), (Soc::A5, LinkType::Pcie)] {
             let rig = Machine { link: Some(link), ..machine(soc, 2) }.on(backend);
             let cases = || PROTOCOLS.into_iter().flat_map(|protocol| [0, 1, 800_000].map(|len| (len, TransferOptions::default().protocol(protocol))));
-            rig.run(&Options::default().staging_bytes(4096), |comm| cases().try_for_each(|(len, options)| pass(comm, (0, 1), len, options))).unwrap();
+            rig.run(&Options::default().staging_bytes(4096), |comm| cases().try_for_each(|(len, options)| send_checked(comm, (0, 1), len, options))).unwrap();
         }
     }
 
@@ -113,7 +113,7 @@ on_both_backends! {
         for soc in SOCS {
             machine(soc, 2).on(backend).each_rank(|comm| {
                 let thread = comm.threads().alloc(Engine::Aicpu, &[1])?[0];
-                pass(comm, (1, 0), 1000, TransferOptions::default().thread(thread))
+                send_checked(comm, (1, 0), 1000, TransferOptions::default().thread(thread))
             });
         }
     }
@@ -153,7 +153,9 @@ on_both_backends! {
 fn s4_the_protocol_follows_each_calls_link() {
     let rig = Rig::new(machine(Soc::A3, 3).config().link_between(0, 1, LinkType::Pcie).trace(true));
     rig.each_rank(|comm| {
-        [1, 2, 1].into_iter().try_for_each(|to| pass(comm, (0, to), 10, TransferOptions::default()))
+        [1, 2, 1]
+            .into_iter()
+            .try_for_each(|to| send_checked(comm, (0, to), 10, TransferOptions::default()))
     });
     let crossings = rig.npu().executed().into_iter().filter_map(|entry| {
         match entry.sqe.decode(Soc::A3.generation()).unwrap().task {
@@ -264,7 +266,7 @@ fn s2_s5_bad_arguments_are_refused_before_any_entry() {
 }
 
 #[test]
-fn executors_are_found_by_command_and_ask_for_what_they_use() {
+fn executors_are_found_by_command_and_request_only_the_resources_they_use() {
     let rig = machine(Soc::A3, 3).direct();
     let (ranks, send) = (rig.create(&Options::default()), Executor::of(Command::Send));
     assert_eq!(send.name(), "InsSend");
@@ -281,7 +283,8 @@ fn executors_are_found_by_command_and_ask_for_what_they_use() {
 
     let before = rig.npu().usage();
     let created = aicpu::run_ranks(ranks, |comm| {
-        pass(comm, (0, 2), 1, TransferOptions::default()).map(|()| rig.npu().usage().notifies)
+        send_checked(comm, (0, 2), 1, TransferOptions::default())
+            .map(|()| rig.npu().usage().notifies)
     });
     assert!(
         created.unwrap().into_iter().all(|notifies| notifies <= before.notifies + 16),
@@ -293,7 +296,7 @@ fn executors_are_found_by_command_and_ask_for_what_they_use() {
 fn more_than_65536_tasks_pass_through_one_a3_queue() {
     let rig = Rig::new(machine(Soc::A3, 2).config().trace(true));
     rig.run(&Options::default().staging_bytes(4), |comm| {
-        pass(comm, (0, 1), 23_000, TransferOptions::default())
+        send_checked(comm, (0, 1), 23_000, TransferOptions::default())
     })
     .unwrap();
     let sender = Vec::from_iter(

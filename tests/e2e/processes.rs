@@ -1,5 +1,6 @@
-//! Ranks that join. Each has a connection of its own to the virtual NPU, which makes it a process
-//! there: its addresses mean nothing to another, and its keys need an allow-list.
+//! Ranks that join a job from separate processes. Here a process is a thread with its own
+//! connection to the virtual NPU, which treats it as a process: its addresses mean nothing to the
+//! others, and they need its permission to import its keys.
 
 use std::io::{BufRead, BufReader, Write};
 use std::sync::{Barrier, Mutex};
@@ -16,7 +17,7 @@ use script_kernel::Do;
 
 use crate::rig::{Backend, Rig, SOCS, diagnosis, machine, pattern, script};
 
-// The server goes first, and waits for the processes to be cleared away.
+// The server is dropped first, and waits until the processes' resources have been released.
 struct Job {
     server: Server,
     rig: Rig,
@@ -27,7 +28,8 @@ fn job(soc: Soc, devices: u32) -> Job {
     Job { server: rig.npu().serve().unwrap(), rig }
 }
 
-pub fn side_by_side<T: Send>(count: u32, body: impl Fn(u32) -> T + Sync) -> Vec<T> {
+/// Runs `body` on `count` threads at once, and returns their results in order.
+pub fn on_threads<T: Send>(count: u32, body: impl Fn(u32) -> T + Sync) -> Vec<T> {
     std::thread::scope(|scope| {
         let body = &body;
         let threads = Vec::from_iter((0..count).map(|number| scope.spawn(move || body(number))));
@@ -61,13 +63,14 @@ impl Job {
     ) -> Vec<Result<T>> {
         let runtimes = Vec::from_iter(processes.iter().map(|_| self.process()));
         let (root, ranks) = (RootInfo::new().unwrap(), processes.len() as u32);
-        side_by_side(ranks, |rank| {
+        on_threads(ranks, |rank| {
             let runtime = &runtimes[processes[rank as usize]];
             body(&join(runtime, rank, Join::root_info(&root, rank, ranks), options)?)
         })
     }
 
-    /// The same failure on every rank that has one. A failed job's loose ends are not findings.
+    /// Runs a job that must fail, with the same diagnosis on every rank that fails. The checker's
+    /// findings are ignored, since a failed job leaves unfinished work.
     fn failure(
         self,
         options: &Options,
@@ -127,7 +130,7 @@ fn every_kind_of_operation(comm: &Communicator) -> Result {
 }
 
 #[test]
-fn operations_cross_processes_on_every_chip_however_the_ranks_share_them() {
+fn operations_work_on_every_chip_for_any_placement_of_ranks_in_processes() {
     for (soc, processes, offload) in [
         (Soc::A2, [0, 1, 2, 3], false),
         (Soc::A3, [0, 0, 1, 1], true),
@@ -143,7 +146,7 @@ on_both_backends! {
     fn threads_of_one_process_join_and_are_dropped_one_after_the_other(backend) {
         for soc in SOCS {
             let (rig, root) = (machine(soc, 2).on(backend), RootInfo::new().unwrap());
-            let ranks = side_by_side(2, |rank| {
+            let ranks = on_threads(2, |rank| {
                 let comm = join(&rig.runtime, rank, Join::root_info(&root, rank, 2), &small()).unwrap();
                 assert_eq!(all_reduce(&comm, rank, 500).unwrap(), sum_of(0..2, 500));
                 comm
@@ -203,7 +206,7 @@ fn a_process_reaches_only_what_it_was_allowed_to_import_and_its_end_frees_all() 
 }
 
 #[test]
-fn diagnoses_cross_processes() {
+fn failures_are_diagnosed_across_processes() {
     let exchange = |comm: &Communicator| {
         let (data, stream) = (comm.device().upload(&[1])?, comm.device().stream()?);
         comm.send(&data, (comm.rank() + 1) % 3, &stream).and(stream.synchronize())
@@ -249,7 +252,7 @@ fn ranks_of_several_processes_suspend_and_resume() {
 }
 
 #[test]
-fn ranks_that_do_not_make_a_communicator_are_all_told_why() {
+fn every_rank_gets_the_reason_when_joining_fails() {
     let job = job(Soc::A3, 4);
     // Each caller's rank, rank count and device.
     for (callers, reason) in [
@@ -262,7 +265,7 @@ fn ranks_that_do_not_make_a_communicator_are_all_told_why() {
     ] {
         let (root, options) =
             (RootInfo::new().unwrap(), small().connect_timeout(Duration::from_secs(2)));
-        side_by_side(callers.len() as u32, |caller| {
+        on_threads(callers.len() as u32, |caller| {
             let (rank, ranks, device) = callers[caller as usize];
             assert_error!(
                 join(&job.process(), device, Join::root_info(&root, rank, ranks), &options),
@@ -271,7 +274,7 @@ fn ranks_that_do_not_make_a_communicator_are_all_told_why() {
         });
     }
     let root = RootInfo::new().unwrap();
-    side_by_side(2, |rank| {
+    on_threads(2, |rank| {
         let own = machine(Soc::A3, 2).direct();
         assert_error!(
             join(&own.runtime, rank, Join::root_info(&root, rank, 2), &small()),
@@ -286,7 +289,7 @@ fn ranks_that_do_not_make_a_communicator_are_all_told_why() {
 }
 
 #[test]
-fn the_rendezvous_is_local_wants_the_token_and_bounds_what_it_reads() {
+fn the_rendezvous_is_local_requires_the_token_and_limits_message_sizes() {
     let (job, root) = (job(Soc::A3, 1), RootInfo::new().unwrap());
     let text = root.to_string();
     let address = Address::parse(text.split(',').nth(1).unwrap()).unwrap();
@@ -308,9 +311,9 @@ fn the_rendezvous_is_local_wants_the_token_and_bounds_what_it_reads() {
 }
 
 #[test]
-fn a_program_can_bring_its_own_exchange() {
+fn ranks_can_join_through_the_programs_own_broadcast() {
     let (job, board, both) = (job(Soc::A3, 2), Mutex::new(Vec::new()), Barrier::new(2));
-    side_by_side(2, |rank| {
+    on_threads(2, |rank| {
         let broadcast = |bytes: &mut [u8]| {
             if rank == 0 {
                 *board.lock().unwrap() = bytes.to_vec();

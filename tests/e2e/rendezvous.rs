@@ -1,5 +1,6 @@
-//! A real job, in which what passes between one rank and the hub is damaged on the way. That rank
-//! has the token, so its words may spoil results; they must not crash, hang or leak anything.
+//! Fuzzes a real job by damaging the messages between one rank and the process that relays them.
+//! That rank has the token, so its messages may spoil results. They must never cause a crash, a
+//! hang or a leak.
 
 use std::io::{BufRead, BufReader, Write};
 use std::net::Shutdown;
@@ -17,13 +18,13 @@ use serde_json::{Value, json};
 
 use crate::cases::{fuzz, odd_number};
 use crate::json::{damage_bytes, damage_value};
-use crate::processes::side_by_side;
+use crate::processes::on_threads;
 use crate::rig::{SOCS, machine, scaled};
 
-/// After so long a silence the line is cut, so that no case sits out a longer limit.
+/// The connection is closed after this much silence, so that no case waits for a longer timeout.
 const SILENCE: Duration = Duration::from_secs(3);
 
-/// Messages that a healthy job seldom has.
+/// Picks a message of a kind that a healthy job seldom sends.
 fn rare_message(random: &mut Rng, upward: bool) -> Value {
     let mut number = || odd_number(random, 1) as u32;
     let bodies = [
@@ -47,10 +48,10 @@ fn rare_message(random: &mut Rng, upward: bool) -> Value {
     }
 }
 
-/// What arrives in place of `line`.
+/// Returns the damaged bytes to deliver in place of `line`.
 fn damaged(line: &[u8], random: &mut Rng, upward: bool) -> Vec<u8> {
     let mut message: Value = serde_json::from_slice(line).unwrap();
-    // An address stays whole, or a rank would try to connect to somebody else.
+    // Never damage an address, or a rank would try to connect to something outside this test.
     let has_address = message.to_string().contains("root_info");
     match random.u8(..20) {
         0 => Vec::new(),
@@ -80,7 +81,7 @@ fn relay(from: &Socket, mut to: &Socket, mut change: impl FnMut(Vec<u8>) -> Vec<
     let _ = [from, to].map(|socket| socket.shutdown(Shutdown::Both));
 }
 
-/// Makes every kind of message, and checks no result.
+/// Makes the job send every kind of message. It checks no result.
 fn work(comm: &Communicator, ending: u8) -> Result {
     let (device, rank, ranks) = (comm.device(), comm.rank(), comm.ranks() as usize);
     let (input, output) = (device.upload(&vec![1; ranks])?, device.alloc::<i32>(ranks)?);
@@ -101,7 +102,7 @@ fn work(comm: &Communicator, ending: u8) -> Result {
             comm.suspend();
             comm.resume()?;
         }
-        // Each asks the others for their snapshots.
+        // After an abort, each rank asks the others for snapshots of their queues.
         2 | 3 if rank == u32::from(ending - 2) => {
             device.sleep(Duration::from_millis(30));
             comm.abort("planned");
@@ -136,7 +137,7 @@ fn fuzz_the_messages_of_a_job() {
             let rank = listener.accept(Duration::from_secs(60)).unwrap();
             let hub = Address::parse(hub).unwrap().connect(SILENCE).unwrap();
             hub.set_read_timeout(Some(SILENCE)).unwrap();
-            side_by_side(2, |way| {
+            on_threads(2, |way| {
                 let (up, random) = (way == 0, &mut Rng::with_seed(seed));
                 let (from, to) = if up { (&rank, &hub) } else { (&hub, &rank) };
                 relay(from, to, |line| {
@@ -157,7 +158,7 @@ fn fuzz_the_messages_of_a_job() {
         };
         let outcomes = std::thread::scope(|scope| {
             scope.spawn(in_between);
-            side_by_side(ranks, run_rank)
+            on_threads(ranks, run_rank)
         });
         drop(server);
         assert_eq!(npu.usage(), Usage::default());

@@ -1,4 +1,4 @@
-//! A machine for one test.
+//! The test rig: a virtual NPU for one test, and helpers that most tests use.
 
 use aicpu::runtime::Runtime;
 use aicpu::sim::{Config, Schedule, Topology, Usage, VirtualNpu};
@@ -12,7 +12,9 @@ pub const SOCS: [Soc; 3] = [Soc::A2, Soc::A3, Soc::A5];
 
 #[derive(Clone, Copy, Debug)]
 pub enum Backend {
+    /// The virtual NPU, called from Rust.
     Direct,
+    /// The CANN back end, on the virtual NPU's C libraries.
     CLibraries,
 }
 
@@ -45,11 +47,13 @@ macro_rules! assert_error {
     }};
 }
 
-/// An emulator is some twenty times slower, and there the architecture is what is being tested.
+/// Divides a number of repetitions by ten under an emulator, which is some twenty times slower.
+/// There, the tests only need to show that the code works on that architecture.
 pub fn scaled(full: u32) -> u32 {
     if std::env::var_os("AICPU_TEST_RUNNER").is_some() { full.div_ceil(10) } else { full }
 }
 
+/// A `proptest` configuration that runs the same cases every time.
 pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     proptest::test_runner::Config {
         cases: scaled(cases),
@@ -59,11 +63,12 @@ pub fn seeded(cases: u32) -> proptest::test_runner::Config {
     }
 }
 
+/// The description of a virtual NPU, from which a [`Rig`] is started.
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
     pub soc: Soc,
     pub ranks: u32,
-    /// A topology of so many devices, in place of one server.
+    /// A topology such as `2x4` with `ranks` devices in all. Without it, there is one server.
     pub servers: Option<&'static str>,
     pub link: Option<LinkType>,
     pub depth: Option<u32>,
@@ -105,7 +110,8 @@ impl Machine {
     }
 }
 
-/// When it is dropped, the checker must have found nothing and every resource must be back.
+/// A running virtual NPU. Dropping it asserts that the checker has found nothing, and that every
+/// resource has been released.
 pub struct Rig {
     pub runtime: Runtime,
     npu: Option<VirtualNpu>,
@@ -122,12 +128,12 @@ impl Rig {
         self.npu.as_ref().expect("a direct rig")
     }
 
-    /// For a test that expects findings.
+    /// Takes the virtual NPU out without those assertions, for a test that expects findings.
     pub fn into_npu(mut self) -> VirtualNpu {
         self.npu.take().expect("a direct rig")
     }
 
-    /// Every rank of a communicator over all devices, on the standard kernel.
+    /// Creates all ranks of a communicator over all devices, with the standard kernel.
     pub fn create(&self, options: &Options) -> Vec<Communicator> {
         Communicator::create(
             &self.runtime,
@@ -138,7 +144,7 @@ impl Rig {
         .unwrap()
     }
 
-    /// The same on the traced kernel that also runs scripts.
+    /// Like [`Self::create`], but with the traced test kernel, which also runs scripts.
     pub fn create_scripted(&self, options: &Options) -> Vec<Communicator> {
         Communicator::create(
             &self.runtime,
@@ -174,6 +180,7 @@ impl Drop for Rig {
     }
 }
 
+/// The diagnosis of a result that must be a communicator's failure.
 #[track_caller]
 pub fn diagnosis<T>(result: Result<T>) -> Diagnosis {
     match result {
@@ -183,14 +190,14 @@ pub fn diagnosis<T>(result: Result<T>) -> Diagnosis {
     }
 }
 
-/// What a step does, its thread, and its two operands.
+/// One step of a script for the test kernel: its action, its thread, and its two operands.
 pub type Step = (Do, u64, u64, u64);
 
 pub fn words(steps: &[Step]) -> Vec<u64> {
     steps.iter().flat_map(|&(action, thread, a, b)| [action as u64, thread, a, b]).collect()
 }
 
-/// A launch of `steps` with two helpers and a channel to every peer.
+/// Prepares a launch of `steps`, with two helper threads and a channel to every peer.
 pub fn script<'a>(
     comm: &'a Communicator,
     buffers: &[&Buffer<i32>],
@@ -204,7 +211,7 @@ pub fn script<'a>(
         })
 }
 
-/// Different for every `salt` and every place.
+/// Pseudo-random test data, which differs for each `salt`.
 pub fn pattern(salt: u32, len: usize) -> Vec<i32> {
     let mut random = fastrand::Rng::with_seed(salt.into());
     (0..len).map(|_| random.i32(..)).collect()

@@ -1,4 +1,4 @@
-//! Proving results without their bytes.
+//! Symbolic runs, which prove results without moving any data.
 
 use aicpu::sim::{Formula, VirtualNpu, WrongRange};
 use aicpu::sqe::{Sqe, Task};
@@ -92,7 +92,7 @@ fn a_users_kernel_is_proved_or_refuted() {
 }
 
 #[test]
-fn nothing_is_proved_once_a_kernel_has_looked_at_symbolic_bytes() {
+fn nothing_is_proved_once_a_kernel_has_read_symbolic_bytes() {
     let rig = machine(Soc::A3, 1).direct();
     rig.each_rank(|comm| {
         let (data, stream) = (input(rig.npu(), comm, 4)?, comm.device().stream()?);
@@ -107,7 +107,7 @@ fn nothing_is_proved_once_a_kernel_has_looked_at_symbolic_bytes() {
 
 proptest! {
     #![proptest_config(seeded(100))]
-    /// Overlapping copies and sums, against a list of its terms for each element.
+    /// Compares overlapping copies and sums with a model that lists the terms of each element.
     #[test]
     fn the_tracker_agrees_with_a_model_of_each_element(moves in prop::collection::vec((any::<bool>(), 0_usize..20, 0_usize..20, 1_usize..20, any::<bool>()), 1..10)) {
         let rig = Machine { seed: Some(0), ..machine(Soc::A3, 1) }.direct();

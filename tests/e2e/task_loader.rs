@@ -68,7 +68,7 @@ on_both_backends! {
             tasks.into_iter().try_for_each(|task| loader.push(thread, task))?;
             loader.start().and(loader.wait()).and(comm.threads().stream(thread)?.synchronize())?;
             assert_eq!(arrived.to_vec()?, [2 - comm.rank() as u8; 5]);
-            // The peer's last task is on this rank's notify.
+            // The peer's last task records this rank's notify, which must still exist then.
             let stream = comm.threads().stream(thread)?;
             comm.barrier(&stream).and(stream.synchronize())
         });

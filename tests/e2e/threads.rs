@@ -149,7 +149,7 @@ fn a_unique_id_has_the_vendors_layout() {
 }
 
 #[test]
-fn only_an_a5_pools_acquired_threads_and_a_stream_has_one_master() {
+fn only_a5_reuses_acquired_threads_and_a_stream_has_one_master() {
     for soc in SOCS {
         machine(soc, 1).direct().each_rank(|comm| {
             let (threads, stream) = (comm.threads(), comm.device().stream()?);

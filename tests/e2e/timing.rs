@@ -1,4 +1,4 @@
-//! The model of time, against closed forms.
+//! Compares the model of time with closed formulas.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use script_kernel::Do;
 
 use crate::rig::{Step, script};
 
-/// Round numbers, each different, in which only tasks take time.
+/// Figures that are round and all different. Writing an entry takes no time.
 fn figures() -> Figures {
     let mut figures = Figures::new(Soc::A3, LinkType::Hccs);
     (figures.launch_us, figures.issue_us, figures.task_us) = (7.0, 0.0, 0.5);
@@ -27,8 +27,8 @@ fn config(soc: Soc, servers: &str) -> Config {
     Config::cluster(soc, &servers.parse().unwrap()).schedule(Schedule::Lockstep)
 }
 
-/// Each rank runs `operation` on a symbolic input of `len` elements, once to connect and once more
-/// from a common start. Gives the microseconds of the second run.
+/// Each rank runs `operation` on a symbolic input of `len` elements: once to connect, and once more
+/// from a common start. Returns the modelled microseconds of the second run.
 fn time(
     config: Config,
     (kernel, options): (aicpu::Kernel, Options),
@@ -56,8 +56,8 @@ fn assert_near(found: f64, expected: f64, tolerance: f64) {
 }
 
 const MEGABYTE: usize = 250_000;
-/// The host's record, the launch, the wait for `go`, the record of `done`.
-const HAND_OVER: f64 = 0.5 + 7.0 + 0.5 + 0.5;
+/// The time of the host's record, the launch, the wait for `go`, and the record of `done`.
+const LAUNCH_OVERHEAD: f64 = 0.5 + 7.0 + 0.5 + 0.5;
 
 #[test]
 fn a_ring_takes_its_steps_at_the_pace_of_its_links() {
@@ -78,7 +78,7 @@ fn a_ring_takes_its_steps_at_the_pace_of_its_links() {
         let copy = 1.0 + 2.5;
         assert_near(
             found,
-            HAND_OVER + copy + f64::from(ranks - 1) * (4.0 * 0.5 + link + copy),
+            LAUNCH_OVERHEAD + copy + f64::from(ranks - 1) * (4.0 * 0.5 + link + copy),
             1e-4,
         );
     }
@@ -93,11 +93,13 @@ fn a_mesh_reads_from_all_peers_at_once() {
         100 * MEGABYTE,
         |comm, input, stream| comm.all_gather(input, &comm.device().alloc(800 * MEGABYTE)?, stream),
     );
-    // The own block, 7 x 4 notifies, starting and joining 6 helpers, and one transfer.
-    assert_near(found, HAND_OVER + 251.0 + (28.0 + 12.0) * 0.5 + 2502.0, 1e-3);
+    // The terms are the copy of the rank's own block, 7 x 4 notify tasks, starting and joining 6
+    // helpers, and one transfer.
+    assert_near(found, LAUNCH_OVERHEAD + 251.0 + (28.0 + 12.0) * 0.5 + 2502.0, 1e-3);
 }
 
-/// Rank 0 writes its input to so many peers, each from a thread of its own. They copy it out.
+/// Rank 0 writes its input to each of `peers` from a separate thread, and they copy it out of their
+/// staging buffers.
 fn fan_out(comm: &Communicator, peers: &[u64], data: &Buffer<i32>, stream: &Stream) -> Result {
     let mut steps: Vec<Step> = Vec::new();
     if comm.rank() == 0 {
@@ -124,7 +126,7 @@ fn time_of_fan_out(config: Config, peers: &[u64], len: usize) -> f64 {
 }
 
 #[test]
-fn transfers_share_a_port_but_not_the_wires_of_a_mesh() {
+fn transfers_share_a_ports_bandwidth_but_mesh_links_are_independent() {
     let cluster = || config(Soc::A5, "2x4").figures(figures());
     for (config, peers, transfer) in [
         (cluster(), &[1, 2, 3][..], 2500.0),
@@ -137,7 +139,7 @@ fn transfers_share_a_port_but_not_the_wires_of_a_mesh() {
 }
 
 #[test]
-fn the_aicpus_issue_time_counts() {
+fn the_time_to_write_each_entry_is_modelled() {
     let with = |issue_us| {
         let mut figures = figures();
         figures.issue_us = issue_us;

@@ -47,7 +47,7 @@ on_both_backends! {
         }
     }
 
-    fn a_panic_comes_back_with_its_line_and_the_device_goes_on(backend) {
+    fn a_panic_is_reported_with_its_line_and_the_device_stays_usable(backend) {
         let rig = machine(Soc::A5, 2).on(backend);
         let long = format!(": long{}", "x".repeat(252));
         for (how, line_has, ending) in [
@@ -64,7 +64,7 @@ on_both_backends! {
                     return comm.recv(&to, 1, &stream).and(stream.synchronize());
                 }
                 let outcome = run(comm, Panic { how, buffers: [to.arg(), from.arg()] });
-                // A stalled kernel has launched what it had.
+                // Only a kernel that was stalled on a full queue has submitted its entries.
                 assert!(how == 3 || to.to_vec()? == [1]);
                 outcome
             })
@@ -74,7 +74,7 @@ on_both_backends! {
             assert!(cause.message.contains(&location) && cause.message.ends_with(ending), "{}", cause.message);
             assert_eq!((cause.kind, cause.ranks, cause.location), (CauseKind::Panic, vec![1], Some(location)));
         }
-        // More than the kernel has launch slots, so a leaked one would show.
+        // This is more launches than the kernel has launch slots, so a leaked slot would show.
         for _ in 0..40 {
             let report = failure(&rig, |comm| {
                 let data = comm.device().upload(&[1])?;
@@ -87,7 +87,7 @@ on_both_backends! {
 }
 
 #[test]
-fn stated_needs_are_created_once_and_scratch_memory_lasts() {
+fn requested_resources_are_created_once_and_scratch_memory_persists() {
     let rig = machine(Soc::A3, 1).direct();
     rig.each_rank(|comm| {
         let stream = comm.device().stream()?;
@@ -117,7 +117,7 @@ fn a_kernel_that_forgets_to_finish_a_turn_does_not_hang_the_compute_side() {
 }
 
 #[test]
-fn a_slice_cannot_leave_its_buffer() {
+fn a_slice_cannot_exceed_its_buffer() {
     let rig = machine(Soc::A3, 1).direct();
     for (start, end) in [(0, 5), (5, 5), (3, 2), (1 << 62, (1 << 62) + 1), (0, 1 << 62)] {
         let report = failure(&rig, |comm| {

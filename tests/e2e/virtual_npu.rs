@@ -1,4 +1,4 @@
-//! The virtual NPU's own promises: time, schedules, bad entries, memory and the timeline.
+//! The virtual NPU itself: its time, schedules, handling of bad entries, memory and timeline.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
@@ -10,21 +10,21 @@ use serde_json::Value;
 
 use crate::collectives::{Case, Kind, run_cases};
 use crate::mc2::paced_exchange;
-use crate::messages::pass;
+use crate::messages::send_checked;
 use crate::rig::{Machine, Rig, diagnosis, machine, scaled};
 
 on_both_backends! {
     fn a_rank_that_is_merely_slow_makes_no_timeout_fire(backend) {
         machine(Soc::A3, 2).on(backend).run(&Options::default().timeout(Timeout::seconds(1)), |comm| {
             std::thread::sleep(Duration::from_millis(1300) * comm.rank());
-            pass(comm, (0, 1), 10, TransferOptions::default())
+            send_checked(comm, (0, 1), 10, TransferOptions::default())
         }).unwrap();
     }
 
     fn with_an_unregistered_caller_timeouts_follow_the_real_clock(backend) {
         let rig = machine(Soc::A3, 2).on(backend);
         let (ranks, start) = (rig.create(&Options::default().timeout(Timeout::seconds(1))), Instant::now());
-        assert_eq!(diagnosis(pass(&ranks[0], (0, 1), 10, TransferOptions::default())).cause.ranks, [1]);
+        assert_eq!(diagnosis(send_checked(&ranks[0], (0, 1), 10, TransferOptions::default())).cause.ranks, [1]);
         assert!(start.elapsed() >= Duration::from_secs(1));
     }
 }
@@ -34,7 +34,7 @@ fn ranks_may_wait_for_each_other_outside_the_runtime() {
     let barrier = std::sync::Barrier::new(3);
     machine(Soc::A5, 3).direct().each_rank(|comm| {
         (0..20).try_for_each(|round| {
-            pass(comm, (round % 3, (round + 1) % 3), 100, TransferOptions::default())?;
+            send_checked(comm, (round % 3, (round + 1) % 3), 100, TransferOptions::default())?;
             barrier.wait();
             Ok(())
         })
@@ -65,7 +65,7 @@ fn a_seed_replays_its_schedule_and_other_seeds_explore_others() {
     assert_eq!(orders.len(), 6);
 }
 
-/// Sends with no timeout, while the sender's copy is replaced.
+/// Runs a send without a timeout, in which `replace` alters the sender's copy entry.
 fn send_with_copy_replaced(
     soc: Soc,
     mut replace: impl FnMut(Sqe) -> Sqe + Send + 'static,
@@ -94,7 +94,7 @@ fn send_with_copy_replaced(
 }
 
 #[test]
-fn a_bad_address_or_a_malformed_entry_is_an_error_that_comes_promptly_with_no_timeout() {
+fn a_bad_address_or_a_malformed_entry_fails_promptly_without_a_timeout() {
     type Damage = fn(&mut [u64; 8]);
     let cases: [(Damage, &str); 5] = [
         (
@@ -136,7 +136,8 @@ fn no_damage_to_an_entry_or_its_program_crashes_or_hangs_the_executor() {
                 words[random.usize(4..9)] ^= 1 << random.u32(..32);
                 return Task::Program { words }.encode(soc.generation(), sqe.id()).unwrap();
             }
-            // Not in an address's page number, which could move the copy into a kernel's own state.
+            // Leave the page numbers of addresses alone, or the copy could land in a kernel's own
+            // state.
             let word = random.usize(..8);
             sqe.0[word] ^= 1 << random.u32(..if matches!(word, 4 | 5) { 12 } else { 64 });
             sqe
@@ -154,7 +155,7 @@ fn staging_memory_costs_nothing_until_it_is_touched() {
     machine(Soc::A3, scaled(64).max(2))
         .direct()
         .run(&Options::default().staging_bytes(u64::from(scaled(32)) << 30), |comm| {
-            pass(comm, (0, comm.ranks() - 1), 1000, TransferOptions::default())
+            send_checked(comm, (0, comm.ranks() - 1), 1000, TransferOptions::default())
         })
         .unwrap();
 }

@@ -9,11 +9,12 @@ use std::{eprintln, println, thread};
 
 use fastrand::Rng;
 
-/// A case that takes so long has hung.
+/// A case that runs for this long counts as hung.
 const HANG: Duration = Duration::from_secs(300);
 const IDLE: u64 = u64::MAX;
 
-/// How many of the product's own threads have panicked, which to a test only closes a connection.
+/// How many of the library's own threads have panicked. Without this count, a test would see such a
+/// panic only as a closed connection.
 static PANICS: AtomicU64 = AtomicU64::new(0);
 
 fn count_panics() {
@@ -30,9 +31,11 @@ fn variable(name: &str) -> Option<u64> {
     Some(value.parse().unwrap_or_else(|_| panic!("{name} must be a whole number")))
 }
 
-/// Runs `quick` cases, or new ones for `AICPU_FUZZ_SECONDS`, or only that of `AICPU_FUZZ_SEED`, so
-/// many `at_once`. Each case names its outcome, and each of `wanted` must make up its percentage:
-/// inputs that are all refused at the door test nothing.
+/// Runs `quick` seeded cases on `at_once` threads. With `AICPU_FUZZ_SECONDS` it goes on with new
+/// seeds for that long, and with `AICPU_FUZZ_SEED` it runs only that seed.
+///
+/// Each case returns the name of its outcome. Each outcome in `wanted` must make up at least the
+/// given percentage of the cases, since inputs that are all refused at once would test nothing.
 pub fn fuzz(
     (quick, at_once): (u64, usize),
     wanted: &[(&str, u64)],
@@ -75,7 +78,7 @@ pub fn fuzz(
             let seeds = running.iter().map(|seed| seed.load(Relaxed));
             let seeds = Vec::from_iter(seeds.filter(|&seed| seed != IDLE));
             if let Some(seed) = seeds.iter().find(|seed| earlier.contains(*seed)) {
-                // `eprintln!` is captured, and would be lost with the process.
+                // The test harness captures `eprintln!`, and the abort would lose its text.
                 let words = std::format!("AICPU_FUZZ_SEED={seed} hangs\n");
                 let _ = std::io::Write::write_all(&mut std::io::stderr(), words.as_bytes());
                 std::process::abort();
@@ -92,7 +95,8 @@ pub fn fuzz(
     }
 }
 
-/// A small number, a neighbour of `usual`, or one at the edge of some width.
+/// Picks a likely edge case: a small number, one near `usual`, or one at the limit of an integer
+/// type.
 pub fn odd_number(random: &mut Rng, usual: u64) -> u64 {
     let edge = random.choice([0, 1 << 8, 1 << 16, 1 << 31, 1 << 32, 1 << 63]).unwrap();
     match random.u8(..4) {

@@ -1,11 +1,11 @@
-//! Damage to JSON: mostly to its values, so that it still parses.
+//! Random damage to JSON. Most of it changes values, so that the text still parses.
 
 use fastrand::Rng;
 use serde_json::{Value, json};
 
 use super::cases::odd_number;
 
-/// Mostly a leaf.
+/// Picks a random value in the tree, most often a leaf.
 fn some_value<'a>(value: &'a mut Value, random: &mut Rng) -> &'a mut Value {
     let children = value.as_array().map(Vec::len).or(value.as_object().map(|o| o.len()));
     let Some(index) = children.filter(|&n| n > 0 && random.u8(..8) > 0).map(|n| random.usize(..n))
@@ -18,7 +18,8 @@ fn some_value<'a>(value: &'a mut Value, random: &mut Rng) -> &'a mut Value {
     }
 }
 
-/// Changes one value, mostly to another of its type. It never edits a string that is no number.
+/// Changes one value, most often to another of the same type. It may replace a string that holds no
+/// number, but never edits its text.
 pub fn damage_value(whole: &mut Value, random: &mut Rng) {
     let mut source = match random.bool() {
         true => json!([null, true, "", ",", "none", "é", -1, 0.5, 1e-300, 1e300, [], {}]),

@@ -1,4 +1,4 @@
-//! One fault in each of many seeded jobs.
+//! Many seeded jobs, each with one injected fault.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -28,7 +28,8 @@ use Fault::*;
 const FAULTS: [Fault; 9] =
     [Absent, Late, LateInTime, Crash, Link, NoCommit, Mismatch, RefusedCall, DamagedEntry];
 
-/// Not those that release something, which would then stay in use.
+/// The runtime calls that may be made to fail. Calls that release a resource are left out, since it
+/// would then leak.
 const CALLS: [&str; 11] = [
     "aclrtMalloc",
     "aclrtMemcpy",
@@ -51,11 +52,11 @@ struct Plan {
     timeout: Duration,
     victim: u32,
     other: u32,
-    /// What goes well first.
+    /// The operations that succeed before the fault.
     before: Vec<Case>,
     case: Case,
     call: &'static str,
-    /// Varies the moment and the manner.
+    /// A random number that varies when and how the fault happens.
     detail: u32,
 }
 
@@ -91,8 +92,8 @@ impl Plan {
         }
     }
 
-    /// Does to the machine what the fault needs.
-    fn strike(&self, npu: &VirtualNpu) {
+    /// Injects the faults that are in the virtual NPU, not in a rank's calls.
+    fn inject(&self, npu: &VirtualNpu) {
         let Self { victim, detail, .. } = *self;
         match self.fault {
             Link => npu.break_link(victim, self.other),
@@ -120,7 +121,7 @@ impl Plan {
         let mut cases = [self.case, Case::new(Kind::AllToAll, 3), Case::new(Kind::Barrier, 0)];
         run_cases(comm, &self.before)?;
         if is_victim {
-            self.strike(npu);
+            self.inject(npu);
         }
         match self.fault {
             Absent if is_victim => {
@@ -156,7 +157,7 @@ impl Plan {
         run_cases(comm, &cases)
     }
 
-    /// Whether the job failed.
+    /// Runs the job and checks its diagnosis. Returns whether it failed.
     fn run(&self) -> bool {
         let npu = VirtualNpu::new(self.machine.config().check(false)).unwrap();
         let kernel = aicpu::standard_kernel();
@@ -164,7 +165,7 @@ impl Plan {
             Communicator::create(&npu.runtime(), self.machine.ranks, &kernel, &self.options);
         let outcomes = aicpu::run_ranks(ranks.unwrap(), |comm| {
             let outcome = self.run_rank(&npu, comm);
-            // As a program does with an error that is only its own.
+            // Abort, as a program does after an error that the other ranks cannot see.
             let outcome = outcome.inspect_err(|error| comm.abort(error)).or_else(|_| comm.status());
             Ok::<_, Error>(outcome)
         });

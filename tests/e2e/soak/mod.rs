@@ -29,7 +29,7 @@ fn size(quick: u32, full: u32) -> u32 {
     if is_full() { full } else { scaled(quick) }
 }
 
-/// Runs the calling test again as the only one of a process, so that the footprint is its own.
+/// Runs the calling test again, alone in a new process, so that the memory measured is its own.
 fn in_own_process(body: impl FnOnce()) {
     const MARK: &str = "AICPU_SOAK_CHILD";
     if env::var_os(MARK).is_some() {
@@ -42,13 +42,14 @@ fn in_own_process(body: impl FnOnce()) {
     let mut child = Command::new(words.next().unwrap())
         .args(words)
         .args([std::thread::current().name().unwrap(), "--exact", "--nocapture"])
-        // Else glibc keeps more freed memory after each large block, which would look like a leak.
+        // Without this, glibc keeps more freed memory after each large block, which looks like a
+        // leak.
         .envs([(MARK, "1"), ("MALLOC_TRIM_THRESHOLD_", "131072")])
         .stdout(sink.try_clone().unwrap())
         .stderr(sink)
         .spawn()
         .unwrap();
-    // Line by line, so that a long run shows how far it is.
+    // Print line by line, so that a long run shows its progress.
     let lines = BufReader::new(printed).lines().map(Result::unwrap);
     let text = String::from_iter(lines.inspect(|line| println!("{line}")));
     let status = child.wait().unwrap();
@@ -57,7 +58,7 @@ fn in_own_process(body: impl FnOnce()) {
 
 #[derive(Clone, Copy, Debug)]
 struct Footprint {
-    /// Allocated and not freed.
+    /// The heap memory that is allocated and not yet freed.
     heap_kib: u64,
     resident_kib: u64,
     threads: u64,
@@ -79,10 +80,10 @@ impl Footprint {
     }
 
     #[track_caller]
-    fn assert_no_leak(self, earlier: Self, spare_threads: u64) {
+    fn assert_no_leak(self, earlier: Self, extra_threads: u64) {
         println!("{earlier:?} -> {self:?}");
-        assert!(self.heap_kib <= earlier.heap_kib + spare_kib());
-        assert!(self.threads <= earlier.threads + spare_threads);
+        assert!(self.heap_kib <= earlier.heap_kib + allowed_growth_kib());
+        assert!(self.threads <= earlier.threads + extra_threads);
         assert!(self.descriptors <= earlier.descriptors);
     }
 
@@ -91,11 +92,12 @@ impl Footprint {
     fn assert_no_more_resident(self, earlier: Self) {
         // An emulator's own memory grows with the code that it has seen.
         let emulated = env::var_os("AICPU_TEST_RUNNER").is_some();
-        assert!(emulated || self.resident_kib <= earlier.resident_kib + spare_kib());
+        assert!(emulated || self.resident_kib <= earlier.resident_kib + allowed_growth_kib());
     }
 }
 
-/// The warm-up of a short run ends before all channels have been made.
-fn spare_kib() -> u64 {
+/// How much memory may grow after the warm-up. A short run gets more, because its warm-up ends
+/// before all channels exist.
+fn allowed_growth_kib() -> u64 {
     if is_full() { 4 << 10 } else { 32 << 10 }
 }

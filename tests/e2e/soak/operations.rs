@@ -8,7 +8,7 @@ use fastrand::Rng;
 use super::{Footprint, in_own_process, size};
 use crate::collectives::Case;
 use crate::mc2::paced_exchange;
-use crate::messages::{PROTOCOLS, exchange, pass};
+use crate::messages::{PROTOCOLS, exchange, send_checked};
 use crate::rig::{Machine, Rig, cluster, machine};
 
 const RANKS: u32 = 8;
@@ -27,7 +27,8 @@ fn message(random: &mut Rng) -> (u32, u32, usize) {
     (from, (from + random.u32(1..RANKS)) % RANKS, 8 * count(random))
 }
 
-/// So many operations, whose collectives are queued back to back. All ranks have the same `random`.
+/// Runs a number of random operations, with the collectives queued back to back. Every rank's
+/// `random` must be in the same state.
 fn round(comm: &Communicator, random: &mut Rng, operations: u32) -> Result {
     let (stream, mut checks) = (comm.device().stream()?, Vec::new());
     for _ in 0..operations {
@@ -37,7 +38,7 @@ fn round(comm: &Communicator, random: &mut Rng, operations: u32) -> Result {
             70..91 => {
                 let (from, to, len) = message(random);
                 let protocol = random.choice(PROTOCOLS).unwrap();
-                pass(comm, (from, to), len, TransferOptions::default().protocol(protocol))?;
+                send_checked(comm, (from, to), len, TransferOptions::default().protocol(protocol))?;
             }
             91..97 => {
                 let messages = Vec::from_iter((0..random.u8(1..12)).map(|_| message(random)));
@@ -60,8 +61,8 @@ fn round(comm: &Communicator, random: &mut Rng, operations: u32) -> Result {
     checks.into_iter().try_for_each(|check| check())
 }
 
-/// A quarter of the soak, with a communicator for each algorithm in each mode. Gives the footprints
-/// after the first fifth, which is the warm-up, and at the end.
+/// Runs one of the soak's four parts, with a communicator for each algorithm in each mode. Returns
+/// the footprints after the warm-up, which is the first fifth, and at the end.
 fn soak(machine: Machine, checked: bool, seed: u64) -> [Footprint; 2] {
     // Short queues fill up often, and all their pages are resident early.
     let rig = Rig::new(Machine { depth: Some(64), ..machine }.config().check(checked));
@@ -113,8 +114,9 @@ fn mixed_operations_give_no_wrong_byte_and_no_growth() {
     });
 }
 
-/// Resident memory is no measure here. The checker has a record for each piece of a buffer, so a
-/// large operation through a tiny staging buffer takes hundreds of MiB, whose pages glibc then keeps.
+/// Resident memory is not checked here. The checker has a record for each piece of a buffer, so a
+/// large operation through a tiny staging buffer takes hundreds of MiB, whose pages glibc then
+/// keeps.
 #[test]
 fn mixed_operations_under_the_checker_give_no_finding_and_no_leak() {
     in_own_process(|| {

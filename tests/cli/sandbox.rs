@@ -1,4 +1,5 @@
-//! A folder with a made-up CANN root, `cann`, whose libraries are the virtual NPU's.
+//! A temporary folder with a mock CANN installation in `cann`, whose libraries are the virtual
+//! NPU's.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -7,21 +8,22 @@ use std::process::Command;
 
 use aicpu::Kernel;
 
-use crate::{Ran, aicpu_in};
+use crate::{RunResult, aicpu_in};
 
 pub const LIST: &str = "cann/conf/ascend_package_load.ini";
 pub const ARCHIVES: &str = "cann/opp/vendors/aicpu_rs/aicpu/kernel";
 
-pub struct Site(tempfile::TempDir);
+pub struct Sandbox(tempfile::TempDir);
 
-impl Site {
+impl Sandbox {
+    /// Creates the folder, with `list` as the content of CANN's allow-list.
     pub fn new(list: impl AsRef<[u8]>) -> Self {
-        let site = Self(tempfile::tempdir().unwrap());
+        let sandbox = Self(tempfile::tempdir().unwrap());
         let library = std::env::current_exe().unwrap().with_file_name("libaicpu_capi.so");
-        aicpu_capi::link_as_cann(&library, &site.path("cann")).unwrap();
-        fs::create_dir_all(site.path("cann/opp/vendors")).unwrap();
-        site.write(LIST, list);
-        site
+        aicpu_capi::link_as_cann(&library, &sandbox.path("cann")).unwrap();
+        fs::create_dir_all(sandbox.path("cann/opp/vendors")).unwrap();
+        sandbox.write(LIST, list);
+        sandbox
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -37,17 +39,17 @@ impl Site {
         fs::write(self.path(name), bytes).unwrap();
     }
 
-    pub fn aicpu(&self, arguments: &str) -> Ran {
+    pub fn aicpu(&self, arguments: &str) -> RunResult {
         self.aicpu_with(arguments, &[])
     }
 
-    pub fn aicpu_with(&self, arguments: &str, variables: &[(&str, &str)]) -> Ran {
+    pub fn aicpu_with(&self, arguments: &str, variables: &[(&str, &str)]) -> RunResult {
         let root = self.path("cann");
         let variables = [&[("ASCEND_HOME_PATH", root.to_str().unwrap())], variables].concat();
         aicpu_in(self.0.path(), arguments, &variables, b"")
     }
 
-    /// The output of a script that must succeed.
+    /// Runs a shell script that must succeed, and returns its output.
     #[track_caller]
     pub fn shell(&self, script: &str) -> String {
         let output =
@@ -70,7 +72,7 @@ impl Site {
         ));
     }
 
-    /// Every folder and file of the root, with its content.
+    /// Lists every folder and file of the installation, with its content.
     pub fn snapshot(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
         let names = self.shell("find cann ! -path 'cann/lib64/*'");
         names.lines().map(|name| (Path::new(name).into(), fs::read(self.path(name)).ok())).collect()
