@@ -4,25 +4,26 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::fmt;
 
+use aicpu_runtime::{Error, RankTableFault, Result};
 use serde::Deserialize;
 use serde::de::value::MapDeserializer;
 use serde::de::{self, DeserializeSeed, MapAccess, SeqAccess, Visitor};
 
-use crate::{Error, RankTableFault, Result};
-
-/// Bounds the tree's memory, which can be many times the file's size.
+/// The limit on a table's values. It bounds the tree's memory, which can be many times the file's
+/// size.
 const MAX_VALUES: usize = 1 << 24;
 
 pub enum Json<'a> {
     Null,
     Bool(bool),
-    /// A string or a number: tables have either in place of the other.
+    /// A string or a number. Real tables use them interchangeably.
     Text(Cow<'a, str>),
     List(Box<[Json<'a>]>),
-    /// Sorted by key.
+    /// The fields, sorted by key.
     Object(Box<[(Cow<'a, str>, Json<'a>)]>),
 }
 
+/// Decodes UTF-8, or UTF-16 with a byte-order mark.
 pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>> {
     let (text, encoding, malformed) = encoding_rs::UTF_8.decode(bytes);
     if malformed {
@@ -51,6 +52,7 @@ fn syntax(message: String) -> Error {
     Error::rank_table(vec![RankTableFault::new("$", message)])
 }
 
+/// Builds the tree, and counts its values.
 #[derive(Clone, Copy)]
 struct Builder<'b> {
     values: &'b Cell<usize>,
@@ -129,8 +131,8 @@ impl<'a> Visitor<'a> for Builder<'_> {
     }
 }
 
-/// With `arbitrary_precision`, which `defmt-decoder` turns on, `serde_json` hands over a fraction
-/// as an object of one field.
+/// Whether an object's only field is really a number. `defmt-decoder` turns on the feature
+/// `arbitrary_precision`, with which `serde_json` presents a fraction as such an object.
 fn is_wrapped_number(key: &str, text: &str) -> bool {
     let object = MapDeserializer::<_, de::value::Error>::new(std::iter::once((key, text)));
     serde_json::Number::deserialize(object).is_ok()

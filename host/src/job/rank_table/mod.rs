@@ -1,150 +1,17 @@
 //! HCCL's rank tables: the JSON files that say which device of which server each rank has.
+//!
+//! From lowest to highest: `json` parses the text, `node` reads values and reports faults by their
+//! path, and `numbering` checks the rank ids. `server_list` reads versions 1.0 and 1.2, `rank_list`
+//! reads 2.0, and `table` chooses between them.
+//!
+//! The readers report every fault in one pass. Throughout them, `None` means that a fault has been
+//! reported, and that the rules which depend on that value are not checked.
 
 mod json;
 mod node;
 mod numbering;
 mod rank_list;
 mod server_list;
+mod table;
 
-use std::collections::HashMap;
-use std::fs::File;
-use std::io::Read;
-use std::path::Path;
-
-use self::node::{Faults, Node};
-use crate::{Error, Result};
-use aicpu_runtime::require;
-
-const MAX_BYTES: u64 = 256 << 20;
-const MAX_RANKS: usize = 65536;
-const MAX_DEVICE_ID: u32 = 64;
-
-/// A rank table of version 1.0, 1.2 or 2.0 that has no faults.
-///
-/// Two tables are equal if they place every rank alike. Addresses are checked, and not kept.
-#[derive(Clone, Debug, Hash, PartialEq, Eq)]
-pub struct RankTable {
-    places: Vec<Place>,
-}
-
-#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
-struct Place {
-    server: u32,
-    device_id: u32,
-}
-
-impl RankTable {
-    /// Reads a file and [parses](Self::parse) it. One that cannot be read is [`Error::Invalid`].
-    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let unreadable = |error| Error::Invalid(format!("cannot read {}: {error}", path.display()));
-        let file = File::open(path).map_err(unreadable)?;
-        require_within_limit(file.metadata().map_err(unreadable)?.len())?;
-        // A pipe or a device has no length to go by.
-        let mut bytes = Vec::new();
-        file.take(MAX_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)?;
-        Self::parse(&bytes)
-    }
-
-    /// Parses UTF-8, or UTF-16 with a byte-order mark.
-    ///
-    /// Fails with [`Error::RankTable`], which lists every fault, or with [`Error::Invalid`] past
-    /// 256 MiB or 2<sup>24</sup> JSON values.
-    pub fn parse(bytes: &[u8]) -> Result<Self> {
-        require_within_limit(bytes.len() as u64)?;
-        let text = json::decode(bytes)?;
-        let json = json::parse(&text)?;
-        let faults = Faults::default();
-        let places = Node::root(&json, &faults).object().and_then(|top| places(&top));
-        let faults = faults.into_list();
-        match places {
-            Some(places) if faults.is_empty() => Ok(Self::with_servers_renumbered(places)),
-            _ => Err(Error::rank_table(faults)),
-        }
-    }
-
-    /// How many ranks there are.
-    pub fn ranks(&self) -> u32 {
-        self.places.len() as u32
-    }
-
-    /// The physical id of a rank's device in its server.
-    pub fn device_id(&self, rank: u32) -> Option<u32> {
-        Some(self.places.get(rank as usize)?.device_id)
-    }
-
-    /// A rank's server, which in version 2.0 is its instance of layer 0. Servers are numbered
-    /// from 0 in the order of their lowest ranks.
-    pub fn server(&self, rank: u32) -> Option<u32> {
-        Some(self.places.get(rank as usize)?.server)
-    }
-
-    fn with_servers_renumbered(mut places: Vec<Place>) -> Self {
-        let mut numbers = HashMap::new();
-        for place in &mut places {
-            let next = numbers.len() as u32;
-            place.server = *numbers.entry(place.server).or_insert(next);
-        }
-        Self { places }
-    }
-}
-
-fn require_within_limit(bytes: u64) -> Result {
-    require!(bytes <= MAX_BYTES, "the rank table is over the limit of {} MiB", MAX_BYTES >> 20);
-    Ok(())
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Version {
-    V1_0,
-    V1_2,
-    V2_0,
-}
-
-/// Each rank's place. Here and below, `None` means that a fault has been reported, and that what
-/// depends on the value is left unchecked.
-fn places(top: &Node) -> Option<Vec<Place>> {
-    let version = version(top)?;
-    let status =
-        if version == Version::V2_0 { top.optional("status") } else { top.required("status") };
-    if let Some(status) = status {
-        status.one_of(&["completed"]);
-    }
-    match version {
-        Version::V2_0 => rank_list::places(top),
-        _ => server_list::places(top, version),
-    }
-}
-
-/// Where the version is at fault, the table's shape says which rules to go on with.
-fn version(top: &Node) -> Option<Version> {
-    let shape = [
-        ("rank_list", Version::V2_0),
-        ("super_pod_list", Version::V1_2),
-        ("server_list", Version::V1_0),
-    ];
-    let shape = shape.into_iter().find(|(key, _)| top.has(key)).map(|(_, version)| version);
-    let Some(node) = top.required("version") else { return shape };
-    let Some(text) = node.text() else { return shape };
-    let (stated, list) = match text {
-        // Tools that rewrite JSON turn the number 1.0 into 1.
-        "1.0" | "1" => (Version::V1_0, "server_list"),
-        "1.2" => (Version::V1_2, "server_list"),
-        "2.0" | "2" => (Version::V2_0, "rank_list"),
-        "1.1" => {
-            node.fault("version 1.1, for mixed clusters, is not supported");
-            return None;
-        }
-        _ => {
-            node.expected("1.0, 1.2 or 2.0");
-            return shape;
-        }
-    };
-    if !top.has(list) && shape.is_some_and(|v| (v == Version::V2_0) != (stated == Version::V2_0)) {
-        node.fault(format!(
-            "version {text} has a {list}, but this table has another version's list"
-        ));
-        return shape;
-    }
-    Some(stated)
-}
+pub use table::RankTable;

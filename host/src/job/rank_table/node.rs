@@ -1,16 +1,16 @@
-//! A JSON value that knows its path, and reports a fault when it is not what is asked for.
+//! Typed access to JSON values. A value that is not as expected becomes a fault at its path.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::fmt::Display;
 use std::hash::Hash;
 use std::ops::RangeInclusive;
 
-use super::json::Json;
-use crate::RankTableFault;
+use aicpu_runtime::RankTableFault;
 
-/// Sixteen for each rank of the largest table.
+use super::json::Json;
+
+/// The limit on listed faults: sixteen for each rank of the largest table.
 const MAX_FAULTS: usize = 1 << 20;
 
 #[derive(Default)]
@@ -57,15 +57,15 @@ impl Faults {
 }
 
 fn push_key(path: &mut String, key: &str) {
-    if (1..=64).contains(&key.len()) && key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_')
-    {
+    let plain = key.bytes().all(|c| c.is_ascii_alphanumeric() || c == b'_');
+    if plain && (1..=64).contains(&key.len()) {
         path.extend([".", key]);
     } else {
         path.extend(["[", &quoted(key), "]"]);
     }
 }
 
-/// Short, and free of control characters.
+/// Quotes text for a message: cut to 64 characters, and with control characters escaped.
 fn quoted(text: &str) -> String {
     match text.char_indices().nth(64) {
         Some((end, _)) => format!("{:?}...", &text[..end]),
@@ -73,6 +73,7 @@ fn quoted(text: &str) -> String {
     }
 }
 
+/// A JSON value with its path, such as `$.server_list[0]`.
 #[derive(Clone)]
 pub struct Node<'a> {
     json: &'a Json<'a>,
@@ -81,7 +82,7 @@ pub struct Node<'a> {
 }
 
 impl<'a> Node<'a> {
-    /// Reports the repeated keys of the whole tree.
+    /// Returns the tree's root, after reporting every repeated key in the tree.
     pub fn root(json: &'a Json<'a>, faults: &'a Faults) -> Self {
         let mut path = String::from("$");
         faults.add_repeated_keys(json, &mut path);
@@ -131,7 +132,8 @@ impl<'a> Node<'a> {
         [&self.path, ".", key].concat()
     }
 
-    /// Generators write `null` or `""` for what they do not know.
+    /// Whether the field has a value. `null` and `""` do not count, because the tools that generate
+    /// tables write them for what they do not know.
     pub fn has(&self, key: &str) -> bool {
         match self.values(key) {
             [] | [(_, Json::Null)] => false,
@@ -150,7 +152,7 @@ impl<'a> Node<'a> {
             [(_, json)] => {
                 return Some(Self { json, path: self.path_of(key), faults: self.faults });
             }
-            // Already reported, and no value has the better claim.
+            // A repeated key has been reported already, and none of its values is used.
             _ => {}
         }
         None
@@ -176,7 +178,7 @@ impl<'a> Node<'a> {
         self.or_expected(items, format_args!("a list of {least} to {most} entries"))
     }
 
-    /// The value as `parse` understands it, where that is `what`.
+    /// Converts the value with `parse`. If that fails, reports that `what` was expected.
     pub fn parsed<T>(
         &self,
         what: impl Display,
@@ -202,12 +204,8 @@ impl<'a> Node<'a> {
     pub fn number(&self, range: RangeInclusive<u32>) -> Option<u32> {
         let (least, most) = (range.start(), range.end());
         self.parsed(format_args!("a whole number from {least} to {most}"), |text| {
-            let text = text.trim();
-            text.strip_suffix(".0")
-                .unwrap_or(text)
-                .parse()
-                .ok()
-                .filter(|number| range.contains(number))
+            let digits = text.trim().strip_suffix(".0").unwrap_or(text.trim());
+            digits.parse().ok().filter(|number| range.contains(number))
         })
     }
 
@@ -224,7 +222,7 @@ impl<'a> Node<'a> {
     }
 }
 
-/// Values that may occur once, and where each did.
+/// Detects duplicates among values that must be unique. It keeps the path of each one's first use.
 pub struct Unique<K>(HashMap<K, String>);
 
 impl<K: Hash + Eq> Unique<K> {
@@ -232,17 +230,10 @@ impl<K: Hash + Eq> Unique<K> {
         Self(HashMap::new())
     }
 
-    /// Whether the value is new. If not, that is a fault of `node`.
-    pub fn claim(&mut self, value: K, node: &Node) -> bool {
-        match self.0.entry(value) {
-            Entry::Occupied(first) => {
-                node.fault(format!("{} is already used at {}", node.shown(), first.get()));
-                false
-            }
-            Entry::Vacant(entry) => {
-                entry.insert(node.path.clone());
-                true
-            }
-        }
+    /// Adds a value, and returns whether it is new. A duplicate is reported as a fault of `node`.
+    pub fn insert(&mut self, value: K, node: &Node) -> bool {
+        let first = self.0.get(&value);
+        first.inspect(|first| node.fault(format!("{} is already used at {first}", node.shown())));
+        first.is_none() && self.0.insert(value, node.path.clone()).is_none()
     }
 }

@@ -1,23 +1,32 @@
-//! The rules on rank ids and their order.
+//! The rules that all versions have for rank ids and their order.
 
 use std::collections::HashSet;
 
 use super::node::{Node, Unique};
-use super::{MAX_RANKS, Place};
+
+pub const MAX_RANKS: usize = 65536;
+pub const MAX_DEVICE_ID: u32 = 64;
+
+/// Where a rank runs.
+#[derive(Clone, Copy, Debug, Hash, PartialEq, Eq)]
+pub struct Place {
+    pub server: u32,
+    pub device_id: u32,
+}
 
 /// Collects the ranks of a table, whose ids must be exactly `0..n`.
 pub struct Numbering<'a> {
     taken: Unique<u32>,
     ranks: Vec<Rank<'a>>,
-    /// How many entries there are, readable or not.
+    /// How many entries there are, including those with faults.
     entries: usize,
-    /// Some entries could not even be counted, so no id can be called too high.
+    /// Whether some entries could not be checked_list. If so, no id is reported as too high.
     pub incomplete: bool,
 }
 
 pub struct Rank<'a> {
     id: u32,
-    /// Its `rank_id`.
+    /// The rank's `rank_id` field.
     pub node: Node<'a>,
     pub server: Option<u32>,
     device_id: Option<u32>,
@@ -35,7 +44,7 @@ impl<'a> Numbering<'a> {
     }
 
     /// Checks the stated length of a list, and returns the list's entries.
-    pub fn counted(
+    pub fn checked_list(
         &mut self,
         count: Option<Node>,
         list: Option<Node<'a>>,
@@ -61,13 +70,13 @@ impl<'a> Numbering<'a> {
     pub fn add(&mut self, entry: &Node<'a>, server: Option<u32>, device_id: Option<u32>) {
         if let Some(node) = entry.required("rank_id")
             && let Some(id) = node.number(0..=MAX_RANKS as u32 - 1)
-            && self.taken.claim(id, &node)
+            && self.taken.insert(id, &node)
         {
             self.ranks.push(Rank { id, node, server, device_id });
         }
     }
 
-    /// The ranks in order, if their ids are right.
+    /// Checks that the ids have no gap, and returns the ranks in order.
     pub fn finish(mut self) -> Option<Vec<Rank<'a>>> {
         if self.incomplete {
             return None;
@@ -78,18 +87,17 @@ impl<'a> Numbering<'a> {
             self.ranks.split_at(self.ranks.partition_point(|rank| (rank.id as usize) < count));
         let used: HashSet<_> = fitting.iter().map(|rank| rank.id as usize).collect();
         for (rank, unused) in too_high.iter().zip((0..count).filter(|id| !used.contains(id))) {
-            rank.node.fault(format!(
-                "is {}, but the ids must be 0 to {}; no entry has {unused}",
-                rank.id,
-                count - 1
-            ));
+            let (id, last) = (rank.id, count - 1);
+            rank.node
+                .fault(format!("is {id}, but the ids must be 0 to {last}; no entry has {unused}"));
         }
         (fitting.len() == count).then_some(self.ranks)
     }
 }
 
-/// The positions at which a group resumes after another: one for each pair of groups that mix.
-pub fn resumptions(groups: &[u32]) -> Vec<usize> {
+/// Finds groups that are not contiguous. Returns the position at which such a group starts again,
+/// once for each pair of groups that are interleaved.
+pub fn interleavings(groups: &[u32]) -> Vec<usize> {
     let (mut left, mut reported) = (HashSet::new(), HashSet::new());
     let mut positions = Vec::new();
     for (index, pair) in groups.windows(2).enumerate().filter(|(_, pair)| pair[0] != pair[1]) {

@@ -1,11 +1,10 @@
-//! Version 2.0: ranks, each with its addresses in every layer of the network.
+//! Reads version 2.0, which lists the ranks, each with its addresses in every layer of the network.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use super::node::{Node, Unique};
-use super::numbering::{Numbering, Rank};
-use super::{MAX_DEVICE_ID, Place};
+use super::numbering::{MAX_DEVICE_ID, Numbering, Place, Rank};
 
 const LAYERS: u32 = 8;
 /// The `local_id` of a spare device, which stands in for another.
@@ -15,14 +14,14 @@ pub(super) fn places(top: &Node) -> Option<Vec<Place>> {
     let mut numbering = Numbering::new();
     let mut network = Network::default();
     let mut local_ids = Unique::new();
-    for entry in numbering.counted(top.required("rank_count"), top.required("rank_list"))? {
+    for entry in numbering.checked_list(top.required("rank_count"), top.required("rank_list"))? {
         let Some(entry) = numbering.entry(&entry) else { continue };
         let device_id = entry.required("device_id").and_then(|id| id.number(0..=MAX_DEVICE_ID));
         let local_id = local_id(&entry);
         entry.check_tcp_ports(&["device_port", "host_port"]);
         let server = network.add_rank(&entry);
         if let Some((server, (id, node))) = server.zip(local_id) {
-            local_ids.claim((server, id), &node);
+            local_ids.insert((server, id), &node);
         }
         numbering.add(&entry, server, device_id);
     }
@@ -30,7 +29,7 @@ pub(super) fn places(top: &Node) -> Option<Vec<Place>> {
     numbering.finish()?.iter().map(Rank::place).collect()
 }
 
-/// The position that a rank takes in its server.
+/// Reads a rank's slot in its server. A spare device takes the slot of the one that it replaces.
 fn local_id<'a>(entry: &Node<'a>) -> Option<(u32, Node<'a>)> {
     let node = entry.required("local_id")?;
     match node.number(0..=SPARE)? {
@@ -42,16 +41,17 @@ fn local_id<'a>(entry: &Node<'a>) -> Option<(u32, Node<'a>)> {
     }
 }
 
+/// The network instances that the ranks belong to. An instance of layer 0 is a server.
 #[derive(Default)]
 struct Network<'a> {
-    /// By layer and name.
+    /// Each instance's index, by its layer and name.
     instances: HashMap<(u32, &'a str), usize>,
     /// Each instance's `rank_addr_list`s, with their lengths.
     address_lists: Vec<Vec<(usize, Node<'a>)>>,
 }
 
 impl<'a> Network<'a> {
-    /// Returns the rank's instance of layer 0.
+    /// Checks a rank's levels, and returns its instance of layer 0.
     fn add_rank(&mut self, entry: &Node<'a>) -> Option<u32> {
         let mut server = None;
         let mut previous = None;
@@ -101,7 +101,8 @@ impl<'a> Network<'a> {
         Some(instance)
     }
 
-    /// The ranks of an instance have equally many addresses. The rarer counts are at fault.
+    /// Checks that the ranks of an instance have equally many addresses. The most common count is
+    /// taken as the right one.
     fn check_address_counts(&self) {
         for lists in &self.address_lists {
             let mut votes = HashMap::new();
@@ -123,21 +124,18 @@ impl<'a> Network<'a> {
 fn check_address<'a>(address: &Node<'a>, ports: &mut Unique<&'a str>) {
     let kind = address.required("addr_type").and_then(|kind| kind.one_of(&["EID", "IPV4", "IPV6"]));
     if let Some((addr, kind)) = address.required("addr").zip(kind) {
-        match kind {
-            "IPV4" => {
-                addr.parsed("an IPv4 address", |text| text.parse::<Ipv4Addr>().ok().map(drop))
-            }
-            "IPV6" => {
-                addr.parsed("an IPv6 address", |text| text.parse::<Ipv6Addr>().ok().map(drop))
-            }
-            _ => addr.parsed("an EID of 32 hexadecimal digits", |text| {
-                (text.len() == 32 && text.bytes().all(|c| c.is_ascii_hexdigit())).then_some(())
+        let (what, valid): (_, fn(&str) -> bool) = match kind {
+            "IPV4" => ("an IPv4 address", |text| text.parse::<Ipv4Addr>().is_ok()),
+            "IPV6" => ("an IPv6 address", |text| text.parse::<Ipv6Addr>().is_ok()),
+            _ => ("an EID of 32 hexadecimal digits", |text| {
+                text.len() == 32 && text.bytes().all(|c| c.is_ascii_hexdigit())
             }),
         };
+        addr.parsed(what, |text| valid(text).then_some(()));
     }
     for port in address.required("ports").and_then(|list| list.list(1..=16)).unwrap_or_default() {
         if let Some(name) = port.name(32) {
-            ports.claim(name, &port);
+            ports.insert(name, &port);
         }
     }
     if let Some(plane) = address.optional("plane_id") {

@@ -1,27 +1,28 @@
-//! Versions 1.0 and 1.2: servers with their devices, and in 1.2 super pods of servers.
+//! Reads versions 1.0 and 1.2, which list servers with their devices. 1.2 adds super-pods of
+//! servers.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 
 use super::node::{Node, Unique};
-use super::numbering::{Numbering, Rank, resumptions};
-use super::{MAX_DEVICE_ID, MAX_RANKS, Place, Version};
+use super::numbering::{MAX_DEVICE_ID, MAX_RANKS, Numbering, Place, Rank, interleavings};
 
 const MAX_SERVER_ID_BYTES: usize = 64;
 
-pub(super) fn places(top: &Node, version: Version) -> Option<Vec<Place>> {
+/// Checks a table, and returns each rank's place. `has_pods` is true for version 1.2.
+pub(super) fn places(top: &Node, has_pods: bool) -> Option<Vec<Place>> {
     let mut numbering = Numbering::new();
-    let entries = numbering.counted(top.optional("server_count"), top.required("server_list"));
-    let pods = (version == Version::V1_2)
-        .then(|| top.optional("super_pod_list")?.list(0..=MAX_RANKS))
-        .flatten()
-        .unwrap_or_default();
-    let ip_needed = match version {
-        Version::V1_2 => (pods.len() > 1).then_some("missing, and needed with several super pods"),
-        _ => (entries.as_ref()?.len() > 1).then_some("missing, and needed with several servers"),
+    let entries = numbering.checked_list(top.optional("server_count"), top.required("server_list"));
+    let pods = has_pods.then(|| top.optional("super_pod_list")?.list(0..=MAX_RANKS));
+    let pods = pods.flatten().unwrap_or_default();
+    let ip_needed = match has_pods {
+        true => (pods.len() > 1).then_some("missing, and needed with several super pods"),
+        false => {
+            (entries.as_ref()?.len() > 1).then_some("missing, and needed with several servers")
+        }
     };
     let mut reader = Reader {
-        version,
+        has_pods,
         ip_needed,
         numbering,
         server_ids: Unique::new(),
@@ -36,11 +37,11 @@ pub(super) fn places(top: &Node, version: Version) -> Option<Vec<Place>> {
 
     let ranks = reader.numbering.finish()?;
     let server_by_rank: Vec<_> = ranks.iter().map(|rank| rank.server).collect::<Option<_>>()?;
-    for rank in resumptions(&server_by_rank) {
-        let other = servers[server_by_rank[rank - 1] as usize].node.path();
-        ranks[rank].node.fault(format!(
-            "a server's ranks must be consecutive, but rank {} is in {other}",
-            rank - 1
+    for rank in interleavings(&server_by_rank) {
+        let (node, before) = (&ranks[rank].node, rank - 1);
+        let other = servers[server_by_rank[before] as usize].node.path();
+        node.fault(format!(
+            "a server's ranks must be consecutive, but rank {before} is in {other}"
         ));
     }
     ranks.iter().map(Rank::place).collect()
@@ -53,8 +54,8 @@ struct Server<'a> {
 }
 
 struct Reader<'a> {
-    version: Version,
-    /// What to say of a device without an address, if it needs one.
+    has_pods: bool,
+    /// If devices need an IP address, the fault to report for one that has none.
     ip_needed: Option<&'static str>,
     numbering: Numbering<'a>,
     server_ids: Unique<&'a str>,
@@ -68,7 +69,7 @@ impl<'a> Reader<'a> {
         let mut server = Server { node, id: None, super_device_ids: Vec::new() };
         let devices = server.node.object().and_then(|node| {
             server.id = node.required("server_id").and_then(|id| {
-                id.name(MAX_SERVER_ID_BYTES).filter(|name| self.server_ids.claim(name, &id))
+                id.name(MAX_SERVER_ID_BYTES).filter(|name| self.server_ids.insert(name, &id))
             });
             if let Some(ip) = node.optional("host_ip") {
                 ip.parsed("an IP address", |text| text.parse::<IpAddr>().ok());
@@ -81,12 +82,12 @@ impl<'a> Reader<'a> {
         for device in devices.unwrap_or_default() {
             let Some(device) = self.numbering.entry(&device) else { continue };
             let device_id = device.required("device_id").and_then(|node| {
-                node.number(0..=MAX_DEVICE_ID).filter(|&id| device_ids.claim(id, &node))
+                node.number(0..=MAX_DEVICE_ID).filter(|&id| device_ids.insert(id, &node))
             });
             self.numbering.add(&device, Some(index), device_id);
             self.check_device_ip(&device);
             device.check_tcp_ports(&["device_port", "host_port"]);
-            if self.version == Version::V1_2 {
+            if self.has_pods {
                 device.check_tcp_ports(&["backup_device_port"]);
                 if let Some(backup) = device.optional("backup_device_ip") {
                     addresses(&backup);
@@ -107,13 +108,13 @@ impl<'a> Reader<'a> {
         }
         if let Some(node) = device.optional("device_ip")
             && let Some(ips) = addresses(&node)
-            && ips.iter().all(|&ip| self.device_ips.claim(ip, &node))
+            && ips.iter().all(|&ip| self.device_ips.insert(ip, &node))
         {
             self.families[usize::from(ips[0].is_ipv6())].push(node);
         }
     }
 
-    /// The rarer family is the one at fault.
+    /// Checks that devices do not mix IPv4 and IPv6. The rarer family is reported as the fault.
     fn check_one_family(&self) {
         let [v4, v6] = &self.families;
         let (odd, usual) = if v6.len() <= v4.len() { (v6, "IPv4") } else { (v4, "IPv6") };
@@ -123,7 +124,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A device with several network ports has their addresses in one string, between commas.
+/// Reads a device's IP addresses. A device with several ports lists them with commas between.
 fn addresses(node: &Node) -> Option<Vec<IpAddr>> {
     node.parsed("an IP address", |text| {
         text.split_terminator(',').map(|address| address.trim().parse().ok()).collect()
@@ -131,11 +132,8 @@ fn addresses(node: &Node) -> Option<Vec<IpAddr>> {
 }
 
 fn check_pods(pods: &[Node], servers: &[Server]) {
-    let indices: HashMap<_, _> = servers
-        .iter()
-        .enumerate()
-        .filter_map(|(index, server)| Some((server.id?, index)))
-        .collect();
+    let named = servers.iter().enumerate().filter_map(|(index, server)| Some((server.id?, index)));
+    let indices: HashMap<_, _> = named.collect();
     let every_server_named = indices.len() == servers.len();
     let mut every_member_known = true;
     let mut pod_by_server = vec![None; servers.len()];
@@ -145,7 +143,7 @@ fn check_pods(pods: &[Node], servers: &[Server]) {
             if let Some(node) = pod.required("super_pod_id")
                 && let Some(id) = node.parsed("a name", |id| (!id.is_empty()).then_some(id))
             {
-                pod_ids.claim(id, &node);
+                pod_ids.insert(id, &node);
             }
             pod.required("server_list")?.list(1..=MAX_RANKS)
         });
@@ -156,19 +154,20 @@ fn check_pods(pods: &[Node], servers: &[Server]) {
                 let node = entry.required("server_id")?;
                 let index = indices.get(node.text()?).copied();
                 if !every_server_named {
-                    // The name may be that of a server whose own id is at fault.
+                    // An unknown name is no fault here: it may mean the server whose own id is
+                    // faulty.
                     return index.filter(|&index| pod_by_server[index].is_none());
                 }
                 if index.is_none() {
                     node.expected("the id of a server in $.server_list");
                 }
-                index.filter(|&index| members.claim(index, &node))
+                index.filter(|&index| members.insert(index, &node))
             });
             every_member_known &= index.is_some();
             let Some(index) = index else { continue };
             pod_by_server[index] = Some(pod_index);
             for (id, node) in &servers[index].super_device_ids {
-                super_device_ids.claim(*id, node);
+                super_device_ids.insert(*id, node);
             }
         }
     }
@@ -179,7 +178,7 @@ fn check_pods(pods: &[Node], servers: &[Server]) {
         }
     }
     let pod_by_server: Option<Vec<u32>> = pod_by_server.into_iter().collect();
-    for index in resumptions(&pod_by_server.unwrap_or_default()) {
+    for index in interleavings(&pod_by_server.unwrap_or_default()) {
         servers[index].node.fault("is apart from the earlier servers of its super pod");
     }
 }
