@@ -2,7 +2,8 @@
 
 use crate::{Error, Result};
 
-/// The variables for the rank, the size and the rank on this machine, the innermost launcher first.
+/// Each launcher's variables for the rank, the number of ranks and the local rank. When launchers
+/// are nested, as with `torchrun` under `srun`, the inner one comes first.
 const LAUNCHERS: [[&str; 3]; 4] = [
     ["RANK", "WORLD_SIZE", "LOCAL_RANK"],
     ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"],
@@ -33,8 +34,6 @@ pub fn launcher_ranks() -> Result<[u32; 3]> {
             return Ok([rank, ranks, number(local_rank)?.unwrap_or(rank)]);
         }
     }
-    Err(Error::Invalid(
-            "no rank is in the environment: start this with mpirun or torchrun, or set RANK and WORLD_SIZE"
-                .into(),
-        ))
+    let advice = "start this with mpirun or torchrun, or set RANK and WORLD_SIZE";
+    Err(Error::Invalid(format!("no rank is in the environment: {advice}")))
 }

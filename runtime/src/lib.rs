@@ -4,8 +4,8 @@
 //!
 //! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error` and `kernel` are the data
 //! that both sides use. `clock` and `calls` are the traits that a back end implements, and `handle`
-//! is the [`Runtime`] that programs hold. `cann` is the back end for real devices. `wire`, which
-//! uses none of these, has the sockets between processes.
+//! is the [`Runtime`] that programs hold. `cann` is the back end for real devices. Beside them,
+//! `env` reads environment variables and `wire` has the sockets between processes.
 
 #[doc(hidden)]
 pub mod calls;

@@ -23,6 +23,9 @@ pub struct Arguments {
     /// The folder of your kernel crate [default: the standard kernel]
     #[arg(long, value_name = "DIR")]
     kernel: Option<PathBuf>,
+    /// The features of your kernel crate, as its build script passes them to `Build::features`
+    #[arg(long, value_name = "LIST", value_delimiter = ',', requires = "kernel")]
+    features: Vec<String>,
     /// Where to write the package
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -35,7 +38,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let Arguments { kernel, out, target, traced } = arguments;
+    let Arguments { kernel, features, out, target, traced } = arguments;
     if out.exists() && !out.is_dir() {
         return Err(Failure::refused(format!("{} is not a folder", out.display())));
     }
@@ -49,6 +52,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
             DeviceBuild::standard("aicpu_standard", &folder)
         }
     };
+    let build = build.features(features).map_err(Failure::refused)?;
     let name = build.name().to_owned();
     let stem = package::stem(&name).map_err(Failure::refused)?;
     say!("building {name} for {target}");

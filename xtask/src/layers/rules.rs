@@ -19,7 +19,7 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("runtime", &["shared"]),
     ("host", &["shared", "runtime"]),
     ("sim", &["shared", "runtime"]),
-    ("hccl", &["shared", "kernel", "runtime", "host"]),
+    ("hccl", &["shared", "runtime", "host"]),
     ("capi", &["shared", "kernel", "runtime", "host", "sim", "hccl"]),
     ("aicpu", &["shared", "linker", "embed", "kernel", "runtime", "host", "sim", "hccl", "capi"]),
 ];
