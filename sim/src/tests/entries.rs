@@ -1,4 +1,4 @@
-//! Queue entries of every kind, and the decoder.
+//! Generates queue entries of every kind, and fuzzes the decoder with them.
 
 use aicpu_shared::DataType;
 use aicpu_shared::sqe::program::{self, Instruction, Words};
@@ -11,7 +11,7 @@ use super::cases::{fuzz, odd_number};
 const COUNT_OPS: [CountOp; 4] =
     [CountOp::Store, CountOp::Or, CountOp::WaitBits, CountOp::WaitEqual];
 
-/// What entries mostly name.
+/// The addresses and notify ids that most generated entries use.
 pub struct Names {
     pub addresses: Vec<u64>,
     pub notifies: Vec<u32>,
@@ -27,7 +27,7 @@ impl Names {
         }
     }
 
-    /// The two known programs, cut up and with other registers, functions and targets.
+    /// Builds a program from pieces of the two known ones, with some bits flipped.
     fn program(&self, random: &mut Rng) -> Words {
         let wait = program::wait(self.address(random), self.address(random), true);
         let write = program::write(self.address(random), self.address(random));
@@ -69,7 +69,7 @@ impl Names {
         }
     }
 
-    /// A well-formed entry, and its task.
+    /// Returns a random task and its well-formed entry.
     pub fn entry(&self, random: &mut Rng, generation: Generation, id: u32) -> (Task, Sqe) {
         let mut tasks = std::iter::repeat_with(|| self.task(random));
         tasks.find_map(|task| Some((task, task.encode(generation, id).ok()?))).unwrap()

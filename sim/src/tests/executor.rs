@@ -1,4 +1,4 @@
-//! Several queues at once, full of entries that no kernel would write.
+//! Fuzzes the executor with several queues at once, full of entries that no kernel would write.
 
 use std::time::Duration;
 
@@ -10,19 +10,18 @@ use fastrand::Rng;
 
 use super::cases::fuzz;
 use super::entries::{Names, damage};
-use crate::checker::Actor;
-use crate::execute::Op;
-use crate::machine::Machine;
-use crate::notify::{Claim, SignalKind, mapped_address, register_address};
-use crate::queue::QueueKey;
+use crate::engine::QueueKey;
+use crate::exec::executor::advance;
+use crate::hw::{Actor, Claim, Event, Machine, Op, SignalKind, mapped_address, register_address};
 use crate::{Config, Schedule, Usage, VirtualNpu};
 
 const BYTES: u64 = 200;
 const SECRET: [u8; BYTES as usize] = [0x5A; _];
 const DEVICE: DeviceId = DeviceId(0);
 
-/// Gives device 0 things to name: its own, a peer's, another server's, and a freed allocation.
-fn furnish(runtime: &dyn Calls, random: &mut Rng) -> Names {
+/// Creates what device 0's entries can name: its own memory and notifies, a peer's, another
+/// server's, and a freed allocation.
+fn create_targets(runtime: &dyn Calls, random: &mut Rng) -> Names {
     let mut names = Names { addresses: Vec::new(), notifies: Vec::new() };
     for device in [0, 0, 0, 1, 3].map(DeviceId) {
         let peer = runtime.open_device(device).unwrap().physical_id;
@@ -62,19 +61,20 @@ fn fuzz_the_executor() {
         clock.enter(participant);
 
         // No entry may reach the host's memory, or that of a device which is not a peer.
-        let (mut names, stranger) = (furnish(runtime, random), DeviceId(2));
+        let (mut names, non_peer) = (create_targets(runtime, random), DeviceId(2));
         let on_host = std::hint::black_box(Box::new(SECRET));
-        let hidden = runtime.open_device(stranger).and(runtime.allocate(stranger, BYTES)).unwrap();
-        runtime.upload(stranger, hidden, &SECRET).unwrap();
+        let hidden = runtime.open_device(non_peer).and(runtime.allocate(non_peer, BYTES)).unwrap();
+        runtime.upload(non_peer, hidden, &SECRET).unwrap();
         names.addresses.extend([hidden, on_host.as_ptr() as u64]);
 
+        let queues = [(); 3].map(|()| runtime.create_stream(DEVICE, Side::Device).unwrap());
+        let queues = queues.map(|stream| QueueKey::from(slotmap::KeyData::from_ffi(stream.0)));
         let mut machine = runtime.machine();
         for signal in machine.signals.values_mut() {
             if let SignalKind::Notify { claim, .. } = &mut signal.kind {
                 *claim = Claim::Checked;
             }
         }
-        let queues = [(); 3].map(|()| machine.create_queue(0, Side::Device).unwrap());
         let written = queues.map(|key| {
             let id = machine.queues[key].ids().stream;
             let entries = Vec::from_iter((0..random.u8(1..4)).map(|_| {
@@ -84,40 +84,41 @@ fn fuzz_the_executor() {
                 }
                 sqe
             }));
-            entries.iter().for_each(|&sqe| announce(&mut machine, key, sqe));
-            machine.check(|checker| checker.submit(Actor::Host(0), key, entries.len() as _));
+            entries.iter().for_each(|&sqe| submit(&mut machine, key, sqe));
+            let tasks = entries.len() as u32;
+            machine.emit(Event::Submitted { actor: Actor::Host(0), queue: key, tasks });
             entries
         });
-        queues.iter().for_each(|&key| machine.advance(key));
+        queues.iter().for_each(|&key| advance(&mut machine, key));
         drop(machine);
-        // Longer than any entry's own limit but the very longest.
+        // This outlasts all but the longest timeouts that an entry can have.
         clock.park(1, Some(Duration::from_secs(100_000)));
 
         let outcomes =
             [0, 1, 2].map(|at| outcome(&mut runtime.machine(), queues[at], &written[at]));
         let mut found = [0; BYTES as usize];
-        runtime.download(stranger, hidden, &mut found).unwrap();
+        runtime.download(non_peer, hidden, &mut found).unwrap();
         assert_eq!([found, *std::hint::black_box(on_host)], [SECRET; 2]);
         npu.write_trace(std::io::sink(), &[]).unwrap();
-        runtime.end_process();
+        runtime.end();
         clock.leave(participant);
         assert_eq!(npu.usage(), Usage::default());
         outcomes[0]
     });
 }
 
-/// As a kernel's store and doorbell.
-fn announce(machine: &mut Machine, key: QueueKey, sqe: Sqe) {
+/// Writes an entry and moves the tail, as a kernel's store and doorbell do.
+fn submit(machine: &mut Machine, key: QueueKey, sqe: Sqe) {
     let ring = machine.ring(key).unwrap();
     ring.pages.set_entry(ring.tail, sqe);
     ring.tail = (ring.tail + 1) % ring.depth;
 }
 
-/// A queue ends empty, or at one failure, or in a wait; and never gets past a malformed entry.
+/// Checks that a queue has drained, failed once or is waiting, and passed no malformed entry.
 fn outcome(machine: &mut Machine, key: QueueKey, written: &[Sqe]) -> &'static str {
-    let generation = machine.generation();
+    let generation = machine.config.soc.generation();
     let is_usual = |sqe: &Sqe| sqe.decode(generation).is_ok_and(|read| read.unusual_byte.is_none());
-    let current = machine.queues[key].current.as_ref().map(|current| &current.op);
+    let current = machine.queues[key].active.as_ref().map(|task| &task.op);
     let waits = matches!(current, Some(Op::Wait(..) | Op::Count(..) | Op::Program(_)));
     let ring = machine.ring(key).unwrap();
     let left = (ring.tail + ring.depth - ring.head) % ring.depth;

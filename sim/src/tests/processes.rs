@@ -1,4 +1,4 @@
-//! What one process does to another, in orders that a job meets only by chance.
+//! Interactions between processes, in orders that a real job meets only by chance.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{Config, FindingKind, VirtualNpu};
 #[test]
 fn the_end_of_a_process_wakes_its_call_that_waits_for_a_stopped_stream() {
     let npu = VirtualNpu::new(Config::new(Soc::A3, 1)).unwrap();
-    let (process, device) = (npu.0.for_another_process(None), DeviceId(0));
+    let (process, device) = (npu.0.add_process(None), DeviceId(0));
     process.open_device(device).unwrap();
     let stream = process.create_stream(device, Side::Host).unwrap();
     let notify = process.create_notify(device, Side::Host).unwrap();
@@ -20,11 +20,12 @@ fn the_end_of_a_process_wakes_its_call_that_waits_for_a_stopped_stream() {
         scope.spawn(|| process.synchronize(device, stream, Some(Duration::from_secs(60))));
         let waiting = || {
             std::thread::yield_now();
-            npu.0.machine().queues.values().find_map(|queue| queue.host()?.waiters.first().copied())
+            let key = slotmap::KeyData::from_ffi(stream.0).into();
+            npu.0.machine().host_stream(key)?.waiters.first().copied()
         };
         let waiter = std::iter::repeat_with(waiting).flatten().next().unwrap();
-        process.end_process();
-        assert!(!npu.0.machine().is_blocked(waiter));
+        process.end();
+        assert!(!npu.0.machine().engine.is_blocked(waiter));
     });
 }
 
@@ -32,14 +33,14 @@ fn the_end_of_a_process_wakes_its_call_that_waits_for_a_stopped_stream() {
 fn memory_may_be_freed_once_its_importer_has_waited_and_closed_it() {
     let findings = |closes: bool| {
         let npu = VirtualNpu::new(Config::new(Soc::A3, 2).check(true)).unwrap();
-        let [owner, user] = [(); 2].map(|()| npu.0.for_another_process(None));
+        let [owner, user] = [(); 2].map(|()| npu.0.add_process(None));
         let (near, far) = (DeviceId(0), DeviceId(1));
         let peer = owner.open_device(far).unwrap().physical_id;
         let target = owner.allocate(far, 4).unwrap();
         let export = owner.export_memory(far, target, 4).unwrap();
-        let importer = Importer { process: user.process(), pod_device: None };
+        let importer = Importer { process: user.id, pod_device: None };
         owner.allow_memory(far, &export.key, importer).unwrap();
-        // One thread would carry what it knows from one device to the other.
+        // The copy has a thread of its own, because one thread would order the two devices' hosts.
         let copy = || {
             user.open_device(near)?;
             user.set_peer_access(near, peer, true)?;

@@ -1,4 +1,4 @@
-//! The requests that `aicpu launch` serves, from processes that misbehave and then vanish.
+//! Fuzzes the requests that `aicpu launch` serves, from processes that misbehave and then vanish.
 
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::sync::Arc;
@@ -14,9 +14,10 @@ use super::json::{damage_bytes, damage_value};
 use crate::{Config, Usage, VirtualNpu};
 
 /// A call that has not returned by then is left blocked.
-const PATIENCE: Duration = Duration::from_millis(200);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Each with what it creates. A word in capitals stands for something that was created earlier.
+/// Templates of the plain calls, each with what it creates. A word in capitals stands for something
+/// that was created earlier.
 const CALLS: &[(&str, &str)] = &[
     (r#""allocate": [DEVICE, 64]"#, "MEMORY"),
     (r#""create_stream": [DEVICE, "Host"]"#, "STREAM"),
@@ -59,7 +60,7 @@ const CALLS: &[(&str, &str)] = &[
     (r#""function": [DEVICE, STREAM, "aicpu_init"]"#, ""),
 ];
 
-/// With the length of what follows.
+/// Templates of the other requests, each with the length of its payload.
 const OTHERS: &[&str] = &[
     r#"[{"Link": [DEVICE, 2001]}, 0]"#,
     r#"[{"Upload": [DEVICE, MEMORY]}, 64]"#,
@@ -82,7 +83,7 @@ impl Known {
         let mut text = template.to_owned();
         for word in ["DEVICE", "LIMIT", "PROCESS", "MEMORY", "STREAM", "NOTIFY", "EVENT", "KEY"] {
             while text.contains(word) {
-                // Now and then it is of another kind.
+                // Now and then the value is of the wrong kind.
                 let any = random.u8(..30) == 0;
                 let fitting = Vec::from_iter(self.0.iter().filter(|(of, _)| any || *of == word));
                 let value = random.choice(fitting).map_or(&Value::Null, |(_, value)| value);
@@ -108,7 +109,7 @@ impl Connection {
         let mut connection = Self(BufReader::new(address.connect(Duration::MAX).unwrap()));
         let greeting = json!({"version": env!("CARGO_PKG_VERSION"), "process": process, "rank": 0});
         let process = connection.exchange(&wire::line(&greeting)).ok()?.get("Ok")?.clone();
-        connection.0.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        connection.0.get_ref().set_read_timeout(Some(REPLY_TIMEOUT)).unwrap();
         Some((connection, process))
     }
 
@@ -130,22 +131,22 @@ impl Connection {
     }
 }
 
-/// Gives how many damaged requests were answered.
+/// Sends valid and damaged requests, and returns how many damaged ones were answered.
 fn misbehave(address: &Address, random: &mut Rng) -> usize {
-    let mut lifelines = [(); 2].map(|()| Connection::open(address, &Value::Null).unwrap());
+    let mut first_connections = [(); 2].map(|()| Connection::open(address, &Value::Null).unwrap());
     let mut known = Known(vec![("DEVICE", json!(0)); 12]);
     known.0.extend([("DEVICE", json!(1)), ("LIMIT", json!({"secs": 0, "nanos": 1000}))]);
     known.0.extend([("LIMIT", json!({"secs": u64::MAX, "nanos": 0}))]);
-    for (lifeline, process) in &mut lifelines {
+    for (first_connection, process) in &mut first_connections {
         known.0.push(("PROCESS", process.clone()));
         for device in 0..2 {
-            let _ = lifeline.call(&json!([{"Plain": {"open_device": device}}, 0]));
+            let _ = first_connection.call(&json!([{"Plain": {"open_device": device}}, 0]));
         }
     }
     let (mut connections, mut left_open, mut answered) = ([None, None], Vec::new(), 0);
     for step in 0..random.usize(10..80) {
         let which = usize::from(step > 5 && random.u8(..8) == 0);
-        let open = || Connection::open(address, &lifelines[which].1).unwrap().0;
+        let open = || Connection::open(address, &first_connections[which].1).unwrap().0;
         let connection = connections[which].get_or_insert_with(open);
         let (call, creates) = CALLS[if step < 5 { step } else { random.usize(..CALLS.len()) }];
         let (mut request, creates) = match step < 5 || random.bool() {
@@ -154,7 +155,7 @@ fn misbehave(address: &Address, random: &mut Rng) -> usize {
         };
         let damaged = step >= 5 && random.u8(..3) == 0;
         if damaged {
-            // Mostly not the length, for want of which the server just waits.
+            // The length is seldom damaged, because the server then only waits for more bytes.
             damage_value(if random.u8(..20) == 0 { &mut request } else { &mut request[0] }, random);
         }
         if damaged && random.u8(..10) == 0 {
@@ -172,8 +173,8 @@ fn misbehave(address: &Address, random: &mut Rng) -> usize {
             Err(_) => left_open.push(connections[which].take()),
         }
     }
-    // A process that is killed may have calls on their way.
-    drop(lifelines);
+    // A process that is killed may have calls in flight.
+    drop(first_connections);
     for connection in connections.iter_mut().flatten() {
         for (call, _) in [CALLS[13], CALLS[0], CALLS[1]] {
             let _ =

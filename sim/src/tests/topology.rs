@@ -1,4 +1,4 @@
-//! Topologies, as shapes and as files.
+//! Fuzzes the parsing of topologies, both as shapes and as files.
 
 use std::time::Duration;
 
@@ -12,7 +12,7 @@ use super::cases::{fuzz, odd_number};
 use super::json::{damage_bytes, damage_value};
 use crate::{Config, Topology, VirtualNpu};
 
-/// With how many devices it has, unless its text is damaged.
+/// Parses a random shape. Also returns its number of devices, unless the text was damaged.
 fn shape(random: &mut Rng) -> (Result<Topology>, Option<u128>) {
     let mut number =
         || if random.u8(..6) == 0 { odd_number(random, 1024) } else { random.u64(1..9) };

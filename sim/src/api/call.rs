@@ -1,0 +1,208 @@
+//! One runtime call: checking its arguments, and finding or creating what its handles name.
+
+use aicpu_runtime::calls::{Importer, PhysicalId, code};
+use parking_lot::MutexGuard;
+use slotmap::{Key, KeyData};
+
+use crate::engine::{Engine, QueueKey, Time};
+use crate::exec::executor;
+use crate::hw::{
+    AccessKind, Actor, CallError, CallResult, Device, Event, Machine, Owner, Signal, SignalKey,
+    SignalKind, invalid,
+};
+
+/// The locked machine, and the device and the process on whose behalf a call is made.
+pub struct Call<'a> {
+    pub machine: MutexGuard<'a, Machine>,
+    pub owner: Owner,
+}
+
+/// A notify as its owner's device has it, even if the caller holds an import of it.
+pub struct Notify {
+    pub key: SignalKey,
+    pub device: usize,
+    pub id: u32,
+    pub exported: bool,
+}
+
+pub fn handle(key: impl Key) -> u64 {
+    key.data().as_ffi()
+}
+
+fn bad_handle(what: &str) -> CallError {
+    (code::BAD_HANDLE, format!("the handle names no {what} of this device"))
+}
+
+impl Call<'_> {
+    pub fn host(&self) -> Actor {
+        Actor::Host(self.owner.device)
+    }
+
+    pub fn device(&mut self) -> &mut Device {
+        &mut self.machine.devices[self.owner.device]
+    }
+
+    pub fn peer(&self, peer: PhysicalId) -> CallResult<usize> {
+        let found = self.machine.topology.neighbour(self.owner.device, peer);
+        found.ok_or((code::BAD_DEVICE, format!("no device has the physical id {}", peer.0)))
+    }
+
+    /// Whether a range is inside one of the caller's allocations.
+    pub fn owns(&self, address: u64, len: u64) -> bool {
+        self.machine.memory.find(address, len).is_some_and(|found| found.owner == self.owner)
+    }
+
+    pub fn check_owns(&self, address: u64, len: u64) -> CallResult {
+        if self.owns(address, len) {
+            return Ok(());
+        }
+        invalid(format!("{len} bytes at {address:#x} are not inside an allocation of this device"))
+    }
+
+    /// Checks a range that the host copies to or from, and reports the access.
+    pub fn check_copy(&mut self, kind: AccessKind, address: u64, len: u64) -> CallResult {
+        self.machine.engine.detect_unregistered_caller();
+        let (actor, checked) = (self.host(), self.check_owns(address, len));
+        self.machine.emit(match checked {
+            Ok(()) => Event::Accessed { actor, kind, address, len },
+            Err(_) => Event::Faulted { actor, address, len },
+        });
+        checked
+    }
+
+    /// Frees an allocation. `device` is `None` if its process has ended.
+    pub fn free(&mut self, device: Option<usize>, address: u64) {
+        let Some((owner, len)) = self.machine.memory.free(address) else { return };
+        self.machine.devices[owner.device].free_bytes += len;
+        self.machine.ipc.withdraw_memory(address, len);
+        self.machine.emit(Event::Freed { device, address, len });
+    }
+
+    /// Returns the target and the size of an export, if the caller may import it.
+    pub fn importable(&self, key: &str) -> CallResult<(u64, u64)> {
+        let (Owner { device, process }, topology) = (self.owner, &self.machine.topology);
+        let Some(export) = self.machine.ipc.exports.get(key) else {
+            return invalid(format!("nothing is exported under {key:?} on this virtual NPU"));
+        };
+        let is_local = topology.same_server(device, export.owner.device);
+        let importer =
+            Importer { process, pod_device: (!is_local).then(|| topology.pod_id(device)) };
+        if is_local && process == export.owner.process || export.allowed.contains(&importer) {
+            return Ok((export.target, export.bytes));
+        }
+        invalid(format!("this process is not on the allow-list of {key:?}"))
+    }
+
+    /// Adds an importer to the allow-list of one of the caller's exports.
+    pub fn allow(&mut self, key: &str, importer: Importer) -> CallResult {
+        self.machine.ipc.own_export(self.owner.process, key)?.allowed.insert(importer);
+        Ok(())
+    }
+
+    pub fn queue(&self, handle: u64) -> CallResult<QueueKey> {
+        let key = KeyData::from_ffi(handle).into();
+        match self.machine.queues.get(key).map(|queue| queue.owner == self.owner) {
+            Some(true) => Ok(key),
+            Some(false) => {
+                Err((code::WRONG_CONTEXT, "the stream belongs to another device or process".into()))
+            }
+            None => Err((code::BAD_HANDLE, "the handle names no stream".into())),
+        }
+    }
+
+    /// Tells the clock and the timing gate that the host is about to wait for `stream`, or for an
+    /// event if `None`.
+    pub fn announce_wait(&mut self, stream: Option<QueueKey>) {
+        let machine = &mut *self.machine;
+        machine.engine.detect_unregistered_caller();
+        machine.gate.note_host_wait(&machine.queues, self.owner.device, stream);
+        executor::open_gate_if_all_arrived(machine);
+    }
+
+    /// Blocks until a host stream drains, fails or has room, or for `limit`. An abort is an error.
+    pub fn wait_for_stream(&mut self, key: QueueKey, limit: Option<Time>) -> CallResult {
+        let waiter = self.machine.engine.add_waiter(limit);
+        let aborts = self.machine.host_stream(key).map(|host| {
+            host.waiters.push(waiter);
+            host.aborts
+        });
+        Engine::block(&mut self.machine, waiter);
+        let host = self.machine.host_stream(key).filter(|host| Some(host.aborts) == aborts);
+        let host = host.ok_or((code::STREAM_ABORTED, "the stream was aborted".into()))?;
+        host.waiters.retain(|&other| other != waiter);
+        Ok(())
+    }
+
+    pub fn add_signal(&mut self, kind: SignalKind) -> SignalKey {
+        self.machine.signals.insert(Signal {
+            owner: self.owner,
+            kind,
+            value: 0,
+            waiters: Vec::new(),
+        })
+    }
+
+    pub fn add_event(&mut self) -> SignalKey {
+        self.add_signal(SignalKind::Event { records_queued: 0, host_waiters: Vec::new() })
+    }
+
+    /// Finds one of the caller's signals. An error calls it a `what`.
+    pub fn signal(&self, handle: u64, what: &str) -> CallResult<SignalKey> {
+        let key = KeyData::from_ffi(handle).into();
+        let found = self.machine.signals.get(key).filter(|signal| signal.owner == self.owner);
+        found.map(|_| key).ok_or_else(|| bad_handle(what))
+    }
+
+    /// Finds one of the caller's events, and adds `records` to the number of its queued records.
+    /// Returns the new number.
+    pub fn event(&mut self, handle: u64, records: u32) -> CallResult<(SignalKey, u32)> {
+        let key = self.signal(handle, "event")?;
+        let SignalKind::Event { records_queued, .. } = &mut self.machine.signals[key].kind else {
+            return invalid("the handle names no event");
+        };
+        *records_queued += records;
+        Ok((key, *records_queued))
+    }
+
+    /// Returns the modelled time at which a timing event's last record ran.
+    pub fn timestamp(&self, handle: u64) -> CallResult<Time> {
+        let key = self.signal(handle, "event")?;
+        let completed = self.machine.signals[key].value;
+        match self.machine.gate.events.get(key) {
+            Some(event) if (1..=completed).contains(&event.queued) => Ok(event.timestamp),
+            Some(_) => invalid("the event has not been recorded, or not been reached"),
+            None => invalid("the event was not created to keep time"),
+        }
+    }
+
+    /// Finds the notify behind a handle of any device.
+    pub fn notify(&self, notify: u64) -> CallResult<Notify> {
+        let key = KeyData::from_ffi(notify).into();
+        match self.machine.signals.get(key).map(|signal| (signal.owner.device, &signal.kind)) {
+            Some((device, &SignalKind::Notify { id, exported, .. })) => {
+                Ok(Notify { key, device, id, exported })
+            }
+            Some((_, &SignalKind::Imported(target))) => self.notify(handle(target)),
+            _ => Err(bad_handle("notify")),
+        }
+    }
+
+    pub fn destroy_signal(&mut self, handle: u64, what: &str) -> CallResult {
+        let (key, machine) = (self.signal(handle, what)?, &mut *self.machine);
+        let device = &mut machine.devices[self.owner.device];
+        match machine.signals.remove(key).map(|signal| signal.kind) {
+            Some(SignalKind::Notify { id, .. }) => {
+                device.notifies.used.remove(&id);
+                machine.ipc.exports.remove(&machine.ipc.notify_key(key));
+            }
+            Some(SignalKind::Count { id }) => _ = device.count_notifies.used.remove(&id),
+            Some(SignalKind::Event { host_waiters, .. }) => {
+                host_waiters.into_iter().for_each(|waiter| machine.engine.wake(waiter))
+            }
+            _ => {}
+        }
+        machine.gate.events.remove(key);
+        machine.emit(Event::SignalDestroyed(key));
+        Ok(())
+    }
+}

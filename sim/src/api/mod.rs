@@ -1,0 +1,23 @@
+//! The calls that the outside makes: the host's to the runtime, and a kernel's to the driver.
+//!
+//! From lowest to highest:
+//! - `loader`: loads kernel libraries.
+//! - `driver`: calls a kernel, and serves its driver calls and hooks.
+//! - `running`: a machine together with the worker threads that run it.
+//! - `call`: checks the arguments of one runtime call, and finds what its handles name.
+//! - `process`: one process's view of a machine.
+//! - `runtime`: the runtime's calls.
+//! - `remote`: those calls from other processes, over a local socket.
+
+mod call;
+#[allow(unsafe_code)]
+mod driver;
+#[allow(unsafe_code)]
+mod loader;
+mod process;
+mod remote;
+mod running;
+mod runtime;
+
+pub use process::Process;
+pub use remote::{Server, connect, launched};

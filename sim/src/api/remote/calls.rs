@@ -1,0 +1,209 @@
+//! Both ends of each runtime call: the request that a client sends, and the server's answer.
+
+use std::time::Duration;
+
+use aicpu_runtime::calls::{
+    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
+    ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
+};
+use aicpu_shared::sqe::{EngineOp, Opcode};
+use aicpu_shared::{DataType, LinkType, Timeout};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::connection::{Client, connection_error};
+
+/// Longer copies are split into pieces of this size.
+const PIECE_BYTES: usize = 1 << 20;
+
+fn pieces(start: u64) -> impl Iterator<Item = u64> {
+    (0..).map(move |piece| start.wrapping_add(piece * PIECE_BYTES as u64))
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Plain(Plain),
+    Link(DeviceId, PhysicalId),
+    Upload(DeviceId, u64),
+    Download(DeviceId, u64, usize),
+    Enqueue(DeviceId, StreamHandle, Task),
+    /// Loads the library that has this file name. Its bytes are the payload.
+    Load(DeviceId, String),
+}
+
+/// A [`StreamTask`] without a launch's block, which travels as the payload.
+#[derive(Serialize, Deserialize)]
+pub enum Task {
+    Copy([u64; 3], Option<u8>),
+    Record(NotifyHandle),
+    Wait(NotifyHandle, u32),
+    RecordEvent(EventHandle),
+    WaitEvent(EventHandle),
+    Launch(FunctionHandle, u32),
+}
+
+impl Task {
+    /// Splits a task into its serializable part and its payload.
+    fn split(task: StreamTask<'_>) -> Option<(Self, &[u8])> {
+        let task = match task {
+            StreamTask::Copy { destination, source, bytes, reduce } => {
+                Self::Copy([destination, source, bytes], reduce.map(Opcode::byte))
+            }
+            StreamTask::Record(notify) => Self::Record(notify),
+            StreamTask::Wait(notify, limit) => Self::Wait(notify, limit.to_wire()),
+            StreamTask::RecordEvent(event) => Self::RecordEvent(event),
+            StreamTask::WaitEvent(event) => Self::WaitEvent(event),
+            StreamTask::Launch { function, block, limit } => {
+                return Some((Self::Launch(function, limit.to_wire()), block));
+            }
+            _ => return None,
+        };
+        Some((task, &[]))
+    }
+
+    /// Rebuilds the task. Returns `None` if it names an unknown reduction.
+    fn join(self, block: &[u8]) -> Option<StreamTask<'_>> {
+        Some(match self {
+            Self::Copy([destination, source, bytes], byte) => {
+                let of_type = |&data_type| EngineOp::ALL.map(|op| Opcode::new(data_type, op));
+                let mut opcodes = DataType::ALL.iter().flat_map(of_type).flatten();
+                let reduce = byte.and_then(|byte| opcodes.find(|opcode| opcode.byte() == byte));
+                let task = StreamTask::Copy { destination, source, bytes, reduce };
+                (reduce.is_some() == byte.is_some()).then_some(task)?
+            }
+            Self::Record(notify) => StreamTask::Record(notify),
+            Self::Wait(notify, limit) => StreamTask::Wait(notify, Timeout::from_wire(limit)),
+            Self::RecordEvent(event) => StreamTask::RecordEvent(event),
+            Self::WaitEvent(event) => StreamTask::WaitEvent(event),
+            Self::Launch(function, limit) => {
+                StreamTask::Launch { function, block, limit: Timeout::from_wire(limit) }
+            }
+        })
+    }
+}
+
+/// Generates both ends of the calls whose arguments and results serialize as they are. `as` gives
+/// the owned type of a borrowed argument.
+macro_rules! plain_calls {
+    ($($name:ident($($argument:ident: $type:ty $(as $owned:ty)?),*) -> $result:ty;)*) => {
+        #[derive(Serialize, Deserialize)]
+        #[allow(non_camel_case_types)]
+        pub enum Plain { $($name($(plain_calls!(@owned $type $(as $owned)?)),*),)* }
+
+        impl Plain {
+            fn answer(self, runtime: &dyn Calls) -> Result<Value> {
+                match self {$(
+                    Self::$name($($argument),*) => runtime
+                        .$name($(plain_calls!(@lent $argument $($owned)?)),*)
+                        .map(|result| json!(result)),
+                )*}
+            }
+        }
+
+        impl Calls for Client {
+            $(fn $name(&self, $($argument: $type),*) -> Result<$result> {
+                self.call(Request::Plain(Plain::$name($($argument.to_owned()),*)), &[], &mut [])
+            })*
+
+            fn clock(&self) -> &dyn Clock {
+                &self.clock
+            }
+
+            fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
+                let code = self.call(Request::Link(device, peer), &[], &mut [])?;
+                LinkType::from_code(code).ok_or_else(|| connection_error("no such link"))
+            }
+
+            fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
+                pieces(address).zip(bytes.chunks(PIECE_BYTES)).try_for_each(|(address, piece)| {
+                    self.call(Request::Upload(device, address), piece, &mut [])
+                })
+            }
+
+            fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
+                pieces(address).zip(bytes.chunks_mut(PIECE_BYTES)).try_for_each(|(address, piece)| {
+                    self.call(Request::Download(device, address, piece.len()), &[], piece)
+                })
+            }
+
+            fn enqueue(&self, device: DeviceId, stream: StreamHandle, task: StreamTask) -> Result {
+                let (task, block) = Task::split(task).ok_or_else(|| connection_error("no such task"))?;
+                self.call(Request::Enqueue(device, stream, task), block, &mut [])
+            }
+
+            fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
+                self.call(Request::Load(device, image.file_name.into()), image.bytes, &mut [])
+            }
+        }
+    };
+    (@owned $type:ty) => { $type };
+    (@owned $type:ty as $owned:ty) => { $owned };
+    (@lent $argument:ident) => { $argument };
+    (@lent $argument:ident $owned:ty) => { &$argument };
+}
+
+plain_calls! {
+    device_count() -> u32;
+    open_device(device: DeviceId) -> DeviceInfo;
+    close_device(device: DeviceId) -> ();
+    process_id(device: DeviceId) -> ProcessId;
+    set_peer_access(device: DeviceId, peer: PhysicalId, enabled: bool) -> ();
+    peer_access_ready(device: DeviceId, peer: PhysicalId) -> bool;
+    allocate(device: DeviceId, bytes: u64) -> u64;
+    free(device: DeviceId, address: u64) -> ();
+    map_for_peer(device: DeviceId, address: u64, bytes: u64, accessor: DeviceId) -> ();
+    export_memory(device: DeviceId, address: u64, bytes: u64) -> MemoryKey;
+    allow_memory(device: DeviceId, key: &str as String, importer: Importer) -> ();
+    import_memory(device: DeviceId, key: &str as String) -> u64;
+    close_memory(device: DeviceId, key: &str as String) -> ();
+    create_stream(device: DeviceId, side: Side) -> StreamHandle;
+    destroy_stream(device: DeviceId, stream: StreamHandle) -> ();
+    queue_ids(device: DeviceId, stream: StreamHandle) -> QueueIds;
+    synchronize(device: DeviceId, stream: StreamHandle, limit: Option<Duration>) -> bool;
+    abort_stream(device: DeviceId, stream: StreamHandle) -> ();
+    stop_stream(device: DeviceId, stream: StreamHandle) -> ();
+    create_event(device: DeviceId) -> EventHandle;
+    synchronize_event(device: DeviceId, event: EventHandle, limit: Duration) -> bool;
+    create_timing_event(device: DeviceId) -> EventHandle;
+    elapsed(device: DeviceId, start: EventHandle, end: EventHandle) -> Duration;
+    destroy_event(device: DeviceId, event: EventHandle) -> ();
+    create_notify(device: DeviceId, side: Side) -> NotifyHandle;
+    destroy_notify(device: DeviceId, notify: NotifyHandle) -> ();
+    notify_id(device: DeviceId, notify: NotifyHandle) -> u32;
+    export_notify(device: DeviceId, notify: NotifyHandle) -> String;
+    allow_notify(device: DeviceId, notify: NotifyHandle, importer: Importer) -> ();
+    import_notify(device: DeviceId, key: &str as String, side: Side) -> NotifyHandle;
+    notify_location(device: DeviceId, notify: NotifyHandle) -> NotifyLocation;
+    notify_address(device: DeviceId, notify: NotifyHandle) -> u64;
+    reset_notifies(device: DeviceId, notifies: &[NotifyHandle] as Vec<NotifyHandle>) -> ();
+    create_count_notify(device: DeviceId) -> (CountNotifyHandle, u32);
+    destroy_count_notify(device: DeviceId, notify: CountNotifyHandle) -> ();
+    unload_binary(device: DeviceId, binary: BinaryHandle) -> ();
+    function(device: DeviceId, binary: BinaryHandle, name: &str as String) -> FunctionHandle;
+}
+
+/// Makes a requested call. A download's bytes go to `output`.
+pub fn answer(
+    npu: &dyn Calls,
+    request: Request,
+    payload: &[u8],
+    output: &mut [u8],
+) -> Result<Value> {
+    match request {
+        Request::Plain(call) => return call.answer(npu),
+        Request::Link(device, peer) => return npu.link(device, peer).map(|link| json!(link as u8)),
+        Request::Load(device, file_name) => {
+            let image = KernelImage { file_name: &file_name, bytes: payload, entry_points: &[] };
+            return npu.load_binary(device, image).map(|binary| json!(binary));
+        }
+        Request::Upload(device, address) => npu.upload(device, address, payload),
+        Request::Download(device, address, _) => npu.download(device, address, output),
+        Request::Enqueue(device, stream, task) => {
+            let unknown =
+                || RuntimeError::new("aclrtReduceAsync", code::BAD_PARAMETER, "no such reduction");
+            npu.enqueue(device, stream, task.join(payload).ok_or_else(unknown)?)
+        }
+    }
+    .map(|()| Value::Null)
+}

@@ -1,0 +1,105 @@
+//! The framing of messages, and a client's pool of connections.
+//!
+//! A call is one line of JSON on a local socket, which a payload of bytes may follow. So is its reply.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+use std::io::{self, BufReader, Read, Write};
+use std::time::Duration;
+
+use aicpu_runtime::calls::{ProcessId, RealClock, Result, RuntimeError, code};
+use aicpu_runtime::wire::{self, Address, Socket};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// The environment variable that gives the server's address to the processes under `aicpu launch`.
+pub const VARIABLE: &str = "AICPU_NPU";
+pub const MAX_LINE_BYTES: u64 = 1 << 20;
+
+/// The first line of a connection. Every version keeps this form.
+#[derive(Serialize, Deserialize)]
+pub struct Greeting {
+    pub version: String,
+    /// `None` begins a new process, which ends when this connection closes.
+    pub process: Option<ProcessId>,
+    /// The new process's rank, which decides the server that it runs on.
+    pub rank: Option<u32>,
+}
+
+/// A call's result, or the name, the code and the detail of its failure.
+pub type Reply = std::result::Result<serde_json::Value, (String, i32, String)>;
+
+type Connection = BufReader<Socket>;
+
+/// The runtime of a process whose virtual NPU is in another process.
+pub struct Client {
+    address: Address,
+    process: ProcessId,
+    /// When this closes, the server frees all that the process holds.
+    _first: Connection,
+    /// A call may block, so each takes a connection of its own from here.
+    idle: Mutex<Vec<Connection>>,
+    pub clock: RealClock,
+}
+
+fn open(
+    address: &Address,
+    process: Option<ProcessId>,
+    rank: Option<u32>,
+) -> io::Result<(Connection, ProcessId)> {
+    let mut connection = BufReader::new(address.connect(Duration::MAX)?);
+    let greeting = Greeting { version: env!("CARGO_PKG_VERSION").into(), process, rank };
+    wire::send(connection.get_ref(), &greeting)?;
+    let answer: std::result::Result<_, String> = wire::receive(&mut connection, MAX_LINE_BYTES)?;
+    Ok((connection, answer.map_err(io::Error::other)?))
+}
+
+pub fn connection_error(reason: impl Display) -> RuntimeError {
+    RuntimeError::new("the shared virtual NPU", code::INTERNAL, reason)
+}
+
+/// Leaks each distinct name once, which is bounded because there are few calls.
+fn intern(call: String) -> &'static str {
+    static KNOWN: Mutex<BTreeSet<&str>> = Mutex::new(BTreeSet::new());
+    let mut known = KNOWN.lock();
+    let call = known.get(&*call).copied().unwrap_or_else(|| call.leak());
+    known.insert(call);
+    call
+}
+
+impl Client {
+    pub fn connect(address: Address, rank: Option<u32>) -> io::Result<Self> {
+        let (_first, process) = open(&address, None, rank)?;
+        Ok(Self { address, process, _first, idle: Mutex::default(), clock: RealClock::default() })
+    }
+
+    /// Sends a request and its payload. The bytes that follow a successful reply fill `output`.
+    pub fn call<T: DeserializeOwned>(
+        &self,
+        request: impl Serialize,
+        payload: &[u8],
+        output: &mut [u8],
+    ) -> Result<T> {
+        let mut exchange = || -> io::Result<Reply> {
+            let idle = self.idle.lock().pop();
+            let mut connection = match idle {
+                Some(connection) => connection,
+                None => open(&self.address, Some(self.process), None)?.0,
+            };
+            wire::send(connection.get_ref(), &(&request, payload.len()))?;
+            connection.get_ref().write_all(payload)?;
+            let reply: Reply = wire::receive(&mut connection, MAX_LINE_BYTES)?;
+            if reply.is_ok() {
+                connection.read_exact(output)?;
+            }
+            self.idle.lock().push(connection);
+            Ok(reply)
+        };
+        let reply =
+            exchange().map_err(|error| connection_error(format!("it has gone: {error}")))?;
+        let value =
+            reply.map_err(|(call, code, detail)| RuntimeError::new(intern(call), code, detail))?;
+        serde_json::from_value(value).map_err(connection_error)
+    }
+}

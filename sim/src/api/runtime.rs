@@ -1,0 +1,545 @@
+//! The runtime's calls. Each reports a failure under the name of the CANN function that it models.
+
+use std::time::Duration;
+
+use aicpu_runtime::Soc;
+use aicpu_runtime::calls::{
+    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
+    Pod, ProcessId, QueueIds, Result, Side, StreamHandle, StreamTask, code,
+};
+use aicpu_shared::LinkType;
+use aicpu_shared::control::NotifyDescriptor;
+use aicpu_shared::launch::MAX_BLOCK_BYTES;
+use slotmap::KeyData;
+
+use super::call::{Call, handle};
+use super::process::Process;
+use crate::engine::{Engine, nanos};
+use crate::exec::{access, executor};
+use crate::hw::{
+    AccessKind, CallResult, Claim, Event, HOST_DEPTH, Machine, Op, Queue, QueueKind, SignalKind,
+    TimingEvent, Transfer, invalid, register_address, remove_one,
+};
+
+impl Calls for Process {
+    fn clock(&self) -> &dyn Clock {
+        self
+    }
+
+    fn device_count(&self) -> Result<u32> {
+        Ok(self.devices.len() as u32)
+    }
+
+    fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
+        self.call("aclrtSetDevice", device, |Call { machine, owner }| {
+            machine.devices[owner.device].opened_by.push(self.id);
+            let (topology, id) = (&machine.topology, machine.ipc.machine_id);
+            let soc_name = match machine.config.soc {
+                Soc::A2 => "Ascend910B3",
+                Soc::A3 => "Ascend910_9391",
+                _ => "Ascend950PR_9599",
+            };
+            Ok(DeviceInfo {
+                soc_name: soc_name.into(),
+                physical_id: topology.physical_id(owner.device),
+                machine: id.wrapping_add(topology.server_of(owner.device) as u64),
+                pod: (topology.servers() > 1)
+                    .then(|| Pod { id, device: topology.pod_id(owner.device) }),
+                figures: Some(machine.figures),
+            })
+        })
+    }
+
+    fn close_device(&self, device: DeviceId) -> Result {
+        self.call("aclrtResetDevice", device, |Call { machine, owner }| {
+            remove_one(&mut machine.devices[owner.device].opened_by, self.id)
+        })
+    }
+
+    fn process_id(&self, device: DeviceId) -> Result<ProcessId> {
+        self.call("aclrtDeviceGetBareTgid", device, |_| Ok(self.id))
+    }
+
+    fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
+        self.call("rtGetPairPhyDevicesInfo", device, |call| {
+            Ok(call.machine.config.link_of(call.owner.device, call.peer(peer)?))
+        })
+    }
+
+    fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result {
+        self.call(if enabled { "rtEnableP2P" } else { "rtDisableP2P" }, device, |call| {
+            let (peer, peers) =
+                (call.peer(peer)?, &mut call.machine.devices[call.owner.device].peers);
+            let mut users = peers.remove(&peer).unwrap_or_default();
+            users.extend(enabled.then_some(self.id));
+            let result = if enabled { Ok(()) } else { remove_one(&mut users, self.id) };
+            peers.extend((!users.is_empty()).then_some((peer, users)));
+            result
+        })
+    }
+
+    fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool> {
+        self.call("rtGetP2PStatus", device, |call| {
+            let (device, peer) = (call.owner.device, call.peer(peer)?);
+            Ok(call.machine.may_access(device, peer) && call.machine.may_access(peer, device))
+        })
+    }
+
+    fn allocate(&self, device: DeviceId, bytes: u64) -> Result<u64> {
+        self.call("aclrtMalloc", device, |Call { machine, owner }| {
+            let free = machine.devices[owner.device].free_bytes;
+            if bytes == 0 {
+                return invalid("the size is 0");
+            }
+            if bytes > free {
+                let reason = format!("{bytes} bytes were asked for, and {free} are free");
+                return Err((code::OUT_OF_MEMORY, reason));
+            }
+            let address = machine.memory.allocate(*owner, bytes).map_err(|error| {
+                (code::OUT_OF_MEMORY, format!("the host cannot map {bytes} bytes: {error}"))
+            })?;
+            machine.devices[owner.device].free_bytes -= bytes;
+            Ok(address)
+        })
+    }
+
+    fn free(&self, device: DeviceId, address: u64) -> Result {
+        self.call("aclrtFree", device, |call| {
+            let found = call.machine.memory.find(address, 1);
+            if !found.is_some_and(|found| found.address() == address && found.owner == call.owner) {
+                return invalid(format!("{address:#x} is not an allocation of this device"));
+            }
+            call.free(Some(call.owner.device), address);
+            Ok(())
+        })
+    }
+
+    fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
+        self.call("aclrtMemcpy", device, |call| {
+            call.check_copy(AccessKind::Write, address, bytes.len() as u64)?;
+            let host = call.host();
+            access::store(&mut call.machine, host, address, bytes);
+            Ok(())
+        })
+    }
+
+    fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
+        self.call("aclrtMemcpy", device, |call| {
+            if call.machine.observers.elided(address, bytes.len() as u64).is_some() {
+                return invalid("that memory is symbolic, so it has no bytes to read");
+            }
+            call.check_copy(AccessKind::Read, address, bytes.len() as u64)?;
+            call.machine.memory.read(address, bytes);
+            Ok(())
+        })
+    }
+
+    fn map_for_peer(&self, device: DeviceId, address: u64, bytes: u64, peer: DeviceId) -> Result {
+        self.call("aclrtMemP2PMap", device, |call| {
+            let peer = self.devices.start + peer.0 as usize;
+            if !call.machine.topology.same_server(call.owner.device, peer) {
+                return invalid("memory is mapped for another server only by an import");
+            }
+            call.check_owns(address, bytes)
+                .map(|()| _ = call.machine.memory.map(address, bytes, peer))
+        })
+    }
+
+    fn export_memory(&self, device: DeviceId, address: u64, bytes: u64) -> Result<MemoryKey> {
+        self.call("aclrtIpcMemGetExportKey", device, |call| {
+            if bytes == 0 || !call.owns(address, bytes) {
+                return invalid(format!(
+                    "{bytes} bytes at {address:#x} are not this device's to export"
+                ));
+            }
+            Ok(call.machine.ipc.export_memory(call.owner, address, bytes))
+        })
+    }
+
+    fn allow_memory(&self, device: DeviceId, key: &str, importer: Importer) -> Result {
+        self.call("aclrtIpcMemSetImportPid", device, |call| call.allow(key, importer))
+    }
+
+    fn import_memory(&self, device: DeviceId, key: &str) -> Result<u64> {
+        self.call("aclrtIpcMemImportByKey", device, |call| {
+            let (target, bytes) = call.importable(key)?;
+            if bytes == 0 || !call.machine.memory.map(target, bytes, call.owner.device) {
+                return invalid(format!("{key:?} is not the key of any memory"));
+            }
+            call.machine.ipc.import_memory(self.id, key, bytes)
+        })
+    }
+
+    fn close_memory(&self, device: DeviceId, key: &str) -> Result {
+        self.call("aclrtIpcMemClose", device, |Call { machine, owner }| {
+            if let Some(address) = machine.ipc.close_memory(self.id, key)? {
+                machine.emit(Event::ImportClosed { device: owner.device, address });
+            }
+            Ok(())
+        })
+    }
+
+    fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle> {
+        self.call("aclrtCreateStreamWithConfig", device, |call| {
+            let Machine { devices, queues, config, observers, memory, .. } = &mut *call.machine;
+            let ids = &mut devices[call.owner.device].streams;
+            let index =
+                ids.next_free().ok_or((code::OUT_OF_STREAMS, "no stream is free".into()))?;
+            let queue = Queue::new(call.owner, index, side, config.queue_depth);
+            let key =
+                queues.insert(queue.map_err(|error| (code::OUT_OF_MEMORY, error.to_string()))?);
+            ids.used.insert(index, key);
+            observers.emit(Event::QueueCreated(key, &queues[key]), memory);
+            Ok(StreamHandle(handle(key)))
+        })
+    }
+
+    fn destroy_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.call("aclrtDestroyStreamForce", device, |call| {
+            call.queue(stream.0).map(|key| executor::destroy(&mut call.machine, key))
+        })
+    }
+
+    fn queue_ids(&self, device: DeviceId, stream: StreamHandle) -> Result<QueueIds> {
+        self.call("aclrtStreamGetId", device, |call| {
+            Ok(call.machine.queues[call.queue(stream.0)?].ids())
+        })
+    }
+
+    fn enqueue(&self, device: DeviceId, stream: StreamHandle, task: StreamTask) -> Result {
+        let name = match task {
+            StreamTask::Copy { reduce: None, .. } => "aclrtMemcpyAsync",
+            StreamTask::Copy { .. } => "aclrtReduceAsync",
+            StreamTask::Record(_) => "aclrtRecordNotify",
+            StreamTask::Wait(..) => "aclrtWaitAndResetNotify",
+            StreamTask::RecordEvent(_) => "aclrtRecordEvent",
+            StreamTask::WaitEvent(_) => "aclrtStreamWaitEvent",
+            _ => "aclrtLaunchKernelWithConfig",
+        };
+        self.call(name, device, |call| {
+            let key = call.queue(stream.0)?;
+            call.machine.engine.detect_unregistered_caller();
+            while call.machine.host_stream(key).is_some_and(|host| host.tasks.len() >= HOST_DEPTH) {
+                call.wait_for_stream(key, None)?;
+            }
+            let (op, actor, machine) =
+                (resolve(self, call, task)?, call.host(), &mut *call.machine);
+            let QueueKind::Host(host) = &mut machine.queues[key].kind else {
+                return invalid("only a kernel queues tasks on a device-only stream");
+            };
+            machine.gate.note_enqueue(&mut machine.engine, key, &op);
+            host.tasks.push_back(op);
+            machine.emit(Event::Submitted { actor, queue: key, tasks: 1 });
+            executor::advance(machine, key);
+            if machine.engine.devices_may_run() {
+                machine.engine.workers.wake();
+            }
+            Ok(())
+        })
+    }
+
+    fn synchronize(
+        &self,
+        device: DeviceId,
+        stream: StreamHandle,
+        limit: Option<Duration>,
+    ) -> Result<bool> {
+        self.call("aclrtSynchronizeStreamWithTimeout", device, |call| {
+            let (key, actor) = (call.queue(stream.0)?, call.host());
+            call.announce_wait(Some(key));
+            let deadline =
+                limit.map(|limit| call.machine.engine.agenda.now().saturating_add(nanos(limit)));
+            // As on hardware, this does not wait for a device-only stream.
+            while let Some(host) = call.machine.host_stream(key) {
+                let error = host.error.take();
+                if error.is_some()
+                    || host.tasks.is_empty() && call.machine.active_task(key).is_none()
+                {
+                    call.machine.emit(Event::ProgressSeen(actor, key));
+                    return error.map_or(Ok(true), Err);
+                }
+                match deadline.map(|end| end.saturating_sub(call.machine.engine.agenda.now())) {
+                    Some(0) => return Ok(false),
+                    left => call.wait_for_stream(key, left)?,
+                }
+            }
+            Ok(true)
+        })
+    }
+
+    fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.call("aclrtStreamAbort", device, |call| {
+            call.machine.engine.workers.wake();
+            call.queue(stream.0).map(|key| executor::abort(&mut call.machine, key))
+        })
+    }
+
+    fn stop_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
+        self.call("aclrtStreamStop", device, |call| {
+            call.machine.engine.workers.wake();
+            call.queue(stream.0).map(|key| executor::halt(&mut call.machine, key))
+        })
+    }
+
+    fn create_event(&self, device: DeviceId) -> Result<EventHandle> {
+        self.call("aclrtCreateEventExWithFlag", device, |call| {
+            Ok(EventHandle(handle(call.add_event())))
+        })
+    }
+
+    fn create_timing_event(&self, device: DeviceId) -> Result<EventHandle> {
+        self.call("aclrtCreateEventExWithFlag", device, |call| {
+            let (key, device) = (call.add_event(), call.owner.device);
+            call.machine.gate.events.insert(key, TimingEvent { device, ..TimingEvent::default() });
+            Ok(EventHandle(handle(key)))
+        })
+    }
+
+    fn elapsed(&self, device: DeviceId, start: EventHandle, end: EventHandle) -> Result<Duration> {
+        self.call("aclrtEventElapsedTime", device, |call| {
+            Ok(Duration::from_nanos(
+                call.timestamp(end.0)?.saturating_sub(call.timestamp(start.0)?),
+            ))
+        })
+    }
+
+    fn synchronize_event(
+        &self,
+        device: DeviceId,
+        event: EventHandle,
+        limit: Duration,
+    ) -> Result<bool> {
+        self.call("aclrtSynchronizeEventWithTimeout", device, |call| {
+            call.announce_wait(None);
+            let ((key, queued), actor, machine) =
+                (call.event(event.0, 0)?, call.host(), &mut call.machine);
+            if machine.signals[key].value < queued {
+                let waiter = machine.engine.add_waiter(Some(nanos(limit)));
+                if let SignalKind::Event { host_waiters, .. } = &mut machine.signals[key].kind {
+                    host_waiters.push(waiter);
+                }
+                Engine::block(machine, waiter);
+            }
+            let reached = machine.signals.get(key).is_some_and(|event| event.value >= queued);
+            if reached {
+                machine.emit(Event::Waited(actor, key));
+            }
+            Ok(reached)
+        })
+    }
+
+    fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result {
+        self.call("aclrtDestroyEvent", device, |call| call.destroy_signal(event.0, "event"))
+    }
+
+    fn create_notify(&self, device: DeviceId, side: Side) -> Result<NotifyHandle> {
+        self.call("aclrtCreateNotify", device, |call| {
+            let id = call.device().notifies.next_free();
+            let id = id.ok_or((code::OUT_OF_NOTIFIES, "no notify is free".into()))?;
+            let key = call.add_signal(SignalKind::Notify {
+                id,
+                side,
+                exported: false,
+                claim: Claim::None,
+            });
+            call.device().notifies.used.insert(id, key);
+            Ok(NotifyHandle(handle(key)))
+        })
+    }
+
+    fn destroy_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result {
+        self.call("aclrtDestroyNotify", device, |call| call.destroy_signal(notify.0, "notify"))
+    }
+
+    fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32> {
+        self.call("aclrtGetNotifyId", device, |call| Ok(call.notify(notify.0)?.id))
+    }
+
+    fn export_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result<String> {
+        self.call("aclrtNotifyGetExportKey", device, |call| {
+            let (key, machine) = (call.signal(notify.0, "notify")?, &mut *call.machine);
+            let kind = &mut machine.signals[key].kind;
+            let SignalKind::Notify { id, exported: exported @ false, .. } = kind else {
+                return invalid("only a notify's owner exports it, and only once");
+            };
+            *exported = true;
+            // On hardware an export may change the notify's id, so here it always does.
+            let ids = &mut machine.devices[call.owner.device].notifies;
+            if let Some(new) = ids.next_free() {
+                ids.used.remove(&std::mem::replace(id, new));
+                ids.used.insert(new, key);
+            }
+            Ok(machine.ipc.export_notify(call.owner, key))
+        })
+    }
+
+    fn allow_notify(&self, device: DeviceId, notify: NotifyHandle, importer: Importer) -> Result {
+        self.call("aclrtNotifySetImportPid", device, |call| {
+            call.allow(&call.machine.ipc.notify_key(KeyData::from_ffi(notify.0).into()), importer)
+        })
+    }
+
+    fn import_notify(&self, device: DeviceId, key: &str, _: Side) -> Result<NotifyHandle> {
+        self.call("aclrtNotifyImportByKey", device, |call| {
+            let target = call.notify(call.importable(key)?.0)?.key;
+            Ok(NotifyHandle(handle(call.add_signal(SignalKind::Imported(target)))))
+        })
+    }
+
+    fn notify_location(&self, device: DeviceId, notify: NotifyHandle) -> Result<NotifyLocation> {
+        self.call("rtNotifyGetPhyInfoExt", device, |call| {
+            let (owner, topology) = (call.notify(notify.0)?.device, &call.machine.topology);
+            if call.machine.is_a5() {
+                return Err((code::UNSUPPORTED, "an A5 has no such call".into()));
+            }
+            let (owner, flag) = match topology.same_server(call.owner.device, owner) {
+                true => (topology.physical_id(owner), 0),
+                false => (PhysicalId(topology.pod_id(owner)), NotifyDescriptor::OTHER_SERVER),
+            };
+            Ok(NotifyLocation { owner, ts_id: 0, flag })
+        })
+    }
+
+    fn notify_address(&self, device: DeviceId, notify: NotifyHandle) -> Result<u64> {
+        self.call("rtGetNotifyAddress", device, |call| {
+            let (found, device) = (call.notify(notify.0)?, call.owner.device);
+            if !found.exported && !call.machine.is_a5() {
+                return invalid("on A2 and A3 only a shared notify has an address");
+            }
+            if handle(found.key) == notify.0
+                && !call.machine.topology.same_server(device, found.device)
+            {
+                return invalid("a notify on another server must be imported");
+            }
+            Ok(register_address(device, found.device, found.id))
+        })
+    }
+
+    fn reset_notifies(&self, device: DeviceId, notifies: &[NotifyHandle]) -> Result {
+        self.call("aclrtNotifyBatchReset", device, |call| {
+            for notify in notifies {
+                let key = call.signal(notify.0, "notify")?;
+                call.machine.signals[key].value = 0;
+                call.machine.emit(Event::SignalReset(key));
+            }
+            Ok(())
+        })
+    }
+
+    fn create_count_notify(&self, device: DeviceId) -> Result<(CountNotifyHandle, u32)> {
+        self.call("aclrtCntNotifyCreate", device, |call| {
+            if !call.machine.is_a5() {
+                return Err((code::UNSUPPORTED, "count notifies exist only on A5".into()));
+            }
+            let id = call.device().count_notifies.next_free();
+            let id = id.ok_or((code::OUT_OF_NOTIFIES, "no count notify is free".into()))?;
+            let key = call.add_signal(SignalKind::Count { id });
+            call.device().count_notifies.used.insert(id, key);
+            Ok((CountNotifyHandle(handle(key)), id))
+        })
+    }
+
+    fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result {
+        self.call("aclrtCntNotifyDestroy", device, |call| {
+            call.destroy_signal(notify.0, "count notify")
+        })
+    }
+
+    fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
+        self.call("aclrtBinaryLoadFromFile", device, |call| {
+            self.libraries().load(call.owner, image)
+        })
+    }
+
+    fn unload_binary(&self, device: DeviceId, binary: BinaryHandle) -> Result {
+        self.call("aclrtBinaryUnLoad", device, |_| self.libraries().unload(binary))
+    }
+
+    fn function(
+        &self,
+        device: DeviceId,
+        binary: BinaryHandle,
+        name: &str,
+    ) -> Result<FunctionHandle> {
+        self.call("aclrtBinaryGetFunction", device, |call| {
+            self.libraries().look_up(call.owner.device, binary, name)
+        })
+    }
+}
+
+/// Checks a task that the host enqueues, and resolves its handles.
+fn resolve(process: &Process, call: &mut Call, task: StreamTask) -> CallResult<Op> {
+    Ok(match task {
+        StreamTask::Launch { block, .. } if !(1..=MAX_BLOCK_BYTES).contains(&block.len()) => {
+            return invalid("a launch has 1 byte to 64 KiB of arguments");
+        }
+        StreamTask::Launch { function, block, limit } => {
+            let entry = process.libraries().entry(call.owner.device, function)?;
+            Op::Launch { entry, block: block.to_vec(), limit }
+        }
+        StreamTask::Record(notify) => {
+            call.signal(notify.0, "notify")?;
+            Op::Record(call.notify(notify.0)?.key)
+        }
+        StreamTask::Wait(notify, timeout) => {
+            let key = call.signal(notify.0, "notify")?;
+            let SignalKind::Notify { side: Side::Host, .. } = call.machine.signals[key].kind else {
+                return invalid(
+                    "a host stream waits only on its own device's notifies for host use",
+                );
+            };
+            Op::Wait(key, timeout)
+        }
+        StreamTask::RecordEvent(event) => {
+            let (key, number) = call.event(event.0, 1)?;
+            call.machine
+                .gate
+                .events
+                .get_mut(key)
+                .into_iter()
+                .for_each(|timed| timed.queued = number);
+            Op::RecordEvent(key, number)
+        }
+        StreamTask::WaitEvent(event) => {
+            call.event(event.0, 0).map(|(key, number)| Op::WaitEvent(key, number))?
+        }
+        StreamTask::Copy { destination, source, bytes: len, reduce: opcode } => {
+            let reduce = opcode.and_then(|code| Some((code.data_type(), code.op().reduce_op()?)));
+            match reduce {
+                None if opcode.is_some() => return invalid("no such reduction"),
+                Some((data_type, _)) if (destination | source | len) % data_type.size() != 0 => {
+                    return invalid("a reduce needs whole, aligned elements");
+                }
+                _ => Op::Copy(Transfer { destination, source, len, reduce }),
+            }
+        }
+        _ => return Err((code::UNSUPPORTED, "the virtual NPU does not know this task".into())),
+    })
+}
+
+impl Clock for Process {
+    fn now(&self) -> Duration {
+        Duration::from_nanos(self.machine().engine.agenda.now())
+    }
+
+    fn park(&self, token: u64, limit: Option<Duration>) {
+        Engine::park(&mut self.machine(), token, limit.map(nanos));
+    }
+
+    fn unpark(&self, token: u64) {
+        self.machine().engine.unpark(token);
+    }
+
+    fn enrol(&self) -> u64 {
+        handle(self.machine().engine.register())
+    }
+
+    fn enter(&self, participant: u64) {
+        Engine::enter(&mut self.machine(), KeyData::from_ffi(participant).into());
+    }
+
+    fn leave(&self, participant: u64) {
+        self.machine().engine.leave(KeyData::from_ffi(participant).into());
+    }
+}

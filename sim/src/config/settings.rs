@@ -1,0 +1,140 @@
+//! The settings of a virtual NPU.
+
+use std::collections::BTreeMap;
+
+use aicpu_runtime::{Figures, Soc};
+use aicpu_shared::LinkType;
+
+use super::topology::{MAX_DEVICES, Topology, check_figures};
+
+/// The order in which the devices and the rank threads run.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Schedule {
+    /// They all run at once, which is fastest. The modelled time varies a little between runs.
+    #[default]
+    Free,
+    /// They run one at a time, in a fixed order. Rank threads must then wait for each other only
+    /// through their communicators, never on a lock or channel of their own.
+    Lockstep,
+    /// Like `Lockstep`, but the order and the tasks' durations are drawn from this seed. The same
+    /// seed replays the same schedule.
+    Seeded(u64),
+}
+
+/// The settings of a [`VirtualNpu`](crate::VirtualNpu).
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Config {
+    pub(crate) soc: Soc,
+    pub(crate) devices: u32,
+    topology: Option<Topology>,
+    figures: Option<Figures>,
+    link: LinkType,
+    special_links: BTreeMap<(u32, u32), LinkType>,
+    pub(crate) queue_depth: u32,
+    pub(crate) schedule: Schedule,
+    pub(crate) check: bool,
+    pub(crate) trace: bool,
+}
+
+impl Config {
+    /// The largest number of devices in one machine.
+    pub const MAX_DEVICES: u32 = MAX_DEVICES;
+
+    /// Describes one server with this many devices. They are joined by HCCS, or by PCIe on A5.
+    pub fn new(soc: Soc, devices: u32) -> Self {
+        let (link, queue_depth) =
+            if soc == Soc::A5 { (LinkType::Pcie, 2049) } else { (LinkType::Hccs, 2048) };
+        Self {
+            soc,
+            devices,
+            topology: None,
+            figures: None,
+            link,
+            special_links: BTreeMap::new(),
+            queue_depth,
+            schedule: Schedule::Free,
+            check: false,
+            trace: false,
+        }
+    }
+
+    /// Describes several servers, joined by [`Soc::network`]. Devices are numbered across all
+    /// servers, while their physical ids repeat on each. Inside a server, A5s are joined by UB,
+    /// which exists in simulation only.
+    pub fn cluster(soc: Soc, topology: &Topology) -> Self {
+        let link = if soc == Soc::A5 { LinkType::Ub } else { LinkType::Hccs };
+        Self { topology: Some(topology.clone()), link, ..Self::new(soc, topology.devices()) }
+    }
+
+    /// Sets the latencies and bandwidths of the model, overriding the chip's and the topology's.
+    pub fn figures(self, figures: Figures) -> Self {
+        Self { figures: Some(figures), ..self }
+    }
+
+    /// Sets the link between the devices of each server. Over PCIe the receiver reads, and over any
+    /// other link the sender writes. No real A5 has HCCS, and RoCE and UB exist in simulation only.
+    pub fn link(self, link: LinkType) -> Self {
+        Self { link, ..self }
+    }
+
+    /// Sets a different link between two devices of one server.
+    pub fn link_between(mut self, a: u32, b: u32, link: LinkType) -> Self {
+        self.special_links.insert((a.min(b), a.max(b)), link);
+        self
+    }
+
+    /// Sets the number of slots in a submission queue, from 8 to 4096. The default is the chip's.
+    pub fn queue_depth(self, queue_depth: u32) -> Self {
+        Self { queue_depth, ..self }
+    }
+
+    /// Sets the [`Schedule`].
+    pub fn schedule(self, schedule: Schedule) -> Self {
+        Self { schedule, ..self }
+    }
+
+    /// Enables the checker, which looks for races and misuse; see
+    /// [`VirtualNpu::findings`](crate::VirtualNpu::findings).
+    pub fn check(self, check: bool) -> Self {
+        Self { check, ..self }
+    }
+
+    /// Records every executed task, for the timeline and the critical path. Each record takes about
+    /// 150 bytes.
+    pub fn trace(self, trace: bool) -> Self {
+        Self { trace, ..self }
+    }
+
+    /// Returns the link between two devices of one server.
+    pub(crate) fn link_of(&self, a: usize, b: usize) -> LinkType {
+        self.special_links.get(&(a.min(b) as u32, a.max(b) as u32)).copied().unwrap_or(self.link)
+    }
+
+    /// Validates the settings, and returns the topology and the figures that follow from them.
+    pub(crate) fn resolve(&self) -> Result<(Topology, Figures), String> {
+        let topology = self.topology.clone().map_or_else(|| Topology::new([self.devices]), Ok);
+        let devices = self.devices;
+        let topology = topology
+            .map_err(|_| format!("a virtual NPU has 1 to {MAX_DEVICES} devices, not {devices}"))?;
+        let defaults = Figures::new(self.soc, self.link);
+        let figures = self.figures.map_or_else(|| topology.figures(defaults), Ok);
+        let figures = figures.map_err(|error| error.to_string())?;
+        check_figures(&figures)?;
+        if !(8..=4096).contains(&self.queue_depth) {
+            return Err(format!("a queue has 8 to 4096 slots, not {}", self.queue_depth));
+        }
+        if self.special_links.values().chain([&self.link]).any(|&link| link == LinkType::OnChip) {
+            return Err("an on-chip link cannot join two devices".into());
+        }
+        for &(a, b) in self.special_links.keys() {
+            if a == b || b >= devices || !topology.same_server(a as usize, b as usize) {
+                return Err(format!(
+                    "{a} and {b} are not two of the {devices} devices, on one server"
+                ));
+            }
+        }
+        Ok((topology, figures))
+    }
+}

@@ -1,0 +1,103 @@
+//! Turns an entry's bytes into a task, and a process's addresses into the machine's.
+
+use aicpu_runtime::calls::{ProcessId, Side};
+use aicpu_shared::Timeout;
+use aicpu_shared::completion::ErrorType;
+use aicpu_shared::sqe::{Generation, Sqe, Task};
+
+use crate::hw::{Claim, Machine, Op, Program, Queue, SignalKey, SignalKind, Transfer, is_register};
+
+/// Decodes an entry of `queue`. An entry that hardware might refuse becomes [`Op::Invalid`].
+pub fn decode(machine: &Machine, queue: &Queue, sqe: &Sqe) -> Op {
+    let (device, generation) = (queue.owner.device, machine.config.soc.generation());
+    let malformed = |reason: String| Op::Invalid(ErrorType::BAD_SQE, reason);
+    let task = match sqe.decode(generation).map(|decoded| (decoded.task, decoded.unusual_byte)) {
+        Ok((task, None)) => task,
+        Ok((_, byte)) => return malformed(format!("byte {byte:?} has unexpected bits")),
+        Err(error) => return malformed(error.to_string()),
+    };
+    if generation == Generation::A3 && sqe.id() & 0xFFFF != queue.ids().stream {
+        return malformed("it has another stream's id".into());
+    }
+    let notify =
+        |id| machine.devices[device].notifies.get(id).filter(|&key| is_claimed(machine, key));
+    let op = match task {
+        Task::Flip { .. } | Task::Placeholder => Some(Op::Nothing),
+        Task::NotifyRecord { notify_id } => notify(notify_id).map(Op::Record),
+        Task::NotifyWait { notify_id, timeout } => {
+            notify(notify_id).map(|key| Op::Wait(key, Timeout::from_wire(timeout)))
+        }
+        Task::Count { op, notify_id, value } => machine.devices[device]
+            .count_notifies
+            .get(notify_id)
+            .map(|key| Op::Count(key, op, value)),
+        // On A2 and A3 the address is physical, and here only notify registers have such an address.
+        Task::NotifyRecordRemote { addr } if is_register(addr) || generation == Generation::A3 => {
+            machine.notify_at(device, addr).map(Op::Record)
+        }
+        Task::NotifyRecordRemote { addr } => Some(Op::Write { address: addr, value: 1 }),
+        Task::WriteValue { addr, value } => Some(Op::Write { address: addr, value }),
+        Task::Sdma { src, dst, len, reduce: None, .. } if is_register(dst) => {
+            record_by_copy(machine, device, dst, src).filter(|_| len == 4)
+        }
+        Task::Sdma { src, dst, len, reduce: opcode, .. } => {
+            let reduce = opcode.and_then(|code| Some((code.data_type(), code.op().reduce_op()?)));
+            if opcode.is_some() && reduce.is_none() {
+                return malformed("what `equal` computes is not known".into());
+            }
+            Some(Op::Copy(Transfer { destination: dst, source: src, len: len.into(), reduce }))
+        }
+        Task::CondWait { .. } | Task::CondWrite { .. } | Task::Program { .. } => {
+            let extra_step = u64::from(generation == Generation::A5);
+            let credit = sqe.credit().map(|steps| (u64::from(steps) + extra_step) << 32);
+            Some(Op::Program(Box::new(Program {
+                words: sqe.program(),
+                credit,
+                ..Program::default()
+            })))
+        }
+        _ => return malformed("there is no NIC".into()),
+    };
+    op.unwrap_or_else(|| exception("it names no notify that this device can use"))
+}
+
+fn exception(reason: &str) -> Op {
+    Op::Invalid(ErrorType::EXCEPTION, reason.into())
+}
+
+/// Whether the kernel has made the driver calls, if any, that it needs before it uses a notify.
+fn is_claimed(machine: &Machine, key: SignalKey) -> bool {
+    let kind = &machine.signals[key].kind;
+    machine.is_a5()
+        || !matches!(kind, SignalKind::Notify { side: Side::Device, claim: Claim::None, .. })
+}
+
+/// Decodes a copy of the value 1 to a notify that is mapped from another server, which records it.
+fn record_by_copy(machine: &Machine, device: usize, destination: u64, source: u64) -> Option<Op> {
+    machine.memory.find(source, 4).filter(|found| found.owner.device == device)?;
+    let (mut value, notify) = ([0; 4], machine.notify_at(device, destination)?);
+    machine.memory.read(source, &mut value);
+    let owner = machine.signals[notify].owner.device;
+    if machine.links.is_broken(device, owner) {
+        return Some(exception("the link is down"));
+    }
+    let is_mapped = !machine.is_a5() && !machine.topology.same_server(device, owner);
+    (is_mapped && u32::from_le_bytes(value) == 1).then_some(Op::Record(notify))
+}
+
+/// Replaces the addresses in a task of `process`, which may be imports, with the machine's own.
+pub fn translate(machine: &Machine, process: ProcessId, op: &mut Op) {
+    let translate = |address: &mut u64, len| {
+        machine.ipc.translate(&machine.memory, process, *address, len).map(|real| *address = real)
+    };
+    let translated = match op {
+        Op::Copy(copy) => {
+            translate(&mut copy.destination, copy.len).and(translate(&mut copy.source, copy.len))
+        }
+        Op::Write { address, .. } => translate(address, 4),
+        _ => return,
+    };
+    if translated.is_none() {
+        *op = exception("it names memory that no process shares with this one");
+    }
+}

@@ -1,0 +1,423 @@
+//! The device's task scheduler, which runs each queue's tasks in order.
+//!
+//! [`advance`] starts the task at a queue's head and schedules an [`attempt`] after the task's
+//! latency. The attempt does the work, or stalls until something retries it. [`complete`] then
+//! reports the outcome and advances the queue again.
+
+use aicpu_runtime::calls::code;
+use aicpu_shared::Timeout;
+use aicpu_shared::completion::{Completion, ErrorType};
+use aicpu_shared::sqe::{CountOp, Sqe, kind};
+use zerocopy::FromZeros;
+
+use super::access::{self, retry};
+use super::{decode, program};
+use crate::engine::{Action, MICROSECOND, QueueKey, SECOND, Time};
+use crate::hw::{
+    AICPU_CORES, AccessKind, ActiveTask, Actor, Event, HOST_DEPTH, KernelRun, Machine, Op,
+    QueueKind, Route, SignalKey, SignalKind, TaskFailure, Transfer, from_micros, remove_one,
+};
+
+/// The runtime treats a launch with a longer timeout, in seconds, as having none.
+const LONGEST_LAUNCH_TIMEOUT: u32 = 1091;
+
+/// The result of an attempt that did not fail.
+enum Progress {
+    Done,
+    /// The task waits to be retried, and times out after this long.
+    Stalled(Option<Time>),
+}
+
+type Outcome = Result<Progress, TaskFailure>;
+
+/// Starts a queue's next task, if the queue is idle and has one.
+pub fn advance(machine: &mut Machine, key: QueueKey) {
+    if machine.queues[key].active.is_some() || machine.queues[key].halted {
+        return;
+    }
+    if machine.gate.holds(&machine.queues, key) {
+        machine.gate.restart_timer(&mut machine.engine);
+        return open_gate_if_all_arrived(machine);
+    }
+    let queue = &mut machine.queues[key];
+    let owner = queue.owner;
+    let (mut op, sqe, slot, batch) = match &mut queue.kind {
+        QueueKind::Host(host) => match host.tasks.pop_front() {
+            Some(op) => (op, None, None, None),
+            None => return wake_host_waiters(machine, key),
+        },
+        QueueKind::Ring(ring) if ring.head == ring.tail => return,
+        QueueKind::Ring(ring) => {
+            let (slot, batch) = (ring.pages.slot_address(ring.head), ring.take_from_batch());
+            let written = ring.pages.entry(ring.head);
+            let tamper = machine.tamper.as_mut();
+            let sqe = tamper.map_or(Some(written), |tamper| tamper(owner.device as u32, written));
+            let op = sqe.as_ref().map(|sqe| decode::decode(machine, &machine.queues[key], sqe));
+            (op.unwrap_or(Op::Nothing), sqe, Some(slot), batch)
+        }
+    };
+    decode::translate(machine, owner.process, &mut op);
+    let (route, now) = (route(machine, &op), machine.engine.agenda.model_time());
+    // An entry cannot start before the kernel has had the time to write it.
+    let start = batch.map_or(now, |batch| batch.ready.max(now));
+    let delay = start - now + latency(machine, &op, route);
+    let (queue, launch) = (&mut machine.queues[key], batch.map(|batch| batch.launch));
+    queue.active = Some(ActiveTask {
+        op,
+        sqe,
+        start,
+        route,
+        moving: false,
+        busy_until: 0,
+        launch,
+        timer: None,
+    });
+    machine.engine.agenda.add_work(delay, Action::Attempt(key, queue.epoch));
+    machine.emit(Event::TaskStarted { queue: key, slot });
+}
+
+/// Returns a copy's route, or `None` for any other task and for a copy with a bad address.
+fn route(machine: &Machine, op: &Op) -> Option<Route> {
+    let Op::Copy(copy) = op else { return None };
+    let device = |address| machine.memory.find(address, 1).map(|found| found.owner.device);
+    let (from, to, figures) = (device(copy.source)?, device(copy.destination)?, &machine.figures);
+    Some(if from == to {
+        Route::inside_device(figures, to, copy.reduce.is_some())
+    } else if machine.topology.same_server(from, to) {
+        Route::inside_server(figures, from, to, machine.config.link_of(from, to))
+    } else {
+        Route::between_servers(figures, from, to, machine.config.soc.network())
+    })
+}
+
+/// Returns the modelled time before a task acts, or before a copy's bytes start to move.
+fn latency(machine: &mut Machine, op: &Op, route: Option<Route>) -> Time {
+    let usual = match (op, route) {
+        (_, Some(route)) => route.latency,
+        (Op::Launch { .. }, _) => from_micros(machine.figures.launch_us),
+        _ => from_micros(machine.figures.task_us),
+    };
+    // A seed makes most tasks a little faster or slower, and a few so slow that others overtake them.
+    machine.engine.random.as_mut().map_or(usual, |random| {
+        random.u64(usual / 4..=usual * 2)
+            + if random.u8(..16) == 0 { random.u64(..100 * MICROSECOND) } else { 0 }
+    })
+}
+
+/// Tries to run a queue's active task, unless the queue has left `epoch`. A copy's first attempt
+/// starts its flow over the links, and its second, at the flow's end, moves the bytes.
+pub fn attempt(machine: &mut Machine, key: QueueKey, epoch: u64) {
+    let queue = machine.queues.get_mut(key).filter(|queue| queue.epoch == epoch);
+    let Some(task) = queue.and_then(|queue| queue.active.as_mut()) else { return };
+    if let (Op::Copy(copy), Some(route), false) = (&task.op, task.route, task.moving) {
+        task.moving = true;
+        let stretch =
+            machine.engine.random.as_mut().map_or(1.0, |random| 0.25 + 1.75 * random.f64());
+        return machine.links.start(&mut machine.engine.agenda, key, route, copy.len, stretch);
+    }
+    let mut op = std::mem::replace(&mut task.op, Op::Nothing);
+    let outcome = perform(machine, key, &mut op);
+    let Some(task) = &mut machine.queues[key].active else { return };
+    task.op = op;
+    match outcome {
+        Ok(Progress::Stalled(Some(limit))) if task.timer.is_none() => {
+            task.timer = Some(machine.engine.agenda.add_timer(limit, Action::TimeOut(key)));
+        }
+        Ok(Progress::Stalled(_)) => {}
+        ended => complete(machine, key, ended.err()),
+    }
+}
+
+fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
+    match *op {
+        Op::Nothing | Op::Returned(0) => Ok(Progress::Done),
+        Op::Returned(status) => {
+            let reason = format!("a kernel returned {status}");
+            Err(TaskFailure::new(ErrorType::EXCEPTION, reason).with_status(code::KERNEL_FAILED))
+        }
+        Op::Invalid(error_type, ref reason) => Err(TaskFailure::new(error_type, reason)),
+        Op::Record(notify) => record(machine, key, notify, |_| 1),
+        Op::Wait(notify, timeout) => {
+            wait(machine, key, notify, limit_of(timeout), |value| (value == 1).then_some(0))
+        }
+        Op::Count(notify, CountOp::Store, operand) => record(machine, key, notify, |_| operand),
+        Op::Count(notify, CountOp::Or, bits) => record(machine, key, notify, |value| value | bits),
+        Op::Count(notify, CountOp::WaitEqual, operand) => {
+            wait(machine, key, notify, None, |value| (value == operand).then_some(0))
+        }
+        // A wait clears only its own bits, so that one store can release several queues, as the
+        // vendor's code needs.
+        Op::Count(notify, CountOp::WaitBits, bits) => wait(machine, key, notify, None, |value| {
+            (value & bits == bits).then_some(value & !bits)
+        }),
+        Op::Count(_, other, _) => Err(TaskFailure::new(ErrorType::BAD_SQE, format!("{other:?}"))),
+        Op::RecordEvent(event, number) => {
+            if let Some(timed) = machine.gate.events.get_mut(event) {
+                timed.timestamp = machine.engine.agenda.model_time();
+            }
+            record(machine, key, event, |value| value.max(number))
+        }
+        Op::WaitEvent(event, number) => {
+            wait(machine, key, event, None, |value| (value >= number).then_some(value))
+        }
+        Op::Copy(copy @ Transfer { destination, source, len, reduce }) => {
+            access::check(machine, key, AccessKind::Read, source, len)?;
+            if reduce.is_some() {
+                access::check(machine, key, AccessKind::Read, destination, len)?;
+            }
+            access::check(machine, key, AccessKind::Write, destination, len)?;
+            access::transfer(machine, Actor::Queue(key), copy);
+            machine.counts.bytes_moved += len;
+            Ok(Progress::Done)
+        }
+        Op::Write { address, value } => {
+            access::check(machine, key, AccessKind::Write, address, 4)?;
+            access::store(machine, Actor::Queue(key), address, &value.to_le_bytes());
+            Ok(Progress::Done)
+        }
+        Op::Program(ref mut program) => match program::run(machine, key, program)? {
+            true => Ok(Progress::Done),
+            false => Ok(Progress::Stalled(program.credit)),
+        },
+        Op::Launch { entry, ref mut block, limit } => {
+            let (owner, epoch) = (machine.queues[key].owner, machine.queues[key].epoch);
+            let device = &mut machine.devices[owner.device];
+            if device.kernels.len() == AICPU_CORES {
+                device.waiting_for_core.push(key);
+                return Ok(Progress::Stalled(None));
+            }
+            device.kernels.push(owner.process);
+            // The new kernel may set a flag that another kernel spins on.
+            machine.engine.wake_spinners(owner.device);
+            let block = std::mem::take(block);
+            machine.next_kernel = Some(KernelRun { owner, stream: key, epoch, entry, block });
+            let has_limit = limit.to_wire() <= LONGEST_LAUNCH_TIMEOUT;
+            Ok(Progress::Stalled(limit_of(limit).filter(|_| has_limit)))
+        }
+    }
+}
+
+fn limit_of(timeout: Timeout) -> Option<Time> {
+    timeout.duration().map(|limit| limit.as_secs() * SECOND)
+}
+
+/// Applies `update` to a signal's value, and wakes whoever waits for it. A record over a broken
+/// link is lost without an error.
+fn record(
+    machine: &mut Machine,
+    key: QueueKey,
+    target: SignalKey,
+    update: impl FnOnce(u32) -> u32,
+) -> Outcome {
+    let signal = machine.signals.get_mut(target).ok_or_else(destroyed)?;
+    let owner = signal.owner.device;
+    if machine.links.is_broken(machine.queues[key].owner.device, owner) {
+        return Ok(Progress::Done);
+    }
+    signal.value = update(signal.value);
+    for waiter in std::mem::take(&mut signal.waiters) {
+        if is_waiting_for(machine, waiter, target) {
+            retry(machine, waiter);
+        }
+    }
+    let mut notify = None;
+    match &mut machine.signals[target].kind {
+        SignalKind::Notify { id, .. } => notify = Some((owner, *id)),
+        SignalKind::Event { host_waiters, .. } => {
+            host_waiters.drain(..).for_each(|waiter| machine.engine.wake(waiter))
+        }
+        _ => {}
+    }
+    machine.emit(Event::Recorded { queue: key, signal: target, notify });
+    Ok(Progress::Done)
+}
+
+/// Waits for a signal. `take` returns the signal's next value if its present one ends the wait.
+fn wait(
+    machine: &mut Machine,
+    key: QueueKey,
+    target: SignalKey,
+    limit: Option<Time>,
+    take: impl FnOnce(u32) -> Option<u32>,
+) -> Outcome {
+    let signal = machine.signals.get(target).ok_or_else(destroyed)?;
+    let conflicts = |&other: &QueueKey| other != key && is_waiting_for(machine, other, target);
+    if matches!(signal.kind, SignalKind::Notify { .. }) && signal.waiters.iter().any(conflicts) {
+        return Err(TaskFailure::new(ErrorType::CONFLICT, "two queues wait on one notify"));
+    }
+    let signal = &mut machine.signals[target];
+    let Some(value) = take(signal.value) else {
+        signal.waiters.push(key);
+        return Ok(Progress::Stalled(limit));
+    };
+    signal.value = value;
+    machine.emit(Event::Waited(Actor::Queue(key), target));
+    Ok(Progress::Done)
+}
+
+fn is_waiting_for(machine: &Machine, key: QueueKey, target: SignalKey) -> bool {
+    let op = machine.queues.get(key).and_then(|queue| Some(&queue.active.as_ref()?.op));
+    matches!(op, Some(Op::Wait(signal, _) | Op::Count(signal, ..) | Op::WaitEvent(signal, _)) if *signal == target)
+}
+
+fn destroyed() -> TaskFailure {
+    TaskFailure::new(ErrorType::EXCEPTION, "its notify has been destroyed")
+}
+
+/// Frees a kernel's core, and schedules the end of its launch for when its modelled work is done.
+pub fn kernel_returned(machine: &mut Machine, kernel: &KernelRun, status: u32) {
+    let device = &mut machine.devices[kernel.owner.device];
+    let _ = remove_one(&mut device.kernels, kernel.owner.process);
+    for stream in std::mem::take(&mut device.waiting_for_core) {
+        let op = machine.active_task(stream).map(|task| &task.op);
+        if matches!(op, Some(Op::Launch { block, .. }) if !block.is_empty()) {
+            retry(machine, stream);
+        }
+    }
+    machine.engine.wake_spinners(kernel.owner.device);
+    let stream = machine.queues.get_mut(kernel.stream).filter(|queue| queue.epoch == kernel.epoch);
+    if let Some(launch) = stream.and_then(|queue| queue.active.as_mut()) {
+        launch.op = Op::Returned(status);
+        let agenda = &mut machine.engine.agenda;
+        agenda.cancel(launch.timer.take());
+        let left = launch.busy_until.saturating_sub(agenda.model_time());
+        agenda.add_work(left, Action::Attempt(kernel.stream, kernel.epoch));
+    }
+}
+
+/// Fails a queue's active task because it has stalled for too long.
+pub fn time_out(machine: &mut Machine, key: QueueKey) {
+    let (status, reason) = match machine.queues[key].active.as_ref().map(|task| &task.op) {
+        Some(Op::Launch { limit, .. }) => {
+            (code::KERNEL_TIMED_OUT, format!("a kernel ran for more than {limit}"))
+        }
+        Some(&Op::Wait(notify, limit)) => {
+            let name =
+                match machine.signals.get(notify).map(|found| (&found.kind, found.owner.device)) {
+                    Some((SignalKind::Notify { id, .. }, device)) => {
+                        format!("notify {id} of device {device}")
+                    }
+                    _ => "an event".into(),
+                };
+            (code::WAIT_TIMED_OUT, format!("nobody recorded {name} within {limit}"))
+        }
+        _ => (code::WAIT_TIMED_OUT, "a task used up its credit".into()),
+    };
+    complete(machine, key, Some(TaskFailure::new(ErrorType::TIMEOUT, reason).with_status(status)));
+}
+
+/// Ends a queue's active task. After a failure a submission queue halts at that entry, while a host
+/// stream stores the error and goes on.
+fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) {
+    let Some(task) = take_active_task(machine, key) else { return };
+    let (end, queue) = (machine.engine.agenda.model_time(), &mut machine.queues[key]);
+    let ended = Event::TaskEnded { key, queue, task: &task, end, failed: failure.is_some() };
+    machine.observers.emit(ended, &machine.memory);
+    let (device, sq_id) = (queue.owner.device, queue.ids().sq);
+    match (&mut queue.kind, failure) {
+        (QueueKind::Ring(ring), None) => {
+            ring.head = (ring.head + 1) % ring.depth;
+            machine.counts.sqes += 1;
+            machine.last_entry = end;
+            // Once the queue has drained, a spinning kernel gains nothing by seeing that later.
+            match ring.head == ring.tail {
+                true => machine.engine.wake_spinners_now(device),
+                false => machine.engine.wake_spinners(device),
+            }
+        }
+        (QueueKind::Ring(ring), Some(failure)) => {
+            let sqe = task.sqe.unwrap_or(Sqe::new_zeroed());
+            let expired_wait = sqe.kind() == kind::WAIT && failure.error_type == ErrorType::TIMEOUT;
+            ring.completions.push(Completion {
+                id: sqe.id(),
+                error_code: failure.error_code,
+                error_type: failure.error_type.bits(),
+                sqe_type: if expired_wait { kind::PLACEHOLDER } else { sqe.kind() },
+                sq_id: sq_id as u16,
+                sq_head: ring.head as u16,
+                timestamp: end,
+                ..Completion::new_zeroed()
+            });
+            return halt(machine, key);
+        }
+        (QueueKind::Host(host), failure) => {
+            host.error = host.error.take().or(failure.map(|failure| failure.for_host));
+            if host.error.is_some() || host.tasks.len() + 1 >= HOST_DEPTH {
+                wake_host_waiters(machine, key);
+            }
+        }
+    }
+    advance(machine, key);
+}
+
+/// Removes a queue's active task, with its timer, its flow and its polled addresses.
+fn take_active_task(machine: &mut Machine, key: QueueKey) -> Option<ActiveTask> {
+    let queue = &mut machine.queues[key];
+    queue.epoch += 1;
+    let task = queue.active.take()?;
+    machine.engine.agenda.cancel(task.timer);
+    if task.moving {
+        machine.links.end(&mut machine.engine.agenda, key);
+    }
+    if let Op::Program(_) = task.op {
+        machine.polled.retain(|&(_, poller)| poller != key);
+    }
+    Some(task)
+}
+
+fn wake_host_waiters(machine: &mut Machine, key: QueueKey) {
+    if let QueueKind::Host(host) = &mut machine.queues[key].kind {
+        host.waiters.drain(..).for_each(|waiter| machine.engine.wake(waiter));
+    }
+}
+
+/// Stops a queue where it is.
+pub fn halt(machine: &mut Machine, key: QueueKey) {
+    take_active_task(machine, key);
+    machine.queues[key].halted = true;
+    machine.emit(Event::QueueHalted(key));
+    machine.engine.wake_spinners(machine.queues[key].owner.device);
+}
+
+/// Discards a queue's work. A kernel that has already started keeps running.
+pub fn abort(machine: &mut Machine, key: QueueKey) {
+    halt(machine, key);
+    if let Some(host) = machine.host_stream(key) {
+        host.tasks.clear();
+        host.error = None;
+        host.aborts += 1;
+        machine.queues[key].halted = false;
+        wake_host_waiters(machine, key);
+    }
+}
+
+/// Aborts a queue's work, if it has any under way, and removes the queue.
+pub fn destroy(machine: &mut Machine, key: QueueKey) {
+    if machine.queues[key].active.is_some() {
+        abort(machine, key);
+    }
+    // A stopped stream has no active task, but a thread may still be waiting for it.
+    wake_host_waiters(machine, key);
+    if let Some(queue) = machine.queues.remove(key) {
+        machine.devices[queue.owner.device].streams.used.remove(&queue.index);
+        // A kernel may be in the middle of writing to the ring.
+        if let QueueKind::Ring(ring) = queue.kind {
+            machine.memory.quarantine(ring.pages);
+        }
+    }
+    machine.emit(Event::QueueDestroyed(key));
+}
+
+pub fn open_gate_if_all_arrived(machine: &mut Machine) {
+    if machine.gate.all_arrived(&machine.queues, &machine.devices) {
+        open_gate(machine);
+    }
+}
+
+/// Restarts the streams that are held before timing events.
+pub fn open_gate(machine: &mut Machine) {
+    for key in machine.gate.open(&mut machine.engine, &machine.queues, &machine.devices) {
+        advance(machine, key);
+    }
+    machine.engine.workers.wake();
+}

@@ -1,0 +1,107 @@
+//! One device, and the ids of its resources.
+//!
+//! Each kind of id has a range of its own, so a program that mixes two up fails here as it could on
+//! hardware.
+
+use aicpu_runtime::Soc;
+use aicpu_runtime::calls::{ProcessId, QueueIds};
+use rustc_hash::FxHashMap;
+
+use super::error::{CallResult, invalid};
+use crate::engine::QueueKey;
+
+pub const AICPU_CORES: usize = 6;
+const MEMORY_BYTES: u64 = 64 << 30;
+const FIRST_IDS: QueueIds = QueueIds { stream: 10_000, sq: 2_100, cq: 4_200, logical_cq: 6_300 };
+
+slotmap::new_key_type! {
+    /// Identifies a notify, a count notify or an event.
+    pub struct SignalKey;
+}
+
+/// The device and the process that a resource belongs to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Owner {
+    pub device: usize,
+    pub process: ProcessId,
+}
+
+pub struct Device {
+    /// The processes that have it open, once for each time that they opened it.
+    pub opened_by: Vec<ProcessId>,
+    pub free_bytes: u64,
+    /// The peers that it may access, each with the processes that have enabled that.
+    pub peers: FxHashMap<usize, Vec<ProcessId>>,
+    pub streams: IdTable<QueueKey>,
+    pub notifies: IdTable<SignalKey>,
+    pub count_notifies: IdTable<SignalKey>,
+    /// The process of each kernel that occupies an AICPU core.
+    pub kernels: Vec<ProcessId>,
+    pub waiting_for_core: Vec<QueueKey>,
+    /// How many times its completion queues have been polled.
+    pub polls: u64,
+}
+
+impl Device {
+    pub fn new(soc: Soc) -> Self {
+        Self {
+            opened_by: Vec::new(),
+            free_bytes: MEMORY_BYTES,
+            peers: FxHashMap::default(),
+            streams: IdTable::new(soc.stream_limit()),
+            notifies: IdTable::new(soc.notify_limit()),
+            count_notifies: IdTable::new(soc.notify_limit()),
+            kernels: Vec::new(),
+            waiting_for_core: Vec::new(),
+            polls: 0,
+        }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.opened_by.is_empty()
+    }
+
+    /// Finds a queue by one of its ids. `kind` selects which, such as `|ids| ids.sq`.
+    pub fn queue(&self, id: u32, kind: impl Fn(QueueIds) -> u32) -> Option<QueueKey> {
+        self.streams.get(id.checked_sub(kind(FIRST_IDS))?)
+    }
+}
+
+/// Removes one mention of `process` from a list of the processes that use something.
+pub fn remove_one(users: &mut Vec<ProcessId>, process: ProcessId) -> CallResult {
+    match users.iter().position(|&user| user == process) {
+        Some(index) => _ = users.swap_remove(index),
+        None => return invalid("this process has not opened or enabled it"),
+    }
+    Ok(())
+}
+
+/// Returns the ids of the queue that has `index` in its device's stream table.
+pub fn queue_ids(index: u32) -> QueueIds {
+    let QueueIds { stream, sq, cq, logical_cq } = FIRST_IDS;
+    let [stream, sq, cq, logical_cq] = [stream, sq, cq, logical_cq].map(|first| first + index);
+    QueueIds { stream, sq, cq, logical_cq }
+}
+
+/// Allocates ids below a limit round-robin, so that a stale id does not soon name something else.
+pub struct IdTable<T> {
+    pub used: FxHashMap<u32, T>,
+    limit: u32,
+    next: u32,
+}
+
+impl<T: Copy> IdTable<T> {
+    fn new(limit: u32) -> Self {
+        Self { used: FxHashMap::default(), limit, next: 0 }
+    }
+
+    /// Picks the next unused id, for the caller to insert into `used`.
+    pub fn next_free(&mut self) -> Option<u32> {
+        let mut ids = (self.next..self.limit).chain(0..self.next);
+        ids.find(|id| !self.used.contains_key(id)).inspect(|id| self.next = id + 1)
+    }
+
+    pub fn get(&self, id: u32) -> Option<T> {
+        self.used.get(&id).copied()
+    }
+}

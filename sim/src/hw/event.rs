@@ -1,0 +1,122 @@
+//! The stream of events that the hardware reports, and the trait for listening to it.
+
+use std::any::Any;
+use std::ops::Range;
+
+use aicpu_shared::status::SourceLine;
+
+use super::device::SignalKey;
+use super::memory::{Memory, Transfer};
+use super::queue::{ActiveTask, Queue};
+use crate::engine::{QueueKey, Time};
+
+/// Who does something.
+#[derive(Clone, Copy)]
+pub enum Actor {
+    /// A host thread, in a call about this device.
+    Host(usize),
+    /// The active task of this queue.
+    Queue(QueueKey),
+    /// The code of the kernel that this stream launched.
+    Kernel(QueueKey),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum AccessKind {
+    Read,
+    Write,
+    /// An MC2 program's load, which is meant to race with the counter's writer.
+    Poll,
+    /// An MC2 program's store, which is meant to race with the counter's readers.
+    Signal,
+    /// A kernel's write of data that the host may read at any time.
+    Publish,
+}
+
+/// Something that has happened in the machine.
+#[derive(Clone, Copy)]
+pub enum Event<'a> {
+    /// The host has created a queue.
+    QueueCreated(QueueKey, &'a Queue),
+    /// A failure, a stop or an abort has halted a queue.
+    QueueHalted(QueueKey),
+    /// A queue has been destroyed.
+    QueueDestroyed(QueueKey),
+    /// A host thread or a kernel has added tasks to a queue.
+    Submitted { actor: Actor, queue: QueueKey, tasks: u32 },
+    /// A traced kernel has named the line that wrote the entry at the address `slot`.
+    SourceNamed { slot: u64, line: &'a SourceLine },
+    /// A queue has started a task. For an entry, `slot` is its address.
+    TaskStarted { queue: QueueKey, slot: Option<u64> },
+    /// A task has completed or failed, at the modelled time `end`.
+    TaskEnded { key: QueueKey, queue: &'a Queue, task: &'a ActiveTask, end: Time, failed: bool },
+    /// A host thread or a kernel has learnt how far a queue has run.
+    ProgressSeen(Actor, QueueKey),
+    /// A queue has recorded a signal. For a one-bit notify, `notify` is its device and its id.
+    Recorded { queue: QueueKey, signal: SignalKey, notify: Option<(usize, u32)> },
+    /// A wait for a signal has succeeded.
+    Waited(Actor, SignalKey),
+    /// The host has cleared a notify.
+    SignalReset(SignalKey),
+    /// A signal has been destroyed.
+    SignalDestroyed(SignalKey),
+    /// Memory is being read or written. Only a kernel's access can be outside every allocation.
+    Accessed { actor: Actor, kind: AccessKind, address: u64, len: u64 },
+    /// An access has been refused because it is not inside an allocation that the actor can see.
+    Faulted { actor: Actor, address: u64, len: u64 },
+    /// The host or a task has stored bytes of its own.
+    Stored { actor: Actor, address: u64, len: u64 },
+    /// A copy or a reduction has finished.
+    Transferred(Actor, Transfer),
+    /// An MC2 program has seen the counter at `address` reach `threshold`.
+    CounterReached { queue: QueueKey, address: u64, threshold: u16 },
+    /// The host of `device` has closed its import of the memory at `address`.
+    ImportClosed { device: usize, address: u64 },
+    /// The host of `device` has freed an allocation. `device` is `None` if the process has ended.
+    Freed { device: Option<usize>, address: u64, len: u64 },
+}
+
+/// A listener to the machine's events.
+pub trait Observer: Any + Send {
+    /// Receives every event in order, under the machine's lock.
+    fn observe(&mut self, event: &Event, memory: &Memory);
+
+    /// Returns, in order, the parts of a range whose contents this observer tracks in place of
+    /// their bytes. The hardware moves no bytes out of them, and the host cannot read them.
+    fn elided(&self, _address: u64, _len: u64) -> Vec<Range<u64>> {
+        Vec::new()
+    }
+}
+
+/// The observers of one machine. While there are none, an event costs one comparison.
+#[derive(Default)]
+pub struct Observers(Vec<Box<dyn Observer>>);
+
+impl Observers {
+    #[inline(always)]
+    pub fn emit(&mut self, event: Event, memory: &Memory) {
+        for observer in &mut self.0 {
+            observer.observe(&event, memory);
+        }
+    }
+
+    /// See [`Observer::elided`]. At most one observer elides any bytes.
+    #[inline]
+    pub fn elided(&self, address: u64, len: u64) -> Option<Vec<Range<u64>>> {
+        self.0.iter().map(|observer| observer.elided(address, len)).find(|parts| !parts.is_empty())
+    }
+
+    /// Returns the observer of type `T`, if there is one.
+    pub fn get<T: Observer>(&self) -> Option<&T> {
+        self.0.iter().find_map(|observer| (&**observer as &dyn Any).downcast_ref())
+    }
+
+    /// Returns the observer of type `T`, after adding one if there is none.
+    pub fn get_or_add<T: Observer>(&mut self, new: impl FnOnce() -> T) -> &mut T {
+        if self.get::<T>().is_none() {
+            self.0.push(Box::new(new()));
+        }
+        let found = self.0.iter_mut().find_map(|it| (&mut **it as &mut dyn Any).downcast_mut());
+        found.expect("it has been added")
+    }
+}

@@ -1,0 +1,163 @@
+//! The whole state of a virtual NPU, which lives behind one lock.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use aicpu_runtime::{Figures, Soc};
+use aicpu_shared::sqe::Sqe;
+use slotmap::SlotMap;
+
+use super::device::{Device, Owner, SignalKey};
+use super::event::{Event, Observers};
+use super::ipc::Ipc;
+use super::links::Links;
+use super::memory::Memory;
+use super::queue::{ActiveTask, HostStream, Queue, QueueKind, Ring};
+use super::signal::{Signal, mapped_address, register_address, split_address};
+use super::task::EntryPoint;
+use super::timing_gate::TimingGate;
+use crate::config::{Config, Topology};
+use crate::engine::{Engine, QueueKey, Time};
+
+/// What a [`VirtualNpu`](crate::VirtualNpu) has done so far.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// The number of submission queue entries that have been executed.
+    pub sqes: u64,
+    /// The number of bytes that tasks have copied or reduced.
+    pub bytes_moved: u64,
+    /// The virtual clock, which also runs through timeouts and sleeps.
+    pub clock: Duration,
+    /// The modelled time from the first launch that queued an entry to the end of the last entry.
+    pub model_time: Duration,
+}
+
+/// A kernel that has been given a core.
+pub struct KernelRun {
+    pub owner: Owner,
+    /// The stream that launched it, and that stream's epoch at the time.
+    pub stream: QueueKey,
+    pub epoch: u64,
+    pub entry: EntryPoint,
+    pub block: Vec<u8>,
+}
+
+type Tamper = Box<dyn FnMut(u32, Sqe) -> Option<Sqe> + Send>;
+
+pub struct Machine {
+    pub config: Config,
+    pub topology: Topology,
+    pub figures: Figures,
+    pub engine: Engine,
+
+    pub devices: Vec<Device>,
+    pub memory: Memory,
+    pub links: Links,
+    pub queues: SlotMap<QueueKey, Queue>,
+    pub signals: SlotMap<SignalKey, Signal>,
+    pub ipc: Ipc,
+    pub gate: TimingGate,
+    /// The addresses that stalled MC2 programs poll, each with its program's queue.
+    pub polled: BTreeSet<(u64, QueueKey)>,
+    /// The kernel that the active worker must run next.
+    pub next_kernel: Option<KernelRun>,
+
+    /// An injected fault: the name of a runtime call, and how many more times it succeeds.
+    pub failing_call: Option<(&'static str, u32)>,
+    /// An injected fault: changes or drops each entry before it is decoded.
+    pub tamper: Option<Tamper>,
+
+    pub observers: Observers,
+    /// Only the counts are kept here. [`Machine::statistics`] adds the times.
+    pub counts: Statistics,
+    /// The start of the first launch that rang a doorbell, and the end of the last entry.
+    pub first_launch: Option<Time>,
+    pub last_entry: Time,
+}
+
+impl AsMut<Engine> for Machine {
+    fn as_mut(&mut self) -> &mut Engine {
+        &mut self.engine
+    }
+}
+
+impl Machine {
+    pub fn new(config: Config) -> Result<Self, String> {
+        let (topology, figures) = config.resolve()?;
+        Ok(Self {
+            topology,
+            figures,
+            engine: Engine::new(config.schedule, config.devices as usize),
+            devices: (0..config.devices).map(|_| Device::new(config.soc)).collect(),
+            memory: Memory::default(),
+            links: Links::default(),
+            queues: SlotMap::default(),
+            signals: SlotMap::default(),
+            ipc: Ipc::new(),
+            gate: TimingGate::default(),
+            polled: BTreeSet::new(),
+            next_kernel: None,
+            failing_call: None,
+            tamper: None,
+            observers: Observers::default(),
+            counts: Statistics::default(),
+            first_launch: None,
+            last_entry: 0,
+            config,
+        })
+    }
+
+    /// Reports an event to the observers.
+    #[inline(always)]
+    pub fn emit(&mut self, event: Event) {
+        self.observers.emit(event, &self.memory);
+    }
+
+    pub fn statistics(&self) -> Statistics {
+        let active = self.first_launch.map_or(0, |first| self.last_entry.saturating_sub(first));
+        let [clock, model_time] =
+            [self.engine.agenda.model_time(), active].map(Duration::from_nanos);
+        Statistics { clock, model_time, ..self.counts }
+    }
+
+    pub fn is_a5(&self) -> bool {
+        self.config.soc == Soc::A5
+    }
+
+    /// Whether `from` may access the memory and the notifies of `to`.
+    pub fn may_access(&self, from: usize, to: usize) -> bool {
+        from == to
+            || self.devices[from].peers.contains_key(&to)
+            || !self.topology.same_server(from, to)
+    }
+
+    /// Returns the notify whose register `accessor` sees at `address`.
+    pub fn notify_at(&self, accessor: usize, address: u64) -> Option<SignalKey> {
+        let (owner, id) = split_address(address);
+        let by_copy = !self.is_a5() && !self.topology.same_server(accessor, owner);
+        let expected = if by_copy { mapped_address } else { register_address };
+        let valid = address == expected(accessor, owner, id) && self.may_access(accessor, owner);
+        self.devices.get(owner)?.notifies.get(id).filter(|_| valid)
+    }
+
+    pub fn host_stream(&mut self, key: QueueKey) -> Option<&mut HostStream> {
+        if let QueueKind::Host(host) = &mut self.queues.get_mut(key)?.kind {
+            Some(host)
+        } else {
+            None
+        }
+    }
+
+    pub fn ring(&mut self, key: QueueKey) -> Option<&mut Ring> {
+        if let QueueKind::Ring(ring) = &mut self.queues.get_mut(key)?.kind {
+            Some(ring)
+        } else {
+            None
+        }
+    }
+
+    pub fn active_task(&mut self, key: QueueKey) -> Option<&mut ActiveTask> {
+        self.queues.get_mut(key)?.active.as_mut()
+    }
+}

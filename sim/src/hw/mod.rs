@@ -1,0 +1,35 @@
+//! The state of the hardware, and the events that report what happens to it.
+//!
+//! From lowest to highest:
+//! - `error`: why a call or a task fails.
+//! - `device`: one device, and the ids of its resources.
+//! - `memory`, `links`, `signal`: allocations, shared bandwidth, and notifies and events.
+//! - `task`, `queue`: what a queue runs, and the two kinds of queue.
+//! - `ipc`, `timing_gate`: what processes export to each other, and how their timed loops line up.
+//! - `event`: the [`Event`] stream and its [`Observer`] trait.
+//! - `machine`: all of these together.
+
+mod device;
+mod error;
+mod event;
+mod ipc;
+mod links;
+mod machine;
+#[allow(unsafe_code)]
+mod memory;
+mod queue;
+mod signal;
+mod task;
+mod timing_gate;
+
+pub use device::{AICPU_CORES, Device, Owner, SignalKey, remove_one};
+pub use error::{CallError, CallResult, TaskFailure, invalid};
+pub use event::{AccessKind, Actor, Event, Observer};
+pub use ipc::FIRST_PROCESS;
+pub use links::{Links, Load, Resource, Route, from_micros};
+pub use machine::{KernelRun, Machine, Statistics};
+pub use memory::{Memory, Reduction, Transfer};
+pub use queue::{ActiveTask, Batch, HOST_DEPTH, Queue, QueueKind};
+pub use signal::{Claim, Signal, SignalKind, is_register, mapped_address, register_address};
+pub use task::{EntryPoint, Op, Program};
+pub use timing_gate::TimingEvent;

@@ -1,0 +1,134 @@
+//! The two kinds of queue: a host stream, and a submission queue that kernels write entries into.
+
+use std::collections::VecDeque;
+
+use aicpu_runtime::calls::{QueueIds, Side};
+use aicpu_shared::completion::Completion;
+use aicpu_shared::sqe::Sqe;
+
+use super::device::{Owner, queue_ids};
+use super::error::CallError;
+use super::links::Route;
+use super::memory::Pages;
+use super::task::Op;
+use crate::engine::{QueueKey, Time, Timer, WaiterKey};
+
+/// The number of tasks that a host stream holds.
+pub const HOST_DEPTH: usize = 2048;
+
+pub struct Queue {
+    pub owner: Owner,
+    /// Its index in its device's stream table.
+    pub index: u32,
+    pub kind: QueueKind,
+    /// The task at the head, once it has started.
+    pub active: Option<ActiveTask>,
+    /// Increases when that task ends, which invalidates the actions still scheduled for it.
+    pub epoch: u64,
+    pub halted: bool,
+}
+
+pub struct ActiveTask {
+    pub op: Op,
+    /// The entry that it was decoded from, on a submission queue.
+    pub sqe: Option<Sqe>,
+    pub start: Time,
+    /// For a copy, the links that it uses.
+    pub route: Option<Route>,
+    /// For a copy, whether its bytes have started to move.
+    pub moving: bool,
+    /// For a launch, the modelled time at which the kernel finishes the work that it has done so far.
+    pub busy_until: Time,
+    /// For an entry, the stream and the start time of the launch that wrote it.
+    pub launch: Option<(QueueKey, Time)>,
+    /// Its timeout, once it has stalled.
+    pub timer: Option<Timer>,
+}
+
+pub enum QueueKind {
+    Host(HostStream),
+    Ring(Ring),
+}
+
+#[derive(Default)]
+pub struct HostStream {
+    pub tasks: VecDeque<Op>,
+    /// The first failure that no synchronize has reported yet.
+    pub error: Option<CallError>,
+    /// The threads that wait for it to drain, or to have room.
+    pub waiters: Vec<WaiterKey>,
+    pub aborts: u64,
+}
+
+/// A submission queue, with its completion queue.
+pub struct Ring {
+    pub pages: Pages,
+    pub depth: u32,
+    pub head: u32,
+    pub tail: u32,
+    /// Whether a kernel has called `halResourceIdRestore` for it, as A2 and A3 require.
+    pub restored: bool,
+    /// The batches of the entries that have not started.
+    batches: VecDeque<Batch>,
+    pub completions: Vec<Completion>,
+}
+
+/// The entries that one doorbell submitted.
+#[derive(Clone, Copy)]
+pub struct Batch {
+    pub entries: u32,
+    /// The modelled time at which the kernel has finished writing them.
+    pub ready: Time,
+    /// That kernel's stream, and the start time of its launch.
+    pub launch: (QueueKey, Time),
+}
+
+impl Ring {
+    pub fn add_batch(&mut self, batch: Batch) {
+        self.batches.extend((batch.entries > 0).then_some(batch));
+    }
+
+    /// Removes the entry at the head from its batch, and returns that batch.
+    pub fn take_from_batch(&mut self) -> Option<Batch> {
+        let batch = self.batches.front_mut()?;
+        batch.entries -= 1;
+        if batch.entries == 0 { self.batches.pop_front() } else { Some(*batch) }
+    }
+}
+
+impl Queue {
+    /// `depth` is the number of slots, if it is a submission queue.
+    pub fn new(owner: Owner, index: u32, side: Side, depth: u32) -> std::io::Result<Self> {
+        // A ring starts near its end, so that even short runs wrap.
+        let start = depth - 1 - index % 5;
+        let kind = match side {
+            Side::Host => QueueKind::Host(HostStream::default()),
+            Side::Device => QueueKind::Ring(Ring {
+                pages: Pages::new(u64::from(depth) * size_of::<Sqe>() as u64)?,
+                depth,
+                head: start,
+                tail: start,
+                restored: false,
+                batches: VecDeque::new(),
+                completions: Vec::new(),
+            }),
+        };
+        Ok(Self { owner, index, kind, active: None, epoch: 0, halted: false })
+    }
+
+    pub fn ids(&self) -> QueueIds {
+        queue_ids(self.index)
+    }
+
+    pub fn name(&self) -> String {
+        match self.kind {
+            QueueKind::Host(_) => format!("stream {}", self.ids().stream),
+            QueueKind::Ring(_) => format!("queue {}", self.ids().sq),
+        }
+    }
+
+    /// Returns a host stream's tasks that have not started.
+    pub fn pending(&self) -> Option<&VecDeque<Op>> {
+        if let QueueKind::Host(host) = &self.kind { Some(&host.tasks) } else { None }
+    }
+}

@@ -1,0 +1,66 @@
+//! The tasks that queues run.
+
+use aicpu_shared::Timeout;
+use aicpu_shared::completion::ErrorType;
+use aicpu_shared::sqe::CountOp;
+use aicpu_shared::sqe::program::Words;
+
+use super::device::SignalKey;
+use super::memory::Transfer;
+use crate::engine::Time;
+
+/// A kernel's function, which takes a pointer to its launch block and returns a status.
+pub type EntryPoint = unsafe extern "C" fn(*const u8) -> u32;
+
+/// A task of either kind of queue, with its ids resolved to keys.
+pub enum Op {
+    /// Does nothing, as a placeholder entry does.
+    Nothing,
+    /// Sets a notify.
+    Record(SignalKey),
+    /// Waits until a notify is set, and clears it.
+    Wait(SignalKey, Timeout),
+    /// Updates or waits for a count notify, with this operand.
+    Count(SignalKey, CountOp, u32),
+    /// Completes the event's record that has this number.
+    RecordEvent(SignalKey, u32),
+    /// Waits until the event's record with this number is complete.
+    WaitEvent(SignalKey, u32),
+    /// Copies or reduces memory.
+    Copy(Transfer),
+    /// Stores one word.
+    Write { address: u64, value: u32 },
+    /// Runs the program of an MC2 entry.
+    Program(Box<Program>),
+    /// Runs a kernel. `block` is taken out when the kernel gets a core.
+    Launch { entry: EntryPoint, block: Vec<u8>, limit: Timeout },
+    /// Ends a launch whose kernel has returned this status.
+    Returned(u32),
+    /// Fails with this type of error and this reason.
+    Invalid(ErrorType, String),
+}
+
+/// The program inside an MC2 entry, and how far it has run.
+#[derive(Default)]
+pub struct Program {
+    pub words: Words,
+    pub next: usize,
+    pub registers: [u64; 8],
+    /// The address that each register was loaded from.
+    pub sources: [Option<u64>; 8],
+    /// How long it may stall before it times out.
+    pub credit: Option<Time>,
+    /// The threshold of its last comparison.
+    pub compared: Option<u64>,
+    /// The value of its last store.
+    pub stored: Option<u64>,
+}
+
+impl Program {
+    /// Sets a register. Register 0 always holds zero.
+    pub fn set(&mut self, register: usize, value: u64, source: Option<u64>) {
+        if register != 0 {
+            (self.registers[register], self.sources[register]) = (value, source);
+        }
+    }
+}

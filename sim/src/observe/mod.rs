@@ -1,0 +1,16 @@
+//! The listeners to the hardware's events, and what they report.
+//!
+//! - `checker`: finds races and misuse.
+//! - `symbolic`: tracks what memory is made of, in place of its bytes.
+//! - `trace`: records every task.
+//! - `summary`: derives the critical path from the trace, and each link's use from its counters.
+
+mod checker;
+mod summary;
+mod symbolic;
+mod trace;
+
+pub use checker::{Checker, Finding, FindingKind};
+pub use summary::{LinkUse, PathStep, Summary};
+pub use symbolic::{Formula, Tracker, WrongRange};
+pub use trace::{ExecutedSqe, Trace};

@@ -1,0 +1,155 @@
+//! Records every task that ends, and writes their timeline as a Chrome trace.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::io::{self, Write};
+use std::time::Duration;
+
+use aicpu_runtime::KernelLog;
+use aicpu_shared::LinkType;
+use aicpu_shared::sqe::CountOp::{Or, Store};
+use aicpu_shared::sqe::{Generation, Sqe};
+use serde_json::{Value, json};
+
+use crate::engine::{Agenda, QueueKey, Time, nanos};
+use crate::hw::{Event, Memory, Observer, Op, SignalKey};
+
+/// An entry that a submission queue has executed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExecutedSqe {
+    /// The device that executed it.
+    pub device: u32,
+    /// The id of its submission queue.
+    pub sq_id: u32,
+    /// Its bytes.
+    pub sqe: Sqe,
+    /// When it reached the head of its queue, in modelled time.
+    pub start: Duration,
+    /// When it ended, in modelled time.
+    pub end: Duration,
+}
+
+/// One task that has ended.
+pub struct Span {
+    pub queue: QueueKey,
+    pub device: u32,
+    pub sq_id: u32,
+    pub name: &'static str,
+    sqe: Option<Sqe>,
+    /// For an MC2 program, the threshold that it waited for or else the value that it stored.
+    turn: Option<u64>,
+    /// The link that it used, if it is a transfer between devices.
+    pub link: Option<LinkType>,
+    pub between_servers: bool,
+    pub start: Time,
+    pub end: Time,
+    failed: bool,
+    /// For a wait, the index of the record's span that ended it.
+    pub released_by: Option<usize>,
+    /// For an entry, the stream and the start time of the launch that wrote it.
+    pub launch: Option<(QueueKey, Time)>,
+}
+
+#[derive(Default)]
+pub struct Trace {
+    pub spans: Vec<Span>,
+    /// Each queue's device, id and name.
+    tracks: BTreeMap<QueueKey, (u32, u32, String)>,
+    last_records: HashMap<SignalKey, usize>,
+}
+
+impl Observer for Trace {
+    fn observe(&mut self, event: &Event, _: &Memory) {
+        let Event::TaskEnded { key, queue, task, end, failed } = *event else { return };
+        let (device, sq_id) = (queue.owner.device as u32, queue.ids().sq);
+        self.tracks.entry(key).or_insert_with(|| (device, sq_id, queue.name()));
+        let mut released_by = None;
+        let name = match task.op {
+            Op::Record(signal) | Op::RecordEvent(signal, _) | Op::Count(signal, Store | Or, _) => {
+                self.last_records.insert(signal, self.spans.len());
+                "record"
+            }
+            Op::Wait(signal, _) | Op::WaitEvent(signal, _) | Op::Count(signal, ..) => {
+                released_by = self.last_records.get(&signal).copied().filter(|_| !failed);
+                "wait"
+            }
+            Op::Copy(copy) if copy.reduce.is_none() => "copy",
+            Op::Copy(_) => "reduce",
+            Op::Write { .. } => "write",
+            Op::Program(ref program) if program.compared.is_some() => "MC2 wait for turn",
+            Op::Program(_) => "MC2 finish of turn",
+            Op::Launch { .. } | Op::Returned(_) => "kernel",
+            Op::Nothing | Op::Invalid(..) => "other",
+        };
+        let turn = if let Op::Program(program) = &task.op {
+            program.compared.or(program.stored)
+        } else {
+            None
+        };
+        self.spans.push(Span {
+            queue: key,
+            link: task.route.and_then(|route| route.link),
+            between_servers: task.route.is_some_and(|route| route.leaves_server()),
+            launch: task.launch,
+            device,
+            sq_id,
+            name,
+            sqe: task.sqe,
+            turn,
+            start: task.start,
+            end,
+            failed,
+            released_by,
+        });
+    }
+}
+
+impl Trace {
+    pub fn executed(&self) -> Vec<ExecutedSqe> {
+        let entry = |span: &Span| {
+            let [start, end] = [span.start, span.end].map(Duration::from_nanos);
+            Some(ExecutedSqe { device: span.device, sq_id: span.sq_id, sqe: span.sqe?, start, end })
+        };
+        self.spans.iter().filter(|span| !span.failed).filter_map(entry).collect()
+    }
+
+    pub fn write_chrome(
+        &self,
+        out: impl Write,
+        generation: Generation,
+        logs: &[(u32, KernelLog)],
+        agenda: &Agenda,
+    ) -> io::Result<()> {
+        let devices = BTreeSet::from_iter(self.tracks.values().map(|(device, ..)| *device));
+        let processes = devices.into_iter().map(|device| json!({"ph": "M", "name": "process_name", "pid": device, "args": {"name": format!("device {device}")}}));
+        let threads = self.tracks.values().map(|(device, sq_id, name)| json!({"ph": "M", "name": "thread_name", "pid": device, "tid": sq_id, "args": {"name": name}}));
+        let tasks = self.spans.iter().map(|span| {
+            let entry = span.sqe.and_then(|sqe| sqe.decode(generation).ok()).map(|decoded| decoded.task.display(generation).to_string());
+            let name = span.turn.map_or_else(|| span.name.into(), |turn| format!("{} {turn}", span.name));
+            json!({"ph": "X", "name": name, "pid": span.device, "tid": span.sq_id, "ts": micros(span.start),
+                   "dur": micros(span.end - span.start), "args": {"sqe": entry, "link": span.link.map(LinkType::name),  "failed": span.failed}})
+        });
+        // Perfetto binds an arrow's end to the slice that encloses it, so each end is 1 ns inside its task.
+        let arrow_end = |phase: &str, id: usize, span: &Span| json!({"ph": phase, "bp": "e", "id": id, "name": "notify", "cat": "notify", "pid": span.device, "tid": span.sq_id, "ts": micros(span.end.saturating_sub(1))});
+        let arrows = self.spans.iter().enumerate().filter_map(|(id, wait)| {
+            Some([arrow_end("s", id, &self.spans[wait.released_by?]), arrow_end("f", id, wait)])
+        });
+        let logs = logs.iter().map(|(device, log)| {
+            json!({"ph": "i", "s": "p", "name": log.message, "cat": log.level, "pid": device, "tid": 0, "ts": micros(agenda.to_model_time(nanos(log.time)))})
+        });
+        write_events(out, processes.chain(threads).chain(tasks).chain(arrows.flatten()).chain(logs))
+    }
+}
+
+pub fn micros(time: Time) -> f64 {
+    time as f64 / 1e3
+}
+
+/// Writes one event at a time, because a long run has millions.
+fn write_events(out: impl Write, events: impl Iterator<Item = Value>) -> io::Result<()> {
+    let mut out = io::BufWriter::new(out);
+    out.write_all(br#"{"displayTimeUnit":"ns","otherData":{"time":"modelled"},"traceEvents":"#)?;
+    serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut out), events)?;
+    out.write_all(b"}\n")?;
+    out.flush()
+}
