@@ -30,10 +30,10 @@ pub unsafe fn apply(to: *mut u8, from: *const u8, len: usize, reduce: Option<Red
         return run(to, from);
     }
     let share = len
-        .div_ceil(rayon::current_num_threads().min(len / (PARALLEL_BYTES / 2)))
+        .div_ceil(rayon_core::current_num_threads().min(len / (PARALLEL_BYTES / 2)))
         .next_multiple_of(64);
     let mut shares = to.chunks_mut(share).zip(from.chunks(share));
-    rayon::in_place_scope(|scope| {
+    rayon_core::in_place_scope(|scope| {
         let own = shares.next();
         shares.for_each(|(to, from)| scope.spawn(move |_| run(to, from)));
         own.into_iter().for_each(|(to, from)| run(to, from));
