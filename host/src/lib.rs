@@ -13,6 +13,7 @@
 //! | `transport` | how channels and memory reach a peer |
 //! | `diagnosis` | from snapshots of the ranks' queues to the cause of a failure |
 //! | `job` | the rendezvous, rank tables, and the state that all ranks share |
+//! | `planner` | the choice of a collective's algorithm, and what that needs |
 //! | `comm` | communicators, the launch of an operation, and failure handling |
 //! | `tasks` | tasks that the host queues itself |
 //! | `ops` | Send and Recv, the collectives, MC2, and calls of a user's kernel |
@@ -29,6 +30,7 @@ mod interop;
 mod job;
 mod ops;
 mod options;
+mod planner;
 #[doc(hidden)]
 pub mod runtime;
 mod tasks;

@@ -25,12 +25,6 @@ impl<const REMOTE: bool> Slice<'_, REMOTE> {
         Self { range, launch: PhantomData }
     }
 
-    /// For an operator that keeps its operands beside the launch's own slices, until it returns.
-    #[inline(always)]
-    pub(crate) fn rebound<'b>(self) -> Slice<'b, REMOTE> {
-        Slice::new(self.range)
-    }
-
     /// The length in bytes.
     #[inline(always)]
     pub fn len(self) -> u64 {

@@ -1,7 +1,5 @@
 //! Closed sets that have wire numbers: the vendor's, where it has them.
 
-use core::fmt;
-
 /// Declares a closed enum whose members have a wire number and a name.
 macro_rules! numbered {
     ($(#[$doc:meta])* $name:ident { $($(#[$member_doc:meta])* $member:ident = $code:literal, $text:literal;)* }) => {
@@ -27,13 +25,14 @@ macro_rules! numbered {
             }
         }
 
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        impl core::fmt::Display for $name {
+            fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
                 f.write_str(self.name())
             }
         }
     };
 }
+pub(crate) use numbered;
 
 numbered! {
     /// The type of a buffer's elements, numbered as `HcclDataType`.
@@ -102,22 +101,6 @@ numbered! {
 }
 
 numbered! {
-    /// How a collective is carried out.
-    Algorithm {
-        /// Each rank reads all that it needs straight from where it starts.
-        OneShot = 0, "one-shot";
-        /// Each rank first gets one block, and then the others read it.
-        TwoShot = 1, "two-shot";
-        /// Blocks pass from neighbour to neighbour, so a rank needs only two channels.
-        Ring = 2, "ring";
-        /// Partners at doubling distances combine everything, in a logarithmic number of steps.
-        Doubling = 3, "doubling";
-        /// Inside each server, and between the ranks that have the same place in theirs.
-        TwoLevel = 4, "two-level";
-    }
-}
-
-numbered! {
     /// An operation of all ranks, numbered as `HcclCMDType`.
     Collective {
         /// The root's buffer goes to every rank.
@@ -142,20 +125,6 @@ numbered! {
         ReduceScatterV = 17, "ReduceScatterV";
         /// No rank goes on before all have come.
         Barrier = 18, "Barrier";
-    }
-}
-
-impl Collective {
-    /// The algorithms that it has.
-    pub const fn algorithms(self) -> &'static [Algorithm] {
-        use Algorithm::{Doubling, OneShot, Ring, TwoLevel, TwoShot};
-        match self {
-            Self::AllReduce => &[OneShot, TwoShot, Ring, Doubling, TwoLevel],
-            Self::AllGather | Self::ReduceScatter => &[OneShot, Ring, TwoLevel],
-            Self::Broadcast => &[OneShot, TwoShot],
-            Self::Barrier => &[Doubling],
-            _ => &[OneShot],
-        }
     }
 }
 

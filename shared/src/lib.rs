@@ -31,6 +31,8 @@ macro_rules! wire_structs {
 }
 
 #[doc(hidden)]
+pub mod algorithms;
+#[doc(hidden)]
 pub mod arguments;
 #[doc(hidden)]
 pub mod completion;
@@ -55,7 +57,7 @@ pub mod sqe;
 pub mod status;
 mod timeout;
 
-pub use data::{Algorithm, Collective, DataType, LinkType, ReduceOp};
+pub use data::{Collective, DataType, LinkType, ReduceOp};
 pub use element::Element;
 pub use fault::Fault;
 #[doc(hidden)]
@@ -63,4 +65,6 @@ pub use fault::FaultRecord;
 pub use queueing::{LaunchMode, NotifyIndex};
 pub use timeout::Timeout;
 #[doc(inline)]
-pub use {arguments::Arguments, control::ThreadId, mc2::Pacing, operator::Protocol};
+pub use {
+    algorithms::Algorithm, arguments::Arguments, control::ThreadId, mc2::Pacing, operator::Protocol,
+};

@@ -11,6 +11,7 @@ use super::history::History;
 use super::{World, watchdog};
 use crate::control::{Context, ThreadTable};
 use crate::device::{HostTask, Lock, Region, StreamInner, Watcher};
+use crate::planner::Choices;
 use crate::transport::{Channel, ChannelKey, Endpoint, HOST_LANE};
 use crate::{CauseKind, Device, Diagnosis, Error, Kernel, Result, Stream, Wait, require};
 
@@ -23,6 +24,8 @@ pub struct Rank {
     pub channels: Lock<Channels>,
     /// The scratch memory of each of the user's entry points.
     pub scratch: Mutex<HashMap<&'static str, Region>>,
+    /// The algorithms and plans of the collectives that this rank has called.
+    pub choices: Choices,
     pub context: Context,
     pub world: Arc<World>,
     /// The stream of the last operation. The lock is held while an operation is being queued.
@@ -66,6 +69,7 @@ impl Rank {
             threads: Lock::new(runtime, ThreadTable::new(&context)?),
             channels: Lock::new(runtime, Channels::new()),
             scratch: Mutex::default(),
+            choices: Choices::default(),
             context,
             world: world.clone(),
             last_stream: Lock::new(runtime, Weak::new()),

@@ -11,7 +11,6 @@ pub struct Layout {
     layers: u32,
     /// So many ranks in a row, from any multiple of it, are on one server.
     pub(crate) team: u32,
-    pub(crate) smallest_server: u32,
 }
 
 impl Layout {
@@ -31,9 +30,7 @@ impl Layout {
         };
         let team = (1..=servers.len()).rev().find(fits).unwrap_or(1) as u32;
         let layers = if machines.len() > 1 { 2 } else { 1 };
-        let layout = Self { servers, layers, team, smallest_server: 0 };
-        let smallest_server = layout.groups(0).iter().map(Vec::len).min().unwrap_or(0) as u32;
-        Self { smallest_server, ..layout }
+        Self { servers, layers, team }
     }
 
     /// 2 if the ranks are on several servers, else 1.

@@ -1,7 +1,7 @@
 //! The collectives' arguments.
 
 use super::blocks::{Blocks, Data, exchange_blocks};
-use super::collective_plan::Request;
+use super::collective_request::Request;
 use crate::{Buffer, Collective, Communicator, Element, ReduceOp, Result, Stream, require};
 
 /// Every rank calls each of these, in the same order and with the same type, counts, operator and

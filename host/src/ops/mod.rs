@@ -3,15 +3,14 @@
 //! Lowest first:
 //! - `blocks` has the buffer arguments and their checks.
 //! - `message` is Send and Recv, `executor` describes them, and `group` runs many at once.
-//! - `estimate` and `collective_plan` choose a collective's algorithm, and `collective` has the calls.
+//! - `collective_request` plans and launches a collective, and `collective` has the calls.
 //! - `mc2` is communication that a compute kernel paces, and `call` launches a user's kernel.
 //! - `staged` is an all-to-all with no kernel, and `probe` serves `aicpu doctor`.
 
 mod blocks;
 mod call;
 mod collective;
-mod collective_plan;
-mod estimate;
+mod collective_request;
 mod executor;
 mod group;
 mod mc2;

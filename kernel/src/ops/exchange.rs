@@ -1,47 +1,75 @@
-//! The two steps that every collective is made of: some ranks offer data, and others copy it
-//! ([`Collectives::gather`]) or reduce it ([`Collectives::combine`]).
+//! Carries out the steps of a collective's schedule by queueing tasks.
 //!
-//! An offer goes through the offerer's outbox in as many rounds as it takes, unless peers read
-//! its buffers directly. In each round it says that a piece is ready (ACK), and each reader says
-//! when it has finished with it (DATA). A pair of ranks with no bytes between them exchanges nothing.
+//! An exchange goes through the offering rank's outbox in as many rounds as it takes, unless peers
+//! read that rank's buffers directly. In each round the offering rank records ACK when a piece is
+//! ready, and each reader records DATA when it has finished with it. Two ranks that have no bytes
+//! for each other exchange no notifies.
 
-use aicpu_shared::operator::MAX_RANKS;
+use aicpu_shared::algorithms::{
+    Blocks, Direct, Exchange, Memory, Order, Span, Split, Steps, piece_bytes,
+};
+use aicpu_shared::operator::{COMMON_LANE, MAX_RANKS};
 
-use super::Collectives;
-use super::share::{Cut, Ranks, Round, Share};
 use crate::{
-    Channel, DataType, Local, NotifyIndex, ReduceOp, Reduction, Remote, Result, Thread, Timeout,
+    Channel, DataType, Fault, Launch, Local, NotifyIndex, ReduceOp, Reduction, Remote, Result,
+    Slice, Thread, Timeout,
 };
 
-/// In offload mode, where a peer's offer to this rank is.
-pub type Direct<'f, 'a> = Option<&'f dyn Fn(u32) -> Result<Remote<'a>>>;
-
-#[derive(Clone, Copy)]
-struct Read<'a> {
-    channel: Channel<'a>,
-    from: Remote<'a>,
-    to: Local<'a>,
+/// The steps of one collective on one launch.
+pub struct QueueSteps<'l, 'a> {
+    pub launch: &'l Launch<'a>,
+    pub input: Local<'l>,
+    pub output: Local<'l>,
+    pub data_type: DataType,
+    pub op: ReduceOp,
+    /// The size of each [`Part`].
+    pub part_bytes: u64,
+    /// How many threads share the reads, the main one included.
+    pub threads: usize,
+    /// Whether the launch has the peers' buffers as its remote ranges.
+    pub offload: bool,
 }
 
-type Readers<'a> = heapless::Vec<Channel<'a>, MAX_RANKS>;
-type Reads<'a> = heapless::Vec<Read<'a>, MAX_RANKS>;
+/// The equal parts of the outbox.
+#[derive(Clone, Copy)]
+enum Part {
+    /// The pieces that peers read.
+    Offered,
+    /// The schedule's [`Memory::Scratch`].
+    Scratch,
+    /// Copies of a reduction's operands.
+    Operands,
+}
 
-impl<'a> Collectives<'_, 'a> {
-    /// Copies what `wanted.ranks` offer into their blocks of `wanted.buffer`.
-    pub(super) fn gather(
-        &self,
-        offer: Share<'a>,
-        wanted: Share<'a>,
-        direct: Direct<'_, 'a>,
-    ) -> Result {
-        let piece =
-            if direct.is_some() { u64::MAX } else { self.slot_bytes(offer.cut, 1, DataType::U8)? };
-        self.rounds(offer, wanted, direct, piece, &|_, reads| {
+/// The piece of every block that one round moves.
+#[derive(Clone, Copy)]
+struct Round {
+    offset: u64,
+    piece: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Read<'l> {
+    channel: Channel<'l>,
+    from: Remote<'l>,
+    to: Local<'l>,
+}
+
+type PerPeer<T> = heapless::Vec<T, MAX_RANKS>;
+
+impl Steps for QueueSteps<'_, '_> {
+    fn copy(&mut self, to: Span, from: Span) -> Result {
+        self.launch.main().copy(self.resolve(to)?, self.resolve(from)?)
+    }
+
+    fn gather(&mut self, exchange: &Exchange) -> Result {
+        let piece = self.piece(exchange, DataType::U8, false)?;
+        self.in_rounds(exchange, piece, &|_, reads| {
             self.stagger(reads);
             let threads = self.threads.min(reads.len());
-            let share = reads.len().div_ceil(threads.max(1));
+            let reads_each = reads.len().div_ceil(threads.max(1));
             self.in_parallel(threads, &|thread, number| {
-                for read in reads.iter().skip(number * share).take(share) {
+                for read in reads.iter().skip(number * reads_each).take(reads_each) {
                     thread.read(read.channel, read.to, read.from)?;
                 }
                 Ok(())
@@ -49,226 +77,293 @@ impl<'a> Collectives<'_, 'a> {
         })
     }
 
-    /// Reduces `own` and what `sources` offer into `result`.
-    ///
-    /// With `in_rank_order`, ranks that do so with the same data get the same bits. `own` and
-    /// `result` may be the same, unless both that and `direct` are asked for.
-    pub(super) fn combine(
-        &self,
-        offer: Share<'a>,
-        sources: Ranks,
-        [own, result]: [Local<'a>; 2],
-        (data_type, op): (DataType, ReduceOp),
-        in_rank_order: bool,
-        direct: Direct<'_, 'a>,
-    ) -> Result {
-        let (launch, rank) = (self.launch, self.launch.rank());
-        let on_engine = Reduction::new(data_type, op).ok();
-        let piece = match (on_engine.is_some(), direct) {
-            (true, Some(_)) => u64::MAX,
-            (true, None) => self.slot_bytes(offer.cut, 1, data_type)?,
-            (false, _) => self.slot_bytes(offer.cut, self.most_operands, data_type)?,
-        };
-        if !sources.has_other_than(rank) {
-            launch.main().copy(result, own.slice(0, result.len())?)?;
+    fn reduce(&mut self, exchange: &Exchange, own: Span, order: Order) -> Result {
+        let (own, result) = (self.resolve(own)?, self.resolve(exchange.wanted.buffer)?);
+        let (rank, on_engine) = (self.launch.rank(), Reduction::new(self.data_type, self.op).ok());
+        let piece = self.piece(exchange, self.data_type, on_engine.is_none())?;
+        if exchange.wanted.ranks.others(rank).next().is_none() {
+            self.launch.main().copy(result, own.slice(0, result.len())?)?;
         }
-        let wanted = Share { ranks: sources, buffer: result, cut: Cut::Whole };
-        self.rounds(offer, wanted, direct, piece, &|round, reads| {
-            let (mut own, result) =
-                (own.chunk(round.offset, round.piece), result.chunk(round.offset, round.piece));
-            let own_place = if in_rank_order {
-                reads.partition_point(|read| read.channel.peer() < rank)
-            } else {
-                self.stagger(reads);
-                0
-            };
-            let reads = &*reads;
-            let Some(reduction) = on_engine else {
-                return self.compute(reads, own_place, [own, result], (data_type, op));
-            };
-            if own_place > 0 && own == result {
-                let saved = self.part(2)?.slice(0, own.len())?;
-                launch.main().copy(saved, own)?;
-                own = saved;
-            }
-            // Each thread takes a stripe and starts at another peer, so that all links work at once.
-            let threads = if in_rank_order { 1 } else { self.threads.clamp(1, reads.len().max(1)) };
-            let stripe = if threads == 1 {
-                result.len()
-            } else {
-                result.len().div_ceil(threads as u64).next_multiple_of(64)
-            };
-            self.in_parallel(threads, &|thread, number| {
-                let at = number as u64 * stripe;
-                let (own, result) = (own.chunk(at, stripe), result.chunk(at, stripe));
-                let (before, after) =
-                    reads.split_at_checked(own_place + number).unwrap_or((reads, &[]));
-                let reduce_all = |reads| reduce_stripes(thread, reads, result, at, reduction);
-                if let ([first, rest @ ..], true) = (before, in_rank_order) {
-                    thread.read(first.channel, result, first.from)?;
-                    reduce_all(rest)?;
-                    thread.reduce(result, own, reduction)?;
-                    return reduce_all(after);
+        self.in_rounds(exchange, piece, &|round, reads| {
+            let operands = [own, result].map(|whole| whole.chunk(round.offset, round.piece));
+            let own_place = match order {
+                Order::Rank => reads.partition_point(|read| read.channel.peer() < rank),
+                Order::Any => {
+                    self.stagger(reads);
+                    0
                 }
-                thread.copy(result, own)?;
-                reduce_all(after)?;
-                reduce_all(before)
-            })
+            };
+            match on_engine {
+                Some(reduction) => {
+                    self.reduce_on_engine(reads, own_place, operands, reduction, order)
+                }
+                None => self.reduce_on_aicpu(reads, own_place, operands),
+            }
         })
     }
 
-    /// Fetches the operands side by side, waits for them, and reduces them with the AICPU. That
-    /// writes only staging memory, whose cache lines nobody else shares.
-    #[inline(never)]
-    fn compute(
-        &self,
-        reads: &[Read<'a>],
-        own_place: usize,
-        [own, result]: [Local<'a>; 2],
-        (data_type, op): (DataType, ReduceOp),
+    fn handshake(&mut self, to: u32, from: u32) -> Result {
+        let (main, to, from) =
+            (self.launch.main(), self.launch.channel(to)?, self.launch.channel(from)?);
+        main.record_peer(to, NotifyIndex::ACK)?;
+        main.wait_peer(from, NotifyIndex::ACK)?;
+        // Without an answer, the next handshake's record could merge with this one's.
+        main.record_peer(from, NotifyIndex::DATA)?;
+        main.wait_peer(to, NotifyIndex::DATA)
+    }
+
+    fn for_each_piece(
+        &mut self,
+        bytes: u64,
+        piece: u64,
+        body: &dyn Fn(&mut dyn Steps, u64) -> Result,
     ) -> Result {
-        let (main, scratch) = (self.launch.main(), self.part(2)?);
-        let operand = |place: usize| scratch.slice(place as u64 * own.len(), own.len());
+        (0..bytes.div_ceil(piece.max(1))).try_for_each(|number| body(self, number * piece))
+    }
+
+    fn word(&self, index: usize) -> Result<u64> {
+        self.launch.word(index)
+    }
+}
+
+/// The reductions of one round. `own` is operand number `own_place`, and the reads are the others.
+impl<'l> QueueSteps<'l, '_> {
+    #[inline(always)]
+    fn reduce_on_engine(
+        &self,
+        reads: &[Read],
+        own_place: usize,
+        [mut own, result]: [Local<'l>; 2],
+        reduction: Reduction,
+        order: Order,
+    ) -> Result {
+        if own_place > 0 && own == result {
+            let saved = self.part(Part::Operands)?.slice(0, own.len())?;
+            self.launch.main().copy(saved, own)?;
+            own = saved;
+        }
+        // Each thread takes a stripe and starts at another peer, so that all links work at once.
+        let threads = if order == Order::Rank { 1 } else { self.threads.min(reads.len()) };
+        let stripe = match threads {
+            ..=1 => result.len(),
+            _ => result.len().div_ceil(threads as u64).next_multiple_of(64),
+        };
+        self.in_parallel(threads, &|thread, number| {
+            let offset = number as u64 * stripe;
+            let (own, result) = (own.chunk(offset, stripe), result.chunk(offset, stripe));
+            let (before, after) =
+                reads.split_at_checked(own_place + number).unwrap_or((reads, &[]));
+            let reduce_all = |reads| reduce_stripes(thread, reads, result, offset, reduction);
+            if let ([first, rest @ ..], Order::Rank) = (before, order) {
+                thread.read(first.channel, result, first.from)?;
+                reduce_all(rest)?;
+                thread.reduce(result, own, reduction)?;
+                return reduce_all(after);
+            }
+            thread.copy(result, own)?;
+            reduce_all(after)?;
+            reduce_all(before)
+        })
+    }
+
+    /// Fetches the operands side by side, waits for them, and reduces them with the AICPU. The
+    /// AICPU writes only staging memory, whose cache lines nobody else shares.
+    #[inline(never)]
+    fn reduce_on_aicpu(
+        &self,
+        reads: &[Read],
+        own_place: usize,
+        [own, result]: [Local; 2],
+    ) -> Result {
+        let (main, operands) = (self.launch.main(), self.part(Part::Operands)?);
+        let operand = |place: usize| operands.slice(place as u64 * own.len(), own.len());
         main.copy(operand(own_place)?, own)?;
         for (index, read) in reads.iter().enumerate() {
             main.read(read.channel, operand(index + usize::from(index >= own_place))?, read.from)?;
         }
-        // Each wait in the queue has a timeout of its own, which ends this too.
+        // Each wait in the queue has a timeout of its own, which ends this wait too.
         main.join(Timeout::Never)?;
-        (0..reads.len())
-            .try_for_each(|index| operand(0)?.compute(operand(index + 1)?, data_type, op))?;
+        for index in 0..reads.len() {
+            operand(0)?.compute(operand(index + 1)?, self.data_type, self.op)?;
+        }
         main.copy(result, operand(0)?)
     }
+}
 
-    /// Across servers each rank starts with the one after it, or all would queue at one rank's port.
+/// The rounds of an exchange.
+impl<'l> QueueSteps<'l, '_> {
+    /// The most bytes that pass between two ranks in one round.
     #[inline(always)]
-    fn stagger(&self, reads: &mut [Read<'a>]) {
-        if self.launch.layers() > 1 {
-            start_after(self.launch.rank(), reads);
+    fn piece(&self, exchange: &Exchange, data_type: DataType, on_aicpu: bool) -> Result<u64> {
+        if self.direct(exchange) != Direct::Never && !on_aicpu {
+            return Ok(u64::MAX);
         }
-    }
-
-    /// The bytes that one reader's slot holds, if `operands` of them must also fit in one part.
-    fn slot_bytes(&self, cut: Cut, operands: u32, data_type: DataType) -> Result<u64> {
-        let slots = if let Cut::Whole = cut { operands } else { self.team.count };
-        let room = super::slice_bytes(self.part_bytes / u64::from(slots.max(1)), data_type)?;
+        let split = exchange.offered.split;
+        let slots = if on_aicpu || !matches!(split, Split::Whole) { exchange.width } else { 1 };
+        let room = piece_bytes(self.part_bytes / u64::from(slots.max(1)), data_type)?;
         // Slots of exactly one block lie as the blocks do, so that one copy fills many.
-        Ok(if let Cut::Even(block @ 1..) = cut { room.min(block) } else { room })
+        Ok(if let Split::Even(block @ 1..) = split { room.min(block) } else { room })
     }
 
-    /// Each round is planned first, so that the loops which write entries are short and tight.
+    /// Runs `transfer` between the notifies of each round. A round lists its peers first, so that
+    /// the loops which write entries are short and keep their values in registers.
     #[inline(never)]
-    fn rounds(
+    fn in_rounds(
         &self,
-        offer: Share<'a>,
-        wanted: Share<'a>,
-        direct: Direct<'_, 'a>,
+        exchange: &Exchange,
         piece: u64,
-        work: &dyn Fn(Round, &mut [Read<'a>]) -> Result,
+        transfer: &dyn Fn(Round, &mut [Read<'l>]) -> Result,
     ) -> Result {
         let (main, mut round) = (self.launch.main(), Round { offset: 0, piece });
-        let (mut readers, mut reads) = (Readers::new(), Reads::new());
+        let (mut readers, mut reads) = (PerPeer::new(), PerPeer::new());
         loop {
-            let most_left = self
-                .plan_readers(offer, round, &mut readers)?
-                .max(self.plan_reads(wanted, offer.cut, round, direct, &mut reads)?);
-            if direct.is_none() && !readers.is_empty() {
-                self.stage(offer, round, &readers)?;
+            let offered_left = self.list_readers(&exchange.offered, round, &mut readers)?;
+            let wanted_left = self.list_reads(exchange, round, &mut reads)?;
+            if self.direct(exchange) == Direct::Never && !readers.is_empty() {
+                self.stage(&exchange.offered, round, &readers)?;
             }
             readers.iter().try_for_each(|&reader| main.record_peer(reader, NotifyIndex::ACK))?;
             reads.iter().try_for_each(|read| main.wait_peer(read.channel, NotifyIndex::ACK))?;
             if !reads.is_empty() {
-                work(round, &mut reads)?;
+                transfer(round, &mut reads)?;
             }
             reads.iter().try_for_each(|read| main.record_peer(read.channel, NotifyIndex::DATA))?;
             readers.iter().try_for_each(|&reader| main.wait_peer(reader, NotifyIndex::DATA))?;
-            if most_left <= piece {
+            if offered_left.max(wanted_left) <= piece {
                 return Ok(());
             }
             round.offset += piece;
         }
     }
 
-    /// Lists who reads from this rank in this round, and gives the most that one has left to read.
+    /// Lists who reads from this rank in this round. Returns the most that one has left to read.
     #[inline(never)]
-    fn plan_readers(
+    fn list_readers(
         &self,
-        offer: Share<'a>,
+        offered: &Blocks,
         round: Round,
-        readers: &mut Readers<'a>,
+        readers: &mut PerPeer<Channel<'l>>,
     ) -> Result<u64> {
         readers.clear();
-        offer.each_rest(self.launch, round, |channel, _| readers.push(channel).is_ok())
+        self.each_remainder(offered, round, |channel, _| readers.push(channel).is_ok())
     }
 
-    /// Lists what this rank reads in this round from ranks that `cut` their offers so, and gives
-    /// the most that it has left to read from one.
+    /// Lists what this rank reads in this round. Returns the most that is left to read from a peer.
     #[inline(never)]
-    fn plan_reads(
+    fn list_reads(
         &self,
-        wanted: Share<'a>,
-        cut: Cut,
+        exchange: &Exchange,
         round: Round,
-        direct: Direct<'_, 'a>,
-        reads: &mut Reads<'a>,
+        reads: &mut PerPeer<Read<'l>>,
     ) -> Result<u64> {
         reads.clear();
-        let most_left = wanted.each_rest(self.launch, round, |channel, to| {
+        let most_left = self.each_remainder(&exchange.wanted, round, |channel, to| {
             reads.push(Read { channel, from: channel.outbox(), to }).is_ok()
         })?;
-        // In loops of their own, because one that did everything would run out of registers.
-        if let Some(offer_of) = direct {
-            for read in reads {
-                read.to = read.to.chunk(0, round.piece);
-                read.from = offer_of(read.channel.peer())?.slice(round.offset, read.to.len())?;
-            }
-        } else {
-            let own_slot = slot(cut, self.place(), round);
+        let Blocks { ranks, split, .. } = exchange.offered;
+        let own_index = self.launch.rank().wrapping_sub(ranks.first);
+        if self.direct(exchange) == Direct::Never {
+            let own_slot = slot(split, own_index, round);
             for read in reads {
                 read.to = read.to.chunk(0, round.piece);
                 read.from = read.from.chunk(own_slot, read.to.len());
             }
+            return Ok(most_left);
+        }
+        for read in reads {
+            let (peer, to) = (read.channel.peer() as usize, read.to.chunk(0, round.piece));
+            let (buffer, offset) = match (exchange.direct, split) {
+                (Direct::Output, _) => {
+                    let output = self.launch.remote(self.launch.ranks() as usize + peer)?;
+                    (output, to.address() - self.output.address())
+                }
+                // The host has picked this rank's block out of a list already.
+                (_, Split::Listed(_)) => (self.launch.remote(peer)?, round.offset),
+                _ => (self.block(self.launch.remote(peer)?, split, own_index)?, round.offset),
+            };
+            (read.to, read.from) = (to, buffer.slice(offset, to.len())?);
         }
         Ok(most_left)
     }
 
+    /// Gives `push` each peer's channel and what is left of its block, if anything is. Returns the
+    /// length of the longest remainder.
+    #[inline(always)]
+    fn each_remainder(
+        &self,
+        blocks: &Blocks,
+        round: Round,
+        mut push: impl FnMut(Channel<'l>, Local<'l>) -> bool,
+    ) -> Result<u64> {
+        // Each common split gets a loop of its own, in which it is a constant.
+        match blocks.split {
+            Split::Whole => self.visit_blocks(blocks, Split::Whole, round, &mut push),
+            Split::Even(bytes) => self.visit_blocks(blocks, Split::Even(bytes), round, &mut push),
+            split => self.visit_blocks(blocks, split, round, &mut push),
+        }
+    }
+
+    #[inline(always)]
+    fn visit_blocks(
+        &self,
+        blocks: &Blocks,
+        split: Split,
+        round: Round,
+        push: &mut impl FnMut(Channel<'l>, Local<'l>) -> bool,
+    ) -> Result<u64> {
+        let (launch, ranks, buffer) = (self.launch, blocks.ranks, self.resolve(blocks.buffer)?);
+        let mut longest = 0;
+        for rank in ranks.others(launch.rank()) {
+            let block = self.block(buffer, split, rank - ranks.first)?;
+            if block.len() > round.offset {
+                let remainder = block.chunk(round.offset, u64::MAX);
+                longest = longest.max(remainder.len());
+                if !push(launch.channel(rank)?, remainder) {
+                    return Err(Fault::NoSuchChannel {
+                        peer: rank.into(),
+                        lane: COMMON_LANE.into(),
+                    });
+                }
+            }
+        }
+        Ok(longest)
+    }
+
     /// Copies this round's pieces into the outbox.
     #[inline(never)]
-    fn stage(&self, offer: Share<'a>, round: Round, readers: &[Channel<'a>]) -> Result {
-        let window = self.part(0)?;
+    fn stage(&self, offered: &Blocks, round: Round, readers: &[Channel]) -> Result {
+        let (slots, buffer) = (self.part(Part::Offered)?, self.resolve(offered.buffer)?);
         let copy = |slot: u64, piece: Local| {
-            self.launch.main().copy(window.slice(slot, piece.len())?, piece)
+            self.launch.main().copy(slots.slice(slot, piece.len())?, piece)
         };
-        match offer.cut {
-            Cut::Whole => copy(0, offer.buffer.chunk(round.offset, round.piece)),
-            Cut::Even(block) if block == round.piece => {
-                let own = u64::from(self.place()) * block;
-                let mut around_own = [(0, own), (own + block, u64::MAX)]
-                    .into_iter()
-                    .map(|(start, len)| (start, offer.buffer.chunk(start, len)));
-                around_own.try_for_each(|(start, blocks)| {
+        match offered.split {
+            Split::Whole => copy(0, buffer.chunk(round.offset, round.piece)),
+            Split::Even(block) if block == round.piece => {
+                let own = u64::from(self.launch.rank() - offered.ranks.first) * block;
+                [(0, own), (own + block, u64::MAX)].into_iter().try_for_each(|(start, len)| {
+                    let blocks = buffer.chunk(start, len);
                     if blocks.is_empty() { Ok(()) } else { copy(start, blocks) }
                 })
             }
-            cut => readers.iter().map(|reader| reader.peer() - offer.ranks.first).try_for_each(
-                |reader| {
-                    copy(
-                        slot(cut, reader, round),
-                        cut.block(self.launch, offer.buffer, reader)?
-                            .chunk(round.offset, round.piece),
-                    )
-                },
-            ),
+            split => readers.iter().try_for_each(|reader| {
+                let index = reader.peer() - offered.ranks.first;
+                let block = self.block(buffer, split, index)?;
+                copy(slot(split, index, round), block.chunk(round.offset, round.piece))
+            }),
+        }
+    }
+
+    /// Across servers each rank starts with the one after it, or all would queue at one rank's port.
+    #[inline(always)]
+    fn stagger(&self, reads: &mut [Read]) {
+        if self.launch.layers() > 1 {
+            start_after(self.launch.rank(), reads);
         }
     }
 
     /// Runs `work` on the main thread and on helpers, each with its number, and joins them.
     #[inline(never)]
-    fn in_parallel(
-        &self,
-        threads: usize,
-        work: &dyn Fn(Thread<'_, 'a>, usize) -> Result,
-    ) -> Result {
+    fn in_parallel(&self, threads: usize, work: &dyn Fn(Thread, usize) -> Result) -> Result {
         let main = self.launch.main();
         for number in 1..threads {
             let helper = self.launch.helper(number)?;
@@ -281,10 +376,48 @@ impl<'a> Collectives<'_, 'a> {
         (1..threads as u32)
             .try_for_each(|number| main.wait_id(main.notify(NotifyIndex(number))?, Timeout::Never))
     }
+
+    fn direct(&self, exchange: &Exchange) -> Direct {
+        if self.offload { exchange.direct } else { Direct::Never }
+    }
 }
 
+/// From a schedule's offsets to memory.
+impl<'l> QueueSteps<'l, '_> {
+    #[inline(always)]
+    fn resolve(&self, span: Span) -> Result<Local<'l>> {
+        let buffer = match span.memory {
+            Memory::Input => self.input,
+            Memory::Output => self.output,
+            Memory::Scratch => self.part(Part::Scratch)?,
+        };
+        buffer.slice(span.offset, span.len)
+    }
+
+    #[inline(always)]
+    fn part(&self, part: Part) -> Result<Local<'l>> {
+        self.launch.outbox().slice(part as u64 * self.part_bytes, self.part_bytes)
+    }
+
+    #[inline(always)]
+    fn block<const REMOTE: bool>(
+        &self,
+        buffer: Slice<'l, REMOTE>,
+        split: Split,
+        index: u32,
+    ) -> Result<Slice<'l, REMOTE>> {
+        let (offset, len) = split.bounds(index, |word| self.launch.word(word))?;
+        match split {
+            Split::Listed(_) => buffer.slice(offset, len),
+            _ => Ok(buffer.chunk(offset, len)),
+        }
+    }
+}
+
+/// Rotates `reads`, which are in rank order, so that they start after `rank`.
 #[inline(never)]
 fn start_after(rank: u32, reads: &mut [Read]) {
+    // Three reversals, because `rotate_left` has a panic that the optimiser cannot remove.
     let earlier = reads.partition_point(|read| read.channel.peer() < rank);
     if let Some((before, after)) = reads.split_at_mut_checked(earlier) {
         before.reverse();
@@ -293,7 +426,7 @@ fn start_after(rank: u32, reads: &mut [Read]) {
     reads.reverse();
 }
 
-/// Reduces into `result` as many bytes of each read, from `offset` on.
+/// Reduces the stripe of each read that starts at `offset` into `result`.
 #[inline(never)]
 fn reduce_stripes(
     thread: Thread,
@@ -313,7 +446,8 @@ fn reduce_stripes(
     Ok(())
 }
 
+/// Where the piece of reader number `index` lies in [`Part::Offered`].
 #[inline(always)]
-fn slot(cut: Cut, reader: u32, round: Round) -> u64 {
-    if let Cut::Whole = cut { 0 } else { u64::from(reader) * round.piece }
+fn slot(split: Split, index: u32, round: Round) -> u64 {
+    if let Split::Whole = split { 0 } else { u64::from(index) * round.piece }
 }

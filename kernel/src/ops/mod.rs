@@ -6,8 +6,6 @@ mod group;
 mod message;
 mod paced;
 mod probe;
-mod share;
-mod two_level;
 
 pub use collective::Collectives;
 #[doc(hidden)]
@@ -19,19 +17,12 @@ pub use {
     paced::mc2_turn_entry, probe::probe_entry,
 };
 
-use crate::{DataType, Fault, Result};
+use aicpu_shared::algorithms::piece_bytes as slice_bytes;
+
+use crate::{Fault, Result};
 
 /// Reads an enum's wire number out of argument `index`.
 #[inline(always)]
 fn argument<T>(index: u64, code: u8, from_code: impl FnOnce(u8) -> Option<T>) -> Result<T> {
     from_code(code).ok_or(Fault::BadArgument { index, value: code.into() })
-}
-
-/// The most whole elements that fit in `bytes` and in one slice.
-#[inline(always)]
-fn slice_bytes(bytes: u64, data_type: DataType) -> Result<u64> {
-    match data_type.round_down(bytes.min(aicpu_shared::operator::MAX_SLICE_BYTES)) {
-        0 => Err(Fault::StagingTooSmall { bytes, needed: data_type.size() }),
-        slice => Ok(slice),
-    }
 }
