@@ -25,6 +25,13 @@ pub struct Import {
 pub fn of_crate(root: &Path) -> Result<Vec<Import>> {
     let mut tree = Tree { folder: root.with_file_name(""), ..Tree::default() };
     tree.read(&[], root.into())?;
+    // With `#[cfg]`, a name may be imported from several places. Using it uses each of them.
+    for (module, path, line) in tree.uses.clone() {
+        let sources = path.first().and_then(|name| tree.modules[&module].aliases.get(name));
+        for source in sources.into_iter().flatten().skip(1) {
+            tree.uses.push((module.clone(), [source, &path[1..]].concat(), line));
+        }
+    }
     let imports = tree.uses.iter().filter_map(|(module, path, line)| {
         let home = match tree.resolve(module, path, false, 0) {
             Some(Target::Item(home)) => home,
@@ -53,9 +60,8 @@ struct Module {
     /// The file that holds this module, and that file's own module. They differ for `mod x { .. }`.
     file: (Segments, PathBuf),
     items: BTreeSet<String>,
-    /// The path behind each name that a `use` brings in.
-    aliases: BTreeMap<String, Segments>,
-    globs: Vec<Segments>,
+    /// The paths behind each name that a `use` brings in. Globs are under the name `*`.
+    aliases: BTreeMap<String, Vec<Segments>>,
 }
 
 enum Target {
@@ -63,9 +69,6 @@ enum Target {
     /// An item, given by the module that defines it.
     Item(Segments),
 }
-
-const ITEM_KEYWORDS: [&str; 8] =
-    ["const", "enum", "fn", "static", "struct", "trait", "type", "union"];
 
 impl Tree {
     fn read(&mut self, module: &[String], file: PathBuf) -> Result<()> {
@@ -83,47 +86,35 @@ impl Tree {
     fn scan(&mut self, module: &[String], stream: TokenStream, top: bool) -> Result<()> {
         let tokens: Vec<_> = stream.into_iter().collect();
         let word = |at: usize| word(tokens.get(at));
+        let find =
+            |from, ends: &[&str]| (from..tokens.len()).find(|&at| ends.contains(&&*word(at)));
         let mut next = 0;
         while let Some(token) = tokens.get(next) {
             let (at, line, before) = (next, token.span().start().line, word(next.wrapping_sub(1)));
+            let is_member = before == "." && word(at.wrapping_sub(2)) != ".";
+            // A macro that is called outside any item may define items.
+            let holds_items = top && before == "!";
             next += 1;
             match (token, word(at).as_str()) {
+                // `#[cfg(test)]` hides the next item, and `#![cfg(test)]` all the rest.
                 (TokenTree::Group(group), "[") if is_test_only(group.stream()) => {
-                    let end = (at..tokens.len()).find(|&at| matches!(&*word(at), ";" | "{"));
-                    next = end.filter(|_| before == "#").map_or(tokens.len(), |end| end + 1);
+                    next =
+                        find(at, &[";", "{"]).filter(|_| before == "#").unwrap_or(tokens.len()) + 1;
                 }
-                // A macro that is called outside any item may define items.
-                (TokenTree::Group(group), _) => {
-                    self.scan(module, group.stream(), top && before == "!")?
-                }
+                (TokenTree::Group(group), _) => self.scan(module, group.stream(), holds_items)?,
                 (_, "mod") if top => {
-                    let child = [module, &[word(next)]].concat();
-                    if let Some(TokenTree::Group(body)) = tokens.get(next + 1) {
-                        self.module(&child).file = self.module(module).file.clone();
-                        self.scan(&child, body.stream(), true)?;
-                    } else {
-                        let stem = self.folder.join(child.join("/"));
-                        let flat = Some(stem.with_extension("rs")).filter(|file| file.exists());
-                        self.read(&child, flat.unwrap_or(stem.join("mod.rs")))?;
-                    }
+                    self.add_child(module, word(next), tokens.get(next + 1))?;
                     next += 2;
                 }
-                (_, "use") => {
-                    let end = (at..tokens.len())
-                        .find(|&at| word(at) == ";")
-                        .filter(|_| word(next) != "<");
-                    let Some(end) = end else { continue };
-                    for (path, name) in expand(&tokens[next..end], &[]) {
-                        if name == "*" {
-                            self.module(module).globs.push(path);
-                            continue;
+                (_, "use") if word(next) != "<" => {
+                    next = find(at, &[";"]).unwrap_or(next);
+                    for (path, name) in expand(&tokens[at + 1..next], &[]) {
+                        // `pub` or `pub(..)` makes it a re-export.
+                        if name != "*" && !matches!(&*before, "pub" | "(") {
+                            self.uses.push((module.to_vec(), path.clone(), line));
                         }
-                        self.module(module).aliases.insert(name, path.clone());
-                        if !matches!(&*before, "pub" | "(") {
-                            self.uses.push((module.to_vec(), path, line));
-                        }
+                        self.module(module).aliases.entry(name).or_default().push(path);
                     }
-                    next = end;
                 }
                 (_, "macro_rules") => {
                     self.macros.insert(word(at + 2), module.to_vec());
@@ -131,24 +122,18 @@ impl Tree {
                     self.macros.insert(format!("crate::{}", word(at + 2)), module.to_vec());
                     self.module(module).items.insert(word(at + 2));
                 }
-                (_, keyword) if ITEM_KEYWORDS.contains(&keyword) && before != "'" && top => {
-                    self.module(module).items.insert(word(next));
+                (_, "const" | "enum" | "fn" | "static" | "struct" | "trait" | "type") if top => {
+                    self.module(module).items.extend((before != "'").then(|| word(next)));
                 }
-                (TokenTree::Ident(_), first)
-                    if before != "fn" && (before != "." || word(at.wrapping_sub(2)) == ".") =>
-                {
+                (TokenTree::Ident(_), first) if before != "fn" && !is_member => {
                     let mut path = vec![first.to_string()];
-                    while word(next) + &word(next + 1) == "::"
-                        && matches!(tokens.get(next + 2), Some(TokenTree::Ident(_)))
-                    {
+                    while word(next) + &word(next + 1) == "::" && word(next + 2) != "<" {
                         path.push(word(next + 2));
                         next += 3;
                     }
                     // A lower-case word alone is taken for a variable, unless it is called.
-                    if path.len() > 1
-                        || first.starts_with(char::is_uppercase)
-                        || matches!(&*word(next), "(" | "!")
-                    {
+                    let is_called = matches!(&*word(next), "(" | "!");
+                    if path.len() > 1 || first.starts_with(char::is_uppercase) || is_called {
                         self.uses.push((module.to_vec(), path, line));
                     }
                 }
@@ -158,24 +143,30 @@ impl Tree {
         Ok(())
     }
 
-    /// Follows `path` from `module`. Returns `None` for anything outside the crate.
+    /// Reads the module of `mod name`, which `body` follows if it is inline.
+    fn add_child(&mut self, of: &[String], name: String, body: Option<&TokenTree>) -> Result<()> {
+        let child = [of, &[name]].concat();
+        if let Some(TokenTree::Group(body)) = body {
+            self.module(&child).file = self.module(of).file.clone();
+            return self.scan(&child, body.stream(), true);
+        }
+        let stem = self.folder.join(child.join("/"));
+        let flat = Some(stem.with_extension("rs")).filter(|file| file.exists());
+        self.read(&child, flat.unwrap_or(stem.join("mod.rs")))
+    }
+
+    /// Follows `path` from the module `from`. Returns `None` for anything outside the crate.
     ///
-    /// A module and a function may share a name, so `want_module` says which the last segment is.
-    /// `depth` ends the search among globs that import each other.
-    fn resolve(
-        &self,
-        module: &[String],
-        path: &[String],
-        want_module: bool,
-        depth: u32,
-    ) -> Option<Target> {
-        let mut at = module.to_vec();
+    /// A module and a function may share a name, so `is_mod` says which the last segment is. `hops`
+    /// counts the `use` lines followed, to end the search among globs that import each other.
+    fn resolve(&self, from: &[String], path: &[String], is_mod: bool, hops: u8) -> Option<Target> {
+        let mut at = from.to_vec();
         for (index, name) in path.iter().enumerate() {
             match name.as_str() {
                 "crate" => at.clear(),
                 "super" => drop(at.pop()),
                 "self" => {}
-                _ => match self.look_up(&at, name, want_module || index + 1 < path.len(), depth) {
+                _ => match self.look_up(&at, name, is_mod || index + 1 < path.len(), hops) {
                     Some(Target::Module(inner)) => at = inner,
                     None if self.macros.contains_key(name) => return None,
                     // A name that we cannot find in its module was defined there by a macro.
@@ -189,29 +180,22 @@ impl Tree {
         Some(Target::Module(at))
     }
 
-    fn look_up(
-        &self,
-        module: &[String],
-        name: &str,
-        want_module: bool,
-        depth: u32,
-    ) -> Option<Target> {
-        let scope = self.modules.get(module).filter(|_| depth < 8)?;
+    /// Looks one name up in a module: among its children, its items, its imports and its globs.
+    fn look_up(&self, module: &[String], name: &str, is_mod: bool, hops: u8) -> Option<Target> {
+        let scope = self.modules.get(module).filter(|_| hops < 8)?;
         let child = [module, &[name.into()]].concat();
-        let is_item = scope.items.contains(name);
-        let alias = scope.aliases.get(name);
-        if self.modules.contains_key(&child) && (want_module || !is_item && alias.is_none()) {
+        let (is_item, alias) = (scope.items.contains(name), scope.aliases.get(name));
+        if self.modules.contains_key(&child) && (is_mod || !is_item && alias.is_none()) {
             Some(Target::Module(child))
         } else if is_item {
             Some(Target::Item(module.to_vec()))
-        } else if let Some(path) = alias {
-            self.resolve(module, path, want_module, depth + 1)
+        } else if let Some(paths) = alias {
+            paths.iter().find_map(|path| self.resolve(module, path, is_mod, hops + 1))
         } else {
-            scope.globs.iter().find_map(|glob| {
-                match self.resolve(module, glob, true, depth + 2)? {
-                    Target::Module(source) => self.look_up(&source, name, want_module, depth + 1),
-                    Target::Item(_) => None,
-                }
+            let mut globs = scope.aliases.get("*")?.iter();
+            globs.find_map(|glob| match self.resolve(module, glob, true, hops + 2)? {
+                Target::Module(source) => self.look_up(&source, name, is_mod, hops + 1),
+                Target::Item(_) => None,
             })
         }
     }

@@ -76,6 +76,19 @@ fn a_macro_counts_as_an_item_of_the_module_that_defines_it() {
 }
 
 #[test]
+fn a_name_that_cfg_imports_from_two_places_counts_for_both() {
+    let user =
+        "#[cfg(x)] pub use crate::a::X; #[cfg(not(x))] pub use crate::b::X; pub struct U(X);";
+    let files = [
+        ("lib.rs", "mod a; mod b; mod user;"),
+        ("a.rs", "pub struct X;"),
+        ("b.rs", "pub struct X(crate::user::U);"),
+        ("user.rs", user),
+    ];
+    assert_eq!(modules_in_cycles(&files), ["b user"]);
+}
+
+#[test]
 fn tests_comments_and_re_exports_are_not_uses() {
     let low = "/// See [`crate::High`].
         pub struct Low(crate::Top); // crate::High
