@@ -38,7 +38,8 @@ pub struct World {
 }
 
 impl World {
-    /// `local` has the number, device and options of each local rank, of which there is at least one.
+    /// `local` has the number, device and options of each local rank, of which there is at least
+    /// one.
     pub fn new(job: Job, local: &[(u32, &Device, &Options)]) -> Result<Arc<Self>> {
         let (members, direct) = (&job.members, job.session.is_none());
         check_peers(members)?;
@@ -153,7 +154,7 @@ impl Evidence for World {
             return self.job.ask(from, Question::LinkIsDown { peer: to }).unwrap_or(false);
         };
         let target = match self.endpoints.get(&to) {
-            Some(far) => far.link_test_target(from),
+            Some(far) => far.link_test_target(from, false),
             None => self.job.ask(to, Question::LinkTarget),
         };
         target.is_ok_and(|target| near.transport(to).link_is_down(to, &target))
@@ -179,7 +180,7 @@ impl Responder for World {
             Question::LinkIsDown { peer } if peer < self.size() => {
                 json!(self.link_is_down(own, peer))
             }
-            Question::LinkTarget => json!(self.endpoint(own).link_test_target(asker)?),
+            Question::LinkTarget => json!(self.endpoint(own).link_test_target(asker, true)?),
             _ => return Err(Error::Invalid("the question names no lane or rank".into())),
         })
     }

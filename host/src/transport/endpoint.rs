@@ -38,15 +38,15 @@ pub struct Endpoint {
     transports: Vec<Box<dyn Transport>>,
     /// For each rank, the index of its transport.
     routes: Vec<usize>,
-    /// For each peer, the memory that its last test of the link wrote to.
+    /// For each remote peer, the memory that its last test of the link wrote to.
     link_test_targets: Mutex<BTreeMap<u32, Region>>,
     /// Memory that C operators have registered, held so that it stays exported.
     pub registered: Mutex<Vec<Region>>,
 }
 
 impl Endpoint {
-    /// Chooses a transport for each of `peers`, which have passed [`check_peers`], and allocates the
-    /// staging buffers. `direct` says that all the ranks are created together, with no sockets.
+    /// Chooses a transport for each of `peers`, which have passed [`check_peers`], and allocates
+    /// the staging buffers. `direct` says that all the ranks are created together, with no sockets.
     pub fn new(
         (rank, device, options): (u32, &Device, &Options),
         peers: &Arc<[PeerInfo]>,
@@ -111,10 +111,11 @@ impl Endpoint {
         self.transports.iter().flat_map(|transport| transport.ends())
     }
 
-    /// Exports a few bytes for `peer` to write to when it tests the link.
-    pub fn link_test_target(&self, peer: u32) -> Result<ExportedMemory> {
+    /// Exports a few bytes for `peer` to write to when it tests the link. A local peer frees them
+    /// itself, which orders that after its write. For a `remote` one they are kept here.
+    pub fn link_test_target(&self, peer: u32, remote: bool) -> Result<ExportedMemory> {
         let target = Region::allocate(&self.device, 4)?;
-        self.link_test_targets.lock().insert(peer, target.clone());
+        self.link_test_targets.lock().extend(remote.then(|| (peer, target.clone())));
         self.export(&target, &[peer])
     }
 }
