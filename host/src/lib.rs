@@ -58,7 +58,7 @@ pub use ops::{
 pub use options::Options;
 pub use tasks::{LaunchContext, LoaderTask, TaskLoader};
 
-/// Gives handles a `Debug` that shows their name, since their state is the device's.
+/// Implements `Debug` with only the type's name, for handles whose state is on the device.
 macro_rules! debug_by_name {
     ($($name:ident $(<$($parameter:tt),*>)?),*) => {$(
         impl $(<$($parameter),*>)? std::fmt::Debug for $name $(<$($parameter),*>)? {

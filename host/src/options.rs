@@ -1,4 +1,4 @@
-//! What a communicator is created with.
+//! The settings that a communicator is created with.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ pub struct Options {
     pub(crate) strict: bool,
 }
 
-/// HCCL's defaults, whatever the environment says.
+/// HCCL's defaults. The environment is not read.
 impl Default for Options {
     fn default() -> Self {
         Self {
@@ -40,8 +40,8 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The defaults, changed by `HCCL_BUFFSIZE`, `HCCL_EXEC_TIMEOUT`, `HCCL_CONNECT_TIMEOUT` and
-    /// `HCCL_DETERMINISTIC`.
+    /// Returns the defaults, changed by `HCCL_BUFFSIZE`, `HCCL_EXEC_TIMEOUT`,
+    /// `HCCL_CONNECT_TIMEOUT` and `HCCL_DETERMINISTIC`.
     pub fn from_env() -> Result<Self> {
         let megabytes = |text: &str| text.parse::<u32>().ok().filter(|&megabytes| megabytes > 0);
         let expected = "a whole number of MiB, from 1 to 4294967295";
@@ -66,34 +66,36 @@ impl Options {
         })
     }
 
-    /// The size of the staging buffer that op-base transfers are sliced through. 400 MiB by default.
+    /// Sets the size of the staging buffer, which op-base transfers pass through in slices. The
+    /// default is 400 MiB.
     pub fn staging_bytes(self, staging_bytes: u64) -> Self {
         Self { staging_bytes, ..self }
     }
 
-    /// The limit on each notify wait and MC2 wait. 1836 s by default.
+    /// Sets the limit on each notify wait and MC2 wait. The default is 1836 s.
     pub fn timeout(self, timeout: Timeout) -> Self {
         Self { timeout, ..self }
     }
 
-    /// How long the kernel waits for room in a full queue. By default 20 s more than the timeout.
+    /// Sets how long the kernel waits for room in a full queue. The default is 20 s more than the
+    /// timeout.
     pub fn queue_timeout(self, timeout: Timeout) -> Self {
         Self { queue_timeout: Some(timeout), ..self }
     }
 
-    /// How long a rank that joins waits for the others, and later for any answer from their
-    /// processes. 120 s by default, and at most 2 h.
+    /// Sets how long a joining rank waits for the others, and later for any answer from their
+    /// processes. The default is 120 s, and the maximum 2 h.
     pub fn connect_timeout(self, limit: Duration) -> Self {
         let connect_timeout = limit.clamp(Duration::from_millis(1), LONGEST_CONNECT_TIMEOUT);
         Self { connect_timeout, ..self }
     }
 
-    /// Device memory for the kernel's task cache. 10 MiB by default.
+    /// Sets the size of the kernel's task cache in device memory. The default is 10 MiB.
     pub fn task_cache_bytes(self, task_cache_bytes: u64) -> Self {
         Self { task_cache_bytes, ..self }
     }
 
-    /// The algorithm for every collective that has it, in place of the choice by size and rank
+    /// Uses `algorithm` for every collective that has it, instead of choosing by size and rank
     /// count. All ranks must choose the same.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm: Some(algorithm), ..self }
@@ -111,13 +113,13 @@ impl Options {
         Self { strict, ..self }
     }
 
-    /// What [`timeout`](Self::timeout) or the environment has set.
+    /// The limit that [`timeout`](Self::timeout) or the environment has set.
     #[doc(hidden)]
     pub fn notify_timeout(&self) -> Timeout {
         self.timeout
     }
 
-    // Each margin lets the wait that is nearer to the cause run out first.
+    // The margins of these two limits let the wait that is nearest to the cause run out first.
 
     pub(crate) fn queue_limit(&self) -> Timeout {
         self.queue_timeout.unwrap_or(self.timeout.extended(20))

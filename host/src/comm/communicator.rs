@@ -1,4 +1,4 @@
-//! A rank's handle on a group of devices.
+//! The public handle on one rank of a communicator.
 
 use std::collections::HashMap;
 use std::fmt::Display;
@@ -28,8 +28,8 @@ pub struct Communicator {
     pub(super) splits: Arc<Lock<Splits>>,
 }
 
-/// The state of [`Communicator::split`]. When the ranks were created together, the first member to ask
-/// creates the sub-communicator for all, so that nobody waits.
+/// The state of [`Communicator::split`]. When the ranks were created together, the first member to
+/// ask creates the sub-communicator for all, so that nobody waits.
 #[derive(Default)]
 pub struct Splits {
     /// How often each rank has asked for each list of members.
@@ -39,7 +39,7 @@ pub struct Splits {
 }
 
 impl Communicator {
-    /// This rank, from 0.
+    /// This rank's number, counted from 0.
     pub fn rank(&self) -> u32 {
         self.rank.number()
     }
@@ -54,7 +54,7 @@ impl Communicator {
         self.rank.device()
     }
 
-    /// What joins this rank to `peer`.
+    /// The kind of link between this rank and `peer`.
     pub fn link(&self, peer: u32) -> Result<LinkType> {
         self.rank.require_peer("peer", peer)?;
         Ok(self.rank.endpoint().links[peer as usize])
@@ -65,18 +65,19 @@ impl Communicator {
         &self.rank.world.layout
     }
 
-    /// This rank's threads.
+    /// The interface that creates and frees this rank's threads.
     pub fn threads(&self) -> Threads<'_> {
         Threads::new(&self.rank)
     }
 
-    /// The error that the next operation would get: the communicator's failure, as far as any
-    /// rank has noticed it, or this rank's suspension.
+    /// Returns the error that the next operation would get: the communicator's failure, if any rank
+    /// has noticed one, or this rank's suspension.
     pub fn status(&self) -> Result {
         self.rank.ensure_ready()
     }
 
-    /// What the kernel has logged since the last call, as of the last wait for a stream.
+    /// Returns the lines that the kernel has logged since the last call. Lines are fetched from the
+    /// device during a wait for a stream.
     pub fn take_logs(&self) -> Vec<KernelLog> {
         self.rank.context.take_logs()
     }
@@ -91,13 +92,15 @@ impl Communicator {
         self.rank.suspend();
     }
 
-    /// Clears the notifies and renews the queues. It blocks until every rank has suspended and
-    /// called this. Thread handles stay valid; the kernel's task cache is emptied.
+    /// Resumes a suspended rank, with cleared notifies and new queues. It blocks until every rank
+    /// has suspended and called this. Thread handles stay valid, and the kernel's task cache is
+    /// emptied.
     pub fn resume(&self) -> Result {
         self.rank.resume()
     }
 
-    /// Drops the sub-communicator ranks of members that have left, so the other members learn of it.
+    /// Drops the sub-communicator ranks of members that have left, so the other members learn of
+    /// it.
     pub(super) fn drop_unclaimed_splits(&self) {
         let left = self.rank.world.left();
         let has_left = |&(_, _, member): &(_, _, u32), _: &mut Self| left[member as usize];

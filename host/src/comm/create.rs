@@ -10,7 +10,8 @@ use crate::transport::PeerInfo;
 use crate::{CauseKind, Device, Diagnosis, Error, Join, Kernel, Options, Result, Runtime, require};
 
 impl Communicator {
-    /// Creates every rank of a communicator, on devices `0..ranks`. See [`run_ranks`](crate::run_ranks).
+    /// Creates every rank of a communicator, on devices `0..ranks`. See
+    /// [`run_ranks`](crate::run_ranks).
     pub fn create(
         runtime: &Runtime,
         ranks: u32,
@@ -40,8 +41,8 @@ impl Communicator {
         Ok(ranks.into_iter().map(|rank| Self { rank, splits: splits.clone() }).collect())
     }
 
-    /// Creates one rank of a communicator whose other ranks join from their own processes or threads.
-    /// It blocks until all have joined, or until [`Options::connect_timeout`].
+    /// Creates one rank of a communicator whose other ranks join from their own processes or
+    /// threads. It blocks until all have joined, or until [`Options::connect_timeout`].
     ///
     /// Dropping it waits for its queued work. Dropping a process's last one also waits for the
     /// other ranks to drop theirs, since they may still need this process.
@@ -56,9 +57,9 @@ impl Communicator {
         Ok(Self { rank, splits: new_splits(device) })
     }
 
-    /// Creates a communicator of some of these ranks, with resources of its own. Each member calls this
-    /// with the same list, and its index in the list is its new rank. The call waits for the other
-    /// members only if the ranks have [joined](Self::join).
+    /// Creates a communicator of some of these ranks, with resources of its own. Each member calls
+    /// this with the same list, and its index in the list is its new rank. The call waits for the
+    /// other members only if the ranks have [joined](Self::join).
     pub fn split(&self, members: &[u32]) -> Result<Self> {
         let (rank, world, own) = (&self.rank, &*self.rank.world, self.rank());
         rank.ensure_ready()?;
@@ -81,7 +82,8 @@ impl Communicator {
         created.map_or_else(|| self.split_by_joining(members, number), Ok)
     }
 
-    /// Forms sub-communicator `number` of `members` through a rendezvous that the first of them starts.
+    /// Forms sub-communicator `number` of `members` through a rendezvous that the first of them
+    /// starts.
     fn split_by_joining(&self, members: &[u32], number: u64) -> Result<Self> {
         let (job, context, first) = (&self.rank.world.job, &self.rank.context, members[0]);
         for (index, member) in members.iter().enumerate() {

@@ -1,9 +1,11 @@
 //! Queueing one operation. Every operation takes these steps, which this file has in order:
 //!
-//! 1. [`Rank::ensure_resources`] creates the helper threads and connects the channels that it lacks.
+//! 1. [`Rank::ensure_resources`] creates the helper threads and connects the channels that it
+//!    lacks.
 //! 2. [`Operation::new`] locks the rank, so that its operations have one order on all streams.
 //! 3. [`Operation::post`] announces the call, to be compared with the other ranks' calls.
-//! 4. In offload mode, [`Operation::wait_for_buffers`] and [`Operation::import`] fetch peers' buffers.
+//! 4. In offload mode, [`Operation::wait_for_buffers`] and [`Operation::import`] fetch peers'
+//!    buffers.
 //! 5. [`Operation::launch`] queues the kernel on the user's stream.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +23,8 @@ use crate::{CauseKind, Diagnosis, Error, Result, Stream, Timeout};
 
 /// Two tasks for a change of stream, and then a record, a launch and a wait.
 const TASKS_PER_OPERATION: u32 = 5;
-/// How long a rank that has found a mismatch waits for the remaining calls, which show the majority.
+/// How long a rank that has found a mismatch waits for the remaining calls, which show the
+/// majority.
 const MISMATCH_WAIT: Duration = Duration::from_secs(120);
 
 impl Rank {
@@ -76,8 +79,8 @@ impl<'a> Operation<'a> {
         Ok(Self { rank, stream, last_stream, sequence, name, peer, held: Vec::new() })
     }
 
-    /// Announces `call` as this rank's next in `scope`, and lets the other ranks of that scope access
-    /// `buffers`. If it differs from another rank's call, the communicator fails.
+    /// Announces `call` as this rank's next in `scope`, and lets the other ranks of that scope
+    /// access `buffers`. If it differs from another rank's call, the communicator fails.
     pub fn post(&self, scope: MatchScope, call: Call, buffers: &[Region]) -> Result<MatchHandle> {
         let (rank, job, own) = (self.rank, &self.rank.world.job, self.rank.number());
         let export = |region| rank.endpoint().export(region, &scope.members(job.size()));
@@ -97,8 +100,8 @@ impl<'a> Operation<'a> {
         Err(rank.fail(diagnosis))
     }
 
-    /// Waits until every rank of the operation has called it, and returns their buffers by rank. Each
-    /// must have posted `count` of them.
+    /// Waits until every rank of the operation has called it, and returns their buffers by rank.
+    /// Each must have posted `count` of them.
     pub fn wait_for_buffers(
         &self,
         matched: &MatchHandle,
@@ -132,8 +135,8 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// Makes a buffer that `owner` has posted usable by this rank's tasks. Peers already count on this
-    /// operation, so an error fails the communicator.
+    /// Makes a buffer that `owner` has posted usable by this rank's tasks. Peers already count on
+    /// this operation, so an error fails the communicator.
     pub fn import(&self, owner: u32, buffer: &ExportedMemory) -> Result<Region> {
         let imported = self.rank.endpoint().transport(owner).import(owner, buffer);
         imported.map_err(|error| self.rank.fail_with(&self.rank.world.explain(owner, error)))
@@ -149,16 +152,16 @@ impl<'a> Operation<'a> {
         let queued = self.begin().and_then(|()| {
             self.rank.history.lock().launched = self.sequence;
             stream.enqueue(StreamTask::Record(context.go.handle), [])?;
-            // A limit on either task would cap an operation that is still making progress. Each wait
-            // inside the operation has its own limit, and the polls see it run out.
+            // A limit on either task would cap an operation that is still making progress. Each
+            // wait inside the operation has its own limit, and the polls see it run out.
             stream.enqueue(StreamTask::Launch { function, block, limit: Timeout::Never }, [])?;
             stream.enqueue(StreamTask::Wait(context.done.handle, Timeout::Never), held)
         });
         queued.map_err(|error| self.rank.fail_with(&error))
     }
 
-    /// Counts the operation, and orders its stream after the rank's previous operation. An operation
-    /// that launches no kernel of ours calls this instead of [`launch`](Self::launch).
+    /// Counts the operation, and orders its stream after the rank's previous operation. An
+    /// operation that launches no kernel of ours calls this instead of [`launch`](Self::launch).
     pub fn begin(&mut self) -> Result {
         let Self { rank, stream, name, peer, .. } = *self;
         let at = rank.device().now();

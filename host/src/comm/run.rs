@@ -8,8 +8,9 @@ use super::Communicator;
 use crate::Error;
 use crate::device::{Monitor, Participant};
 
-/// Runs `body` for each rank on an OS thread of its own, and gives the results in rank order, or
-/// the earliest error. A rank that fails or panics aborts the communicator, so no other hangs.
+/// Runs `body` for each rank on an OS thread of its own, and returns the results in rank order, or
+/// the earliest error. A rank that fails or panics aborts the communicator, so that no other rank
+/// hangs.
 ///
 /// Work that fails while its stream is being dropped counts as an error too.
 ///
@@ -39,7 +40,8 @@ pub fn run_ranks<T: Send, E: Display + From<Error> + Send>(
         drop(comm);
         finished.update(|finished| *finished += 1);
     };
-    // All are enrolled before any starts, or the clock could jump past a rank that is yet to come.
+    // Every thread is enrolled before any starts, or the clock could jump while a rank has yet to
+    // start.
     let participants = Vec::from_iter(ranks.iter().map(|_| Participant::enrol(&runtime)));
     std::thread::scope(|scope| {
         for (index, (comm, participant)) in ranks.into_iter().zip(participants).enumerate() {

@@ -1,4 +1,4 @@
-//! Threads: in-order device queues, each with some notifies. They are not OS threads.
+//! The public interface to threads: in-order device queues with notifies. They are not OS threads.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -20,22 +20,23 @@ use crate::{Engine, Error, Result, Soc, Stream, ThreadId, require};
 pub struct Threads<'a>(&'a Arc<Rank>);
 
 impl<'a> Threads<'a> {
-    /// Notifies of a thread from [`alloc`](Self::alloc).
+    /// The most notifies of a thread from [`alloc`](Self::alloc).
     pub const MAX_NOTIFIES: u32 = 64;
-    /// Threads in one call of [`alloc`](Self::alloc) or [`free`](Self::free).
+    /// The most threads in one call of [`alloc`](Self::alloc) or [`free`](Self::free).
     pub const MAX_PER_CALL: usize = 1000;
-    /// Threads that a communicator owns.
+    /// The most threads that a communicator owns.
     pub const MAX_ACQUIRED: usize = 200;
-    /// Notifies of all those together.
+    /// The most notifies of all the threads that a communicator owns.
     pub const MAX_ACQUIRED_NOTIFIES: u64 = 65536;
-    /// Threads in one call of [`export`](Self::export).
+    /// The most threads in one call of [`export`](Self::export).
     pub const MAX_EXPORTS: usize = 40;
 
     pub(crate) fn new(rank: &'a Arc<Rank>) -> Self {
         Self(rank)
     }
 
-    /// One thread for each entry of `notifies`, with that many notifies. The caller frees them.
+    /// Creates one thread for each entry of `notifies`, with that many notifies. The caller frees
+    /// them.
     pub fn alloc(self, engine: Engine, notifies: &[u32]) -> Result<Vec<ThreadId>> {
         require_per_call(notifies.len())?;
         notifies.iter().try_for_each(|&count| require_notifies(count))?;
@@ -63,8 +64,8 @@ impl<'a> Threads<'a> {
         freed.map(drop)
     }
 
-    /// `count` threads that the communicator owns, each with at least `notifies` notifies.
-    /// On A5 they are the first of a pool per engine, so two calls give the same ones.
+    /// Returns `count` threads that the communicator owns, each with at least `notifies` notifies.
+    /// On A5 they are the first of a pool for the engine, so two calls return the same ones.
     pub fn acquire(self, engine: Engine, count: usize, notifies: u32) -> Result<Vec<ThreadId>> {
         require!(count > 0, "at least one thread must be acquired");
         require!(notifies <= 65535, "a thread cannot have {notifies} notifies: the limit is 65535");
@@ -79,7 +80,7 @@ impl<'a> Threads<'a> {
         Ok([reused, new].concat())
     }
 
-    /// The thread whose queue is `stream`, with at least `notifies` notifies. It is a master thread.
+    /// Returns the master thread whose queue is `stream`, with at least `notifies` notifies.
     pub fn wrap(self, engine: Engine, stream: &Stream, notifies: u32) -> Result<ThreadId> {
         require!(engine.wraps_streams(), "a thread of engine {engine:?} cannot wrap a stream");
         self.0.device().require_own("stream", stream.device())?;
@@ -115,8 +116,8 @@ impl<'a> Threads<'a> {
         Ok(())
     }
 
-    /// Gives a thread `more` notifies. Those it has keep their indices, but for the hand-over
-    /// notify of an A5's AICPU thread, which stays the last.
+    /// Gives a thread `more` notifies. Its existing notifies keep their indices, except that the
+    /// host's notify of an A5's AICPU thread stays the last.
     pub fn supplement(self, thread: ThreadId, more: u32) -> Result {
         let table = self.0.threads.lock();
         let (owner, have) = table.get(thread).map(|own| (own.owner, own.ordinary_notifies()))?;
@@ -128,7 +129,7 @@ impl<'a> Threads<'a> {
         self.add_notifies(thread, more)
     }
 
-    /// Gives the main thread and so many helpers at least `notifies` each.
+    /// Gives the main thread and the first `helpers` helpers at least `notifies` notifies each.
     pub(crate) fn top_up_operators(self, helpers: usize, notifies: u32) -> Result {
         require_notifies(notifies)?;
         let mut threads = Vec::from_iter(self.0.threads.lock().owned_by(Owner::Operators));
@@ -142,14 +143,15 @@ impl<'a> Threads<'a> {
         if more == 0 {
             return Ok(());
         }
-        // The twin moves, and a queued kernel may count on the present last index.
+        // The kernel's state for the thread moves, and a queued kernel may rely on the present last
+        // index.
         if self.0.threads.lock().get(thread)?.is_open() {
             self.0.synchronize()?;
         }
         self.0.threads.lock().get_mut(thread)?.supplement(&self.0.context, more)
     }
 
-    /// Lets threads of `engine` record these threads' notifies, and gives the handles to use
+    /// Lets threads of `engine` record these threads' notifies, and returns the handles to use
     /// there. A handle is the same on every engine.
     pub fn export(self, threads: &[ThreadId], engine: Engine) -> Result<Vec<ThreadId>> {
         let (count, limit) = (threads.len(), Self::MAX_EXPORTS);
@@ -164,8 +166,8 @@ impl<'a> Threads<'a> {
         Ok(threads.to_vec())
     }
 
-    /// How many notifies a thread has. An A5's AICPU thread has one more than was asked for, at
-    /// the last index, for the hand-over with the host.
+    /// How many notifies a thread has. An A5's AICPU thread has one more than was asked for, at the
+    /// last index, for signalling with the host.
     pub fn notifies(self, thread: ThreadId) -> Result<u32> {
         Ok(self.0.threads.lock().get(thread)?.notifies.len() as u32)
     }
@@ -175,12 +177,12 @@ impl<'a> Threads<'a> {
         Ok(self.0.threads.lock().get(thread)?.owner == Owner::Master)
     }
 
-    /// The bytes from which the kernel builds a thread's twin: its stream and its notifies.
+    /// The bytes that describe a thread's stream and notifies to the kernel.
     pub fn unique_id(self, thread: ThreadId) -> Result<Vec<u8>> {
         self.0.threads.lock().get(thread)?.unique_id(&self.0.context)
     }
 
-    /// The stream of a host thread, to wait for.
+    /// The stream of a host thread, so that the caller can wait for it.
     pub fn stream(self, thread: ThreadId) -> Result<Stream> {
         self.0.threads.lock().get(thread)?.host_stream()
     }

@@ -37,7 +37,8 @@ pub fn check_for_hang(world: &World, rank: u32, waited: Duration) {
         let Some((_, heads)) = find_stuck_waits(world, graph) else {
             return abandoned_collective(world).or_else(|| broken_link(world, world.host_links()));
         };
-        // The ranks are read one after the other, so one reading can show waits that never overlapped.
+        // The ranks are read one after the other, so one reading can show waits that never
+        // overlapped.
         sleep(&*job.runtime, SETTLING_TIME);
         let faultless = |graph: &Graph| graph.0.iter().all(|snapshot| snapshot.fault.is_none());
         let (diagnosis, again) =

@@ -1,4 +1,4 @@
-//! A rank's state on its device, and the launches that use it.
+//! The kernel's state for one rank, the launch blocks that refer to it, and control launches.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use crate::device::{LoadedKernel, Lock, Notify, RawStream, Region};
 use crate::runtime::{RuntimeError, Side, StreamTask, code};
 use crate::{Device, Error, Fault, Kernel, KernelLog, Options, Result, Timeout, require};
 
-/// How long a control launch waits for an operation to leave.
+/// How long a control launch waits for a running operation to release the kernel's state.
 const CONTROL_LOCK_LIMIT: Timeout = Timeout::from_wire(20);
 
 /// An entry point, and the bytes of its arguments.
@@ -30,7 +30,7 @@ impl<'a, A: Args> From<&'a A> for Entry<'a> {
     }
 }
 
-/// What follows the arguments in a launch block.
+/// The tables that follow the arguments in a launch block: local memory, peers' memory, and words.
 #[derive(Clone, Copy, Default)]
 pub struct Tables<'a> {
     pub locals: &'a [Region],
@@ -55,11 +55,13 @@ impl<'a> Tables<'a> {
     }
 }
 
+/// The loaded kernel of one rank, and the device memory in which it keeps its state.
 pub struct Context {
     pub device: Device,
     pub rank: u32,
     pub options: Options,
-    /// Private, so that polls run while the user's stream is stuck.
+    /// Control launches have a stream of their own, so that polls run while the user's stream is
+    /// stuck.
     control: Lock<RawStream>,
     pub kernel: LoadedKernel,
     memory: Region,
@@ -74,8 +76,8 @@ pub struct Context {
 }
 
 impl Context {
-    /// Loads the kernel and creates its state. `init` has the fields that describe the communicator,
-    /// and `places` the bytes for [`Init::places`].
+    /// Loads the kernel and creates its state. `init` has the fields that describe the
+    /// communicator, and `places` the bytes for [`Init::places`].
     pub fn new(
         device: &Device,
         kernel: &Kernel,
@@ -171,15 +173,15 @@ impl Context {
             return Err(Error::runtime(self.device.ordinal(), error));
         }
         let status: Status = self.memory.load(layout::STATUS)?;
-        let foreign = (status.stamp != Status::STAMP)
+        let wrong_version = (status.stamp != Status::STAMP)
             .then_some(Fault::BadBlock { found: Status::STAMP.0, expected: status.stamp.0 });
-        match foreign.or(status.refusal.fault()) {
+        match wrong_version.or(status.refusal.fault()) {
             Some(fault) => Err(Error::setup(self.rank, entry, fault)),
             None => self.collect_logs().map(|()| status),
         }
     }
 
-    /// What the kernel said, once its fault is a panic.
+    /// Reads the kernel's panic message and location. They are valid once its fault is a panic.
     pub fn panic_note(&self) -> Result<PanicNote> {
         self.memory.load(layout::PANIC)
     }

@@ -1,8 +1,8 @@
-//! Which engine's threads get which kind of stream.
+//! HCCL's engines, and the kind of stream that each gives its threads.
 
 use crate::{Error, Result};
 
-/// What issues a thread's tasks, numbered as `CommEngine`.
+/// The engine that issues a thread's tasks. The numbers are those of HCCL's `CommEngine`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Engine {
@@ -14,24 +14,24 @@ pub enum Engine {
     Aicpu = 2,
     /// A kernel, through the task scheduler.
     AicpuTs = 3,
-    /// The vector cores; their threads are the host's.
+    /// The vector cores. Their threads are host threads.
     Aiv = 4,
-    /// The collective unit; its threads are the host's.
+    /// The collective communication unit. Its threads are host threads.
     Ccu = 5,
 }
 
-/// A thread's kind of stream. Its notifies are for use by the same side.
+/// The kind of stream behind a thread. The thread's notifies are for use by the same side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum StreamType {
-    /// The host queues its tasks.
+    /// The host queues the thread's tasks.
     Online = 1,
-    /// Only a kernel does.
+    /// Only a kernel queues the thread's tasks.
     Device = 2,
 }
 
 impl Engine {
-    /// What a thread gets when only the engine is named.
+    /// The kind of stream that a thread gets when only the engine is named.
     pub fn stream_type(self) -> Result<StreamType> {
         match self {
             Self::Cpu | Self::CpuTs | Self::Ccu => Ok(StreamType::Online),
@@ -42,7 +42,7 @@ impl Engine {
         }
     }
 
-    /// What a thread gets when the engine is paired with the task scheduler.
+    /// The kind of stream that a thread gets when the engine is paired with the task scheduler.
     pub fn task_scheduler_stream_type(self) -> Result<StreamType> {
         match self {
             Self::Cpu | Self::Aiv | Self::Ccu => Ok(StreamType::Online),
@@ -53,7 +53,7 @@ impl Engine {
         }
     }
 
-    /// Whether its threads may run on a user's stream.
+    /// Whether this engine's threads may run on a user's stream.
     pub fn wraps_streams(self) -> bool {
         matches!(self, Self::Cpu | Self::CpuTs | Self::Ccu)
     }

@@ -10,20 +10,22 @@ use object::{Object, ObjectSection, ObjectSymbol};
 use crate::device::Region;
 use crate::{Kernel, KernelLog, Result};
 
-/// Frames kept for [`Communicator::take_logs`](crate::Communicator::take_logs).
+/// The most frames kept for [`Communicator::take_logs`](crate::Communicator::take_logs).
 const KEPT: usize = 1024;
 
 #[derive(Default)]
 pub struct LogReader {
+    /// How many of the kernel's records have been copied or skipped.
     read: u64,
     defmt_start: u64,
-    /// Undecoded, since parsing the table costs more than creating a communicator.
+    /// Frames are decoded only on request, since parsing the string table costs more than creating
+    /// a communicator.
     frames: VecDeque<LogRecord>,
     lost: u64,
 }
 
 impl LogReader {
-    /// The kernel starts its log again when it is set up again.
+    /// Reads from the start again, as the kernel restarts its log whenever it is initialised.
     pub fn rewind(&mut self) {
         self.read = 0;
     }
@@ -57,6 +59,7 @@ impl LogReader {
         Ok(())
     }
 
+    /// Decodes and removes the frames collected so far.
     pub fn take(&mut self, kernel: &Kernel) -> Vec<KernelLog> {
         let Some(first) = self.frames.front() else { return Vec::new() };
         let mut lines = Vec::new();
@@ -80,8 +83,10 @@ impl LogReader {
     }
 }
 
-/// A string's id is the low 16 bits of its address, so the symbols are moved to where the device
-/// loaded them. That also covers the ids of nested formats, deep inside a frame.
+/// Parses the library's string table as if it were at the address where the device loaded it.
+///
+/// A string's id is the low 16 bits of its address. Moving the symbols, instead of translating ids,
+/// also covers the ids of nested formats inside a frame.
 fn table_as_loaded(library: &[u8], loaded_start: u64) -> Option<Table> {
     const SYMBOL_BYTES: usize = 24;
     const VALUE_OFFSET: usize = 8;

@@ -1,7 +1,7 @@
 //! The kernel's state on one rank's device, and the control launches that set it up and query it.
 //!
-//! Lowest first: `log` (the kernel's log), `context` (the state itself, and launch blocks), `engine`,
-//! `thread` (one device queue with its notifies), and `thread_table`.
+//! Lowest first: `log` (the kernel's log), `context` (the state itself, and launch blocks),
+//! `engine`, `thread` (one device queue with its notifies), and `thread_table`.
 
 mod context;
 mod engine;

@@ -1,4 +1,4 @@
-//! One thread's resources, and its twin on the device.
+//! One thread: a stream, its notifies, and the kernel's state for it.
 
 use std::sync::Arc;
 
@@ -11,18 +11,20 @@ use crate::device::{Notify, RawStream, Region};
 use crate::runtime::Side;
 use crate::{Device, Error, NotifyIndex, Result, Soc, Stream, ThreadId, require};
 
+/// Who a thread belongs to, which decides who frees it and which quota it counts against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owner {
     /// The built-in operators.
     Operators,
-    /// Whoever allocated it.
+    /// The caller of `Threads::alloc`.
     Caller,
     /// The communicator, which hands it out for this engine.
     Pool(Engine),
-    /// The communicator, around a user's stream.
+    /// The communicator, for a thread that wraps a user's stream.
     Master,
 }
 
+/// A thread's stream. The host fills one kind, and the kernel the other.
 pub enum Queue {
     Host(Stream),
     Device(RawStream),
@@ -42,10 +44,11 @@ pub struct Thread {
     pub owner: Owner,
     pub queue: Queue,
     pub notifies: Vec<Arc<Notify>>,
-    /// Whether the last notify is an A5's extra one for the hand-over with the host.
+    /// Whether the last notify is the extra one that an A5's AICPU thread has for signalling with
+    /// the host.
     has_host_notify: bool,
-    /// The kernel's state, once it knows this thread.
-    twin: Option<Region>,
+    /// The memory in which the kernel keeps this thread's state, once the thread is open there.
+    kernel_state: Option<Region>,
 }
 
 impl Thread {
@@ -60,7 +63,7 @@ impl Thread {
             && matches!(queue, Queue::Device(_))
             && owner != Owner::Operators;
         let mut thread =
-            Self { id, owner, queue, notifies: Vec::new(), has_host_notify, twin: None };
+            Self { id, owner, queue, notifies: Vec::new(), has_host_notify, kernel_state: None };
         thread.notifies = thread.new_notifies(device, notifies)?;
         if has_host_notify {
             thread.notifies.push(Notify::new(device, Side::Host)?);
@@ -79,6 +82,7 @@ impl Thread {
         (0..count).map(|_| Notify::new(device, self.side())).collect()
     }
 
+    /// How many notifies the thread has, not counting an A5's extra one for the host.
     pub fn ordinary_notifies(&self) -> u32 {
         self.notifies.len() as u32 - u32::from(self.has_host_notify)
     }
@@ -102,15 +106,17 @@ impl Thread {
         }
     }
 
+    /// Whether the kernel knows this thread.
     pub fn is_open(&self) -> bool {
-        self.twin.is_some()
+        self.kernel_state.is_some()
     }
 
-    /// The kernel has forgotten the twin.
+    /// Frees the kernel's state for this thread, which the kernel has closed.
     pub fn mark_closed(&mut self) {
-        self.twin = None;
+        self.kernel_state = None;
     }
 
+    /// Adds `more` notifies, and tells the kernel if the thread is open.
     pub fn supplement(&mut self, context: &Context, more: u32) -> Result {
         let (at, before) = (self.ordinary_notifies() as usize, self.notifies.clone());
         let new = self.new_notifies(&context.device, more)?;
@@ -123,11 +129,11 @@ impl Thread {
     }
 
     pub fn unique_id(&self, context: &Context) -> Result<Vec<u8>> {
-        let twin = self.twin.as_ref().map_or(Range { address: 0, len: 0 }, Region::range);
-        Ok(self.descriptor(context, twin)?.split_off(size_of::<Stamp>()))
+        let state = self.kernel_state.as_ref().map_or(Range { address: 0, len: 0 }, Region::range);
+        Ok(self.descriptor(context, state)?.split_off(size_of::<Stamp>()))
     }
 
-    fn descriptor(&self, context: &Context, twin: Range) -> Result<Vec<u8>> {
+    fn descriptor(&self, context: &Context, state: Range) -> Result<Vec<u8>> {
         let (stream, stream_type) = match &self.queue {
             Queue::Host(stream) => (&stream.inner.raw, StreamType::Online),
             Queue::Device(stream) => (stream, StreamType::Device),
@@ -143,22 +149,22 @@ impl Thread {
             sq_id: ids.sq,
             cq_id: ids.cq,
             logical_cq_id: ids.logical_cq,
-            twin,
+            twin: state,
         };
         let notifies =
             self.notifies.iter().map(|notify| notify.descriptor(&context.device, context.rank));
         Ok([header.as_bytes(), notifies.collect::<Result<Vec<_>>>()?.as_bytes()].concat())
     }
 
-    /// Has the kernel build the twin, or move the one that it has.
+    /// Opens this thread in the kernel. If it is open already, its state moves to new memory.
     pub fn open(&mut self, context: &Context) -> Result {
         let table_end = (layout::TWIN_BYTES + 4 * self.notifies.len() as u64).next_multiple_of(64);
         let trace = if context.kernel.kernel.is_traced() { layout::TRACE_BYTES } else { 0 };
-        let twin = Region::allocate(&context.device, table_end + trace)?;
+        let state = Region::allocate(&context.device, table_end + trace)?;
         let descriptor =
-            Region::with_bytes(&context.device, &self.descriptor(context, twin.range())?)?;
+            Region::with_bytes(&context.device, &self.descriptor(context, state.range())?)?;
         context.control(&OpenThread { id: self.id, descriptor: descriptor.address })?;
-        self.twin = Some(twin);
+        self.kernel_state = Some(state);
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use crate::device::Notify;
 use crate::runtime::Side;
 use crate::{Error, Result, Stream, ThreadId, require};
 
-/// By place in the kernel's table.
+/// One rank's threads, keyed by their slots in the kernel's table.
 pub struct ThreadTable(BTreeMap<usize, Thread>);
 
 fn new_id(slot: usize) -> ThreadId {
@@ -21,14 +21,15 @@ fn new_id(slot: usize) -> ThreadId {
 }
 
 impl ThreadTable {
-    /// With the main thread.
+    /// Creates a table with only the main thread.
     pub fn new(context: &Context) -> Result<Self> {
         let mut table = Self(BTreeMap::new());
         table.ensure_helpers(context, 0)?;
         Ok(table)
     }
 
-    /// The main thread has a notify for each helper; a helper has two.
+    /// Creates those of the main thread and the first `helpers` helpers that are missing. The main
+    /// thread has a notify for each helper, and a helper has two.
     pub fn ensure_helpers(&mut self, context: &Context, helpers: usize) -> Result {
         require!(
             helpers < OPERATOR_THREADS,
@@ -60,7 +61,8 @@ impl ThreadTable {
         Ok(self.add(context, Owner::Master, vec![(Queue::Host(stream.clone()), notifies)])?[0])
     }
 
-    /// Each thread has a stream, and the table has more places than a device has streams.
+    /// Makes a thread of each queue. Slots cannot run out, as there are more than a device has
+    /// streams.
     fn add(
         &mut self,
         context: &Context,
@@ -74,6 +76,7 @@ impl ThreadTable {
         self.save(context, threads.collect::<Result<_>>()?)
     }
 
+    /// Stores new threads, and opens the AICPU threads among them. After an error none is stored.
     fn save(&mut self, context: &Context, threads: Vec<Thread>) -> Result<Vec<ThreadId>> {
         let ids = Vec::from_iter(threads.iter().map(|thread| thread.id));
         let on_device = Vec::from_iter(
@@ -85,7 +88,7 @@ impl ThreadTable {
         Ok(ids)
     }
 
-    /// Builds the twins that these threads lack, all or none.
+    /// Opens those of these threads that are not open in the kernel: all of them, or none.
     pub fn open(&mut self, context: &Context, ids: &[ThreadId]) -> Result {
         let lacking = Vec::from_iter(
             ids.iter().copied().filter(|&id| self.get(id).is_ok_and(|thread| !thread.is_open())),
@@ -105,7 +108,8 @@ impl ThreadTable {
         ids.iter().try_for_each(|&id| self.get_mut(id).map(Thread::mark_closed))
     }
 
-    /// The caller drops the threads outside the table's lock, since a stream may wait.
+    /// Closes and removes threads. The caller drops them outside the lock, since dropping a stream
+    /// may wait.
     pub fn remove(&mut self, context: &Context, ids: &[ThreadId]) -> Result<Vec<Thread>> {
         self.close(context, ids)?;
         Ok(ids.iter().filter_map(|id| self.0.remove(&id.slot())).collect())
@@ -119,12 +123,13 @@ impl ThreadTable {
         self.0.get_mut(&id.slot()).filter(|thread| thread.id == id).ok_or(Error::UnknownThread(id))
     }
 
-    /// Oldest first.
+    /// The threads of `owner`, oldest first.
     pub fn owned_by(&self, owner: Owner) -> impl Iterator<Item = ThreadId> + use<> {
         let owned = self.0.values().filter(|thread| thread.owner == owner);
         BTreeSet::from_iter(owned.map(|thread| thread.id)).into_iter()
     }
 
+    /// The master thread that wraps `stream`, if there is one.
     pub fn wrapping(&self, stream: &Stream) -> Option<ThreadId> {
         let wraps =
             |queue: &Queue| matches!(queue, Queue::Host(own) if own.is(&stream.downgrade()));
@@ -132,7 +137,7 @@ impl ThreadTable {
         masters.find(|thread| wraps(&thread.queue)).map(|thread| thread.id)
     }
 
-    /// The threads that count against the communicator's quota, and their notifies.
+    /// How many threads count against the communicator's quota, and how many notifies they have.
     pub fn acquired(&self) -> (usize, u64) {
         let acquired =
             self.0.values().filter(|thread| matches!(thread.owner, Owner::Pool(_) | Owner::Master));
@@ -157,7 +162,8 @@ impl ThreadTable {
         }
     }
 
-    /// Replaces the stopped queues, and builds every twin in a kernel state that has none.
+    /// Replaces the stopped queues, and opens the threads again after the kernel's state has been
+    /// reset.
     pub fn reopen(&mut self, context: &Context) -> Result {
         self.0.values_mut().filter(|thread| thread.is_open()).try_for_each(|thread| {
             if thread.side() == Side::Device {

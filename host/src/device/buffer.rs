@@ -1,4 +1,4 @@
-//! Device memory.
+//! Device memory: allocations, untyped regions of them, and typed buffers.
 
 use std::collections::BTreeSet;
 use std::marker::PhantomData;
@@ -15,6 +15,7 @@ use super::handle::Device;
 use crate::runtime::{Importer, MemoryKey};
 use crate::{Element, Error, Result, require};
 
+/// A block of device memory, which is freed or unmapped when its last [`Region`] is dropped.
 #[derive(Debug)]
 pub struct Allocation {
     pub device: Device,
@@ -43,10 +44,12 @@ impl Allocation {
     }
 }
 
+/// Where an allocation came from, which decides how it is released.
 #[derive(Debug)]
 pub enum Origin {
     Allocated,
-    /// Under this key, and with the memory itself if that is in this process.
+    /// Imported under this IPC key. If the exporter is in this process, its region is kept alive
+    /// too.
     Imported(String, #[allow(dead_code, reason = "only held")] Option<Region>),
     /// Somebody else in this process keeps it alive.
     Borrowed,
@@ -65,7 +68,7 @@ impl Drop for Allocation {
     }
 }
 
-/// Some bytes of an allocation, which they keep alive.
+/// A range of bytes in an allocation. It keeps the allocation alive.
 #[derive(Clone, Debug)]
 pub struct Region {
     pub allocation: Arc<Allocation>,
@@ -111,7 +114,7 @@ impl Region {
         Range { address: self.address, len: self.len }
     }
 
-    /// At most `limit` bytes from `offset` on.
+    /// The part that starts at `offset` and has at most `limit` bytes.
     pub fn chunk(&self, offset: u64, limit: u64) -> Self {
         let offset = offset.min(self.len);
         Self {
@@ -125,7 +128,7 @@ impl Region {
         self.address.max(other.address) < (self.address + self.len).min(other.address + other.len)
     }
 
-    /// Writes `bytes` at the start.
+    /// Copies `bytes` to the start of the region.
     pub fn write(&self, bytes: &[u8]) -> Result {
         if bytes.is_empty() {
             return Ok(());
@@ -133,7 +136,7 @@ impl Region {
         self.device().call(|runtime, id| runtime.upload(id, self.address, bytes))
     }
 
-    /// Fills `bytes` from the start.
+    /// Fills `bytes` from the start of the region.
     pub fn read(&self, bytes: &mut [u8]) -> Result {
         if bytes.is_empty() {
             return Ok(());
@@ -148,7 +151,7 @@ impl Region {
     }
 }
 
-/// Elements in device memory, or a part of them.
+/// An array of elements in device memory, or a slice of one.
 ///
 /// Clones and slices share the memory. A stream keeps it alive while its work uses it, so a
 /// buffer can be dropped at any time.
@@ -166,7 +169,7 @@ pub struct Buffer<T> {
 }
 
 impl Device {
-    /// Memory for `len` elements, not initialised.
+    /// Allocates memory for `len` elements, and does not initialise it.
     pub fn alloc<T: Element>(&self, len: usize) -> Result<Buffer<T>> {
         let bytes = len.checked_mul(size_of::<T>()).ok_or_else(|| {
             Error::Invalid(format!("{len} elements of {} do not fit in memory", T::DATA_TYPE))
@@ -174,7 +177,7 @@ impl Device {
         Region::allocate(self, bytes as u64).map(Buffer::new)
     }
 
-    /// A copy of `elements` on this device.
+    /// Allocates a buffer on this device, and copies `elements` into it.
     pub fn upload<T: Element>(&self, elements: &[T]) -> Result<Buffer<T>> {
         Region::with_bytes(self, elements.as_bytes()).map(Buffer::new)
     }
@@ -198,7 +201,7 @@ impl<T: Element> Buffer<T> {
         Self { region, element: PhantomData }
     }
 
-    /// It as a field of a kernel's arguments.
+    /// Converts this buffer into a field of a kernel's arguments.
     pub fn arg<'a, Field: From<&'a Self>>(&'a self) -> Field {
         self.into()
     }
@@ -208,17 +211,17 @@ impl<T: Element> Buffer<T> {
         self.region.len as usize / size_of::<T>()
     }
 
-    /// Whether it has none.
+    /// Whether the buffer has no elements.
     pub fn is_empty(&self) -> bool {
         self.region.len == 0
     }
 
-    /// The device address of its first element.
+    /// The device address of the first element.
     pub fn address(&self) -> u64 {
         self.region.address
     }
 
-    /// Some of its elements.
+    /// Returns a buffer that shares the elements in `range` with this one.
     pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Self> {
         let start = match range.start_bound() {
             Bound::Included(&start) => start,
@@ -239,7 +242,8 @@ impl<T: Element> Buffer<T> {
         Ok(Self::new(self.region.chunk(start as u64 * size, (end - start) as u64 * size)))
     }
 
-    /// The same bytes as whole, aligned elements of another type.
+    /// Views the same bytes as elements of another type. They must be aligned and make whole
+    /// elements.
     pub fn cast<U: Element>(&self) -> Result<Buffer<U>> {
         let Region { address, len, .. } = self.region;
         require!(
@@ -250,7 +254,7 @@ impl<T: Element> Buffer<T> {
         Ok(Buffer::new(self.region.clone()))
     }
 
-    /// Overwrites it now, without waiting for any stream.
+    /// Overwrites the buffer with `elements` now, without waiting for any stream.
     pub fn write(&self, elements: &[T]) -> Result {
         require!(
             elements.len() == self.len(),
@@ -261,7 +265,7 @@ impl<T: Element> Buffer<T> {
         self.region.write(elements.as_bytes())
     }
 
-    /// Copies it out now, without waiting for any stream.
+    /// Copies the buffer into `elements` now, without waiting for any stream.
     pub fn read_into(&self, elements: &mut [T]) -> Result {
         require!(
             elements.len() == self.len(),
@@ -272,7 +276,7 @@ impl<T: Element> Buffer<T> {
         self.region.read(elements.as_mut_bytes())
     }
 
-    /// As [`read_into`](Self::read_into), into a new vector.
+    /// Copies the buffer into a new vector now, without waiting for any stream.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut elements = T::new_vec_zeroed(self.len()).map_err(|_| {
             Error::Invalid(format!("the host has no memory for {} elements", self.len()))

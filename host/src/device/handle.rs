@@ -1,4 +1,4 @@
-//! One open device.
+//! An open device, through which the other resources make their runtime calls.
 
 use std::collections::HashSet;
 use std::fmt;
@@ -13,7 +13,7 @@ use crate::{Error, Result, Soc, require};
 
 const PEER_ACCESS_LIMIT: Duration = Duration::from_secs(120);
 
-/// An NPU. It stays open while any clone, or anything made on it, lives.
+/// An NPU. It stays open while any clone of it, or any resource created on it, is alive.
 #[derive(Clone)]
 pub struct Device(Arc<Open>);
 
@@ -23,6 +23,7 @@ struct Open {
     physical_id: PhysicalId,
     soc: Soc,
     info: runtime::DeviceInfo,
+    /// The devices to which peer access has been enabled.
     peers: Mutex<HashSet<PhysicalId>>,
 }
 
@@ -51,22 +52,22 @@ impl Device {
         })))
     }
 
-    /// Its number in this process.
+    /// The device's number in this process.
     pub fn ordinal(&self) -> u32 {
         self.0.id.0
     }
 
-    /// Its chip.
+    /// The device's chip family.
     pub fn soc(&self) -> Soc {
         self.0.soc
     }
 
-    /// The time that its timeouts follow, which is virtual on the virtual NPU.
+    /// The time on the clock that timeouts follow. On the virtual NPU that is a virtual clock.
     pub fn now(&self) -> Duration {
         self.0.runtime.clock().now()
     }
 
-    /// Blocks this thread for some of that time.
+    /// Blocks the calling OS thread for `duration` on that clock.
     pub fn sleep(&self, duration: Duration) {
         sync::sleep(&*self.0.runtime, duration);
     }
@@ -91,7 +92,8 @@ impl Device {
         Arc::ptr_eq(&self.runtime().0, &other.runtime().0)
     }
 
-    /// Refuses `what` unless `owner`, the device that it is on, is this one.
+    /// Refuses a resource that belongs to another device. `what` names it, and `owner` is its
+    /// device.
     pub(crate) fn require_own(&self, what: &str, owner: &Self) -> Result {
         require!(self.shares_runtime(owner), "the {what} belongs to another runtime");
         require!(
@@ -103,7 +105,7 @@ impl Device {
         Ok(())
     }
 
-    /// Makes a runtime call about this device.
+    /// Makes a runtime call on this device, and converts its error.
     pub(crate) fn call<T>(
         &self,
         call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result<T>,
@@ -111,7 +113,8 @@ impl Device {
         call(&*self.0.runtime, self.0.id).map_err(|error| self.error(error))
     }
 
-    /// Makes a call that releases something, where a failure has nobody to go to.
+    /// Makes a runtime call that releases a resource. A failure is only logged, as `Drop` cannot
+    /// return it.
     pub(crate) fn release(&self, call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result) {
         self.0.release(call);
     }
@@ -130,7 +133,7 @@ impl Device {
         }
     }
 
-    /// Lets this device reach `peer`, which has to do the same.
+    /// Enables peer access from this device to `peer`. The peer must enable the other direction.
     pub(crate) fn enable_peer(&self, peer: PhysicalId) -> Result {
         let mut peers = self.0.peers.lock();
         if !peers.contains(&peer) {
@@ -140,7 +143,7 @@ impl Device {
         Ok(())
     }
 
-    /// Blocks until both directions work.
+    /// Blocks until peer access works in both directions.
     pub(crate) fn wait_for_peer_access(&self, peer: PhysicalId) -> Result {
         let deadline = self.now() + PEER_ACCESS_LIMIT;
         while !self.call(|runtime, id| runtime.peer_access_ready(id, peer))? {

@@ -9,7 +9,7 @@ use crate::runtime::{BinaryHandle, FunctionHandle};
 use crate::{Kernel, Result, require};
 
 pub struct LoadedKernel {
-    /// The build that the device runs, whose logs and traces these are.
+    /// The build that the device runs. Its logs and traces are decoded against this.
     pub kernel: Kernel,
     device: Device,
     binary: BinaryHandle,
@@ -23,12 +23,13 @@ impl LoadedKernel {
         Ok(Self { kernel, device: device.clone(), binary, functions: Mutex::default() })
     }
 
+    /// Looks up an entry point, and caches its handle.
     pub fn function(&self, entry: &'static str) -> Result<FunctionHandle> {
         let mut functions = self.functions.lock();
         if let Some(&function) = functions.get(entry) {
             return Ok(function);
         }
-        // A device would notice only when the launch runs.
+        // A device would report a missing entry point only when the launch runs.
         require!(self.kernel.exports(entry), "{:?} has no entry point {entry}", self.kernel);
         let function = self.device.call(|runtime, id| runtime.function(id, self.binary, entry))?;
         functions.insert(entry, function);

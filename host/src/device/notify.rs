@@ -1,4 +1,4 @@
-//! Notifies and events.
+//! The synchronization objects of a device: notifies, events and count notifies.
 
 use std::sync::Arc;
 
@@ -8,20 +8,22 @@ use super::handle::Device;
 use crate::runtime::{CountNotifyHandle, EventHandle, NotifyHandle, Side};
 use crate::{Error, Result, Soc};
 
-/// A one-bit latch of a device, or another device's handle for recording it.
+/// A one-bit flag that one queue records and another waits for, or an import of another device's.
 #[derive(Debug)]
 pub struct Notify {
     device: Device,
     pub handle: NotifyHandle,
     pub id: u32,
+    /// The IPC key, if the notify has been exported.
     pub key: Option<String>,
     imported: bool,
-    /// For an import from this process, the real one, which must outlive it.
+    /// For an import from this process, the original notify, which must outlive the import.
     exporter: Option<Arc<Notify>>,
 }
 
 impl Notify {
-    /// On A2/A3 every notify is exported, as the vendor's are.
+    /// Creates a notify that `side` waits for. On A2 and A3 every notify is exported, as the
+    /// vendor's are.
     pub fn new(device: &Device, side: Side) -> Result<Arc<Self>> {
         Self::create(device, side, device.soc() != Soc::A5)
     }
@@ -57,7 +59,7 @@ impl Notify {
         notify.with_id()
     }
 
-    /// Describes it to the kernel on `user`; `rank` is its owner's.
+    /// Describes this notify to the kernel on the device `user`. `rank` is the rank that owns it.
     pub fn descriptor(&self, user: &Device, rank: u32) -> Result<NotifyDescriptor> {
         let device = self.device.physical_id().0;
         let mut descriptor =
@@ -80,7 +82,7 @@ impl Drop for Notify {
     }
 }
 
-/// Marks a place in one stream for another to wait for.
+/// Marks a position in one stream, which another stream or the host can wait for.
 pub struct Event {
     device: Device,
     pub handle: EventHandle,
@@ -112,7 +114,7 @@ pub struct Counter {
 }
 
 impl Device {
-    /// A count notify, which starts at 0.
+    /// Creates a count notify, which starts at 0.
     pub fn count_notify(&self) -> Result<CountNotify> {
         if self.soc() != Soc::A5 {
             return Err(Error::Unsupported(format!(

@@ -1,5 +1,5 @@
-//! Streams. The runtime reports nothing about the queues that a kernel fills, so a wait for a stream
-//! runs in slices, and polls the stream's [`Watcher`]s between them.
+//! Streams. The runtime reports nothing about the queues that a kernel fills, so a wait for a
+//! stream runs in slices, and polls the stream's [`Watcher`]s between them.
 
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
@@ -186,8 +186,8 @@ impl StreamInner {
         self.pending.lock().tasks() + tasks <= TASK_BUDGET
     }
 
-    /// Blocks until `tasks` more tasks fit. It waits only for the oldest work, because the newest may
-    /// depend on something that the caller has yet to queue.
+    /// Blocks until `tasks` more tasks fit. It waits only for the oldest work, because the newest
+    /// may depend on something that the caller has yet to queue.
     pub fn make_room(&self, tasks: u32) -> Result {
         let mut start = None;
         while !self.has_room(tasks) {
@@ -197,8 +197,8 @@ impl StreamInner {
         Ok(())
     }
 
-    /// Waits one poll interval for the oldest checkpoint, and polls if it is not reached. The caller
-    /// has been waiting for `waited`.
+    /// Waits one poll interval for the oldest checkpoint, and polls if it is not reached. The
+    /// caller has been waiting for `waited`.
     pub fn try_make_room(&self, waited: Duration) -> Result<bool> {
         let oldest = self.pending.lock().checkpoints.front().map(|(event, _)| event.clone());
         let Some(event) = oldest else { return Ok(true) };
@@ -251,8 +251,8 @@ impl StreamInner {
         Ok(())
     }
 
-    /// Waits at most `limit` and then polls once; returns whether the stream has drained. The caller
-    /// has been waiting for `waited`.
+    /// Waits at most `limit` and then polls once; returns whether the stream has drained. The
+    /// caller has been waiting for `waited`.
     pub fn try_synchronize(&self, limit: Duration, waited: Duration) -> Result<bool> {
         let (version, watchers, helpers) = {
             let pending = self.pending.lock();

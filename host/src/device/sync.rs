@@ -1,4 +1,4 @@
-//! Waiting for other threads through the runtime's clock.
+//! Locks and waits between OS threads that go through the runtime's clock.
 //!
 //! A thread that blocked on an ordinary lock would look busy to a virtual clock, and time would
 //! stand still. So an ordinary lock is never held across a runtime call that blocks.
@@ -20,10 +20,10 @@ pub fn sleep(runtime: &dyn Calls, duration: Duration) {
     runtime.clock().park(new_token(), Some(duration));
 }
 
-/// A value whose changes can be waited for.
+/// A mutex with a condition variable: a value whose changes can be waited for.
 pub struct Monitor<T> {
     runtime: Runtime,
-    /// With the tokens of the threads that wait.
+    /// The value, and the parking tokens of the threads that wait.
     state: Mutex<(T, Vec<u64>)>,
 }
 
@@ -37,7 +37,7 @@ impl<T> Monitor<T> {
         action(&mut self.state.lock().0)
     }
 
-    /// Changes the value and wakes those who wait.
+    /// Changes the value, and wakes the threads that wait.
     pub fn update<R>(&self, action: impl FnOnce(&mut T) -> R) -> R {
         let (value, waiters) = &mut *self.state.lock();
         let result = action(value);
@@ -45,7 +45,7 @@ impl<T> Monitor<T> {
         result
     }
 
-    /// Blocks until `ready` gives something; `None` if `limit` runs out first.
+    /// Blocks until `ready` returns `Some`. The result is `None` if `limit` runs out first.
     pub fn wait_for<R>(
         &self,
         limit: Option<Duration>,
@@ -112,7 +112,8 @@ impl<T> Drop for Guard<'_, T> {
     }
 }
 
-/// A thread that the clock waits for, from before it starts until this is dropped.
+/// Registers an OS thread with the clock, from before it starts until this is dropped. A virtual
+/// clock jumps ahead only while all such threads are blocked in the runtime.
 pub struct Participant {
     runtime: Runtime,
     number: u64,
@@ -123,7 +124,7 @@ impl Participant {
         Self { runtime: runtime.clone(), number: runtime.clock().enrol() }
     }
 
-    /// Runs the thread's body.
+    /// Runs `body` on the calling thread as this participant.
     pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
         self.runtime.clock().enter(self.number);
         body()

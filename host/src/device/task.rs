@@ -1,4 +1,4 @@
-//! A checked task for a host stream, which holds what it uses.
+//! Validated tasks for a host stream, which keep the resources that they use alive.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -10,19 +10,19 @@ use super::{Buffer, Device, KeepAlive, Notify, Region, Stream, poll_interval};
 use crate::runtime::StreamTask;
 use crate::{DataType, Element, Error, ReduceOp, Result, ThreadId, Timeout, require};
 
-/// A task that the host has just queued.
+/// A report on a task that the host has just queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TaskInfo {
-    /// Its thread.
+    /// The thread that the task was queued on.
     pub thread: ThreadId,
     /// Whether that thread wraps a user's stream.
     pub master: bool,
-    /// What it does.
+    /// What the task does.
     pub kind: TaskKind,
-    /// The device's clock before it was queued.
+    /// The device's clock before the task was queued.
     pub begin: Duration,
-    /// The device's clock afterwards.
+    /// The device's clock after the task was queued.
     pub end: Duration,
 }
 
@@ -37,6 +37,7 @@ pub enum TaskKind {
     Reduce { destination: u64, source: u64, bytes: u64, data_type: DataType, op: ReduceOp },
 }
 
+/// A task that the host can queue on a stream. A copy that would change nothing is `Nothing`.
 #[derive(Clone, Debug)]
 pub enum HostTask {
     Record(Arc<Notify>),
@@ -46,7 +47,7 @@ pub enum HostTask {
 }
 
 impl HostTask {
-    /// A copy or reduce within `device`.
+    /// Validates a copy or a reduction within `device`.
     pub fn copy(
         device: &Device,
         destination: &Region,
@@ -69,7 +70,8 @@ impl HostTask {
         Self::transfer(destination.clone(), source.clone(), reduce.map(opcode).transpose()?)
     }
 
-    /// Between regions of one length that the stream's device can reach.
+    /// Validates a copy or a reduction between regions of equal length that the stream's device can
+    /// reach.
     pub fn transfer(destination: Region, source: Region, reduce: Option<Opcode>) -> Result<Self> {
         if source.len == 0 || destination.address == source.address && reduce.is_none() {
             return Ok(Self::Nothing);
@@ -100,7 +102,7 @@ impl HostTask {
         })
     }
 
-    /// Queues it, after waiting for earlier work if the stream is full.
+    /// Queues the task. If the stream is full, this first waits for earlier work.
     pub fn issue(&self, stream: &Stream) -> Result {
         stream.inner.make_room(1)?;
         let on_notify =
@@ -127,7 +129,7 @@ impl Stream {
 }
 
 /// Issues each stream's items in order, from one OS thread. A full stream may be stuck on a wait
-/// whose record is still in another's list, so the others go on while it has no room.
+/// whose record is still in another stream's list, so the other streams go on while it has no room.
 pub fn issue_interleaved<T>(
     mut lists: Vec<(Stream, VecDeque<T>)>,
     mut issue: impl FnMut(&Stream, T) -> Result,

@@ -1,4 +1,4 @@
-//! From all ranks' snapshots to one cause.
+//! Reduces the snapshots of all ranks to one cause.
 
 use std::collections::BTreeSet;
 use std::mem::discriminant;
@@ -27,8 +27,8 @@ pub fn explain_failure(evidence: &dyn Evidence, graph: &Graph, own: u32) -> Diag
     explain_waits(evidence, graph, &reach)
 }
 
-/// Looks for waits that seem unable to end. With their diagnosis it returns the ids of the entries at
-/// the heads of their queues, which a second reading must find unchanged.
+/// Looks for waits that seem unable to end. With their diagnosis it returns the ids of the entries
+/// at the heads of their queues, which a second reading must find unchanged.
 pub fn find_stuck_waits(evidence: &dyn Evidence, graph: Graph) -> Option<(Diagnosis, Vec<u32>)> {
     let left = evidence.left();
     let is_final = |end: &End| matches!(*end, End::Idle(rank) if left[rank as usize]);
@@ -52,7 +52,7 @@ pub fn broken_link(
     Some(Diagnosis::plain(CauseKind::Link, [a, b], message))
 }
 
-/// A task may have failed because a link is down.
+/// Puts a broken link before the fault of a task, if the task's rank has one.
 fn explain_fault(evidence: &dyn Evidence, graph: &Graph, rank: u32, fault: Cause) -> Cause {
     let links = graph.0[rank as usize].peers.iter().map(|&peer| (rank, peer));
     match broken_link(evidence, links.filter(|_| fault.kind == CauseKind::Task)) {
@@ -64,6 +64,7 @@ fn explain_fault(evidence: &dyn Evidence, graph: &Graph, rank: u32, fault: Cause
     }
 }
 
+/// Explains some stuck waits, and lists them with the other waits that they hold up.
 fn explain_waits(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Diagnosis {
     let waits = Vec::from_iter(reach.nodes.iter().map(|&node| graph.queue(node).wait.clone()));
     // A record that a link has lost looks like a cycle, or like a peer that never came.
@@ -77,6 +78,7 @@ fn explain_waits(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> D
     cause.with_waits([waits, held_up].concat())
 }
 
+/// Names the likeliest cause among the ends of the chains. With no end, the waits form a cycle.
 fn explain_ends(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Diagnosis {
     use CauseKind::{Absent, Deadlock, NoCommit, Timeout};
     let Some(&first) = reach.ends.first() else {
@@ -120,8 +122,8 @@ fn explain_ends(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Di
     Diagnosis::plain(kind, ranks, message)
 }
 
-/// A queue waits for one rank at a time. If that is `idle`, who has not called a collective, this
-/// gives the others who are away in the same way.
+/// A queue waits for one rank at a time. If `waiter` waits for `idle` to call a collective, this
+/// returns all the ranks that are absent from it in the same way.
 fn other_absent_ranks(evidence: &dyn Evidence, graph: &Graph, waiter: u32, idle: u32) -> Vec<u32> {
     let (missing, left) =
         (evidence.absence(waiter).map(|found| found.cause.ranks), evidence.left());

@@ -1,4 +1,4 @@
-//! A fault that a rank's kernel has reported, in words.
+//! Describes in words a fault that a rank's kernel has reported.
 
 use aicpu_shared::completion::{
     ErrorType, SDMA_READ_ERROR, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED,
@@ -28,7 +28,8 @@ pub fn describe_panic(
     cause
 }
 
-/// Describes any other fault of the kernel of `rank`. `head` is the entry at which its queue stopped.
+/// Describes any other fault of the kernel of `rank`. `head` is the entry at which its queue
+/// stopped.
 pub fn describe_fault(
     (rank, generation): (u32, Generation),
     snapshot: &Snapshot,
@@ -62,7 +63,7 @@ pub fn describe_fault(
     cause(CauseKind::Task, message)
 }
 
-/// If the fault is a wait that ran out, after how many seconds.
+/// If the fault is a wait that timed out, returns after how many seconds.
 pub fn expired_after(fault: Fault, failure: &Failure, head: Option<Task>) -> Option<u32> {
     let error = match fault {
         Fault::QueueFull { seconds, .. }
@@ -72,7 +73,8 @@ pub fn expired_after(fault: Fault, failure: &Failure, head: Option<Task>) -> Opt
         _ => return None,
     };
     match head? {
-        // The error type of an expired wait is not documented, but nothing else can fail a valid one.
+        // The error type of an expired wait is not documented, but nothing else can fail a valid
+        // one.
         Task::NotifyWait { timeout: timeout @ 1.., .. } => {
             (!error.intersects(ErrorType::BAD_SQE | ErrorType::CONFLICT)).then_some(timeout)
         }

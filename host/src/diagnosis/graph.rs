@@ -1,4 +1,4 @@
-//! Following waits from thread to thread until they end somewhere.
+//! The wait-for graph of a communicator's queues.
 
 use std::collections::BTreeSet;
 
@@ -8,17 +8,20 @@ use crate::{Timeout, Wait};
 /// A rank, and the index of one of its busy queues.
 pub type Node = (u32, usize);
 
-/// Where a chain of waits ends, the most telling first.
+/// Why a chain of waits leads no further. The likeliest causes sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum End {
+    /// The queue waits for an MC2 commit.
     NoCommit(Node),
     /// The rank has nothing queued.
     Idle(u32),
     /// The rank called only after the wait for it had run out.
     Late(u32),
-    /// The rank's stream has not got to its operation.
+    /// The rank's stream has not reached its operation.
     Behind(u32),
+    /// The rank is still working.
     Running(u32),
+    /// The queue waits for a notify that no queued task records.
     Unrecorded(Node),
 }
 
@@ -31,12 +34,13 @@ impl End {
     }
 }
 
+/// Every rank's snapshot, read as a graph whose nodes are the busy queues.
 pub struct Graph(pub Vec<Snapshot>);
 
-/// All that some threads wait for, directly or not.
+/// Everything that some queues wait for, directly or not.
 #[derive(Default)]
 pub struct Reachable {
-    /// In the order of the chains.
+    /// The queues, in the order in which the chains visit them.
     pub nodes: Vec<Node>,
     pub ends: BTreeSet<End>,
 }
@@ -55,7 +59,8 @@ impl Graph {
         (0..self.0[rank as usize].queues.len()).map(move |index| (rank, index))
     }
 
-    /// The threads of which one has to move before `node` can, and where that leads no further.
+    /// Returns the queues of which one must advance before `node` can, and the end of the chain, if
+    /// `node` is at one.
     fn next(&self, node: Node) -> (Vec<Node>, Option<End>) {
         let (rank, queue) = (node.0, self.queue(node));
         let others = self.nodes_of(rank).filter(|&other| other != node);
@@ -83,8 +88,8 @@ impl Graph {
         }
     }
 
-    /// A peer that arrives between an expiry and the poll that notices it waits for the queue
-    /// that has stopped, which would look like a cycle.
+    /// Whether `peer` called only after the wait of `node` had timed out. Until a poll notices the
+    /// timeout, such a peer waits for the stopped queue, which would look like a cycle.
     fn came_late(&self, node: Node, peer: &Snapshot) -> bool {
         let seconds = self.queue(node).wait.timed_out_after;
         let limit = seconds.and_then(|seconds| Timeout::from_wire(seconds).duration());
@@ -96,6 +101,7 @@ impl Graph {
         }
     }
 
+    /// Follows the waits from `starts`, depth first.
     pub fn reachable(&self, starts: impl IntoIterator<Item = Node>) -> Reachable {
         let (mut reach, mut seen) = (Reachable::default(), BTreeSet::new());
         let mut stack = Vec::from_iter(starts);
@@ -111,7 +117,8 @@ impl Graph {
         reach
     }
 
-    /// The waits of other threads that lead to such a `thread` or such an `end`, the nearest first.
+    /// The waits that lead to a queue for which `thread` holds, or to an end for which `end` holds.
+    /// The nearest come first, and the queues for which `thread` holds are left out.
     pub fn held_up_by(
         &self,
         thread: impl Fn(Node) -> bool,

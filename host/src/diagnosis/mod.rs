@@ -1,7 +1,7 @@
 //! Works out why a communicator failed: the first cause, and then who waited for whom.
 //!
-//! The input is a [`Snapshot`] of each rank's queues and the answers of an [`Evidence`]. Nothing here
-//! touches a device or a communicator, so it works on any back end and over any transport.
+//! The input is a [`Snapshot`] of each rank's queues and the answers of an [`Evidence`]. Nothing
+//! here touches a device or a communicator, so it works on any back end and over any transport.
 //!
 //! Lowest first: `snapshot` (the data), `fault` (a kernel's fault in words), `graph` (who waits for
 //! whom), `evidence`, `shared_streams` (cycles through several communicators), and `explain`.

@@ -1,4 +1,4 @@
-//! Cycles through several communicators that share streams.
+//! Finds deadlocks that pass through several communicators which share streams.
 //!
 //! A rank whose stream has not reached its operation waits for whichever operation of another
 //! communicator is running on that stream.
@@ -14,12 +14,13 @@ use crate::{CauseKind, Diagnosis, ThreadId};
 /// One reading of the communicators that a chain of waits passes through.
 #[derive(Default)]
 struct Search {
-    /// By the evidence's address.
+    /// Each communicator's graph, by its [`key`].
     graphs: BTreeMap<usize, Arc<Graph>>,
-    /// Each with its evidence's address, in the order of the chain.
+    /// The queues in the order of the chain, each with its communicator's [`key`].
     visited: Vec<(usize, Node)>,
 }
 
+/// Identifies a communicator by its address.
 fn key(evidence: &dyn Evidence) -> usize {
     std::ptr::from_ref(evidence).addr()
 }
@@ -32,7 +33,7 @@ impl Search {
         }
     }
 
-    /// `Some` if all that `start` waits for is itself waiting, for good.
+    /// Follows the waits from `start`, and returns `Some` if none of them can ever end.
     fn follow(&mut self, evidence: &dyn Evidence, start: Node) -> Option<()> {
         if self.visited.contains(&(key(evidence), start)) {
             return Some(());
@@ -55,7 +56,8 @@ impl Search {
     }
 }
 
-/// Such a cycle, if a thread of `evidence` waits in one, and the ids of the entries at its heads.
+/// Looks for such a deadlock that a queue of this communicator waits in. With its diagnosis it
+/// returns the ids of the entries at the heads of its queues.
 pub fn find_cycle(evidence: &dyn Evidence, graph: Graph) -> Option<(Diagnosis, Vec<u32>)> {
     if !graph.0.iter().any(|snapshot| snapshot.behind && snapshot.queues.is_empty()) {
         return None;

@@ -1,4 +1,4 @@
-//! What one rank's queues are doing, read from its device.
+//! What one rank's queues are doing at one moment, as plain data.
 
 use aicpu_shared::control::OPERATOR_THREADS;
 use serde::{Deserialize, Serialize};
@@ -6,48 +6,54 @@ use serde::{Deserialize, Serialize};
 use crate::runtime::StreamHandle;
 use crate::{Cause, ThreadId, Wait};
 
-/// A rank that has gone has the default one.
+/// The busy queues of one rank, and its current operation. A rank that has gone has the default
+/// value.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Snapshot {
     pub queues: Vec<Queue>,
-    /// Whether its kernel may yet queue more without waiting for anything.
+    /// Whether the kernel may still queue more entries without waiting for anything.
     pub issuing: bool,
-    /// The last operation to reach its kernel: its number, its name and its stream.
+    /// The number, name and stream of the last operation to reach the kernel.
     pub started: u64,
     pub operation: String,
     pub stream: Option<StreamHandle>,
-    /// When that was called, and when this was taken, in nanoseconds of the reader's clock.
+    /// When that operation was called, and when this was taken, in nanoseconds of the reader's
+    /// clock.
     pub called_at: Option<i64>,
     pub taken_at: i64,
     /// Whether an operation has been queued that has not reached the kernel.
     pub behind: bool,
-    /// A fault that is a cause in itself, as a wait that ran out is not.
+    /// The kernel's fault, unless it is an expired wait, which is only a symptom.
     pub fault: Option<Cause>,
-    /// The ranks that it has channels to.
+    /// The ranks that this one has channels to.
     pub peers: Vec<u32>,
 }
 
+/// A queue that has unfinished entries.
 #[derive(Serialize, Deserialize)]
 pub struct Queue {
     /// A [`ThreadId`].
     pub thread: u64,
-    /// Tells one entry at the head from the next.
+    /// The id of the entry at the head, which changes when the queue makes progress.
     pub head_id: u32,
     pub awaits: Awaits,
     pub wait: Wait,
 }
 
+/// What the entry at the head of a queue waits for.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Awaits {
-    /// It is running.
+    /// The entry is running.
     Nothing,
+    /// A record from this rank, over a channel.
     Peer(u32),
-    /// A thread of the same rank, whose ring has the record.
+    /// A record that is in the ring of this thread of the same rank.
     Thread(u64),
     /// A record that is in no ring: the host's, or one that is yet to be written.
     Unseen,
+    /// An MC2 commit from the compute side.
     Commit,
-    /// It is a host thread, which waits for this rank to call.
+    /// This rank's call. The waiter is an OS thread on the host, and not a device queue.
     Call(u32),
 }
 

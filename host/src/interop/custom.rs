@@ -1,4 +1,5 @@
-//! What `libhcomm` needs for operators whose kernels are written in C. It is not a stable interface.
+//! What `libhcomm` needs for operators whose kernels are written in C. It is not a stable
+//! interface.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -18,25 +19,27 @@ use crate::runtime::{BinaryHandle, KernelImage, Side, StreamTask};
 use crate::transport::{Channel, ChannelKey, HOST_LANE};
 use crate::{DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, require};
 
-/// Added to the wait that ends an operation, so that an equal one on the device runs out first.
-/// Only that one leaves a trace of who waited for whom.
+/// Added to the host's wait at the end of an operation, so that an equal wait on the device runs
+/// out first. Only a wait on the device leaves a trace of who waited for whom.
 const HAND_BACK_MARGIN_SECONDS: u32 = 2;
 
-/// A communicator that the device's `libccl_kernel` knows, until this is dropped.
+/// Registers a communicator with the device's `libccl_kernel`, until this is dropped.
 pub struct Attachment {
     library: DeviceLibrary,
-    /// Its place in that library's table.
+    /// The communicator's index in that library's table.
     pub place: u8,
     /// See [`Attach::serial`].
     pub serial: u64,
-    /// Whether the host has handed over to a kernel, and has yet to queue its wait for it.
+    /// Whether the host has started a kernel's threads, and has not yet queued its wait for them.
     in_operation: AtomicBool,
     /// What diagnoses will call the next operation.
     pub next_name: Mutex<Option<&'static str>>,
-    /// Each [`Window`] that kernels know, oldest first, with the memory that it leads to.
+    /// Each [`Window`] that kernels have been given, oldest first, with the peer's memory that it
+    /// describes.
     windows: Mutex<Vec<(Region, Registered)>>,
 }
 
+/// `libccl_kernel`, loaded on a rank's device.
 struct DeviceLibrary {
     rank: Arc<Rank>,
     binary: BinaryHandle,
@@ -62,7 +65,7 @@ impl Drop for DeviceLibrary {
 }
 
 impl Attachment {
-    /// Loads `library`, and tells it of the communicator under `name`.
+    /// Loads `library`, and registers the communicator with it under `name`.
     pub fn new(comm: &Communicator, name: &[u8], library: &[u8]) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         let entry_points = &[Attach::ENTRY, Detach::ENTRY, OpenWindows::ENTRY].map(String::from);
@@ -84,8 +87,8 @@ impl Attachment {
         Ok(Self { library, place, serial, in_operation, next_name, windows })
     }
 
-    /// Waits until the peer has acquired `channel` as often as this rank, and lets tasks reach what it
-    /// has offered there. It gives all but the first `known` of that.
+    /// Waits until the peer has acquired `channel` as often as this rank, and lets tasks reach the
+    /// memory that it has offered there. It returns all but the first `known` regions.
     pub fn take_registered(
         &self,
         comm: &Communicator,
@@ -108,8 +111,8 @@ impl Attachment {
         Ok(taken)
     }
 
-    /// A host thread's record. One for an AICPU thread begins an operation, which then runs in
-    /// order with the communicator's others and has a number in diagnoses.
+    /// Makes a host thread record a notify of `target`. A record for an AICPU thread begins an
+    /// operation, which runs in order with the communicator's others and has a number in diagnoses.
     pub fn record(
         &self,
         comm: &Communicator,
@@ -129,7 +132,8 @@ impl Attachment {
         comm.launch_context().record(thread, target, NotifyIndex(index))
     }
 
-    /// A host thread's wait.
+    /// Makes a host thread wait for its own notify, which ends the current operation if there is
+    /// one.
     pub fn wait(
         &self,
         comm: &Communicator,
@@ -176,7 +180,7 @@ pub fn connect(
     Ok(keys.map(|key| ChannelEnd { key, channel: channels[&key].clone() }).collect())
 }
 
-/// This end of a channel.
+/// This rank's end of a connected channel.
 #[derive(Clone)]
 pub struct ChannelEnd {
     key: ChannelKey,
@@ -189,12 +193,12 @@ impl ChannelEnd {
         self.channel.peer_staging().inbox.range()
     }
 
-    /// A host thread sets the peer's notify. The caller has checked `index`.
+    /// Makes a host thread record the peer's notify. The caller has checked `index`.
     pub fn record(&self, comm: &Communicator, thread: ThreadId, index: usize) -> Result {
         issue(comm, thread, &self.channel.record(index))
     }
 
-    /// A host thread waits for this end's notify. The caller has checked `index`.
+    /// Makes a host thread wait for this end's notify. The caller has checked `index`.
     pub fn wait(
         &self,
         comm: &Communicator,
@@ -206,7 +210,7 @@ impl ChannelEnd {
     }
 }
 
-/// A host thread copies or reduces between addresses that the caller vouches for.
+/// Makes a host thread copy or reduce between addresses that the caller has validated.
 pub fn transfer(
     comm: &Communicator,
     thread: ThreadId,

@@ -1,5 +1,4 @@
-//! What the C libraries need: streams and memory that their caller owns. It is not a stable
-//! interface.
+//! Streams and memory that a C caller owns, and waits on them. This is not a stable interface.
 
 use std::time::Duration;
 
@@ -8,15 +7,15 @@ use crate::device::{RawStream, Region, Watcher, poll_interval};
 use crate::runtime::{EventHandle, PhysicalId, Pod, StreamHandle, StreamTask};
 use crate::{Buffer, Communicator, Device, Element, Error, Figures, Result, Stream};
 
-/// A stream that the caller created on `device`, and will destroy.
+/// Wraps a stream that the caller created on `device`, and will destroy.
 pub fn stream(device: &Device, handle: StreamHandle) -> Result<Stream> {
-    // Only a stream of this device has ids there.
+    // The runtime refuses this unless the stream belongs to the device.
     device.call(|runtime, id| runtime.queue_ids(id, handle))?;
     Ok(Stream::over(RawStream { device: device.clone(), handle, owned: false }))
 }
 
-/// Memory that the caller allocated on `device`, and keeps until the work that uses it has run.
-/// It need not be aligned.
+/// Wraps memory that the caller allocated on `device`, and keeps until the work that uses it has
+/// run. It need not be aligned.
 pub fn buffer<T: Element>(device: &Device, address: u64, bytes: u64) -> Buffer<T> {
     Buffer::new(Region::borrowed(device, address, bytes))
 }
@@ -27,7 +26,8 @@ pub fn enqueue(stream: &Stream, task: StreamTask) -> Result {
     stream.inner.enqueue(task, [])
 }
 
-/// Makes `stream`, which is about to wait for `leader`, fail with the communicators on that.
+/// Makes waits for `stream` poll the communicators that have work on `leader`. Call it before
+/// `stream` waits for `leader`, so that it fails with them.
 pub fn follow(stream: &Stream, leader: &Stream) {
     leader.inner.watchers::<Rank>().iter().for_each(|rank| rank.watch(stream));
 }
@@ -39,10 +39,12 @@ pub fn order(earlier: &Stream, later: &Stream) -> Result {
     later.inner.order_after(&earlier.inner)
 }
 
-/// Waits for `stream` to drain, or only to reach `event`: `false` if `limit` ran out first.
+/// Waits for `stream` to drain, or only to reach `event`. It returns `false` if `limit` runs out
+/// first.
 pub fn wait(stream: &Stream, event: Option<EventHandle>, limit: Duration) -> Result<bool> {
     let (device, shared) = (stream.device(), &stream.inner);
-    // A caller that asks again and again, each time briefly, has a hang looked for too.
+    // Time counts from the last operation, so that many short waits still lead to a check for a
+    // hang.
     let earlier = shared.watchers::<Rank>().iter().map(|rank| since_last_operation(rank)).min();
     let (start, mut waited) = (device.now(), Duration::ZERO);
     loop {
@@ -63,7 +65,8 @@ pub fn wait(stream: &Stream, event: Option<EventHandle>, limit: Duration) -> Res
     }
 }
 
-/// Discards the work that has not run, which fails the communicators that it is of.
+/// Discards the work on `stream` that has not run, which fails the communicators that it belongs
+/// to.
 pub fn abandon(stream: &Stream) {
     if matches!(wait(stream, None, Duration::ZERO), Ok(false)) {
         stream.inner.abort(Error::Invalid("the program gave up its stream".into()));
@@ -87,7 +90,7 @@ pub fn location(comm: &Communicator, rank: u32) -> Result<(PhysicalId, Option<Po
     Ok((member.physical_id, member.pod))
 }
 
-/// What the links of `comm` carry, in the model.
+/// The modelled performance of the links of `comm`.
 pub fn figures(comm: &Communicator) -> Figures {
     comm.rank.world.figures
 }

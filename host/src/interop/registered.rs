@@ -1,8 +1,8 @@
 //! Memory that a C operator registers, and offers to the peers of its channels.
 //!
 //! Acquiring a channel never waits for the peer. So each rank announces what it offers, and the
-//! peer waits only when it asks for that. A rank's nth acquiring of a channel pairs with the
-//! peer's nth.
+//! peer waits only when it asks for that memory. A rank's nth acquisition of a channel pairs with
+//! the peer's nth.
 
 use std::ffi::{CStr, CString};
 
@@ -12,7 +12,7 @@ use crate::device::Region;
 use crate::job::{Event, Offer, State};
 use crate::{CauseKind, Communicator, Diagnosis, Result};
 
-/// Device memory of the caller's, under a tag.
+/// Device memory that a C caller owns, registered under a tag.
 #[derive(Clone)]
 pub struct Registered {
     tag: CString,
@@ -20,7 +20,7 @@ pub struct Registered {
 }
 
 impl Registered {
-    /// Fails unless `range` lies in one allocation of this rank's device.
+    /// Registers `range`, which must lie within one allocation on this rank's device.
     pub fn new(comm: &Communicator, tag: &CStr, range: Range) -> Result<Self> {
         let device = comm.device();
         device.call(|runtime, id| {
@@ -31,18 +31,19 @@ impl Registered {
         Ok(Self { tag: tag.into(), region })
     }
 
-    /// What its owner calls it.
+    /// The tag that the memory's owner gave it.
     pub fn tag(&self) -> &CStr {
         &self.tag
     }
 
-    /// At the address that this rank uses.
+    /// The memory, at the address that this rank uses for it.
     pub fn range(&self) -> Range {
         self.region.range()
     }
 }
 
-/// Announces one acquiring of the channel to each of these peers.
+/// Announces that this rank has acquired its channel to each of `peers`, and offers each its
+/// memory.
 pub fn offer(comm: &Communicator, lane: u32, peers: &[(u32, Vec<Registered>)]) -> Result {
     let offers = peers.iter().map(|&(taker, ref memories)| {
         let memories = memories.iter().map(|Registered { tag, region }| {
@@ -57,7 +58,8 @@ pub fn offer(comm: &Communicator, lane: u32, peers: &[(u32, Vec<Registered>)]) -
         .map(drop)
 }
 
-/// Waits for what `peer` offers on a channel, and maps all but the first `known` of it.
+/// Waits for the memory that `peer` offers on a channel, and imports all but the first `known`
+/// regions.
 pub fn take(comm: &Communicator, peer: u32, lane: u32, known: usize) -> Result<Vec<Registered>> {
     let (job, own) = (&comm.rank.world.job, comm.rank());
     let settled = |state: &mut State| {

@@ -32,7 +32,8 @@ impl Call {
     }
 }
 
-/// The fields of a [`Call`] that must be equal on all ranks, in a form that passes between processes.
+/// The fields of a [`Call`] that must be equal on all ranks, in a form that passes between
+/// processes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
     pub operation: Cow<'static, str>,

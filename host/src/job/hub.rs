@@ -1,4 +1,4 @@
-//! The threads that admit a communicator's ranks, and then relay between them.
+//! The hub: the OS threads that admit a communicator's ranks, and then relay messages between them.
 
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::net::Shutdown;
@@ -17,11 +17,12 @@ use crate::runtime::wire::{self, Address, Listener, Socket};
 use crate::{CauseKind, Diagnosis, Error, Result};
 
 const TICK: Duration = Duration::from_millis(5);
-/// Connections that have not shown the token: how many at once, and for how long.
+/// The most connections that have not presented the token yet, and how long each may take.
 const MAX_UNAUTHENTICATED: usize = 64;
 const GREETING_LIMIT: Duration = Duration::from_secs(10);
 
-/// Listens, for at most `limit` if nobody comes, and gives the address to connect to.
+/// Starts a hub, and returns the address to connect to. It gives up after `limit` if nobody
+/// connects.
 pub fn start(address: &Address, token: &str, limit: Duration) -> Result<Address> {
     let (listener, bound) = address.listen().map_err(|error| {
         let hint =
@@ -38,13 +39,14 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result {
     thread.map(drop).map_err(|error| Error::Rendezvous(format!("a thread cannot start: {error}")))
 }
 
-/// Closes the listener before any rank is answered, so that the next communicator can use its address.
+/// Accepts ranks until all have arrived or one runs out of time. The listener closes before any
+/// rank is answered, so that the next communicator can use its address.
 fn gather(listener: Listener, token: Arc<str>, limit: Duration) -> Vec<(Arrival, Socket)> {
     let (sender, receiver) = mpsc::channel::<(Arrival, Socket)>();
     let (mut arrivals, mut wanted) = (Vec::new(), MAX_RANKS);
     let mut deadline = Instant::now() + limit;
     while arrivals.len() < wanted as usize && Instant::now() < deadline {
-        // Each stranger's thread holds the token.
+        // The thread of each unauthenticated connection holds a reference to the token.
         if Arc::strong_count(&token) > MAX_UNAUTHENTICATED {
             std::thread::sleep(TICK);
         } else if let Some(socket) = listener.accept(TICK) {
@@ -74,10 +76,11 @@ impl Read for DeadlineReader<'_> {
     }
 }
 
+/// Authenticates a connection, and reads which rank it is.
 fn greet(socket: &Socket, token: &str) -> io::Result<Arrival> {
     let reader = &mut BufReader::new(DeadlineReader(socket, Instant::now() + GREETING_LIMIT));
     let greeting: Greeting = wire::receive(reader, MAX_GREETING_BYTES)?;
-    // Every byte is compared, so that the time tells nothing.
+    // Every byte is compared, so that the time taken reveals nothing about the token.
     let differences =
         greeting.token.bytes().zip(token.bytes()).fold(0, |all, (a, b)| all | (a ^ b));
     if differences != 0 || greeting.token.len() != token.len() {
@@ -94,7 +97,7 @@ fn greet(socket: &Socket, token: &str) -> io::Result<Arrival> {
     socket.set_write_timeout(Some(arrival.timeout)).map(|()| arrival)
 }
 
-/// Why these ranks, in order, do not make a communicator.
+/// Says why these arrivals, sorted by rank, do not make a communicator, if they do not.
 fn check_arrivals(arrivals: &[&Arrival]) -> Option<Diagnosis> {
     let first = arrivals.first()?;
     if let Some(odd) = arrivals.iter().find(|arrival| arrival.ranks != first.ranks) {
@@ -115,6 +118,7 @@ fn check_arrivals(arrivals: &[&Arrival]) -> Option<Diagnosis> {
     (!late.is_empty()).then(|| Diagnosis::plain(CauseKind::Absent, late, message))
 }
 
+/// Answers every rank, and starts the relay if they make a communicator.
 fn admit(mut arrivals: Vec<(Arrival, Socket)>) {
     arrivals.sort_by_key(|(arrival, _)| arrival.rank);
     let all = Vec::from_iter(arrivals.iter().map(|(arrival, _)| arrival));
@@ -126,7 +130,8 @@ fn admit(mut arrivals: Vec<(Arrival, Socket)>) {
         },
         |diagnosis| Admission::Failed(diagnosis.into()),
     );
-    // A rank of this process may end it as soon as it has heard, so those hear everything last.
+    // A rank in the hub's process may exit as soon as it has its answer, so such ranks are served
+    // last.
     arrivals.sort_by_key(|(arrival, _)| is_host(&arrival));
     let line = wire::line(&answer);
     arrivals.iter().for_each(|(_, socket)| _ = (&*socket).write_all(&line));
@@ -158,10 +163,11 @@ impl Write for SharedSocket {
     }
 }
 
-/// The lock puts all events in one order.
+/// The buffered output to each rank. The lock puts all events in one order.
 struct Relay(Mutex<Vec<(u32, BufWriter<SharedSocket>)>>);
 
 impl Relay {
+    /// Forwards the messages of `rank` until its connection ends.
     fn serve(&self, rank: u32, socket: &Socket) {
         let reader = &mut BufReader::new(socket);
         while let Ok(Up { to, body }) = wire::receive(reader, MAX_MESSAGE_BYTES) {
@@ -178,6 +184,7 @@ impl Relay {
         self.forward(&Down::Gone(rank), None, |_| true);
     }
 
+    /// Writes `message` to one rank or to all, and flushes the ranks for which `at_once` holds.
     fn forward(&self, message: &Down, to: Option<u32>, at_once: impl Fn(u32) -> bool) {
         let (line, outputs) = (wire::line(message), &mut *self.0.lock());
         for (rank, output) in outputs.iter_mut().filter(|(rank, _)| to.is_none_or(|to| to == *rank))
@@ -185,7 +192,8 @@ impl Relay {
             let written = output.write_all(&line);
             if written.and_then(|()| if at_once(*rank) { output.flush() } else { Ok(()) }).is_err()
             {
-                // Its own thread then sees the end, and tells the others.
+                // That rank's relay thread then sees the end of its connection, and tells the
+                // others.
                 let _ = output.get_ref().0.shutdown(Shutdown::Both);
             }
         }

@@ -10,7 +10,7 @@ use crate::options::variable;
 use crate::runtime::wire::Address;
 use crate::{Device, Error, Result, Runtime, require};
 
-/// Together these tell one job on a machine from another.
+/// The environment variables that together tell one job on a machine from another.
 const JOB_VARIABLES: [&str; 7] = [
     "AICPU_TOKEN",
     "TORCHELASTIC_RUN_ID",
@@ -21,7 +21,7 @@ const JOB_VARIABLES: [&str; 7] = [
     "SLURM_STEP_ID",
 ];
 
-/// A rank's place in a job, and how it finds the others; see
+/// A rank's number in a job, and how it finds the other ranks. See
 /// [`Communicator::join`](crate::Communicator::join).
 ///
 /// ```
@@ -44,24 +44,25 @@ pub struct Join {
 #[derive(Clone, Debug)]
 pub(super) enum Method {
     RootInfo(RootInfo),
-    /// Rank 0 starts a rendezvous that all can work out from the environment and this table.
+    /// Rank 0 starts a rendezvous whose address every rank derives from the environment and this
+    /// table.
     Job(Option<RankTable>),
 }
 
 impl Join {
-    /// Through a [`RootInfo`] that the program has passed around.
+    /// Joins through a [`RootInfo`] that the program has passed to every rank.
     pub fn root_info(root_info: &RootInfo, rank: u32, ranks: u32) -> Self {
         Self { rank, ranks, local_rank: rank, method: Method::RootInfo(root_info.clone()) }
     }
 
-    /// Through the program's own `broadcast`, such as `MPI_Bcast`, which must leave rank 0's bytes
-    /// in every rank's.
+    /// Joins through the program's own `broadcast`, such as `MPI_Bcast`, which must copy rank 0's
+    /// bytes to every rank.
     pub fn exchange<E: Display>(
         rank: u32,
         ranks: u32,
         broadcast: impl FnOnce(&mut [u8]) -> std::result::Result<(), E>,
     ) -> Result<Self> {
-        // Even if rank 0 has failed it takes part, or the others would wait for ever.
+        // Rank 0 broadcasts even if it has failed, or the other ranks would wait for ever.
         let own = (rank == 0).then(RootInfo::new).transpose();
         let mut bytes =
             own.iter().flatten().flat_map(|own| own.to_string().into_bytes()).collect::<Vec<_>>();
@@ -73,19 +74,19 @@ impl Join {
         Ok(Self::root_info(&String::from_utf8_lossy(&bytes).parse()?, rank, ranks))
     }
 
-    /// As `rank` of a table. The table's addresses are never used.
+    /// Joins as `rank` of a rank table. The table's addresses are never used.
     pub fn rank_table(table: &RankTable, rank: u32) -> Self {
         let local_rank = table.device_id(rank).unwrap_or(rank);
         Self { rank, ranks: table.ranks(), local_rank, method: Method::Job(Some(table.clone())) }
     }
 
-    /// As the rank that `torchrun`, `mpirun` or `srun` has put in the environment.
+    /// Joins as the rank that `torchrun`, `mpirun` or `srun` has put in the environment.
     pub fn from_env() -> Result<Self> {
         let [rank, ranks, local_rank] = aicpu_runtime::env::launcher_ranks()?;
         Ok(Self { rank, ranks, local_rank, method: Method::Job(None) })
     }
 
-    /// This rank.
+    /// This rank's number.
     pub fn rank(&self) -> u32 {
         self.rank
     }
@@ -101,8 +102,9 @@ impl Join {
         self.local_rank
     }
 
-    /// Opens that device. If the ranks of several servers run on one machine, as they do under
-    /// `aicpu launch`, the local rank is counted round the devices that this process sees.
+    /// Opens the device of [`local_rank`](Self::local_rank), modulo the number of devices that this
+    /// process sees. That matters when the ranks of several servers run on one machine, as they do
+    /// under `aicpu launch`.
     pub fn device(&self, runtime: &Runtime) -> Result<Device> {
         let count = runtime.device_count().unwrap_or(0);
         Device::open(runtime, self.local_rank.checked_rem(count).unwrap_or(self.local_rank))
@@ -130,7 +132,7 @@ pub fn require_size(ranks: usize) -> Result {
     Ok(())
 }
 
-/// The rendezvous that every rank of a job works out for itself.
+/// Derives the root info of a job from its environment, with the same result on every rank.
 pub(super) fn job_root_info(table: Option<&RankTable>) -> Result<RootInfo> {
     let address = |text: &str| text.to_socket_addrs().ok()?.next();
     if let Some(address) = variable("AICPU_RENDEZVOUS", "a HOST:PORT of rank 0's", address)? {

@@ -1,15 +1,16 @@
-//! Where a communicator's ranks are.
+//! Which server each rank of a communicator is on.
 
 use crate::transport::PeerInfo;
 
-/// Which ranks share a server. Layer 0 is the mesh inside a server, and layer 1 the switched network
-/// between servers; [`Communicator::link`](crate::Communicator::link) says what joins two ranks.
+/// Which ranks share a server. Layer 0 is the mesh inside a server, and layer 1 the switched
+/// network between servers; [`Communicator::link`](crate::Communicator::link) says what joins two
+/// ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Layout {
-    /// By rank.
+    /// The server of each rank.
     servers: Vec<u32>,
     layers: u32,
-    /// So many ranks in a row, from any multiple of it, are on one server.
+    /// The largest size of equal, consecutive groups of ranks that each lie within one server.
     pub(crate) team: u32,
 }
 
@@ -33,17 +34,18 @@ impl Layout {
         Self { servers, layers, team }
     }
 
-    /// 2 if the ranks are on several servers, else 1.
+    /// The number of network layers: 2 if the ranks are on several servers, and otherwise 1.
     pub fn layers(&self) -> u32 {
         self.layers
     }
 
-    /// The server of `rank`, counted from 0 in the order of their first ranks.
+    /// The server of `rank`. Servers are counted from 0, in the order of their first ranks.
     pub fn server(&self, rank: u32) -> Option<u32> {
         self.servers.get(rank as usize).copied()
     }
 
-    /// The sets of ranks that reach each other within `layer`: each server's, or all ranks.
+    /// The sets of ranks that reach each other within `layer`: one for each server in layer 0, and
+    /// one of all ranks above that.
     pub fn groups(&self, layer: u32) -> Vec<Vec<u32>> {
         let mut groups: Vec<Vec<u32>> = Vec::new();
         for (rank, &server) in (0..).zip(&self.servers) {

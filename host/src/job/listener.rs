@@ -1,8 +1,8 @@
 //! The thread that receives a rank's messages from the hub, and when it may stop.
 //!
 //! A rank that has finished must still answer for its end of a channel, and its process may run the
-//! hub. Only a process's last communicator waits for the listeners to end, so that a program can drop
-//! its communicators in any order.
+//! hub. Only a process's last communicator waits for the listeners to end, so that a program can
+//! drop its communicators in any order.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, TryRecvError};
@@ -23,7 +23,8 @@ use crate::{CauseKind, Diagnosis, Options, Result};
 /// The resources of a rank that has joined, on whose behalf the listener answers other ranks.
 pub trait Responder: Send + Sync {
     fn job(&self) -> &Job;
-    /// Answers what rank `asker` has asked of rank `own`. It has an OS thread to itself, and may block.
+    /// Answers what rank `asker` has asked of rank `own`. It has an OS thread to itself, and may
+    /// block.
     fn answer(&self, own: u32, asker: u32, question: Question) -> Result<Value>;
 }
 

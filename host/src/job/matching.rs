@@ -1,5 +1,5 @@
-//! Pairs each call with its counterparts on other ranks. That catches ranks that disagree before any
-//! task runs, and passes buffer addresses in offload mode.
+//! Pairs each call with its counterparts on other ranks. That catches ranks that disagree before
+//! any task runs, and passes buffer addresses in offload mode.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;

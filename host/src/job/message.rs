@@ -1,4 +1,4 @@
-//! What passes between a rank and the hub.
+//! The messages between a rank and the hub. Each is one line of JSON.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,37 +12,38 @@ use crate::transport::PeerInfo;
 
 /// The most ranks in a communicator.
 pub const MAX_RANKS: u32 = 1024;
-/// The most that is read from a connection that has not shown the token.
+/// The most bytes read from a connection that has not presented the token.
 pub const MAX_GREETING_BYTES: u64 = 4 << 10;
 pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 /// Ranks of different versions do not join.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// Tells this process from every other, on any machine.
+/// A random id that tells this process from every other, on any machine.
 pub static THIS_PROCESS: LazyLock<String> = LazyLock::new(crate::runtime::wire::secret);
 
-/// The first line from a rank, whose form every version keeps.
+/// The first message from a rank. Its form is the same in every version.
 #[derive(Serialize, Deserialize)]
 pub struct Greeting {
     pub token: String,
     pub version: String,
 }
 
-/// The second.
+/// The second message from a rank, which says who it is.
 #[derive(Serialize, Deserialize)]
 pub struct Arrival {
     pub rank: u32,
     pub ranks: u32,
     pub member: PeerInfo,
     pub process: String,
-    /// How much longer it waits for the others, and its whole connect timeout.
+    /// How much longer the rank will wait for the others.
     pub patience: Duration,
+    /// The rank's whole connect timeout.
     pub timeout: Duration,
 }
 
-/// The hub's answer.
+/// The hub's answer to an [`Arrival`].
 #[derive(Serialize, Deserialize)]
 pub enum Admission {
-    /// With the ranks that are in the hub's process.
+    /// All ranks have joined. `hosts` are those in the hub's process.
     Welcome {
         members: Vec<PeerInfo>,
         hosts: Vec<u32>,
@@ -51,14 +52,15 @@ pub enum Admission {
     Failed(Box<Diagnosis>),
 }
 
-/// From an admitted rank.
+/// A message from an admitted rank to the hub.
 #[derive(Serialize, Deserialize)]
 pub struct Up {
-    /// One rank, or all.
+    /// The rank to forward it to, or `None` for all ranks.
     pub to: Option<u32>,
     pub body: Body,
 }
 
+/// A message from the hub to a rank.
 #[derive(Serialize, Deserialize)]
 pub enum Down {
     From(u32, Body),
@@ -66,7 +68,7 @@ pub enum Down {
     Gone(u32),
 }
 
-/// Each with the ticket of the rank that waits for it.
+/// The content of a forwarded message. The number is a request id, which the reply repeats.
 #[derive(Serialize, Deserialize)]
 pub enum Body {
     Event(u64, Event),
@@ -74,17 +76,17 @@ pub enum Body {
     Answer(u64, Result<Value, String>),
 }
 
-/// What only another rank's process can do.
+/// A request for something that only another rank's process can do.
 #[derive(Serialize, Deserialize)]
 pub enum Question {
+    /// Answer, to show that your process is running.
     Alive,
-    /// Make your end of this channel to me.
-    Channel {
-        lane: u32,
-    },
+    /// Create your end of the channel to me on this lane, and describe it.
+    Channel { lane: u32 },
+    /// Read your queues.
     Snapshot,
-    LinkIsDown {
-        peer: u32,
-    },
+    /// Test your link to `peer`.
+    LinkIsDown { peer: u32 },
+    /// Export some memory that I can write to, to test our link.
     LinkTarget,
 }

@@ -1,4 +1,4 @@
-//! Diagnoses that need only the ranks' calls.
+//! The diagnoses that need only the ranks' calls: a mismatch, or a call that was never made.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -7,8 +7,8 @@ use super::call::PostedCall;
 use crate::diagnosis::rank_list;
 use crate::{CauseKind, Diagnosis, Timeout, Wait};
 
-/// Names the first field that differs, and the ranks outside the majority. With no majority
-/// there is no telling who is wrong, and all are named.
+/// Names the first field on which the calls differ, and blames the ranks outside the majority. With
+/// no majority it blames them all.
 pub fn mismatch(calls: &BTreeMap<u32, PostedCall>) -> Diagnosis {
     let mut groups: BTreeMap<(usize, &str), BTreeMap<String, Vec<u32>>> = BTreeMap::new();
     for (&rank, posted) in calls {
@@ -36,7 +36,7 @@ pub fn mismatch(calls: &BTreeMap<u32, PostedCall>) -> Diagnosis {
     with_field(field, Diagnosis::plain(CauseKind::Mismatch, odd, message))
 }
 
-/// Says so if one of two ranks sends the other something else than it expects.
+/// Describes the conflict, if one of two ranks sends the other a count that it does not expect.
 pub fn count_conflict(a: (&u32, &PostedCall), b: (&u32, &PostedCall)) -> Option<String> {
     [(a, b), (b, a)].into_iter().find_map(|((&from, sender), (&to, receiver))| {
         let (sent, expected) = (
@@ -68,7 +68,7 @@ fn with_field(field: &'static str, mut diagnosis: Diagnosis) -> Diagnosis {
     diagnosis
 }
 
-/// `rank` waited on the host for `missing` to make the call that it had made.
+/// Describes `rank` waiting on the host for the `missing` ranks to make the call that it has made.
 pub fn never_called(
     rank: u32,
     posted: &PostedCall,

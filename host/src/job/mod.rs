@@ -1,7 +1,8 @@
 //! How the ranks of a communicator find each other, and the state that they all share.
 //!
 //! With ranks in several processes, one process runs a hub. The hub admits the ranks, relays their
-//! events to all in one order, and passes their questions to each other. No payload goes through it.
+//! events to all in one order, and passes their questions to each other. No payload goes through
+//! it.
 //!
 //! Lowest first:
 //! - `rank_table` and `layout` describe where the ranks are.

@@ -31,8 +31,8 @@ impl Job {
         self.members.len() as u32
     }
 
-    /// Tells every rank of an event, and returns once it has been applied here. It fails only if the
-    /// hub is lost, which fails the communicator.
+    /// Tells every rank of an event, and returns once it has been applied here. It fails only if
+    /// the hub is lost, which fails the communicator.
     pub fn announce(&self, from: u32, event: Event) -> Result<Receipt> {
         match &self.session {
             Some(session) => session.announce(event).map_err(|loss| self.fail_locally(*loss)),
@@ -60,8 +60,8 @@ impl Job {
         self.state.with(|state| state.ensure_healthy())
     }
 
-    /// As [`ensure_healthy`](Self::ensure_healthy), for a caller that still needs the other ranks: if
-    /// a process has been lost, this fails the communicator.
+    /// As [`ensure_healthy`](Self::ensure_healthy), for a caller that still needs the other ranks:
+    /// if a process has been lost, this fails the communicator.
     pub fn ensure_peers_alive(&self) -> Result {
         let check = |state: &mut State| state.ensure_healthy().map(|()| state.lost_process.clone());
         self.state.with(check)?.map_or(Ok(()), |loss| Err(self.fail(loss)))
@@ -83,7 +83,8 @@ impl Job {
     }
 
     /// Blocks until every rank has reached this barrier. It returns the ranks that left without
-    /// reaching it, or that have not reached it when `limit` runs out. See [`Event::Arrive`] for `clear`.
+    /// reaching it, or that have not reached it when `limit` runs out. See [`Event::Arrive`] for
+    /// `clear`.
     pub fn barrier(&self, rank: u32, limit: Option<Duration>, clear: bool) -> Result<Vec<u32>> {
         self.announce(rank, Event::Arrive(clear))?;
         let missing = |state: &mut State| {

@@ -1,4 +1,4 @@
-//! Where a communicator forms, and the secret that admits a rank.
+//! The address of a rendezvous, and the secret that admits a rank to it.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -11,8 +11,9 @@ use crate::{Error, Result};
 
 const PREFIX: &str = "aicpu-root-1";
 
-/// What one process makes, and passes to every rank of one communicator as text. Whoever has it
-/// can join, so keep it within the job.
+/// The address and secret of a rendezvous, like NCCL's unique id. One process creates it, and
+/// passes it as text to every rank of one communicator. Whoever has it can join, so keep it within
+/// the job.
 #[derive(Clone)]
 pub struct RootInfo {
     pub(super) address: Address,
@@ -20,7 +21,7 @@ pub struct RootInfo {
 }
 
 impl RootInfo {
-    /// The longest that its text gets, in bytes.
+    /// The greatest length of its text, in bytes.
     pub const MAX_BYTES: usize = 256;
 
     /// Starts a rendezvous in this process, which must outlive the communicator. Only this user on

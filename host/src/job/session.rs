@@ -20,11 +20,13 @@ use crate::transport::PeerInfo;
 use crate::{CauseKind, Diagnosis, Error, Result};
 
 const RETRY_EVERY: Duration = Duration::from_millis(10);
-/// Lets the hub's verdict on late ranks arrive before a rank gives up on the hub.
+/// Extra time for the hub's report of late ranks to arrive, before a rank gives up on the hub.
 const GRACE: Duration = Duration::from_secs(10);
 
+/// The receiving half of a session, which the listener thread reads.
 pub type Incoming = BufReader<Socket>;
 
+/// The sending half of a rank's connection to the hub. Callers wait on it for replies.
 pub struct Session {
     pub(super) rank: u32,
     /// The ranks in the hub's process.
@@ -36,7 +38,7 @@ pub struct Session {
     changed: Condvar,
 }
 
-/// Where callers wait for what the listening thread receives.
+/// The replies that the listener thread has received and no caller has taken yet, by request id.
 #[derive(Default)]
 pub struct Replies {
     last_id: u64,
@@ -48,7 +50,7 @@ pub struct Replies {
     pub closed: bool,
 }
 
-/// Rank 0 may not have started yet.
+/// Connects to the hub, and retries because rank 0 may not have started it yet.
 fn wait_for_hub(address: &Address, limit: Duration) -> Result<Socket> {
     let start = Instant::now();
     loop {
@@ -66,7 +68,7 @@ fn wait_for_hub(address: &Address, limit: Duration) -> Result<Socket> {
 }
 
 impl Session {
-    /// Blocks until every rank has come.
+    /// Connects to the hub, and blocks until every rank has joined.
     pub fn open(
         join: Join,
         member: PeerInfo,
@@ -145,7 +147,8 @@ impl Session {
         }
     }
 
-    /// Sends what `body` makes of a new id, and waits until `take` finds the reply.
+    /// Sends a request with a new id, and waits until `take` finds its reply. The result is `None`
+    /// if the peer or the hub has gone, or the connect timeout runs out.
     fn exchange<T>(
         &self,
         to: Option<u32>,
@@ -168,7 +171,8 @@ impl Session {
         }
     }
 
-    /// Fails with the loss of the hub.
+    /// Sends an event to all ranks, and waits until it has been applied here. It fails if the hub
+    /// is lost.
     pub fn announce(&self, event: Event) -> std::result::Result<Receipt, Box<Diagnosis>> {
         let take = |replies: &mut Replies, id| replies.receipts.remove(&id);
         self.exchange(None, |id| Body::Event(id, event), take).ok_or_else(|| {
@@ -177,6 +181,7 @@ impl Session {
         })
     }
 
+    /// Sends a question to `rank`, and waits for the answer.
     pub fn ask<T: DeserializeOwned>(&self, rank: u32, question: Question) -> Result<T> {
         let take = |replies: &mut Replies, id| replies.answers.remove(&id);
         let answer = self.exchange(Some(rank), |id| Body::Question(id, question), take);

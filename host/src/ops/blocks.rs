@@ -7,7 +7,7 @@ use crate::{Buffer, DataType, Element, Result, require};
 /// HCCL's limit on the elements of one call.
 const MAX_COUNT: u64 = 0x7_FFFF_FFFF;
 
-/// A buffer whose type is known at run time, so that the operators are compiled once.
+/// A buffer whose element type is a run-time value, so that each operation is compiled only once.
 #[derive(Clone, Debug)]
 pub struct Data {
     pub region: Region,
@@ -25,6 +25,7 @@ impl Data {
         self.region.len / self.data_type.size()
     }
 
+    /// Refuses a buffer that is too long or on another device. `what` is its role in the call.
     pub(super) fn check(&self, rank: &Rank, what: &str) -> Result {
         require!(
             self.count() <= MAX_COUNT,
@@ -49,7 +50,7 @@ impl Data {
 pub struct Blocks(pub(super) Vec<(u64, u64)>);
 
 impl Blocks {
-    /// Block `r` has `counts[r]` elements and starts at `offsets[r]`.
+    /// Creates blocks in which block `r` has `counts[r]` elements and starts at `offsets[r]`.
     pub fn new(counts: &[usize], offsets: &[usize]) -> Result<Self> {
         require!(
             counts.len() == offsets.len(),
@@ -66,7 +67,7 @@ impl Blocks {
         ))
     }
 
-    /// Blocks of these sizes, one after the other.
+    /// Creates blocks of these sizes, one after the other.
     pub fn packed(counts: impl IntoIterator<Item = usize>) -> Self {
         let place = |next: &mut u64, count: usize| {
             Some((std::mem::replace(next, next.saturating_add(count as u64)), count as u64))
@@ -91,7 +92,8 @@ impl Blocks {
         self.0.iter().map(|&(_, count)| count).collect()
     }
 
-    /// Refuses blocks that leave a buffer of `len` elements, or that overlap in one that is written.
+    /// Refuses blocks that leave a buffer of `len` elements, or that overlap in one that is
+    /// written.
     pub(super) fn check(&self, what: &str, len: u64, ranks: u32, written: bool) -> Result {
         require!(
             self.0.len() == ranks as usize,
@@ -123,7 +125,8 @@ impl Blocks {
     }
 }
 
-/// The checked blocks of an all-to-all between two buffers of `lens` elements.
+/// Validates an all-to-all between buffers of `lens` elements, and returns the blocks that it sends
+/// and receives. With no `blocks`, each buffer is divided equally.
 pub fn exchange_blocks(
     rank: &Rank,
     [input, output]: [&Data; 2],
@@ -150,7 +153,8 @@ pub fn exchange_blocks(
     Ok([sent, received])
 }
 
-/// Per rank, the offset and length of what is sent to it and of what is received from it.
+/// The launch's table of words: for each rank, the offset and length of what is sent to it and of
+/// what is received from it.
 pub fn exchange_words([sent, received]: &[Blocks; 2], data_type: DataType) -> Vec<u64> {
     (0..sent.0.len())
         .flat_map(|rank| [sent.bytes(rank, data_type), received.bytes(rank, data_type)])

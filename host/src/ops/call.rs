@@ -14,8 +14,9 @@ use crate::device::{Buffer, CountNotify, KeepAlive, Region, Stream};
 use crate::transport::ChannelKey;
 use crate::{Arguments, Element, Result, require};
 
-/// One launch of a kernel's entry point, and what it needs. A communicator creates each thread,
-/// notify, channel and scratch memory when it is first asked for, and keeps it.
+/// A builder for one launch of a kernel's entry point and the resources that it needs. A
+/// communicator creates each thread, notify, channel and scratch memory when it is first asked for,
+/// and keeps it.
 #[must_use]
 pub struct KernelCall<'a, A> {
     rank: &'a Arc<Rank>,
@@ -66,25 +67,25 @@ impl<A: Arguments> KernelCall<'_, A> {
         Self { helpers, ..self }
     }
 
-    /// Asks for at least so many notifies, at most 64, on the main thread and on each helper.
+    /// Asks for at least `notifies` notifies, at most 64, on the main thread and on each helper.
     /// Without this the main thread has eight, and a helper two.
     pub fn notifies(self, notifies: u32) -> Self {
         Self { notifies, ..self }
     }
 
-    /// Asks for memory that belongs to this entry point, for `Launch::scratch`. It starts as zeros,
-    /// and again whenever a launch asks for more than any before it.
+    /// Asks for memory that belongs to this entry point, for `Launch::scratch`. It is zeroed when
+    /// it is first created, and again whenever a launch asks for more than any before it.
     pub fn scratch(self, scratch_bytes: u64) -> Self {
         Self { scratch_bytes, ..self }
     }
 
-    /// Adds one of a varying number of buffers, which the kernel gets from `Launch::local`.
+    /// Appends a buffer to a list of varying length, which the kernel reads with `Launch::local`.
     pub fn buffer<T: Element>(mut self, buffer: &Buffer<T>) -> Self {
         self.locals.push(buffer.region.clone());
         self
     }
 
-    /// Adds to a table of varying length, which the kernel gets from `Launch::word`.
+    /// Appends words to a table of varying length, which the kernel reads with `Launch::word`.
     pub fn words(mut self, words: impl IntoIterator<Item = u64>) -> Self {
         self.words.extend(words);
         self
@@ -96,7 +97,7 @@ impl<A: Arguments> KernelCall<'_, A> {
         self.words([notify.0.id.into()])
     }
 
-    /// Creates what is asked for and missing, and queues the launch.
+    /// Creates the requested resources that do not exist yet, and queues the launch.
     pub fn launch(self, stream: &Stream) -> Result {
         let (rank, device) = (self.rank, self.rank.device());
         rank.context.kernel.function(A::ENTRY)?;
@@ -131,7 +132,8 @@ impl<A: Arguments> KernelCall<'_, A> {
     }
 }
 
-/// Memory goes into the table of local ranges, and the field's word is its place there.
+/// The encoded fields of a kernel's arguments. A buffer goes into the table of local ranges, and
+/// its field holds its index there.
 #[derive(Default)]
 struct Fields {
     words: Vec<u64>,
@@ -157,7 +159,8 @@ impl Writer for Fields {
     }
 }
 
-/// Returns `bytes` of an entry point's scratch memory, which is replaced by zeros if it is too small.
+/// Returns `bytes` of an entry point's scratch memory, which is replaced by zeros if it is too
+/// small.
 fn scratch(rank: &Rank, entry: &'static str, bytes: u64) -> Result<Region> {
     if let Some(kept) = rank.scratch.lock().get(entry).filter(|kept| kept.len >= bytes) {
         return Ok(kept.chunk(0, bytes));

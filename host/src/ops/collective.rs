@@ -1,4 +1,4 @@
-//! The collectives' arguments.
+//! The collective calls, and the checks of their arguments.
 
 use super::blocks::{Blocks, Data, exchange_blocks};
 use super::collective_request::Request;
@@ -19,7 +19,8 @@ impl Communicator {
         request.sized(1, 1)?.in_place_at(0)?.reducing(op).queue(stream)
     }
 
-    /// `root` gets the reduction of all inputs, and only it needs an `output`, which may be its `input`.
+    /// `root` gets the reduction of all inputs, and only it needs an `output`, which may be its
+    /// `input`.
     pub fn reduce<T: Element>(
         &self,
         input: &Buffer<T>,
@@ -178,14 +179,14 @@ impl Communicator {
         )
     }
 
-    /// No rank's stream goes past this before every rank's has reached it.
+    /// Queues a barrier: no rank's stream passes it before every rank's stream has reached it.
     pub fn barrier(&self, stream: &Stream) -> Result {
         let nothing =
             Data::from(&Buffer::<u8>::new(self.rank.endpoint().staging.inbox.chunk(0, 0)));
         Request::new(self, Collective::Barrier, nothing.clone(), nothing).queue(stream)
     }
 
-    /// The buffer that only the root has; on other ranks, none of the elements of `other`.
+    /// Returns the buffer that only the root passes. Other ranks get an empty slice of `other`.
     fn roots_buffer(
         &self,
         what: &str,
@@ -203,6 +204,7 @@ impl Communicator {
             .unwrap_or(Data { region: other.region.chunk(0, 0), ..other }))
     }
 
+    /// Validates `blocks`, and that this rank's block has the length of its own buffer.
     fn check_own_block(
         &self,
         what: &str,

@@ -1,4 +1,4 @@
-//! The point-to-point executors by command, and what each needs.
+//! Describes each point-to-point command's executor, and the resources that it needs.
 
 use std::fmt;
 
@@ -20,7 +20,7 @@ pub enum Command {
     BatchSendRecv = 13,
 }
 
-/// The code that carries out a [`Command`]. Its `Display` describes it.
+/// The code that carries out a [`Command`]. `Display` gives its name and what it does.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Executor {
     command: Command,
@@ -32,11 +32,11 @@ pub struct Executor {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Resources {
-    /// The ranks at each level of the hierarchy: one flat level.
+    /// The ranks at each level of the hierarchy. There is always one flat level.
     pub levels: Vec<Vec<u32>>,
-    /// Threads beside the main one.
+    /// How many threads it needs besides the main one.
     pub helper_threads: usize,
-    /// Channels to the peer.
+    /// How many channels it needs to the peer.
     pub channels: usize,
 }
 
@@ -62,12 +62,12 @@ impl Executor {
         }
     }
 
-    /// The name that it is registered under.
+    /// The name that the executor is registered under.
     pub fn name(&self) -> &'static str {
         self.name
     }
 
-    /// What a call with `peer` needs, inside a group or alone.
+    /// Returns the resources that a call with `peer` needs, inside a group or alone.
     pub fn resources(&self, comm: &Communicator, peer: u32, grouped: bool) -> Result<Resources> {
         comm.rank.require_other(peer)?;
         let (helper_threads, channels) = self.needs(&comm.rank, peer, grouped);
@@ -75,12 +75,14 @@ impl Executor {
         Ok(Resources { levels, helper_threads, channels: channels.len() })
     }
 
-    /// Creates those for each of `peers`, unless they exist.
+    /// Creates the resources that a group with `peers` needs, unless they exist.
     pub(super) fn ensure_resources(&self, rank: &Rank, peers: impl Iterator<Item = u32>) -> Result {
         let channels = peers.flat_map(|peer| self.needs(rank, peer, true).1);
         rank.ensure_resources(self.needs(rank, rank.number(), true).0, channels)
     }
 
+    /// The number of helper threads, and the channels to `peer`. Each direction runs on its own
+    /// thread.
     fn needs(&self, rank: &Rank, peer: u32, grouped: bool) -> (usize, Vec<ChannelKey>) {
         let own = rank.number();
         let lanes = match self.command {

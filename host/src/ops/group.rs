@@ -12,7 +12,7 @@ use crate::comm::{Operation, Rank};
 use crate::control::Tables;
 use crate::{Buffer, Communicator, Element, Protocol, Result, Stream, require};
 
-/// Sends and receives that run side by side, at most 2048. Nothing is queued until
+/// Up to 2048 sends and receives that run concurrently. Nothing is queued until
 /// [`launch`](Self::launch).
 ///
 #[doc = example!(3 ranks)]
@@ -33,14 +33,14 @@ pub struct Group<'a> {
 }
 
 impl Communicator {
-    /// A group, as between `HcclGroupStart` and `HcclGroupEnd`. Its messages match a peer's in
-    /// order, whether those are in a group or not.
+    /// Starts a group, as `HcclGroupStart` does. Its messages match a peer's in order, whether
+    /// those are in a group or not.
     pub fn group(&self) -> Group<'_> {
         Group { rank: &self.rank, batch: false, messages: Vec::new() }
     }
 
-    /// A batch, as `HcclBatchSendRecv`. Its messages match those of the peer's batch by size, and
-    /// in order only among equals. A rank may send to itself.
+    /// Starts a batch, as in `HcclBatchSendRecv`. Its messages match those of the peer's batch by
+    /// size, and in order only among those of equal size. A rank may send to itself.
     pub fn batch(&self) -> Group<'_> {
         Group { batch: true, ..self.group() }
     }
@@ -74,7 +74,7 @@ impl Group<'_> {
         Ok(())
     }
 
-    /// Queues them all as one operation.
+    /// Queues all the sends and receives as one operation.
     pub fn launch(self, stream: &Stream) -> Result {
         let (rank, batch) = (self.rank, self.batch);
         rank.ensure_ready()?;
@@ -116,8 +116,8 @@ impl Group<'_> {
         operation.launch(&args, Tables { locals: &locals, remotes: &[], words: &words })
     }
 
-    /// Sends, then receives. Both ends of a message give it the same key, so the ranks' orders
-    /// agree and no cycle of waits can form.
+    /// Sorts the messages, sends before receives. Both ends of a message give it the same key, so
+    /// the ranks' orders agree and no cycle of waits can form.
     fn scheduled(self) -> Vec<Message> {
         let (own, ranks) = (self.rank.number(), self.rank.world.size());
         let distance = |from: u32, to: u32| (to + ranks - from) % ranks;

@@ -1,4 +1,4 @@
-//! Communication that a compute kernel paces, and the compute side of it.
+//! MC2: communication that a compute kernel paces, and the host's stand-in for that compute side.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -38,6 +38,7 @@ pub struct Mc2<'a> {
     counters: Arc<Counters>,
 }
 
+/// The commit and finish counters in device memory, followed by the table of turn numbers.
 pub(super) struct Counters {
     pub block: Region,
     pub pacing: Pacing,
@@ -46,11 +47,12 @@ pub(super) struct Counters {
 }
 
 impl Counters {
+    /// Notes that every part of the paced operation is now on its stream.
     pub fn all_queued(&self) {
         self.progress.lock().whole = true;
     }
 
-    /// They now pace an operation of `rank` on `stream`.
+    /// Reserves the counters for an operation of `rank` on `stream`.
     pub fn claim(&self, rank: &Rank, stream: &Stream) -> Result {
         let queued_in = &mut self.progress.lock().queued_in;
         require!(queued_in.is_none(), "these counters still pace an operation: finish it first");
@@ -69,21 +71,21 @@ impl Resource<Pacing> for Mc2<'_> {
 struct Progress {
     /// The rank's epoch when the operation was queued, and its stream.
     queued_in: Option<(u64, Weak<StreamInner>)>,
-    /// Whether all of that operation is on the stream.
+    /// Whether every part of that operation has been queued.
     whole: bool,
     committed: u32,
     awaited: u32,
 }
 
 impl<'a> Mc2<'a> {
-    /// For an all-to-all that runs `repeats` times, with a turn for each rank in each repeat.
-    /// One commit releases `step_size` turns, which must divide the rank count.
+    /// Creates counters for an all-to-all that runs `repeats` times, with a turn for each rank in
+    /// each repeat. One commit releases `step_size` turns, which must divide the rank count.
     pub fn fine(comm: &'a Communicator, repeats: u32, step_size: u32) -> Result<Self> {
         require!(step_size > 0, "the step size must be at least 1");
         Self::new(comm, Pacing { steps: comm.ranks(), step_size, repeats, reserved: 0 })
     }
 
-    /// For any operation that runs `repeats` times, with one turn for each repeat.
+    /// Creates counters for any operation that runs `repeats` times, with one turn for each repeat.
     pub fn coarse(comm: &'a Communicator, repeats: u32) -> Result<Self> {
         Self::new(comm, Pacing { steps: 1, step_size: 1, repeats, reserved: 0 })
     }
@@ -102,7 +104,8 @@ impl<'a> Mc2<'a> {
         Ok(Self { rank: &comm.rank, counters: Arc::new(counters) })
     }
 
-    /// It as a field of the arguments of a kernel that queues the waits and finishes itself.
+    /// Converts the counters into a field of a kernel's arguments. That kernel queues the waits for
+    /// commits, and the writes of the finish count, itself.
     pub fn arg<'s, Field: From<&'s Self>>(&'s self) -> Field {
         self.into()
     }
@@ -172,8 +175,9 @@ impl<'a> Mc2<'a> {
         operation.launch(&args, tables).map(|()| self.counters.all_queued())
     }
 
-    /// For each repeat of a [`coarse`](Self::coarse) pacing, counted from 0, queues a wait for its
-    /// commit, whatever `operation` queues on `stream`, and the news that it has finished.
+    /// Paces any operation with [`coarse`](Self::coarse) counters. For each repeat, counted from 0,
+    /// this queues a wait for its commit, whatever `operation` queues on `stream`, and a write of
+    /// the finish count.
     ///
     /// A stream holds about 300 repeats of one operation. With more, this returns only once
     /// another OS thread has committed the first ones.
@@ -189,7 +193,8 @@ impl<'a> Mc2<'a> {
         };
         queue_turn(0)?;
         (0..self.counters.pacing.repeats).try_for_each(|repeat| {
-            // The wait is queued, and would hold the stream up until its timeout.
+            // The wait for the commit is already queued, and would block the stream until its
+            // timeout.
             operation(repeat).map_err(|error| self.rank.fail_with(&error))?;
             queue_turn(repeat + 1)
         })?;
@@ -197,8 +202,9 @@ impl<'a> Mc2<'a> {
         Ok(())
     }
 
-    /// Queues on `compute`, after the work that makes the input, the commit of the next turns.
-    /// That is not the stream of the paced operation, which waits for this.
+    /// Queues the commit of the next turns on `compute`, after the work there that produces their
+    /// input. `compute` must not be the stream of the paced operation, which is waiting for this
+    /// commit.
     pub fn commit(&self, compute: &Stream) -> Result {
         let Counters { block, pacing, last_turn, .. } = &*self.counters;
         let total = self.counters.progress.lock().committed + pacing.step_size;
@@ -234,6 +240,7 @@ impl<'a> Mc2<'a> {
         Ok(())
     }
 
+    /// Reads the finish counter until it reaches `turn`, and polls for failures meanwhile.
     fn wait_for(&self, turn: u32) -> Result {
         let queued_in = self.counters.progress.lock().queued_in.clone();
         let (epoch, stream) = queued_in.ok_or_else(|| {

@@ -1,4 +1,4 @@
-//! Send and Recv.
+//! Send and Recv. `Communicator::transfer` checks a call and queues it as one [`Operation`].
 
 use std::slice;
 
@@ -20,13 +20,15 @@ pub struct TransferOptions {
 }
 
 impl TransferOptions {
-    /// Both ends must choose the same. In offload mode the end that moves the bytes (the sender,
-    /// or over PCIe the receiver) blocks until the other has called and registered its buffer.
+    /// Sets the protocol, which must be the same at both ends. In offload mode, the end that moves
+    /// the bytes (the sender, or over PCIe the receiver) blocks until the other end has called and
+    /// registered its buffer.
     pub fn protocol(self, protocol: Protocol) -> Self {
         Self { protocol, ..self }
     }
 
-    /// Runs on this AICPU thread instead of the main one. Its notify 0 starts it.
+    /// Runs the transfer on this AICPU thread instead of the main one. The thread's notify 0 starts
+    /// it.
     pub fn thread(self, thread: ThreadId) -> Self {
         Self { thread: Some(thread), ..self }
     }
@@ -62,11 +64,13 @@ impl Message {
         MatchScope::Messages { sender, receiver }
     }
 
+    /// What the two ends must agree on.
     pub fn call(&self, method: &'static str) -> Call {
         let call = Call::new("Send/Recv", self.data.data_type, Some(self.data.count()));
         Call { method: Some(method), ..call }
     }
 
+    /// This end as the kernel takes it.
     pub fn transfer(&self, protocol: Protocol) -> Transfer {
         let (sending, data_type) = (self.sending.into(), self.data.data_type as u8);
         Transfer { peer: self.peer, sending, data_type, protocol: protocol as u8, reserved: 0 }
@@ -88,7 +92,7 @@ impl Communicator {
         self.recv_with(data, peer, TransferOptions::default(), stream)
     }
 
-    /// [`send`](Self::send), with a choice of protocol and thread.
+    /// As [`send`](Self::send), with a choice of protocol and thread.
     pub fn send_with<T: Element>(
         &self,
         data: &Buffer<T>,
@@ -99,7 +103,7 @@ impl Communicator {
         self.transfer(Message { data: data.into(), peer, sending: true }, options, stream)
     }
 
-    /// [`recv`](Self::recv), with a choice of protocol and thread.
+    /// As [`recv`](Self::recv), with a choice of protocol and thread.
     pub fn recv_with<T: Element>(
         &self,
         data: &Buffer<T>,

@@ -11,7 +11,7 @@ use crate::{Buffer, Communicator, Fault, Result, Stream};
 
 #[doc(hidden)]
 impl Communicator {
-    /// Queues one experiment on these local ranges.
+    /// Queues one of the doctor's experiments on these buffers.
     pub fn probe(&self, args: Probe, buffers: &[&Buffer<u8>], stream: &Stream) -> Result {
         let rank = &self.rank;
         let locals = Vec::from_iter(buffers.iter().map(|buffer| buffer.region.clone()));
@@ -25,7 +25,8 @@ impl Communicator {
         Operation::new(rank, stream, "Probe", None)?.launch(&args, tables)
     }
 
-    /// The kernel's first fault as the driver gave it. Unlike a wait, this stops nothing.
+    /// Returns the kernel's first fault as the driver reported it. Unlike a wait, this aborts
+    /// nothing.
     pub fn probe_fault(&self) -> Result<Option<Fault>> {
         Ok(self.rank.context.control(&Poll {})?.failure.fault.fault())
     }
@@ -33,7 +34,7 @@ impl Communicator {
 
 #[doc(hidden)]
 impl Stream {
-    /// What the runtime alone says: whether the stream has drained within `limit`.
+    /// Asks only the runtime whether the stream drains within `limit`, without polling any kernel.
     pub fn probe_drained(&self, limit: Duration) -> Result<bool> {
         self.inner.raw.synchronize(Some(limit))
     }

@@ -34,7 +34,7 @@ impl<'a> StagedAllToAll<'a> {
         Ok(Self { comm, stream: stream.clone(), threads, loader: TaskLoader::new(comm) })
     }
 
-    /// The loader that [`run`](Self::run) uses, to give it a profiler.
+    /// The loader that [`run`](Self::run) uses, so that the caller can give it a profiler.
     pub fn loader(&mut self) -> &mut TaskLoader<'a> {
         &mut self.loader
     }
@@ -78,8 +78,9 @@ impl<'a> StagedAllToAll<'a> {
         &self.threads[..self.threads.len() - 1]
     }
 
-    /// Each thread's tasks. In step `s` a rank stages for `me + s` and reads from `me - s`; the
-    /// sub-streams take the steps in turn, each with its own part of the staging buffer.
+    /// Builds each thread's tasks. In step `s` a rank stages data for `me + s` and reads from `me -
+    /// s`. The steps go round the sub-streams, each of which has its own part of the staging
+    /// buffer.
     fn plan(&self, input: &Buffer<u8>, output: &Buffer<u8>) -> Result<Vec<Vec<LoaderTask>>> {
         use LoaderTask::{Copy, Record, RxAck, RxAsync, RxDataSignal, TxAck, TxDataSignal, Wait};
         let (own, ranks, subs) =
@@ -90,7 +91,7 @@ impl<'a> StagedAllToAll<'a> {
         let piece = |buffer: &Buffer<u8>, peer: usize, offset: usize, len: usize| {
             buffer.slice(peer * block + offset..peer * block + offset + len)
         };
-        // Local waits have no timeout: what they wait for ends in a peer's, which has one.
+        // Local waits need no timeout, because they depend only on waits for peers, which have one.
         let wait =
             |index: usize| Wait { index: NotifyIndex(index as u32), timeout: Timeout::Never };
 

@@ -1,4 +1,4 @@
-//! When the tasks of host threads leave: at once, in batches, or again by name.
+//! Controls when the tasks of host threads are launched: at once, in batches, or replayed by tag.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
@@ -11,7 +11,7 @@ use crate::{Element, LaunchMode, NotifyIndex, ReduceOp, Result, ThreadId, Timeou
 #[derive(Clone)]
 struct Step {
     thread: ThreadId,
-    /// For a record, whose notify it sets.
+    /// For a record, the thread whose notify it sets.
     target: Option<ThreadId>,
     task: HostTask,
 }
@@ -35,6 +35,7 @@ type Callback<'a> = Box<dyn FnMut(&TaskInfo) -> Result + Send + 'a>;
 pub struct LaunchContext<'a> {
     rank: &'a Arc<Rank>,
     open: Option<OpenBatch>,
+    /// The named batches, which can be launched again.
     kept: HashMap<String, Vec<Step>>,
     notify_timeout: Option<Timeout>,
     on_task: Option<Callback<'a>>,
@@ -43,12 +44,12 @@ pub struct LaunchContext<'a> {
 struct OpenBatch {
     tag: String,
     steps: Vec<Step>,
-    /// How many of them have left early.
+    /// How many of the steps `dispatch_all` has already launched.
     dispatched: usize,
 }
 
 impl Communicator {
-    /// A launch context for this rank's host threads, for one OS thread at a time.
+    /// Creates a launch context for this rank's host threads. One OS thread uses it at a time.
     pub fn launch_context(&self) -> LaunchContext<'_> {
         let (open, kept, notify_timeout, on_task) = Default::default();
         LaunchContext { rank: &self.rank, open, kept, notify_timeout, on_task }
@@ -96,13 +97,13 @@ impl<'a> LaunchContext<'a> {
         Ok(())
     }
 
-    /// The limit on [`wait`](Self::wait). Until it is set, it is 50 s more than the
-    /// communicator's timeout, so that a wait on the device runs out first.
+    /// The limit on [`wait`](Self::wait). The default is 50 s more than the communicator's timeout,
+    /// so that a wait on the device runs out first.
     pub fn notify_timeout(&self) -> Timeout {
         self.notify_timeout.unwrap_or(self.rank.context.options.host_limit())
     }
 
-    /// Sets that limit; it is then used as it is.
+    /// Sets the limit on [`wait`](Self::wait). No margin is added to it.
     pub fn set_notify_timeout(&mut self, timeout: Timeout) {
         self.notify_timeout = Some(timeout);
     }
@@ -112,13 +113,13 @@ impl<'a> LaunchContext<'a> {
         self.on_task = Some(Box::new(callback));
     }
 
-    /// `thread` sets a notify of `target`, which may be an AICPU thread.
+    /// Makes `thread` record a notify of `target`, which may be an AICPU thread.
     pub fn record(&mut self, thread: ThreadId, target: ThreadId, index: NotifyIndex) -> Result {
         let notify = self.rank.threads.lock().get(target)?.notify(index)?;
         self.push(Step { thread, target: Some(target), task: HostTask::Record(notify) })
     }
 
-    /// `thread` stalls until its own notify is set, and clears it.
+    /// Makes `thread` wait until its own notify is recorded, and then clear it.
     pub fn wait(&mut self, thread: ThreadId, index: NotifyIndex) -> Result {
         self.wait_for(thread, index, self.notify_timeout())
     }
@@ -129,7 +130,8 @@ impl<'a> LaunchContext<'a> {
         self.push(Step { thread, target: None, task: HostTask::Wait(notify, timeout) })
     }
 
-    /// `thread` copies within the device. Nothing is queued for no bytes, or for a buffer onto itself.
+    /// Makes `thread` copy within the device. Nothing is queued for an empty buffer, or for a copy
+    /// of a buffer onto itself.
     pub fn copy<T: Element>(
         &mut self,
         thread: ThreadId,
@@ -140,7 +142,8 @@ impl<'a> LaunchContext<'a> {
         self.push(Step { thread, target: None, task })
     }
 
-    /// `thread` computes `destination[i] = op(destination[i], source[i])` with the copy engine.
+    /// Makes `thread` compute `destination[i] = op(destination[i], source[i])` with the copy
+    /// engine.
     pub fn reduce<T: Element>(
         &mut self,
         thread: ThreadId,
@@ -163,7 +166,8 @@ impl<'a> LaunchContext<'a> {
     }
 }
 
-/// Threads go in order of first use. Nothing leaves if one of them has been freed.
+/// Launches `steps`, taking the threads in order of first use. Nothing is launched if one of the
+/// threads has been freed.
 fn launch(rank: &Arc<Rank>, steps: &[Step], on_task: &mut Option<Callback>) -> Result {
     rank.ensure_ready()?;
     let threads = Threads::new(rank);

@@ -10,7 +10,7 @@ use crate::device::{Monitor, Participant};
 use crate::transport::Channel;
 use crate::{Buffer, Communicator, Device, Error, Result, Stream, ThreadId, Threads, require};
 
-/// One stream's share of a round.
+/// The tasks that one worker issues to one stream in one round.
 struct Job {
     rank: Arc<Rank>,
     thread: ThreadId,
@@ -20,7 +20,7 @@ struct Job {
 }
 
 impl Job {
-    /// After an error the remaining tasks are dropped with the job.
+    /// Issues the tasks in order. After an error the rest are dropped.
     fn run(self) -> Result {
         self.tasks.into_iter().try_for_each(|task| {
             let tasks = resolve(&self.rank, self.thread, &self.links, task)?;
@@ -44,7 +44,7 @@ struct Worker {
 }
 
 impl Worker {
-    /// Returns once the worker has bound the device, or has failed to.
+    /// Starts the OS thread, and returns once it has opened the device or failed to.
     fn start(device: &Device) -> Result<Self> {
         let (runtime, ordinal) = (device.runtime().clone(), device.ordinal());
         let mailbox = Arc::new(Monitor::new(&runtime, Mailbox::default()));
@@ -90,7 +90,7 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         self.mailbox.update(|mailbox| mailbox.exit = true);
-        // The clock can see this wait, which a bare join would hide from it.
+        // A virtual clock can see this wait, but would not see a bare `join`.
         if self.result().is_ok() {
             self.thread.take().map(JoinHandle::join);
         }
@@ -114,14 +114,14 @@ pub struct TaskLoader<'a> {
 }
 
 impl<'a> TaskLoader<'a> {
-    /// A loader with no workers yet.
+    /// Creates a loader with no workers yet.
     pub fn new(comm: &'a Communicator) -> Self {
         let (workers, queues, links) = Default::default();
         Self { rank: &comm.rank, workers, queues, links, running: false, profiler: None }
     }
 
-    /// At each start, gives `profiler` the OS thread ids of that round's workers. Its error is
-    /// only logged.
+    /// Sets a callback that gets the OS thread ids of a round's workers when the round starts. Its
+    /// error is only logged.
     pub fn set_profiler(&mut self, profiler: impl FnMut(&[u32]) -> Result + Send + 'a) {
         self.profiler = Some(Box::new(profiler));
     }
@@ -187,7 +187,7 @@ impl<'a> TaskLoader<'a> {
         Ok(())
     }
 
-    /// Waits until every worker has issued its tasks, which may not have run yet, and gives the
+    /// Waits until every worker has issued its tasks, which may not have run yet. It returns the
     /// error of the first thread that had one.
     pub fn wait(&mut self) -> Result {
         require!(self.running || self.queues.is_empty(), "the task loader has not been started");
@@ -197,7 +197,7 @@ impl<'a> TaskLoader<'a> {
         results.into_iter().collect()
     }
 
-    /// Lets go of the threads, the links and any tasks that were not started.
+    /// Releases the threads, the links and any tasks that were not started.
     pub fn clear(&mut self) -> Result {
         self.require_idle()?;
         (self.queues, self.links) = Default::default();

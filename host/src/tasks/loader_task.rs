@@ -10,25 +10,25 @@ use crate::{Buffer, Error, NotifyIndex, Result, ThreadId, Timeout, require};
 const ACK: usize = 0;
 const DATA: usize = 1;
 
-/// A task that waits in a [`TaskLoader`](crate::TaskLoader). A `link` is an index into the peers that it was
-/// prepared with.
+/// A task for a [`TaskLoader`](crate::TaskLoader) to issue. A `link` is an index into the peers
+/// that the loader was prepared with.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's line uses its fields")]
 pub enum LoaderTask {
-    /// Sets notify `index` of `target`.
+    /// Records notify `index` of `target`.
     Record { target: ThreadId, index: NotifyIndex },
-    /// Stalls on the stream's own notify `index`, for at most `timeout`.
+    /// Waits for the thread's own notify `index`, for at most `timeout`.
     Wait { index: NotifyIndex, timeout: Timeout },
     /// Copies `source` to the start of `destination`.
     Copy { destination: Buffer<u8>, source: Buffer<u8> },
     /// Tells the peer that this rank's buffer is ready for it.
     TxAck { link: usize },
-    /// Stalls until the peer has said so.
+    /// Waits for the peer's `TxAck`.
     RxAck { link: usize },
     /// Tells the peer that this rank has finished with its buffer.
     TxDataSignal { link: usize },
-    /// Stalls until the peer has said so.
+    /// Waits for the peer's `TxDataSignal`.
     RxDataSignal { link: usize },
     /// Writes each buffer of `ranges` to its offset in the peer's staging buffer.
     TxAsync { link: usize, ranges: Vec<(u64, Buffer<u8>)> },
@@ -36,7 +36,7 @@ pub enum LoaderTask {
     RxAsync { link: usize, ranges: Vec<(u64, Buffer<u8>)> },
 }
 
-/// The stream tasks that `task` on `thread` stands for.
+/// Validates `task` for `thread`, and converts it into stream tasks.
 pub fn resolve(
     rank: &Rank,
     thread: ThreadId,

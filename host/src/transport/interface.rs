@@ -28,13 +28,14 @@ pub trait Transport: Send + Sync {
     /// The link that carries the data to `peer`.
     fn link(&self, peer: u32) -> Result<LinkType>;
 
-    /// Creates this rank's end of a channel unless it exists, and describes it for the peer. It runs
-    /// on any OS thread when the peer connects, whether or not this rank has asked for the channel.
+    /// Creates this rank's end of a channel unless it exists, and describes it for the peer. It
+    /// runs on any OS thread when the peer connects, whether or not this rank has asked for the
+    /// channel.
     fn accept(&self, key: ChannelKey, staging: &Staging) -> Result<ConnectInfo>;
 
     /// Connects all the new channels that one operation needs, and returns them in order. They come
-    /// in one call so that a transport whose set-up waits for its peers can start them together. One
-    /// that host streams cannot drive refuses [`HOST_LANE`].
+    /// in one call so that a transport whose set-up waits for its peers can start them together.
+    /// One that host streams cannot drive refuses [`HOST_LANE`].
     fn connect(&self, keys: &[ChannelKey], peers: &dyn Bootstrap) -> Result<Vec<Arc<dyn Channel>>>;
 
     /// Lets `peer` access `region`, and adds to `exported` what the peer needs for that.
@@ -43,8 +44,8 @@ pub trait Transport: Send + Sync {
     /// Makes memory that `owner` has exported usable by this rank's tasks.
     fn import(&self, owner: u32, exported: &ExportedMemory) -> Result<Region>;
 
-    /// The channel ends that exist, each with the local notifies that the host knows of. A diagnosis
-    /// finds the peer of a wait through them, and resuming resets them.
+    /// The channel ends that exist, each with the local notifies that the host knows of. A
+    /// diagnosis finds the peer of a wait through them, and resuming resets them.
     fn ends(&self) -> BTreeMap<ChannelKey, Vec<Arc<Notify>>>;
 
     /// Whether a small write to `target`, which `peer` has exported, is lost on the link.

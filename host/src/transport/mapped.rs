@@ -1,8 +1,8 @@
 //! The transport over mapped memory: HCCS, SIO and PCIe. A rank maps its peer's staging buffers and
 //! notifies, through peer access within a process and through IPC keys between processes.
 //!
-//! A rank's end of a channel is created when either rank first asks for it, so connecting never waits
-//! for the peer to call. An absent peer then shows as a notify that nobody records.
+//! A rank's end of a channel is created when either rank first asks for it, so connecting never
+//! waits for the peer to call. An absent peer then shows as a notify that nobody records.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -47,7 +47,8 @@ impl Mapped {
         Some(&self.peers[peer as usize]).filter(|peer| peer.machine == self.device.info().machine)
     }
 
-    /// How the driver's allow-lists name `peer`. It is `None` within this process, which needs none.
+    /// How the driver's allow-lists name `peer`. It is `None` within this process, which needs
+    /// none.
     fn importer(&self, peer: u32) -> Option<Importer> {
         let (own, peer) = (&self.peers[self.rank as usize], &self.peers[peer as usize]);
         let pod_device = peer.pod.filter(|_| peer.machine != own.machine).map(|pod| pod.device);
