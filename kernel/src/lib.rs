@@ -18,60 +18,55 @@
 //!     thread.record_peer(peer, NotifyIndex::DATA)
 //! }
 //! ```
+//!
+//! # Source layout
+//!
+//! Each part uses only those before it: `raw` (the driver and device memory), `queue` (SQEs and
+//! doorbells), `transport` (channels), `thread`, `mc2`, `launch`, `ops` (the built-in operators)
+//! and `entry` (the C boundary). Only the first and the last use `unsafe`.
 #![no_std]
 
 #[cfg(any(test, feature = "std"))]
 extern crate std;
 
-mod arguments;
-mod arithmetic;
-mod cache;
-mod channel;
-mod control;
-mod inspect;
+#[allow(unsafe_code)]
+mod entry;
 mod launch;
-mod layout;
 mod mc2;
 pub mod ops;
-mod primitives;
+mod queue;
 #[allow(unsafe_code)]
 mod raw;
-mod slice;
-mod stall;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod transport;
 
 pub use aicpu_shared::sqe::{CountOp, Generation};
 pub use aicpu_shared::{
     Algorithm, DataType, Element, Fault, LaunchMode, LinkType, NotifyIndex, Pacing, ReduceOp,
     ThreadId, Timeout,
 };
-pub use arguments::{Buffer, Mc2};
-pub use cache::Cached;
-pub use channel::{Channel, Lane};
 pub use half::{bf16, f16};
-pub use launch::{Launch, Tag, TaskInfo};
+pub use launch::arguments::{Buffer, Mc2};
+pub use launch::{cache::Cached, handle::Launch};
 pub use mc2::Mc2Handler;
-pub use primitives::{CountNotify, Primitive};
-pub use slice::{Local, Remote, Slice};
-pub use stall::{ExecStatus, Stall};
-pub use thread::{NotifyId, Reduction, Thread};
+pub use queue::batch::{ExecStatus, Stall, Tag, TaskInfo};
+pub use queue::dma::Reduction;
+pub use raw::notify::NotifyId;
+pub use raw::slice::{Local, Remote, Slice};
+pub use thread::{CountNotify, Thread};
+pub use transport::channel::{Channel, Lane};
+pub use transport::primitive::Primitive;
 
-/// What a kernel and most of its calls return.
+/// The result of a kernel function, and of most calls in this crate.
 pub type Result<T = ()> = core::result::Result<T, Fault>;
 
-/// What the macros expand to.
+/// The items that this crate's macros refer to.
 #[doc(hidden)]
 pub mod macro_support {
-    pub use crate::arguments::{Field, Layout, Reader, stamp};
-    pub use crate::control::{abort, close_threads, connect, open_thread, poll};
-    pub use crate::inspect::inspect;
-    #[cfg(not(feature = "catch-panics"))]
-    pub use crate::raw::entry::handle_panic;
-    pub use crate::raw::entry::{control, init, operate, same_name};
-    #[cfg(feature = "catch-panics")]
-    pub use crate::raw::{entry::operate_guarded, panic::handle as handle_panic};
-    pub use crate::raw::{hcomm, log};
-    pub use {aicpu_shared as shared, defmt};
+    pub use crate::entry::control::{self, init, run_control};
+    pub use crate::entry::{hcomm, macros::same_name, operation::*};
+    pub use crate::launch::arguments::{Field, Layout, Reader, stamp};
+    pub use aicpu_shared as shared;
 }

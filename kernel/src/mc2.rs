@@ -1,12 +1,14 @@
-//! Pacing a queue by a running compute kernel.
+//! MC2, in which a running compute kernel paces a communication queue. The compute kernel commits
+//! each piece of input, and the queue signals each step that it has finished.
 
 use aicpu_shared::mc2::{COMMIT, FINISH, turn_offset};
 use aicpu_shared::sqe::{ADDRESS_BITS, program};
 
-use crate::raw::twin::fitting;
+use crate::raw::check::check_width;
 use crate::{Fault, Local, Pacing, Result, Thread};
 
-/// Queues the waits for a compute kernel's commits and the writes that tell it what has finished.
+/// Queues the waits for a compute kernel's commits, and the writes that tell it which steps have
+/// finished.
 pub struct Mc2Handler<'l, 'a>(Option<Paced<'l, 'a>>);
 
 struct Paced<'l, 'a> {
@@ -14,9 +16,9 @@ struct Paced<'l, 'a> {
     block: u64,
     pacing: Pacing,
     last_turn: u32,
-    /// From 1; 0 before the first.
+    /// The current repeat, counted from 1. It is 0 before the first.
     repeat: u32,
-    /// Steps of this repeat whose finish has been queued.
+    /// How many steps of this repeat have had their finish signal queued.
     finished: u32,
 }
 
@@ -35,15 +37,9 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
     pub fn new(thread: Thread<'l, 'a>, block: Local, pacing: Pacing) -> Result<Self> {
         let last_turn = pacing.last_turn()?;
         let last_entry = block.slice(turn_offset(last_turn), 4)?;
-        fitting(last_entry.address(), ADDRESS_BITS)?;
-        Ok(Self(Some(Paced {
-            thread,
-            block: block.address(),
-            pacing,
-            last_turn,
-            repeat: 0,
-            finished: 0,
-        })))
+        check_width(last_entry.address(), ADDRESS_BITS.into())?;
+        let block = block.address();
+        Ok(Self(Some(Paced { thread, block, pacing, last_turn, repeat: 0, finished: 0 })))
     }
 
     /// Moves on to `repeat`, counted from 1.
@@ -63,12 +59,9 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
         if (step + 1).checked_rem(paced.pacing.step_size) != Some(0) {
             return Ok(());
         }
-        let words = program::wait(
-            paced.block + COMMIT,
-            paced.block + turn_offset(turn),
-            turn == paced.last_turn,
-        );
-        paced.thread.push::<8>(|encoder| encoder.condition(words))
+        let (counter, threshold) = (paced.block + COMMIT, paced.block + turn_offset(turn));
+        let words = program::wait(counter, threshold, turn == paced.last_turn);
+        paced.thread.0.push::<8>(|encoder| encoder.condition(words))
     }
 
     /// If `step` is the first of its group, stalls the queue until that group is committed. Call
@@ -89,7 +82,7 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
         let Some(paced) = &mut self.0 else { return Ok(()) };
         let turn = paced.turn(paced.repeat, paced.finished)?;
         let words = program::write(paced.block + FINISH, paced.block + turn_offset(turn));
-        paced.thread.push::<8>(|encoder| encoder.condition(words))?;
+        paced.thread.0.push::<8>(|encoder| encoder.condition(words))?;
         paced.finished += 1;
         Ok(())
     }
@@ -99,11 +92,8 @@ impl Paced<'_, '_> {
     fn turn(&self, repeat: u32, step: u32) -> Result<u32> {
         let Pacing { steps, repeats, .. } = self.pacing;
         if !(1..=repeats).contains(&repeat) || step >= steps {
-            return Err(Fault::BadTurn {
-                repeat: repeat.into(),
-                step: step.into(),
-                steps: steps.into(),
-            });
+            let [repeat, step, steps] = [repeat, step, steps].map(u64::from);
+            return Err(Fault::BadTurn { repeat, step, steps });
         }
         Ok((repeat - 1) * steps + step + 1)
     }

@@ -1,112 +1,50 @@
-//! An in-order hardware queue with some notifies, and the tasks that it takes.
+//! The tasks that a kernel can queue on an AICPU thread.
 
-use aicpu_shared::sqe::{Encoder, Opcode, Sqe};
+use aicpu_shared::sqe::Encoder;
 
-use crate::raw::twin::Twin;
+use crate::queue::dma::Dma;
+use crate::queue::writer::Queue;
+use crate::raw::notify::notify_at;
 use crate::{
-    Channel, DataType, Fault, Launch, LinkType, Local, NotifyIndex, ReduceOp, Remote, Result,
-    Slice, ThreadId, Timeout,
+    Channel, CountOp, LinkType, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result,
+    ThreadId, Timeout,
 };
 
-/// The longest copy in one entry: below the field's 2^32, and whole elements of every type.
-pub(crate) const MAX_TASK_BYTES: u64 = 1 << 31;
-
-#[inline(always)]
-fn pick<T: Copy>(NotifyIndex(index): NotifyIndex, notifies: &[T]) -> Result<T> {
-    let missing = Fault::NoSuchNotify { index: index.into(), count: notifies.len() as u64 };
-    notifies.get(index as usize).copied().ok_or(missing)
-}
-
-/// A notify's number on its device, known to fit an SQE.
+/// A 32-bit counter that the queues of one A5 device can record and wait on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(transparent)]
-pub struct NotifyId(pub(crate) u32);
+pub struct CountNotify(pub(crate) u32);
 
-/// A data type and operator that the copy engine has: sum, max and min of `i8`, `i16`, `i32`,
-/// `f16`, `bf16` and `f32`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reduction {
-    opcode: u8,
-    element_bytes: u8,
-}
-
-impl Reduction {
-    /// Refuses what the engine lacks; [`Local::compute`] has that.
-    #[inline]
-    pub fn new(data_type: DataType, op: ReduceOp) -> Result<Self> {
-        let unsupported = Fault::UnsupportedReduce { data_type: data_type as u64, op: op as u64 };
-        Ok(Self {
-            opcode: Opcode::for_reduce(data_type, op).ok_or(unsupported)?.byte(),
-            element_bytes: data_type.size() as u8,
-        })
-    }
-
-    /// The engine's code, if the slices are whole elements.
-    #[inline(always)]
-    pub(crate) fn opcode<const D: bool, const S: bool>(
-        self,
-        to: Slice<D>,
-        from: Slice<S>,
-    ) -> Result<u8> {
-        crate::slice::check_elements(to, from, self.element_bytes.into()).map(|()| self.opcode)
-    }
-}
-
-/// A hardware queue. Its methods only queue tasks, which then run one after the other.
+/// An in-order hardware queue with its own notifies, much like a CUDA stream. Its methods only
+/// queue tasks, which the device runs later, one after the other.
 #[derive(Clone, Copy)]
-pub struct Thread<'l, 'a> {
-    pub(crate) launch: &'l Launch<'a>,
-    twin: &'a Twin,
-}
+pub struct Thread<'l, 'a>(pub(crate) Queue<'l, 'a>);
 
-impl<'l, 'a> Thread<'l, 'a> {
-    #[inline(always)]
-    pub(crate) fn new(launch: &'l Launch<'a>, twin: &'a Twin) -> Self {
-        Self { launch, twin }
-    }
-
-    /// Its name.
+impl Thread<'_, '_> {
+    /// The id by which the host knows this thread.
     pub fn id(self) -> ThreadId {
-        self.twin.id
+        self.0.thread.id
     }
 
-    /// How many notifies it has.
+    /// The number of notifies that this thread has.
     pub fn notifies(self) -> u32 {
-        self.twin.notifies().len() as u32
+        self.0.thread.notifies().len() as u32
     }
 
-    /// The id of one of its notifies.
+    /// The id of one of this thread's notifies.
     #[inline(always)]
     pub fn notify(self, index: NotifyIndex) -> Result<NotifyId> {
-        pick(index, self.twin.notifies())
+        notify_at(self.0.thread.notifies(), index)
     }
 
-    pub(crate) fn queue(self) -> Result<&'a Twin> {
-        if self.twin.has_queue() {
-            Ok(self.twin)
-        } else {
-            Err(Fault::HostThread { handle: self.twin.id.0 })
-        }
-    }
-
-    /// Queues an entry whose words from `WORDS` on are zero.
-    #[inline(always)]
-    #[cfg_attr(feature = "traced", track_caller)]
-    pub(crate) fn push<const WORDS: usize>(self, build: impl FnOnce(&Encoder) -> Sqe) -> Result {
-        let Self { launch, twin } = self;
-        if twin.ring.push::<WORDS>(|| launch.make_room(twin), || build(&twin.encoder)) {
-            twin.lines.note(&twin.ring);
-            if !twin.needs_attention.get() || launch.attend(twin) {
-                return Ok(());
-            }
-        }
-        Err(launch.parked_fault.get())
-    }
-
-    /// Hands this thread's queued tasks to the hardware. They are in its ring already, so a
-    /// launch never blocks, and there is no separate try-launch.
+    /// Rings the doorbell for this thread's queued tasks. They are in its ring already, so this
+    /// never blocks, and there is no separate try-launch.
     pub fn launch(self) -> Result {
-        self.twin.ring.publish()
+        self.0.thread.ring.publish()
+    }
+
+    /// Launches the tasks of every thread, and blocks the kernel until this thread's queue is empty.
+    pub fn join(self, timeout: Timeout) -> Result {
+        self.0.batch.wait_until_empty(self.0.thread.require_queue()?, timeout)
     }
 
     /// Sets a notify of `target`.
@@ -116,83 +54,82 @@ impl<'l, 'a> Thread<'l, 'a> {
         self.record_id(target.notify(index)?)
     }
 
-    /// Stalls until this thread's notify is set, and clears it.
+    /// Stalls the queue until this thread's notify is set, and clears the notify.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait(self, index: NotifyIndex) -> Result {
-        self.wait_as_usual(self.notify(index)?)
+        self.0.wait(self.notify(index)?)
     }
 
     /// Sets any notify of this device.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn record_id(self, id: NotifyId) -> Result {
-        self.push::<2>(|encoder| encoder.record(id.0))
+        self.0.push::<2>(|encoder| encoder.record(id.0))
     }
 
-    /// Stalls on any notify of this device, with a timeout of its own.
+    /// Stalls the queue until any notify of this device is set, for at most `timeout`.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait_id(self, id: NotifyId, timeout: Timeout) -> Result {
-        self.push::<4>(|encoder| encoder.wait(id.0, encoder.timeout(timeout.to_wire())))
+        self.0.push::<4>(|encoder| encoder.wait(id.0, encoder.timeout(timeout.to_wire())))
     }
 
-    #[inline(always)]
+    /// Records or waits on a count notify. The hardware has no timeout for these waits, so the
+    /// host's polls enforce the notify timeout.
     #[cfg_attr(feature = "traced", track_caller)]
-    pub(crate) fn wait_as_usual(self, id: NotifyId) -> Result {
-        self.push::<4>(|encoder| encoder.wait(id.0, self.launch.notify_timeout.get()))
+    pub fn count(self, notify: CountNotify, op: CountOp, value: u32) -> Result {
+        self.0.push::<4>(|_| Encoder::count(op, notify.0, value))
     }
 
-    /// Sets a notify at the peer's end of `channel`.
-    #[inline(always)]
-    #[cfg_attr(feature = "traced", track_caller)]
-    pub fn record_peer(self, channel: Channel, index: NotifyIndex) -> Result {
-        let address = pick(index, &channel.0.remote)?;
-        if channel.0.one != 0 {
-            return self.split_sdma(address, channel.0.one, 4, [0, channel.link() as u8]);
-        }
-        self.push::<6>(|encoder| encoder.write_value(address, 1))
-    }
-
-    /// Stalls until the peer has set a notify at this end of `channel`, and clears it.
-    #[inline(always)]
-    #[cfg_attr(feature = "traced", track_caller)]
-    pub fn wait_peer(self, channel: Channel, index: NotifyIndex) -> Result {
-        self.wait_as_usual(pick(index, &channel.0.local)?)
-    }
-
-    /// Copies within this device. Nothing is queued for no bytes, or for a slice onto itself.
+    /// Copies within this device. It queues nothing for an empty slice or a slice onto itself.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn copy(self, destination: Local, source: Local) -> Result {
         if destination.address() == source.address() && same_length(destination, source) {
             return Ok(());
         }
-        self.sdma(destination, source, 0, LinkType::OnChip)
+        self.0.sdma(Dma::new(destination, source, None)?, LinkType::OnChip)
     }
 
-    /// Copies to the peer.
-    #[inline(always)]
-    #[cfg_attr(feature = "traced", track_caller)]
-    pub fn write(self, channel: Channel, destination: Remote, source: Local) -> Result {
-        self.sdma(destination, source, 0, channel.link())
-    }
-
-    /// Copies from the peer.
-    #[inline(always)]
-    #[cfg_attr(feature = "traced", track_caller)]
-    pub fn read(self, channel: Channel, destination: Local, source: Remote) -> Result {
-        self.sdma(destination, source, 0, channel.link())
-    }
-
-    /// `destination[i] = op(destination[i], source[i])` within this device.
+    /// Computes `destination[i] = op(destination[i], source[i])` within this device.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn reduce(self, destination: Local, source: Local, reduction: Reduction) -> Result {
-        self.sdma(destination, source, reduction.opcode(destination, source)?, LinkType::OnChip)
+        self.0.sdma(Dma::new(destination, source, Some(reduction))?, LinkType::OnChip)
     }
 
-    /// [`reduce`](Self::reduce) into the peer's memory.
+    /// Sets a notify at the peer's end of `channel`.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn record_peer(self, channel: Channel, index: NotifyIndex) -> Result {
+        channel.record(self.0, index)
+    }
+
+    /// Stalls the queue until the peer has set a notify at this end of `channel`, and clears it.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn wait_peer(self, channel: Channel, index: NotifyIndex) -> Result {
+        self.0.wait(notify_at(&channel.end().local_notifies, index)?)
+    }
+
+    /// Copies to the peer's memory.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn write(self, channel: Channel, destination: Remote, source: Local) -> Result {
+        let step = Primitive::Write { destination, source, reduce: None, notify: None };
+        channel.copy(self.0, Dma::new(destination, source, None)?, step)
+    }
+
+    /// Copies from the peer's memory.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn read(self, channel: Channel, destination: Local, source: Remote) -> Result {
+        let step = Primitive::Read { destination, source, reduce: None };
+        channel.copy(self.0, Dma::new(destination, source, None)?, step)
+    }
+
+    /// Like [`reduce`](Self::reduce), but into the peer's memory.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn write_reduce(
@@ -202,10 +139,11 @@ impl<'l, 'a> Thread<'l, 'a> {
         source: Local,
         reduction: Reduction,
     ) -> Result {
-        self.sdma(destination, source, reduction.opcode(destination, source)?, channel.link())
+        let step = Primitive::Write { destination, source, reduce: Some(reduction), notify: None };
+        channel.copy(self.0, Dma::new(destination, source, Some(reduction))?, step)
     }
 
-    /// [`reduce`](Self::reduce) from the peer's memory.
+    /// Like [`reduce`](Self::reduce), but from the peer's memory.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn read_reduce(
@@ -215,47 +153,58 @@ impl<'l, 'a> Thread<'l, 'a> {
         source: Remote,
         reduction: Reduction,
     ) -> Result {
-        self.sdma(destination, source, reduction.opcode(destination, source)?, channel.link())
+        let step = Primitive::Read { destination, source, reduce: Some(reduction) };
+        channel.copy(self.0, Dma::new(destination, source, Some(reduction))?, step)
     }
 
-    #[inline(always)]
+    /// Queues `steps` in order. If one of them is invalid, it queues none.
     #[cfg_attr(feature = "traced", track_caller)]
-    fn sdma<const D: bool, const S: bool>(
+    pub fn transfer(self, channel: Channel, steps: &[Primitive]) -> Result {
+        steps.iter().try_for_each(|step| step.parts().map(drop))?;
+        channel.transport().submit(self.0, channel.end(), steps)
+    }
+
+    /// Copies to the peer's memory, and then sets the peer's notify.
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn write_with_notify(
         self,
-        to: Slice<D>,
-        from: Slice<S>,
-        opcode: u8,
-        link: LinkType,
+        channel: Channel,
+        destination: Remote,
+        source: Local,
+        index: NotifyIndex,
     ) -> Result {
-        let len = from.len();
-        if to.len() != len {
-            return Err(Fault::LengthMismatch { destination: to.len(), source: len });
-        }
-        if !(1..MAX_TASK_BYTES).contains(&len) {
-            return self.split_sdma(to.address(), from.address(), len, [opcode, link as u8]);
-        }
-        self.push::<8>(|encoder| {
-            encoder.sdma(to.address(), from.address(), len as u32, opcode, link as u8)
-        })
+        let (reduce, notify) = (None, Some(index));
+        self.transfer(channel, &[Primitive::Write { destination, source, reduce, notify }])
     }
 
-    #[cold]
-    #[inline(never)]
+    /// Reduces into the peer's memory, and then sets the peer's notify.
     #[cfg_attr(feature = "traced", track_caller)]
-    fn split_sdma(self, to: u64, from: u64, len: u64, [opcode, link]: [u8; 2]) -> Result {
-        let mut done = 0;
-        while done < len {
-            let part = (len - done).min(MAX_TASK_BYTES);
-            self.push::<8>(|encoder| {
-                encoder.sdma(to + done, from + done, part as u32, opcode, link)
-            })?;
-            done += part;
-        }
-        Ok(())
+    pub fn write_reduce_with_notify(
+        self,
+        channel: Channel,
+        destination: Remote,
+        source: Local,
+        reduce: Reduction,
+        index: NotifyIndex,
+    ) -> Result {
+        let (reduce, notify) = (Some(reduce), Some(index));
+        self.transfer(channel, &[Primitive::Write { destination, source, reduce, notify }])
+    }
+
+    /// Makes this thread's earlier transfers on `channel` complete before its later ones start.
+    /// On a mapped link each task finishes before the next starts, so this queues nothing.
+    pub fn fence(self, channel: Channel) -> Result {
+        channel.transport().fence(self.0)
+    }
+
+    /// Waits for the transfers that a NIC is still working on. A mapped link has no NIC, so there
+    /// this fails.
+    pub fn drain(self, channel: Channel) -> Result {
+        channel.transport().drain(self.0)
     }
 }
 
-/// Out of line, so that a copy between two places pays for one comparison.
+/// Kept out of line, so that a copy between two different addresses pays for one comparison.
 #[cold]
 #[inline(never)]
 fn same_length(a: Local, b: Local) -> bool {

@@ -1,4 +1,4 @@
-//! How the host takes apart the argument struct of a user's entry point, which
+//! How the host serializes the argument struct of a user's entry point, which
 //! `aicpu_kernel::entry!` declares. Each field becomes whole words of the launch block.
 
 use core::any::Any;
@@ -13,26 +13,27 @@ pub trait Arguments {
     /// The exported symbol.
     #[doc(hidden)]
     const ENTRY: &'static str;
-    /// Covers the name of the struct, and the name, type and place of each field.
+    /// A hash of the struct's name, and of each field's name, type and position.
     #[doc(hidden)]
     const STAMP: Stamp;
 
-    /// Passes on each field, in order.
+    /// Writes each field, in order.
     #[doc(hidden)]
     fn write(&self, writer: &mut dyn Writer);
 }
 
-/// Takes the fields of an [`Arguments`].
+/// Receives the fields of an [`Arguments`].
 pub trait Writer {
-    /// A plain value.
+    /// Adds a plain value.
     fn word(&mut self, word: u64);
-    /// What [`Resource::handle`] gave.
+    /// Adds a resource, given as its [`Resource::handle`].
     fn resource(&mut self, handle: &dyn Any);
 }
 
-/// Something on the host that a field can stand for: a buffer if `Kind` is its element type, or
-/// MC2 counters if it is [`Pacing`](crate::mc2::Pacing).
+/// A host object that can be passed as an argument: a buffer if `Kind` is its element type, or MC2
+/// counters if it is [`Pacing`](crate::mc2::Pacing).
 pub trait Resource<Kind> {
-    /// Only the host can look inside, so no safe code can forge an address.
+    /// An opaque handle. Only the host crate can look inside it, so safe code cannot forge an
+    /// address.
     fn handle(&self) -> &dyn Any;
 }

@@ -1,9 +1,9 @@
-//! The entry that the driver hands out when a task has failed.
+//! The completion entry that the driver returns when a task has failed.
 
 use bitflags::bitflags;
 
 bitflags! {
-    /// Why a task ended as it did.
+    /// The kinds of error that a completion entry reports.
     #[derive(Clone, Copy, Debug, PartialEq, Eq)]
     pub struct ErrorType: u8 {
         /// The engine raised an exception.
@@ -35,19 +35,19 @@ wire_structs! {
     pub struct Completion {
         /// Bytes 4 to 7 of the SQE.
         pub id: u32,
-        /// From the engine or the firmware.
+        /// The error code from the engine or the firmware.
         pub error_code: u32,
         /// [`ErrorType`] bits.
         pub error_type: u8,
         /// The SQE's type; an expired notify wait shows as a placeholder.
         pub sqe_type: u8,
-        /// The queue.
+        /// The submission queue's id.
         pub sq_id: u16,
         /// The queue's head.
         pub sq_head: u16,
         /// Match, drop, error and engine-error bits.
         pub flags: u16,
-        /// When it happened.
+        /// The time of the failure.
         pub timestamp: u64,
         /// Zero.
         pub reserved: u64,

@@ -3,10 +3,11 @@
 //! The host launches them one at a time on a stream of its own. Each leaves its result in the
 //! communicator's [`Status`].
 
+pub use crate::ThreadId;
 use crate::launch::{Range, Stamp, entry_points};
 use crate::status::{Log, PanicNote, Status};
 
-/// Where the parts of a communicator's device memory lie. No two writers share a cache line.
+/// The offsets of the parts of a communicator's device memory. No two writers share a cache line.
 pub mod layout {
     use super::{LANES, Log, PanicNote, Status};
 
@@ -23,12 +24,12 @@ pub mod layout {
     /// Room for one channel in that table.
     pub const CHANNEL_BYTES: u64 = 128;
     /// Room for the kernel's state of one thread, before its table of `u32` notify ids.
-    pub const TWIN_BYTES: u64 = 256;
+    pub const THREAD_BYTES: u64 = 256;
 
     /// Room after that table for a traced kernel's source locations, one per entry in flight.
     pub const TRACE_BYTES: u64 = 4096 * 8;
 
-    /// The size of it all.
+    /// The size of a communicator's device memory.
     pub const fn context_bytes(ranks: u32) -> u64 {
         CHANNELS + ranks as u64 * LANES as u64 * CHANNEL_BYTES
     }
@@ -36,44 +37,43 @@ pub mod layout {
 
 /// A kernel library that exports this is a traced build.
 pub const TRACED_MARKER: &str = "aicpu_traced";
-/// Channels between one pair of ranks. Each kind of traffic has its own, so that calls which do
-/// not belong together can never complete each other's handshakes.
+/// The number of channels between one pair of ranks. Each kind of traffic has its own, so that
+/// unrelated calls can never complete each other's handshakes.
 pub const LANES: u32 = 5;
-/// Notifies at each end of a channel: two handshakes can be under way.
+/// The number of notifies at each end of a channel, which allows two handshakes at a time.
 pub const CHANNEL_NOTIFIES: usize = 4;
-/// Places in a communicator's table of threads, more than a device has streams.
+/// The number of slots in a communicator's table of threads, more than a device has streams.
 pub const THREAD_SLOTS: usize = 2048;
-/// The first places belong to the operators: the main thread, then its helpers.
+/// The first slots are for the operators: the main thread, and then its helpers.
 pub const OPERATOR_THREADS: usize = 8;
 
 wire_structs! {
-    /// Names an AICPU thread: a serial number that is never used again, and a place in the table.
-    #[derive(Hash, PartialOrd, Ord)]
-    pub struct ThreadId(#[doc(hidden)] pub u64);
-
     /// Creates the communicator's state.
     pub struct Init {
         /// A [`Generation`](crate::sqe::Generation).
         pub generation: u32,
         /// The device's physical id.
         pub physical_id: u32,
-        /// This rank.
+        /// This rank's number.
         pub rank: u32,
-        /// All ranks.
+        /// The number of ranks.
         pub ranks: u32,
-        /// Where peers write.
+        /// The staging buffer that peers write to.
         pub inbox: Range,
-        /// Where peers read. The same as `inbox` unless one group could need both at once.
+        /// The staging buffer that peers read from. It is `inbox` unless a group could need both at
+        /// once.
         pub outbox: Range,
-        /// The smallest staging buffer of any rank.
+        /// The size of the smallest staging buffer of any rank.
         pub smallest_staging: u64,
-        /// A `u32` that is 1, for records that are copies, and then a [`Place`] for each rank.
+        /// A `u32` that is 1, which records between servers copy from, and then a [`Place`] for
+        /// each rank.
         pub places: Range,
-        /// So many ranks in a row, from any multiple of it, are on one server.
+        /// The team size. Each run of so many ranks that starts at a multiple of it is on one
+        /// server.
         pub team: u32,
         /// 2 if the ranks are on several servers, else 1.
         pub layers: u32,
-        /// Memory for recorded tasks.
+        /// The memory of the task cache.
         pub task_cache: Range,
         /// The host's stream records this before each operation.
         pub go: NotifyDescriptor,
@@ -81,30 +81,30 @@ wire_structs! {
         pub done: NotifyDescriptor,
     }
 
-    /// Where a rank is, as seen from this one.
+    /// A rank's place in the topology, as seen from this rank.
     pub struct Place {
-        /// Counted from 0, in the order of their first ranks.
+        /// Its server. Servers are numbered from 0, in the order of their first ranks.
         pub server: u16,
         /// A [`LinkType`](crate::LinkType).
         pub link: u16,
     }
 
-    /// Builds a thread's twin on the device, or moves it to give it more notifies.
+    /// Builds a thread's state on the device, or moves that state to give the thread more notifies.
     pub struct OpenThread {
-        /// Its name.
+        /// The thread's id.
         pub id: ThreadId,
-        /// A [`ThreadDescriptor`], followed by its [`NotifyDescriptor`]s.
+        /// The address of a [`ThreadDescriptor`], which is followed by its [`NotifyDescriptor`]s.
         pub descriptor: u64,
     }
 
-    /// Forgets the twins whose ids are the launch's words.
+    /// Removes the threads whose ids are the launch's words.
     pub struct CloseThreads {}
 
     /// Adds channels.
     pub struct Connect {
-        /// An array of [`ChannelDescriptor`].
+        /// The address of an array of [`ChannelDescriptor`].
         pub descriptors: u64,
-        /// Its length.
+        /// The number of descriptors.
         pub count: u64,
     }
 
@@ -114,17 +114,18 @@ wire_structs! {
     /// Polls, then writes an [`Inspection`](crate::status::Inspection) to local range 0.
     pub struct Inspect {}
 
-    /// Makes a launch that waits for room give up, and later ones refuse. Returns once it has left.
+    /// Stops the communicator: an operation that is waiting for a queue gives up, and later ones
+    /// are refused. It returns once no operation is running.
     pub struct Abort {
         /// 1 to suspend the communicator instead of failing it.
         pub suspend: u64,
     }
 
-    /// A notify.
+    /// Describes a notify to the kernel.
     pub struct NotifyDescriptor {
         /// Its id on its own device.
         pub id: u64,
-        /// On A5, where a peer records it.
+        /// On A5, the address that a peer writes to record it.
         pub address: u64,
         /// Its owner's physical id, or on another server its id in the super-pod.
         pub device: u32,
@@ -136,7 +137,8 @@ wire_structs! {
         pub flag: u32,
     }
 
-    /// A thread. Past the stamp, and with its notifies after it, this is the thread's unique id.
+    /// Describes a thread to the kernel. Without the stamp, and followed by its notifies, this is
+    /// also the thread's unique id.
     pub struct ThreadDescriptor {
         /// [`ThreadDescriptor::STAMP`].
         pub stamp: Stamp,
@@ -148,7 +150,7 @@ wire_structs! {
         pub device: u32,
         /// How many [`NotifyDescriptor`]s follow.
         pub notifies: u32,
-        /// The stream.
+        /// The id of its stream.
         pub stream_id: u32,
         /// Its submission queue.
         pub sq_id: u32,
@@ -156,18 +158,18 @@ wire_structs! {
         pub cq_id: u32,
         /// Its logical completion queue.
         pub logical_cq_id: u32,
-        /// [`layout::TWIN_BYTES`] and four bytes per notify, rounded up to 64, for the kernel to keep;
-        /// and for a traced kernel [`layout::TRACE_BYTES`].
-        pub twin: Range,
+        /// Memory for the kernel's state of the thread: [`layout::THREAD_BYTES`] and four bytes per
+        /// notify, rounded up to 64, and for a traced kernel [`layout::TRACE_BYTES`] more.
+        pub state: Range,
     }
 
-    /// This end of a channel.
+    /// Describes this rank's end of a channel to the kernel.
     pub struct ChannelDescriptor {
         /// [`ChannelDescriptor::STAMP`].
         pub stamp: Stamp,
         /// The rank at the other end.
         pub peer: u32,
-        /// Below [`LANES`].
+        /// Which of the [`LANES`] channels to that rank this is.
         pub lane: u16,
         /// A [`LinkType`](crate::LinkType).
         pub link: u16,
@@ -175,9 +177,9 @@ wire_structs! {
         pub inbox: Range,
         /// The peer's outbox.
         pub outbox: Range,
-        /// What this end waits on.
+        /// The notifies that this end waits for.
         pub local: [NotifyDescriptor; CHANNEL_NOTIFIES],
-        /// What this end records.
+        /// The peer's notifies, which this end records.
         pub remote: [NotifyDescriptor; CHANNEL_NOTIFIES],
     }
 }
@@ -202,20 +204,6 @@ entry_points! {
     Poll => "aicpu_poll",
     Inspect => "aicpu_inspect",
     Abort => "aicpu_abort",
-}
-
-impl ThreadId {
-    /// The id of the thread with this serial number at this place.
-    #[doc(hidden)]
-    pub const fn new(serial: u64, slot: usize) -> Self {
-        Self(serial << 16 | slot as u64)
-    }
-
-    /// Its place in the table.
-    #[doc(hidden)]
-    pub const fn slot(self) -> usize {
-        (self.0 & 0xFFFF) as usize
-    }
 }
 
 impl ThreadDescriptor {

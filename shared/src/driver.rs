@@ -4,9 +4,9 @@
 pub const OK: i32 = 0;
 /// An argument was invalid.
 pub const BAD_VALUE: i32 = 3;
-/// One of the two ways in which a completion queue says that it is empty.
+/// One of the two codes by which a completion queue reports that it is empty.
 pub const TIMED_OUT: i32 = 16;
-/// The driver does not do this.
+/// The driver does not support the call.
 pub const UNSUPPORTED: i32 = 65534;
 
 /// Which call a [`Fault::Driver`](crate::Fault::Driver) is about.
@@ -45,13 +45,13 @@ impl Call {
     ];
 }
 
-/// How the AICPU touches memory, as told to the virtual NPU's hook.
+/// The kinds of memory access that a kernel reports to the virtual NPU.
 pub mod access {
-    /// It reads.
+    /// A load.
     pub const READ: u32 = 0;
-    /// It writes.
+    /// A store.
     pub const WRITE: u32 = 1;
-    /// It writes what others may read at any time.
+    /// A store to memory that others may read at any time, so it is never a race.
     pub const PUBLISH: u32 = 2;
 }
 
@@ -74,13 +74,13 @@ wire_structs! {
         pub kind: u32,
         /// 0.
         pub ts_id: u32,
-        /// The queue.
+        /// The submission queue's id.
         pub sq_id: u32,
         /// 0.
         pub cq_id: u32,
         /// One of [`property`].
         pub property: u32,
-        /// What is read or set.
+        /// The value that is read or set.
         pub value: [u32; 8],
     }
 
@@ -92,7 +92,7 @@ wire_structs! {
         pub ts_id: u32,
         /// [`Self::STREAM`] or [`Self::NOTIFY`].
         pub kind: u32,
-        /// The resource.
+        /// The id of the stream or notify.
         pub id: u32,
         /// As `rtNotifyGetPhyInfoExt` gave it.
         pub flag: u32,
@@ -108,7 +108,7 @@ wire_structs! {
         pub process: u32,
         /// 0, a notify's record register.
         pub kind: u32,
-        /// The notify.
+        /// The notify's id.
         pub id: u32,
         /// As `rtNotifyGetPhyInfoExt` gave it.
         pub flag: u32,
@@ -118,13 +118,13 @@ wire_structs! {
         pub spare: [u32; 2],
     }
 
-    /// What the AICPU is about to compute, as told to the virtual NPU's hook.
+    /// A reduction that the AICPU is about to compute, as reported to the virtual NPU.
     pub struct Computation {
-        /// One operand, and the result.
+        /// The address of the first operand, which receives the result.
         pub destination: u64,
-        /// The other.
+        /// The address of the second operand.
         pub source: u64,
-        /// In bytes.
+        /// The length in bytes.
         pub len: u64,
         /// A [`DataType`](crate::DataType).
         pub data_type: u32,
@@ -140,15 +140,15 @@ wire_structs! {
         pub ts_id: u32,
         /// The logical completion queue.
         pub cq_id: u32,
-        /// 0, not to block.
+        /// 0, so that the call does not block.
         pub timeout: u32,
-        /// Where the entries go.
+        /// The address of the buffer for the entries.
         pub buffer: u64,
-        /// How many fit there.
+        /// How many entries the buffer holds.
         pub capacity: u32,
-        /// How many came.
+        /// How many entries the driver wrote.
         pub count: u32,
-        /// The stream.
+        /// The stream's id.
         pub stream_id: u32,
         /// [`Self::ANY_TASK`].
         pub task_id: u32,
@@ -175,6 +175,6 @@ impl ResourceKey {
 impl ReportRequest {
     /// A logical completion queue.
     pub const LOGICAL: u32 = 2;
-    /// Entries of every task.
+    /// Asks for the entries of every task.
     pub const ANY_TASK: u32 = 0xFFFF;
 }

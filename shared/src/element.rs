@@ -1,4 +1,4 @@
-//! The Rust types of the data types.
+//! The Rust type of each [`DataType`].
 
 use half::{bf16, f16};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -9,7 +9,7 @@ use crate::DataType;
 pub trait Element:
     FromBytes + IntoBytes + Immutable + Copy + Send + Sync + sealed::Sealed + 'static
 {
-    /// Its name on the wire.
+    /// The [`DataType`] that stands for this type.
     const DATA_TYPE: DataType;
 }
 

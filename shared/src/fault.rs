@@ -1,4 +1,4 @@
-//! What can go wrong on the device, as data. Only the host turns it into words.
+//! The errors of a kernel. The device stores them as numbers, and only the host formats them.
 
 use core::fmt;
 

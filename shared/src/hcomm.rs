@@ -1,53 +1,52 @@
-//! What `libhcomm` on the host and `libccl_kernel` on the device agree on.
+//! The types that `libhcomm` on the host and `libccl_kernel` on the device share.
 
-use crate::control::ThreadId;
 use crate::launch::{Range, entry_points};
-use crate::{DataType, Fault, ReduceOp};
+use crate::{DataType, Fault, ReduceOp, ThreadId};
 
 /// The device's library, which C kernels link.
 pub const LIBRARY: &str = "libccl_kernel.so";
-/// What the names of the functions that both libraries have begin with.
+/// The prefixes of the functions that both libraries export.
 pub const PREFIXES: [&str; 2] = ["Hcomm", "HcclDfx"];
-/// Communicators of one device that C kernels can use at once.
-pub const PLACES: usize = 256;
+/// The size of a device's table of the communicators that C kernels can use.
+pub const MAX_COMMUNICATORS: usize = 256;
 
 wire_structs! {
-    /// Makes a communicator known to C kernels, and writes its place as a `u64` to local range 0:
-    /// [`PLACES`] if none is free.
+    /// Adds a communicator to that table, and writes its index as a `u64` to local range 0. The
+    /// index is [`MAX_COMMUNICATORS`] if the table is full.
     pub struct Attach {
         /// The [`hash`](crate::launch::hash) of its name.
         pub name: u64,
-        /// Tells its channels from those of an earlier communicator at the same place.
+        /// Distinguishes its channels from those of an earlier communicator at the same index.
         pub serial: u64,
     }
 
-    /// Makes a communicator's handles stale.
+    /// Removes a communicator from the table, which makes its handles stale.
     pub struct Detach {
-        /// What [`Attach`] gave.
-        pub place: u64,
+        /// The index that [`Attach`] returned.
+        pub comm_index: u64,
     }
 
     /// Lets a communicator's kernels reach a [`Window`], and all those before it.
     pub struct OpenWindows {
-        /// What [`Attach`] gave.
-        pub place: u64,
-        /// The address of the newest.
+        /// The index that [`Attach`] returned.
+        pub comm_index: u64,
+        /// The address of the newest window.
         pub newest: u64,
     }
 
-    /// Memory that a peer has registered. They form a list in device memory that only grows, so a
-    /// kernel can walk it while the host adds to it.
+    /// A range of memory that a peer has registered. Windows form a linked list in device memory
+    /// that only grows, so a kernel can walk it while the host adds to it.
     pub struct Window {
-        /// The address of the one before, or 0.
+        /// The address of the previous window, or 0.
         pub earlier: u64,
         /// The rank that owns the memory.
         pub peer: u64,
-        /// At the address that this rank uses.
+        /// The memory, at the address that this rank uses for it.
         pub range: Range,
     }
 
-    /// A `ThreadHandle` or `ChannelHandle`. A primitive gets no communicator, so the top byte is
-    /// the communicator's place.
+    /// A `ThreadHandle` or `ChannelHandle`. A primitive is passed no communicator, so the top byte
+    /// is the communicator's index in the table.
     #[derive(Hash, PartialOrd, Ord)]
     pub struct Handle(pub u64);
 }
@@ -63,23 +62,23 @@ impl Handle {
     const HOST_CHANNEL: u64 = 1 << 54;
 
     /// The handle of a thread.
-    pub const fn of_thread(place: u8, thread: ThreadId) -> Self {
-        Self((place as u64) << 56 | thread.0)
+    pub const fn of_thread(comm_index: u8, thread: ThreadId) -> Self {
+        Self((comm_index as u64) << 56 | thread.0)
     }
 
     /// The handle of the channel to `peer`, for host threads or for kernels.
-    pub const fn of_channel(place: u8, serial: u64, peer: u16, on_host: bool) -> Self {
+    pub const fn of_channel(comm_index: u8, serial: u64, peer: u16, on_host: bool) -> Self {
         let side = if on_host { Self::HOST_CHANNEL } else { 0 };
-        Self((place as u64) << 56 | Self::CHANNEL | side | serial << 16 | peer as u64)
+        Self((comm_index as u64) << 56 | Self::CHANNEL | side | serial << 16 | peer as u64)
     }
 
-    /// Its communicator's place.
+    /// The index of its communicator.
     #[inline(always)]
-    pub const fn place(self) -> u8 {
+    pub const fn comm_index(self) -> u8 {
         (self.0 >> 56) as u8
     }
 
-    /// Its thread, if it is a thread's.
+    /// The thread's id, if this is a thread's handle.
     #[inline(always)]
     pub const fn thread(self) -> ThreadId {
         ThreadId(self.0 << 8 >> 8)
@@ -90,14 +89,15 @@ impl Handle {
         self.0 & Self::HOST_CHANNEL != 0
     }
 
-    /// The rank at the other end, if it is a channel's.
+    /// The rank at the other end, if this is a channel's handle.
     #[inline(always)]
     pub const fn peer(self) -> u16 {
         self.0 as u16
     }
 }
 
-/// The data type, the operator and the bytes of a primitive that reduces `count` elements.
+/// Checks the C arguments of a reduction of `count` elements, and returns its data type, its
+/// operator and its length in bytes.
 pub fn reduction(count: u64, data_type: u32, op: u32) -> Result<(DataType, ReduceOp, u64), Fault> {
     let unknown = |value: u32| Fault::UnknownEnum { value: value.into() };
     let known_op = u8::try_from(op).ok().and_then(ReduceOp::from_code).ok_or(unknown(op))?;
@@ -115,7 +115,7 @@ pub fn reduction(count: u64, data_type: u32, op: u32) -> Result<(DataType, Reduc
     Ok((known_type, known_op, count.checked_mul(known_type.size()).ok_or(too_many)?))
 }
 
-/// A timeout from C's seconds, in which 0 is never. A fraction is rounded up, so that it never
+/// Converts a C timeout in seconds, where 0 means never. A fraction is rounded up, so that it never
 /// turns into 0.
 pub fn timeout(seconds: f32) -> Option<crate::Timeout> {
     let whole = seconds as u32;

@@ -11,11 +11,12 @@ pub const VERSION: u16 = 1;
 /// The runtime's limit on a launch block.
 pub const MAX_BLOCK_BYTES: usize = 64 << 10;
 
-/// What every entry point's name begins with.
+/// The prefix of every entry point's name.
 pub const ENTRY_PREFIX: &str = "aicpu_";
 
 wire_structs! {
-    /// A magic number (bits 31:0), version (47:32) and size (63:48), checked in one comparison.
+    /// Identifies a block's layout, so that one comparison checks it: a magic number (bits 31:0), a
+    /// version (47:32) and a size (63:48).
     pub struct Stamp(pub u64);
 
     /// The start of every launch block.
@@ -24,25 +25,25 @@ wire_structs! {
         pub stamp: Stamp,
         /// The [`Args::STAMP`] of what follows.
         pub args_stamp: Stamp,
-        /// The communicator's memory on the device.
+        /// The address of the communicator's memory on the device.
         pub context: u64,
         /// The operation's number on this rank, from 1.
         pub sequence: u64,
-        /// Seconds for a notify wait; 0 is never.
+        /// The timeout of a notify wait, in seconds; 0 is never.
         pub notify_timeout: u32,
-        /// Seconds for room in a full queue; 0 is never.
+        /// The timeout of a wait for room in a full queue, in seconds; 0 is never.
         pub queue_timeout: u32,
-        /// Ranges of this device's memory.
+        /// The number of ranges of this device's memory.
         pub locals: u16,
-        /// Ranges of peers' memory.
+        /// The number of ranges of peers' memory.
         pub remotes: u16,
-        /// Words in the table.
+        /// The number of words in the table.
         pub words: u32,
     }
 
-    /// Some device memory.
+    /// A range of device memory.
     pub struct Range {
-        /// Its first byte.
+        /// The address of its first byte.
         pub address: u64,
         /// Its length in bytes.
         pub len: u64,
@@ -62,7 +63,7 @@ impl Stamp {
         Self((layout ^ layout >> 32) & 0xFFFF_FFFF | (VERSION as u64) << 32 | (bytes as u64) << 48)
     }
 
-    /// The size that it states.
+    /// The size of the block, in bytes.
     pub const fn bytes(self) -> usize {
         (self.0 >> 48) as usize
     }
@@ -92,16 +93,15 @@ pub const fn hash(bytes: &[u8]) -> u64 {
     hash
 }
 
-/// The [`hash`] of some bytes and one more.
+/// Extends a [`hash`] by one byte.
 pub const fn hash_more(hash: u64, byte: u8) -> u64 {
     (hash ^ byte as u64).wrapping_mul(0x0100_0000_01b3)
 }
 
-/// Ties argument types to their entry points.
+/// Ties the argument types of built-in entry points to their exported names.
 macro_rules! entry_points {
     ($($type:ty => $entry:literal),* $(,)?) => {
         $(impl $crate::launch::Args for $type { const ENTRY: &'static str = $entry; })*
-
-        };
+    };
 }
 pub(crate) use entry_points;

@@ -1,7 +1,7 @@
 //! The bytes that pass between the host, the AICPU kernel, the driver and the hardware queues.
 //!
-//! Programs get what they need of it from `aicpu` and `aicpu-kernel`. The modules that these pages
-//! do not show are for those crates, and may change in any release.
+//! Programs get what they need from it through `aicpu` and `aicpu-kernel`. The modules hidden from
+//! these pages are for those crates only, and may change in any release.
 //!
 //! ```
 //! use aicpu_shared::sqe::{Generation, Task};
@@ -62,9 +62,7 @@ pub use element::Element;
 pub use fault::Fault;
 #[doc(hidden)]
 pub use fault::FaultRecord;
-pub use queueing::{LaunchMode, NotifyIndex};
+pub use queueing::{LaunchMode, NotifyIndex, ThreadId};
 pub use timeout::Timeout;
 #[doc(inline)]
-pub use {
-    algorithms::Algorithm, arguments::Arguments, control::ThreadId, mc2::Pacing, operator::Protocol,
-};
+pub use {algorithms::Algorithm, arguments::Arguments, mc2::Pacing, operator::Protocol};

@@ -11,7 +11,7 @@ pub const COMMIT: u64 = 8;
 pub const FINISH: u64 = 64 + 8;
 /// A table of `u32` with `table[t] == t`, since the queue loads its operands from memory.
 pub const TURN_TABLE: u64 = 128;
-/// The queue compares 16 bits.
+/// The highest turn, since the queue compares only 16 bits.
 pub const MAX_TURN: u32 = u16::MAX as u32;
 
 /// The offset of turn `turn` in the block.
@@ -20,13 +20,13 @@ pub const fn turn_offset(turn: u32) -> u64 {
 }
 
 wire_structs! {
-    /// How an operation is cut into turns.
+    /// How an MC2 operation is divided into turns. A turn is one step of one repeat.
     pub struct Pacing {
-        /// Steps in one repeat: the rank count when fine-grained, 1 when coarse.
+        /// The number of steps in one repeat: the rank count when fine-grained, and 1 when coarse.
         pub steps: u32,
-        /// Steps that one commit releases; 0 issues no waits.
+        /// The number of steps that one commit releases. With 0, the queue waits for no commit.
         pub step_size: u32,
-        /// How often the operation runs.
+        /// How many times the operation runs.
         pub repeats: u32,
         /// Zero.
         #[doc(hidden)]

@@ -1,18 +1,20 @@
-//! What the host and a kernel both say when they queue tasks.
+//! The types that the host and a kernel both use to queue tasks.
 
-/// When queued tasks are handed to the hardware. The host keeps a named batch for replay, and a
+/// When queued tasks are handed to the hardware. The host keeps a named batch for replay, but a
 /// kernel does not.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LaunchMode {
-    /// Each task at once. Switching to this launches the open batch.
+    /// Each task is launched as it is queued. Switching to this mode launches the open batch.
     Eager,
-    /// Tasks gather until the batch ends. In a kernel they also leave when a thread has 128 or is full.
+    /// Tasks are held until the batch ends. A kernel also launches them when a thread has 128, or
+    /// when a queue is full.
     Batch,
-    /// As `Eager`, but switching to this discards what a named batch has not launched.
+    /// Like `Eager`, but switching to this mode discards the tasks that a named batch has not
+    /// launched.
     Reserved,
 }
 
-/// A place among one thread's or one channel's notifies.
+/// The index of a notify within one thread or one channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NotifyIndex(pub u32);
 
@@ -21,4 +23,24 @@ impl NotifyIndex {
     pub const ACK: Self = Self(0);
     /// On a channel, by convention: "I have finished with your buffer".
     pub const DATA: Self = Self(1);
+}
+
+wire_structs! {
+    /// Identifies an AICPU thread. The id of a closed thread is never used again.
+    #[derive(Hash, PartialOrd, Ord)]
+    pub struct ThreadId(#[doc(hidden)] pub u64);
+}
+
+impl ThreadId {
+    /// The id of the thread with this serial number in this slot of the kernel's table.
+    #[doc(hidden)]
+    pub const fn new(serial: u64, slot: usize) -> Self {
+        Self(serial << 16 | slot as u64)
+    }
+
+    /// The thread's slot in the kernel's table.
+    #[doc(hidden)]
+    pub const fn slot(self) -> usize {
+        (self.0 & 0xFFFF) as usize
+    }
 }

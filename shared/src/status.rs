@@ -1,9 +1,8 @@
 //! What the kernel writes for the host to read.
 
-use crate::FaultRecord;
-use crate::control::ThreadId;
 use crate::launch::Stamp;
 use crate::sqe::Sqe;
+use crate::{FaultRecord, ThreadId};
 
 /// Records that a [`Log`] holds before the oldest is overwritten.
 pub const LOG_RECORDS: usize = 64;
@@ -11,7 +10,7 @@ pub const LOG_RECORDS: usize = 64;
 pub const LOG_FRAME_BYTES: usize = 119;
 
 wire_structs! {
-    /// The answer of the last control entry point.
+    /// The result of the last control entry point, and the communicator's state at that time.
     pub struct Status {
         /// [`Status::STAMP`].
         pub stamp: Stamp,
@@ -25,11 +24,11 @@ wire_structs! {
         pub failure: Failure,
     }
 
-    /// A fault and where it struck.
+    /// A fault, and where it happened.
     pub struct Failure {
         /// What happened.
         pub fault: FaultRecord,
-        /// The operation.
+        /// The sequence number of the operation.
         pub sequence: u64,
         /// The thread whose queue it concerns, or 0.
         pub thread: ThreadId,
@@ -39,9 +38,9 @@ wire_structs! {
 
     /// The queues that have work, for a diagnosis. [`QueueReport`]s follow, as many as fit.
     pub struct Inspection {
-        /// How many follow.
+        /// The number of reports that follow.
         pub queues: u64,
-        /// 1 if an operation is running and not waiting for a queue, so that more may come.
+        /// 1 if an operation is running and is not blocked on a queue, so that it may queue more.
         pub issuing: u64,
     }
 
@@ -49,17 +48,18 @@ wire_structs! {
     pub struct QueueReport {
         /// Its thread.
         pub thread: ThreadId,
-        /// If the head is a notify wait, the thread of this device that has its record queued; else 0.
+        /// If the head is a notify wait, the thread of this device that has the matching record
+        /// queued. Otherwise 0.
         pub recorder: ThreadId,
         /// The entry at the head.
         pub head: Sqe,
-        /// From a traced kernel, what queued that entry.
+        /// The source line that queued that entry, if the kernel is traced.
         pub source: SourceLine,
     }
 
-    /// What a user's kernel said when it panicked.
+    /// The location and message of a panic in a user's kernel.
     pub struct PanicNote {
-        /// Where.
+        /// Where it panicked.
         pub place: SourceLine,
         /// The start of the message, padded with zeros.
         pub message: [u8; 256],
@@ -67,7 +67,7 @@ wire_structs! {
 
     /// A line of a kernel's source.
     pub struct SourceLine {
-        /// From 1; 0 if it is not known.
+        /// The line number, from 1. It is 0 if it is not known.
         pub line: u32,
         /// The end of the file's name, padded with zeros.
         pub file: [u8; 124],
@@ -75,7 +75,7 @@ wire_structs! {
 
     /// A ring of `defmt` frames.
     pub struct Log {
-        /// How far it has got.
+        /// How many records have been written.
         pub cursor: LogCursor,
         /// Record `n` is at `n % LOG_RECORDS`.
         pub records: [LogRecord; LOG_RECORDS],
@@ -83,7 +83,7 @@ wire_structs! {
 
     /// The part of a [`Log`] that the host reads first.
     pub struct LogCursor {
-        /// Records written so far.
+        /// The number of records written so far.
         pub written: u64,
         /// Where the `.defmt` section was loaded. Message ids move with it.
         pub defmt_start: u64,
@@ -93,9 +93,9 @@ wire_structs! {
     pub struct LogRecord {
         /// The device's clock, in nanoseconds.
         pub time: u64,
-        /// Bytes of `frame` in use.
+        /// The number of bytes of `frame` in use.
         pub len: u8,
-        /// Raw encoding.
+        /// The frame, in `defmt`'s raw encoding.
         pub frame: [u8; LOG_FRAME_BYTES],
     }
 }
@@ -115,7 +115,7 @@ impl Status {
 }
 
 impl SourceLine {
-    /// `location`, if there is one.
+    /// Converts `location`, or returns an unknown line if there is none.
     pub fn new(location: Option<&core::panic::Location>) -> Self {
         let mut source = Self { line: 0, file: [0; _] };
         if let Some(location) = location {

@@ -18,8 +18,8 @@ impl Timeout {
     /// The longest finite limit that the vendor allows, in seconds.
     pub const MAX_SECONDS: u32 = i32::MAX as u32;
 
-    /// At least `duration`: rounded up to whole seconds, so that a short one never turns into
-    /// [`Never`](Self::Never), and capped at [`MAX_SECONDS`](Self::MAX_SECONDS).
+    /// A timeout of at least `duration`. It is rounded up to whole seconds, so that a short one
+    /// never turns into [`Never`](Self::Never), and capped at [`MAX_SECONDS`](Self::MAX_SECONDS).
     pub fn after(duration: Duration) -> Self {
         let seconds = duration.as_nanos().div_ceil(1_000_000_000);
         Self::from_wire(seconds.clamp(1, Self::MAX_SECONDS.into()) as u32)
@@ -38,7 +38,7 @@ impl Timeout {
         }
     }
 
-    /// This limit plus a margin; `Never` stays so.
+    /// This limit plus a margin. `Never` stays `Never`.
     #[doc(hidden)]
     pub fn extended(self, margin_seconds: u32) -> Self {
         match self {

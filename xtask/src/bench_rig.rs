@@ -75,12 +75,12 @@ impl Rig {
         };
         rig.launch(&init, 0, 1)?;
 
-        let twin = allocate(layout::TWIN_BYTES + 64, &[]);
+        let state = allocate(layout::THREAD_BYTES + 64, &[]);
         let thread = ThreadDescriptor {
             stamp: ThreadDescriptor::STAMP,
             stream_type: ThreadDescriptor::DEVICE_STREAM,
             notifies: 2,
-            twin,
+            state,
             ..FromZeros::new_zeroed()
         };
         let descriptor = [thread.as_bytes(), [notify(3), notify(4)].as_bytes()].concat();

@@ -1,4 +1,4 @@
-//! Two threads in a named batch, through the task cache.
+//! Uses two threads in a named batch, and replays their tasks from the task cache.
 
 use aicpu_kernel::{Buffer, Cached, Launch, LaunchMode, NotifyIndex, Result, Tag};
 

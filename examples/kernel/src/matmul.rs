@@ -1,4 +1,4 @@
-//! The built-in all-reduce, a tile at a time, as a compute side makes the tiles.
+//! Runs the built-in all-reduce on each tile as soon as a compute kernel has produced it.
 
 use aicpu_kernel::ops::Collectives;
 use aicpu_kernel::{Algorithm, Buffer, Launch, Mc2, ReduceOp, Result};
@@ -8,7 +8,7 @@ aicpu_kernel::entry! {
     pub struct SumTiles<'a> {
         /// One equal tile for each repeat.
         pub tiles: Buffer<'a, f32>,
-        /// A coarse pacing.
+        /// The MC2 counters, with one step for each repeat.
         pub mc2: Mc2<'a>,
     } => sum_tiles
 }

@@ -7,16 +7,16 @@ aicpu_kernel::entry! {
     pub struct Message<'a> {
         /// What is sent, or where it arrives.
         pub data: Buffer<'a, f32>,
-        /// The other end.
+        /// The rank at the other end.
         pub peer: u32,
-        /// Which end this is.
+        /// Whether this rank is the sender.
         pub sending: bool,
     } => message
 }
 
 fn message(launch: &Launch, args: &Message) -> Result {
     let (thread, peer) = (launch.main(), launch.channel(args.peer)?);
-    // Both ends must cut the message alike.
+    // Both ends must split the message into the same chunks.
     for piece in args.data.bytes().chunks(launch.outbox().len().min(peer.outbox().len())) {
         if args.sending {
             thread.copy(launch.outbox().slice(0, piece.len())?, piece)?;

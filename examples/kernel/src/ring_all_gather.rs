@@ -3,7 +3,7 @@
 use aicpu_kernel::{Buffer, Launch, NotifyIndex, Result};
 
 aicpu_kernel::entry! {
-    /// Every rank has a staging buffer of one size.
+    /// Gathers every rank's block. All ranks must have staging buffers of the same size.
     pub struct RingAllGather<'a> {
         /// This rank's block.
         pub input: Buffer<'a, i32>,

@@ -149,7 +149,7 @@ impl Thread {
             sq_id: ids.sq,
             cq_id: ids.cq,
             logical_cq_id: ids.logical_cq,
-            twin: state,
+            state,
         };
         let notifies =
             self.notifies.iter().map(|notify| notify.descriptor(&context.device, context.rank));
@@ -158,7 +158,8 @@ impl Thread {
 
     /// Opens this thread in the kernel. If it is open already, its state moves to new memory.
     pub fn open(&mut self, context: &Context) -> Result {
-        let table_end = (layout::TWIN_BYTES + 4 * self.notifies.len() as u64).next_multiple_of(64);
+        let table_end =
+            (layout::THREAD_BYTES + 4 * self.notifies.len() as u64).next_multiple_of(64);
         let trace = if context.kernel.kernel.is_traced() { layout::TRACE_BYTES } else { 0 };
         let state = Region::allocate(&context.device, table_end + trace)?;
         let descriptor =

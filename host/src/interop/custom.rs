@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use aicpu_shared::hcomm::{Attach, Detach, LIBRARY, OpenWindows, PLACES, Window};
+use aicpu_shared::hcomm::{Attach, Detach, LIBRARY, MAX_COMMUNICATORS, OpenWindows, Window};
 use aicpu_shared::launch::{Args, Range, hash};
 use aicpu_shared::operator::COMMON_LANE;
 use parking_lot::Mutex;
@@ -80,7 +80,7 @@ impl Attachment {
             Error::exhausted(
                 format!("device {}", comm.device().ordinal()),
                 "communicators with custom operators",
-                PLACES as u64,
+                MAX_COMMUNICATORS as u64,
             )
         })?;
         let (in_operation, next_name, windows) = Default::default();
@@ -105,8 +105,10 @@ impl Attachment {
             windows.push((Region::with_bytes(comm.device(), window.as_bytes())?, memory.clone()));
         }
         if !taken.is_empty() {
-            self.library
-                .run(&OpenWindows { place: self.place.into(), newest: newest(&windows) }, &[])?;
+            self.library.run(
+                &OpenWindows { comm_index: self.place.into(), newest: newest(&windows) },
+                &[],
+            )?;
         }
         Ok(taken)
     }
@@ -152,7 +154,7 @@ impl Drop for Attachment {
         // A kernel that is still queued needs its handles.
         self.library.rank.drain_host_threads();
         self.library
-            .run(&Detach { place: self.place.into() }, &[])
+            .run(&Detach { comm_index: self.place.into() }, &[])
             .unwrap_or_else(Error::warn_if_lost);
     }
 }

@@ -1,4 +1,4 @@
-//! Groups and BatchSendRecv: sends on one thread, receives on another.
+//! Groups and BatchSendRecv. Sends run on the main thread, and receives on a helper.
 
 use core::ops::Range;
 
@@ -29,12 +29,12 @@ pub fn group_entry(launch: &Launch, args: &Group) -> Result {
         if launch.first_with_room([next.thread, other.thread], Staged::TASKS_PER_SLICE)? == 1 {
             core::mem::swap(&mut next, &mut other);
         }
-        next.issue()?;
+        next.queue_slice()?;
         core::mem::swap(&mut next, &mut other);
     }
     for side in [next, other] {
         while side.has_more()? {
-            side.issue()?;
+            side.queue_slice()?;
         }
     }
     join(main, helper)
@@ -44,7 +44,7 @@ fn transfer(launch: &Launch, index: usize) -> Result<Transfer> {
     Ok(zerocopy::transmute!(launch.word(index)?))
 }
 
-/// The sends or the receives, issued a slice at a time.
+/// All the sends or all the receives of a group, which are queued one slice at a time.
 struct Side<'l, 'a> {
     launch: &'l Launch<'a>,
     thread: Thread<'l, 'a>,
@@ -73,7 +73,7 @@ impl Side<'_, '_> {
         Ok(true)
     }
 
-    fn issue(&mut self) -> Result {
+    fn queue_slice(&mut self) -> Result {
         self.current.as_mut().map_or(Ok(()), |message| message.next_slice(self.thread))
     }
 }

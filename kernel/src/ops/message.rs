@@ -1,8 +1,8 @@
 //! Send and Recv.
 //!
-//! One end is active and moves the bytes over the link: the sender writes, except over PCIe,
-//! where the receiver reads. The passive end owns the memory that is written or read. It says
-//! when that is ready (ACK), and the active end says when it has finished with it (DATA).
+//! One end is active and moves the bytes over the link: the sender writes, except over PCIe, where
+//! the receiver reads. The passive end owns the memory that is written or read. It signals ACK when
+//! that memory is ready, and the active end signals DATA when it has finished with it.
 
 use aicpu_shared::operator::{MAX_SLICE_BYTES, Protocol, SendRecv, Transfer};
 
@@ -11,20 +11,22 @@ use crate::{
     Channel, DataType, Fault, Lane, Launch, LinkType, Local, NotifyIndex, Remote, Result, Thread,
 };
 
-/// How a message travels: the host's `Protocol`, with what a kernel needs for it.
+/// How a message travels. This is the host's `Protocol`, plus what a kernel needs to carry it out.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Route<'a> {
     /// In slices through a staging buffer.
     OpBase,
-    /// Through the two halves of a staging buffer in turn.
+    /// In slices that alternate between the two halves of a staging buffer, so that two are in
+    /// flight.
     Pipelined,
-    /// Straight between the two buffers. The active end needs the peer's.
+    /// Directly between the two ranks' buffers. The end that moves the bytes needs the peer's
+    /// buffer.
     Offload(Option<Remote<'a>>),
 }
 
 /// Sends `data` to `peer`, whose kernel calls [`recv`] with the same length, type and route. Both
-/// hosts have asked for the channels with `KernelCall::messages`.
+/// hosts must have asked for the channels with `KernelCall::messages`.
 #[inline(always)]
 pub fn send(
     launch: &Launch,
@@ -37,7 +39,7 @@ pub fn send(
     End::new(launch, peer, true)?.run(launch, thread, data, data_type, route)
 }
 
-/// Receives `data` from `peer`.
+/// Receives into `data` from `peer`, whose kernel calls [`send`].
 #[inline(always)]
 pub fn recv(
     launch: &Launch,
@@ -69,22 +71,22 @@ pub fn send_recv_entry(launch: &Launch, args: &SendRecv) -> Result {
     if args.thread.0 != 0 { join(main, thread) } else { Ok(()) }
 }
 
-/// Lets `thread` go on from where `main` has got to, through notify 0.
+/// Makes `thread` wait, on notify 0, for the tasks that `main` has queued so far.
 #[inline(never)]
 pub(super) fn start(main: Thread, thread: Thread) -> Result {
     main.record(thread, NotifyIndex(0))?;
     thread.wait(NotifyIndex(0))
 }
 
-/// Makes `main` wait for what `thread` has queued, through notify 0. The wait has no timeout:
-/// the thread may have many slices to go, and each of its own waits has one.
+/// Makes `main` wait, on notify 0, for the tasks that `thread` has queued so far. This wait has no
+/// timeout: the thread may have many slices to go, and each of its own waits has one.
 #[inline(never)]
 pub(super) fn join(main: Thread, thread: Thread) -> Result {
     thread.record(main, NotifyIndex(0))?;
     main.wait_id(main.notify(NotifyIndex(0))?, crate::Timeout::Never)
 }
 
-/// This rank's part in one direction of a channel.
+/// This rank's end of a message.
 #[derive(Clone, Copy)]
 pub(super) struct End<'a> {
     pub channel: Channel<'a>,
@@ -110,12 +112,12 @@ impl<'a> End<'a> {
         data_type: DataType,
         route: Route,
     ) -> Result {
-        let halves = match route {
+        let pipelined = match route {
             Route::Offload(peer_data) => return self.direct(thread, data, peer_data),
             Route::Pipelined => true,
             Route::OpBase => false,
         };
-        let mut message = self.staged(launch, data, data_type, halves)?;
+        let mut message = self.staged(launch, data, data_type, pipelined)?;
         while !message.is_done() {
             message.next_slice(thread)?;
         }
@@ -128,7 +130,7 @@ impl<'a> End<'a> {
     }
 
     #[inline(always)]
-    fn cross_link(self, thread: Thread, data: Local, peer_data: Remote) -> Result {
+    fn move_bytes(self, thread: Thread, data: Local, peer_data: Remote) -> Result {
         if self.sending {
             thread.write(self.channel, peer_data, data)
         } else {
@@ -150,33 +152,29 @@ impl<'a> End<'a> {
             return Err(Fault::LengthMismatch { destination: peer_data.len(), source: data.len() });
         }
         thread.wait_peer(self.channel, NotifyIndex::ACK)?;
-        for offset in (0..data.len().div_ceil(MAX_SLICE_BYTES)).map(|slice| slice * MAX_SLICE_BYTES)
-        {
-            self.cross_link(
-                thread,
-                data.chunk(offset, MAX_SLICE_BYTES),
-                peer_data.chunk(offset, MAX_SLICE_BYTES),
-            )?;
+        for (own, peers) in data.chunks(MAX_SLICE_BYTES).zip(peer_data.chunks(MAX_SLICE_BYTES)) {
+            self.move_bytes(thread, own, peers)?;
         }
         thread.record_peer(self.channel, NotifyIndex::DATA)
     }
 
-    /// Both ends slice by the smaller of their staging buffers, so they agree.
+    /// Prepares a staged transfer. Both ends size their slices by the smaller of their staging
+    /// buffers, so they agree.
     #[inline(always)]
     pub fn staged<'c: 'a>(
         self,
         launch: &Launch<'c>,
         data: Local<'a>,
         data_type: DataType,
-        halves: bool,
+        pipelined: bool,
     ) -> Result<Staged<'a>> {
         let (own, peers) = if self.reading {
             (launch.outbox(), self.channel.outbox())
         } else {
             (launch.inbox(), self.channel.inbox())
         };
-        let slice = slice_bytes(own.len().min(peers.len()) >> u32::from(halves), data_type)?;
-        Ok(Staged { end: self, data, own, peers, slice, halves, offset: 0, half: 0 })
+        let slice = slice_bytes(own.len().min(peers.len()) >> u32::from(pipelined), data_type)?;
+        Ok(Staged { end: self, data, own, peers, slice, pipelined, offset: 0, half: 0 })
     }
 }
 
@@ -187,14 +185,14 @@ pub(super) struct Staged<'a> {
     own: Local<'a>,
     peers: Remote<'a>,
     slice: u64,
-    /// Whether two slices are in flight, each with its half and its pair of notifies.
-    halves: bool,
+    /// Whether two slices are in flight, each with its own half of the buffer and pair of notifies.
+    pipelined: bool,
     offset: u64,
     half: u32,
 }
 
 impl Staged<'_> {
-    /// The most tasks that one slice takes without halves.
+    /// The most tasks that one slice takes when it is not pipelined.
     pub const TASKS_PER_SLICE: u64 = 4;
 
     #[inline(always)]
@@ -208,18 +206,18 @@ impl Staged<'_> {
         let (ready, finished) =
             (|half: u32| NotifyIndex(2 * half), |half: u32| NotifyIndex(2 * half + 1));
         let piece = self.data.chunk(offset, slice);
-        let place = u64::from(half) * slice;
+        let start = u64::from(half) * slice;
         self.offset += slice;
-        self.half ^= u32::from(self.halves);
+        self.half ^= u32::from(self.pipelined);
         if end.is_active() {
             thread.wait_peer(end.channel, ready(half))?;
-            end.cross_link(thread, piece, self.peers.slice(place, piece.len())?)?;
+            end.move_bytes(thread, piece, self.peers.slice(start, piece.len())?)?;
             return thread.record_peer(end.channel, finished(half));
         }
 
-        let staging = self.own.slice(place, piece.len())?;
-        let in_flight = slice << u32::from(self.halves);
-        let both_halves = self.halves && self.data.len() > slice;
+        let staging = self.own.slice(start, piece.len())?;
+        let in_flight = slice << u32::from(self.pipelined);
+        let both_halves = self.pipelined && self.data.len() > slice;
         if end.sending {
             if offset >= in_flight {
                 thread.wait_peer(end.channel, finished(half))?;

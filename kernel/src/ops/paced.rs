@@ -47,10 +47,8 @@ fn exchange(
     let out_slice = slice_bytes(outbox.len().min(to.outbox().len()), DataType::U8)?;
     let in_slice = slice_bytes(outbox.len().min(from.outbox().len()), DataType::U8)?;
     for slice in 0..outgoing.len().div_ceil(out_slice).max(incoming.len().div_ceil(in_slice)) {
-        let (sent, received) = (
-            outgoing.chunk(slice * out_slice, out_slice),
-            incoming.chunk(slice * in_slice, in_slice),
-        );
+        let sent = outgoing.chunk(slice * out_slice, out_slice);
+        let received = incoming.chunk(slice * in_slice, in_slice);
         if !sent.is_empty() {
             thread.copy(outbox.slice(0, sent.len())?, sent)?;
             thread.record_peer(to, NotifyIndex::ACK)?;

@@ -1,4 +1,4 @@
-//! The smallest uses of each part of the hardware, for `aicpu doctor`.
+//! Minimal tests of each hardware feature, for `aicpu doctor`.
 
 use aicpu_shared::operator::Probe;
 

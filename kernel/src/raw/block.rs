@@ -1,16 +1,16 @@
-//! A launch block, which arrives with no length and no alignment.
+//! Reads a launch block, which arrives as a pointer with no length and no alignment.
 
 use core::marker::PhantomData;
 
 use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Range};
 use zerocopy::{FromBytes, FromZeros};
 
-use super::twin::expect_stamp;
-use crate::{Fault, Result};
+use super::check::expect_stamp;
+use crate::{Fault, Result, Timeout};
 
 pub struct Block<'a> {
     pub header: Header,
-    /// What follows the arguments.
+    /// The tables of ranges and words, which follow the arguments.
     tables: *const u8,
     bytes: PhantomData<&'a [u8]>,
 }
@@ -28,18 +28,20 @@ impl Block<'_> {
                 return None;
             }
             let header = bytes.cast::<Header>().read_unaligned();
-            let args_bytes = header.args_stamp.bytes();
-            Some(Self {
-                header,
-                tables: bytes.add(size_of::<Header>() + args_bytes),
-                bytes: PhantomData,
-            })
+            let tables = bytes.add(size_of::<Header>() + header.args_stamp.bytes());
+            Some(Self { header, tables, bytes: PhantomData })
         }
     }
 
-    /// One with no arguments and no tables.
+    /// A block with no arguments and no tables.
     pub fn empty() -> Self {
         Self { header: Header::new_zeroed(), tables: core::ptr::null(), bytes: PhantomData }
+    }
+
+    /// How long this launch waits for a full queue, or for the communicator's lock.
+    #[inline(always)]
+    pub fn queue_timeout(&self) -> Timeout {
+        Timeout::from_wire(self.header.queue_timeout)
     }
 
     /// The arguments, if they are an `A`.
@@ -84,10 +86,7 @@ impl Block<'_> {
 
     #[inline(always)]
     pub fn word(&self, index: usize) -> Result<u64> {
-        self.item(
-            usize::from(self.header.locals) + usize::from(self.header.remotes),
-            index,
-            self.header.words as usize,
-        )
+        let ranges = usize::from(self.header.locals) + usize::from(self.header.remotes);
+        self.item(ranges, index, self.header.words as usize)
     }
 }

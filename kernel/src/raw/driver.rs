@@ -32,7 +32,7 @@ fn checked(call: Call, code: i32) -> Result {
     Err(Fault::Driver { call: call as u64, code: u64::from(code as u32) })
 }
 
-/// The id by which the device's own driver knows it.
+/// A device's id as its own driver knows it, which differs from its physical id.
 #[derive(Clone, Copy)]
 pub struct LocalDevice(u32);
 
@@ -43,7 +43,8 @@ impl LocalDevice {
         Ok(Self(local))
     }
 
-    /// A3: where a 4-byte copy records a notify on another server.
+    /// A3: maps a notify on another server, and returns the address at which a 4-byte copy records
+    /// it.
     pub fn map_notify(self, notify: &NotifyDescriptor) -> Result<u64> {
         let NotifyDescriptor { ts_id, id, flag, device: owner, .. } = *notify;
         let mut request =
@@ -57,12 +58,8 @@ impl LocalDevice {
 
     /// A2/A3: makes a stream usable from this process.
     pub fn claim_stream(self, stream_id: u32) -> Result {
-        restore(&mut ResourceKey {
-            device: self.0,
-            kind: ResourceKey::STREAM,
-            id: stream_id,
-            ..ResourceKey::new_zeroed()
-        })
+        let (device, kind) = (self.0, ResourceKey::STREAM);
+        restore(&mut ResourceKey { device, kind, id: stream_id, ..ResourceKey::new_zeroed() })
     }
 }
 
@@ -71,37 +68,29 @@ fn restore(key: &mut ResourceKey) -> Result {
     OPTIONAL.restore.map_or(Ok(()), |restore| checked(Call::Restore, restore(key)))
 }
 
-/// A2/A3: makes a notify usable from this process, and gives the address that records it.
+/// A2/A3: makes a notify usable from this process, and returns the address that records it.
 pub fn claim_notify(notify: &NotifyDescriptor) -> Result<u64> {
-    let mut key = ResourceKey {
-        device: notify.device,
-        ts_id: notify.ts_id,
-        kind: ResourceKey::NOTIFY,
-        id: notify.id as u32,
-        flag: notify.flag,
-        spare: [0; 3],
-    };
+    let NotifyDescriptor { device, ts_id, id, flag, .. } = *notify;
+    let kind = ResourceKey::NOTIFY;
+    let mut key = ResourceKey { device, ts_id, kind, id: id as u32, flag, spare: [0; 3] };
     restore(&mut key)?;
     checked(Call::Check, OPTIONAL.check.map_or(driver::UNSUPPORTED, |check| check(&mut key)))?;
     let mut address = 0;
-    checked(
-        Call::InfoGet,
-        OPTIONAL.info_get.map_or(driver::UNSUPPORTED, |get| get(&mut key, 0, &mut address)),
-    )?;
-    Ok(address)
+    let code = OPTIONAL.info_get.map(|get| get(&mut key, 0, &mut address));
+    checked(Call::InfoGet, code.unwrap_or(driver::UNSUPPORTED)).map(|()| address)
 }
 
 /// A submission queue and its completion queue.
 #[derive(Clone, Copy)]
-pub struct Queue {
+pub struct HardwareQueue {
     pub device: LocalDevice,
     pub sq_id: u32,
     pub logical_cq_id: u32,
     pub stream_id: u32,
 }
 
-impl Queue {
-    /// One of [`property`].
+impl HardwareQueue {
+    /// Reads one [`property`] of the submission queue.
     pub fn query(&self, property: u32) -> Result<u64> {
         let mut info = QueueInfo::new(self.sq_id, property, 0);
         checked(Call::Query, query(self.device.0, &mut info))?;
@@ -111,13 +100,11 @@ impl Queue {
 
     #[inline(always)]
     pub fn ring_doorbell(&self, tail: u32) -> Result {
-        checked(
-            Call::Config,
-            config(self.device.0, &mut QueueInfo::new(self.sq_id, property::TAIL, tail)),
-        )
+        let mut info = QueueInfo::new(self.sq_id, property::TAIL, tail);
+        checked(Call::Config, config(self.device.0, &mut info))
     }
 
-    /// Takes the waiting completion entries, and gives the first failure among them.
+    /// Takes the waiting completion entries, and returns the first failure among them.
     pub fn take_failure(&self) -> Result<Option<Completion>> {
         let mut entries = [Completion::new_zeroed(); 32];
         let mut request = ReportRequest {

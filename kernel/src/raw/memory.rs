@@ -1,15 +1,17 @@
-//! The one way to device memory that the host or the copy engine also uses.
+//! Loads and stores by the AICPU itself, on memory that the host or the copy engine also uses.
 //!
-//! On A2/A3 the AICPU's cache sees neither, so each access comes with its cache maintenance.
+//! On A2/A3 the AICPU's cache does not see their writes, so every access flushes its cache lines.
 
 use aicpu_shared::driver::{Computation, access};
+use aicpu_shared::sqe::Opcode;
 use volatile_register::{RO, WO};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::platform::OPTIONAL;
-use crate::{DataType, Fault, Local, ReduceOp, Reduction, Result};
+use super::slice::{check_elements, check_same_len};
+use crate::{DataType, Fault, Local, ReduceOp, Result};
 
-/// Cleans and invalidates the lines of a range.
+/// Cleans and invalidates the cache lines of a range.
 #[cfg(target_arch = "aarch64")]
 fn flush(address: u64, len: u64) {
     let mut line = address & !63;
@@ -27,7 +29,7 @@ fn flush(address: u64, len: u64) {
 #[cfg(not(target_arch = "aarch64"))]
 fn flush(_address: u64, _len: u64) {}
 
-fn note(address: u64, len: u64, how: u32) {
+fn report_access(address: u64, len: u64, how: u32) {
     if let Some(hook) = OPTIONAL.access {
         hook(address, len, how);
     }
@@ -37,17 +39,14 @@ impl Local<'_> {
     fn address_of<T>(self, offset: u64) -> Result<u64> {
         let (len, element) = (size_of::<T>() as u64, align_of::<T>() as u64);
         let address = self.slice(offset, len)?.address();
-        if address.is_multiple_of(element) {
-            Ok(address)
-        } else {
-            Err(Fault::Misaligned { address, len, element })
-        }
+        let misaligned = Fault::Misaligned { address, len, element };
+        if address.is_multiple_of(element) { Ok(address) } else { Err(misaligned) }
     }
 
     /// Reads a value now, with the AICPU itself. Queued tasks are not waited for.
     pub fn load<T: FromBytes + Copy>(self, offset: u64) -> Result<T> {
         let address = self.address_of::<T>(offset)?;
-        note(address, size_of::<T>() as u64, access::READ);
+        report_access(address, size_of::<T>() as u64, access::READ);
         flush(address, size_of::<T>() as u64);
         // SAFETY: a `Local` is live memory, the place is aligned and inside it, and any bytes are a `T`.
         Ok(unsafe { &*(address as *const RO<T>) }.read())
@@ -65,7 +64,7 @@ impl Local<'_> {
 
     fn write<T: IntoBytes + Copy>(self, offset: u64, value: T, how: u32) -> Result {
         let address = self.address_of::<T>(offset)?;
-        note(address, size_of::<T>() as u64, how);
+        report_access(address, size_of::<T>() as u64, how);
         // A stale line would be written back whole, over its neighbours' newer bytes.
         flush(address, size_of::<T>() as u64);
         // SAFETY: a `Local` is live memory, and the place is aligned and inside it.
@@ -74,15 +73,16 @@ impl Local<'_> {
         Ok(())
     }
 
-    /// Lets a virtual NPU that holds no bytes for the operands work out where the result comes from.
-    pub(crate) fn is_tracked_instead(
+    /// Offers a reduction to the virtual NPU, and returns `true` if it took it. It does so when it
+    /// holds no bytes for the operands and only tracks where they came from.
+    pub(crate) fn is_computed_symbolically(
         self,
         source: Local,
         data_type: DataType,
         op: ReduceOp,
     ) -> Result<bool> {
-        crate::slice::check_elements(self, source, data_type.size())?;
-        let valid = self.len() == source.len() && Reduction::new(data_type, op).is_err();
+        check_elements(self, source, data_type.size())?;
+        let valid = self.len() == source.len() && Opcode::for_reduce(data_type, op).is_none();
         let computation = Computation {
             destination: self.address(),
             source: source.address(),
@@ -93,14 +93,14 @@ impl Local<'_> {
         Ok(valid && OPTIONAL.compute.is_some_and(|hook| hook(&computation) == 1))
     }
 
-    /// `self[i] = combine(self[i], source[i])`, now, with the AICPU itself.
+    /// Computes `self[i] = combine(self[i], source[i])` now, with the AICPU itself.
     #[inline(always)]
     pub(crate) fn combine<T: FromBytes + IntoBytes + Copy>(
         self,
         source: Local,
         combine: impl Fn(T, T) -> T,
     ) -> Result {
-        self.acquire_pair(source, size_of::<T>() as u64)?;
+        self.prepare_operands(source, size_of::<T>() as u64)?;
         let (to, from) = (self.address() as *mut T, source.address() as *const T);
         for index in 0..self.len() as usize / size_of::<T>() {
             // SAFETY: both are live, aligned and this long, and any bytes are a `T`.
@@ -111,13 +111,11 @@ impl Local<'_> {
     }
 
     #[inline(never)]
-    fn acquire_pair(self, source: Local, element: u64) -> Result {
-        crate::slice::check_elements(self, source, element)?;
-        if self.len() != source.len() {
-            return Err(Fault::LengthMismatch { destination: self.len(), source: source.len() });
-        }
+    fn prepare_operands(self, source: Local, element: u64) -> Result {
+        check_elements(self, source, element)?;
+        check_same_len(self, source)?;
         for (slice, how) in [(source, access::READ), (self, access::READ), (self, access::WRITE)] {
-            note(slice.address(), slice.len(), how);
+            report_access(slice.address(), slice.len(), how);
         }
         flush(source.address(), source.len());
         flush(self.address(), self.len());

@@ -1,4 +1,4 @@
-//! A driver for host tests. Each test thread has its own, whose queues keep what was published.
+//! A mock driver for host tests. Each test thread has its own, which keeps every published entry.
 
 use std::cell::RefCell;
 use std::vec::Vec;
@@ -6,23 +6,6 @@ use std::vec::Vec;
 use aicpu_shared::completion::Completion;
 use aicpu_shared::driver::{self, QueueInfo, ReportRequest, ResourceKey, property};
 use aicpu_shared::sqe::Sqe;
-
-use super::platform::Optional;
-
-crate::logger!();
-defmt::timestamp!("");
-
-pub static OPTIONAL: Optional = Optional {
-    clock: Some(clock),
-    relax: Some(relax),
-    access: None,
-    source: None,
-    compute: None,
-    restore: None,
-    map: None,
-    check: Some(check),
-    info_get: Some(info_get),
-};
 
 /// The register of notify `n` is at this plus `4 * n`.
 pub const NOTIFY_REGISTERS: u64 = 0x1000_0000;
@@ -43,7 +26,7 @@ pub struct Queue {
     pub tail: usize,
     /// The entries that have run. They are read only then, so an overwritten one shows.
     pub executed: Vec<Sqe>,
-    /// How many entries run in each turn of a spin.
+    /// How many entries run in each iteration of a spin loop.
     pub pace: usize,
     pub failure: Option<Completion>,
     pub refuses_doorbell: bool,
@@ -63,11 +46,11 @@ std::thread_local! {
     pub static DEVICE: RefCell<Device> = RefCell::default();
 }
 
-extern "C" fn clock() -> u64 {
+pub extern "C" fn clock() -> u64 {
     DEVICE.with_borrow(|device| device.now)
 }
 
-extern "C" fn relax(deadline: u64) {
+pub extern "C" fn relax(deadline: u64) {
     DEVICE.with_borrow_mut(|device| {
         if device.queues.iter().all(|queue| queue.pace == 0 || queue.head == queue.tail) {
             device.now = deadline;
@@ -76,11 +59,11 @@ extern "C" fn relax(deadline: u64) {
     });
 }
 
-extern "C" fn check(_: &mut ResourceKey) -> i32 {
+pub extern "C" fn check(_: &mut ResourceKey) -> i32 {
     driver::OK
 }
 
-extern "C" fn info_get(key: &mut ResourceKey, _: u32, address: &mut u64) -> i32 {
+pub extern "C" fn info_get(key: &mut ResourceKey, _: u32, address: &mut u64) -> i32 {
     *address = NOTIFY_REGISTERS + 4 * u64::from(key.id);
     driver::OK
 }

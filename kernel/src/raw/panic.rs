@@ -1,73 +1,54 @@
-//! Taking a panic in a user's kernel back to its launch.
+//! Catches a panic in a user's kernel.
 //!
-//! There is no unwinder, so the handler drops the frames between itself and [`guarded`], as
-//! `longjmp` would. Their destructors never run: `guarded` undoes what this crate's would have.
+//! There is no unwinder, so the handler drops the stack frames between itself and [`catch`], as
+//! `longjmp` would. Their destructors never run, and the caller of `catch` makes up for ours.
 
 use core::arch::naked_asm;
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 use core::sync::atomic::Ordering::Relaxed;
-use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use aicpu_shared::control::layout;
 use aicpu_shared::status::{PanicNote, SourceLine};
 
-use super::slot::{self, SLOT_COUNT};
-use crate::{Fault, Launch, Result};
+use super::worker::{NO_SLOT, with_running};
+use crate::Result;
 
-pub struct Landing {
-    /// The stack pointer inside [`call`], or 0.
-    stack: AtomicUsize,
-    /// Formatting the message runs the user's code, which may panic again.
-    panicking: AtomicBool,
-}
-
-impl Landing {
-    pub const fn new() -> Self {
-        Self { stack: AtomicUsize::new(0), panicking: AtomicBool::new(false) }
-    }
-}
-
-/// Runs `kernel`, and gives its panic as a fault.
-pub fn guarded(launch: &Launch, kernel: fn(&Launch) -> Result) -> Result {
-    extern "C" fn run(body: &mut &mut dyn FnMut()) {
+/// Runs `body`, and returns `None` if it panics.
+pub fn catch<T>(body: impl Fn() -> T) -> Result<Option<T>> {
+    extern "C" fn run(body: &mut Body) {
         body();
     }
-    let outcome = slot::with_own(|slot, context| {
+    let outcome = with_running(|running, _| {
         let mut result = None;
-        slot.landing.panicking.store(false, Relaxed);
+        let mut body: Body = &mut || result = Some(body());
+        running.panicking.store(false, Relaxed);
         // SAFETY: the slot is this worker's, and forgets the stack pointer right after the call.
-        unsafe {
-            let mut body: &mut dyn FnMut() = &mut || result = Some(kernel(launch));
-            call(&mut body, run, slot.landing.stack.as_ptr());
-        }
-        slot.landing.stack.store(0, Relaxed);
-        Some(result.unwrap_or_else(|| {
-            launch.forget_callbacks();
-            context.stalled.store(false, Relaxed);
-            // SAFETY: only a launch takes this lock, and this one holds the communicator's.
-            unsafe { context.cache.force_unlock() };
-            Err(Fault::Panic {})
-        }))
+        unsafe { call(&mut body, run, running.catch_stack.as_ptr()) };
+        running.catch_stack.store(0, Relaxed);
+        Some(result)
     });
-    outcome.unwrap_or(Err(Fault::NoLaunchSlot { slots: SLOT_COUNT as u64 }))
+    outcome.ok_or(NO_SLOT)
 }
 
 /// The panic handler of a user's kernel library.
-pub fn handle(info: &PanicInfo) -> ! {
-    slot::with_own::<()>(|slot, context| {
-        let stack = Some(slot.landing.stack.load(Relaxed)).filter(|&stack| stack != 0)?;
-        if !slot.landing.panicking.swap(true, Relaxed) {
+#[cfg_attr(not(any(test, feature = "std")), panic_handler)]
+#[allow(dead_code)]
+fn handle_panic(info: &PanicInfo) -> ! {
+    with_running::<()>(|running, log| {
+        let stack = Some(running.catch_stack.load(Relaxed)).filter(|&stack| stack != 0)?;
+        if !running.panicking.swap(true, Relaxed) {
             let mut note = PanicNote { place: SourceLine::new(info.location()), message: [0; _] };
-            // The place is worth having even if the message never comes.
-            let _ = context.shared_memory().publish(layout::PANIC, note);
+            // Formatting may panic again, so the location is published first.
+            let _ = log.memory.publish(layout::PANIC, note);
             let _ = write!(Truncating(note.message.iter_mut()), "{}", info.message());
-            let _ = context.shared_memory().publish(layout::PANIC, note);
+            let _ = log.memory.publish(layout::PANIC, note);
         }
         // SAFETY: this worker is still inside the `call` that stored the pointer.
-        unsafe { land(stack) }
+        unsafe { return_to(stack) }
     });
-    // Only our own code runs unguarded, and the standard kernel's link shows that it has no panic.
+    // Only our own code runs outside `catch`, and the standard kernel's link check shows that it
+    // has no panic.
     loop {
         core::hint::spin_loop();
     }
@@ -92,8 +73,8 @@ unsafe extern "C" fn call(body: &mut Body, run: extern "C" fn(&mut Body), stack:
         "mov [rdx], rsp",
         "call rsi",
         "mov rdi, rsp",
-        "jmp {land}",
-        land = sym land,
+        "jmp {return_to}",
+        return_to = sym return_to,
     );
     #[cfg(target_arch = "aarch64")]
     naked_asm!(
@@ -106,14 +87,14 @@ unsafe extern "C" fn call(body: &mut Body, run: extern "C" fn(&mut Body), stack:
         "str x3, [x2]",
         "blr x1",
         "mov x0, sp",
-        "b {land}",
-        land = sym land,
+        "b {return_to}",
+        return_to = sym return_to,
     );
 }
 
 /// Returns from the [`call`] that stored `stack`.
 #[unsafe(naked)]
-unsafe extern "C" fn land(stack: usize) -> ! {
+unsafe extern "C" fn return_to(stack: usize) -> ! {
     #[cfg(target_arch = "x86_64")]
     naked_asm!(
         "mov rsp, rdi",

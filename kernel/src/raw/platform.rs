@@ -13,7 +13,7 @@ pub struct Optional {
     pub relax: Option<extern "C" fn(deadline: u64)>,
     pub access: Option<extern "C" fn(address: u64, len: u64, how: u32)>,
     pub source: Option<extern "C" fn(slot: u64, &SourceLine)>,
-    /// Gives 1 if the operands have no bytes, and it has tracked the result instead.
+    /// Returns 1 if the operands have no bytes, and the virtual NPU has tracked the result instead.
     pub compute: Option<extern "C" fn(&Computation) -> u32>,
     pub restore: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub check: Option<extern "C" fn(&mut ResourceKey) -> i32>,
@@ -22,7 +22,7 @@ pub struct Optional {
 }
 
 #[cfg(not(any(test, feature = "std")))]
-mod weak {
+mod linked {
     // Stable Rust has no weak imports, but the assembler can fill a table with them.
     core::arch::global_asm!(
         ".pushsection .data.rel.ro.optional_imports, \"aw\"",
@@ -40,20 +40,36 @@ mod weak {
     unsafe extern "C" {
         #[link_name = "optional_imports"]
         pub safe static OPTIONAL: super::Optional;
+        /// The linker script defines this.
+        pub static __DEFMT_MARKER_START: u8;
     }
 }
 #[cfg(not(any(test, feature = "std")))]
-pub use weak::OPTIONAL;
+pub use linked::OPTIONAL;
 
 #[cfg(any(test, feature = "std"))]
-pub use super::mock::OPTIONAL;
+pub static OPTIONAL: Optional = Optional {
+    clock: Some(super::mock::clock),
+    relax: Some(super::mock::relax),
+    access: None,
+    source: None,
+    compute: None,
+    restore: None,
+    map: None,
+    check: Some(super::mock::check),
+    info_get: Some(super::mock::info_get),
+};
 
-unsafe extern "C" {
-    /// Names the worker that runs this launch.
-    pub safe fn pthread_self() -> usize;
+/// The address at which the `.defmt` section was loaded. Message ids are relative to it.
+pub fn defmt_start() -> u64 {
+    #[cfg(not(any(test, feature = "std")))]
+    return &raw const linked::__DEFMT_MARKER_START as u64;
+    #[cfg(any(test, feature = "std"))]
+    0
 }
 
-/// Names the worker as `pthread_self` does, but with no call. It is a multiple of 8.
+/// Identifies the calling OS thread, as `pthread_self` does but without a call. It is a multiple of
+/// 8.
 #[inline(always)]
 pub fn thread_pointer() -> usize {
     let pointer;
@@ -83,7 +99,8 @@ fn hardware_clock() -> u64 {
     ticks / frequency * NANOS_PER_SECOND + ticks % frequency * NANOS_PER_SECOND / frequency
 }
 
-/// No device has this architecture; cycles keep every deadline finite without the virtual NPU.
+/// No device has this architecture. Counting cycles keeps deadlines finite when the virtual NPU's
+/// clock is absent.
 #[cfg(target_arch = "x86_64")]
 fn hardware_clock() -> u64 {
     // SAFETY: Linux lets user code read the counter.
@@ -112,7 +129,7 @@ impl Deadline {
         now() >= self.0
     }
 
-    /// One turn of a spin that ends by this deadline.
+    /// Pauses for one iteration of a spin loop that ends by this deadline.
     pub fn relax(self) {
         match OPTIONAL.relax {
             Some(relax) => relax(self.0),

@@ -1,7 +1,8 @@
 //! A submission queue's ring, written in place.
 //!
-//! One limit on the cursor stands for every reason to stop: the end of the ring, a full ring, a
-//! doorbell that is due and a task id that wraps. So the hot path is one comparison.
+//! Writing must pause at the end of the ring, when the ring is full, when a doorbell is due, and
+//! when a task id wraps. One limit on the cursor covers all four, so the fast path is one
+//! comparison.
 
 use core::cell::Cell;
 
@@ -9,7 +10,7 @@ use aicpu_shared::driver::property;
 use aicpu_shared::sqe::{Encoder, Generation, Sqe};
 use volatile_register::{RW, WO};
 
-use super::driver::Queue;
+use super::driver::HardwareQueue;
 use super::platform::store_barrier;
 use crate::{Fault, Result};
 
@@ -27,17 +28,17 @@ const DOORBELL_EVERY: u64 = 128;
 /// A2/A3 task ids have 16 bits.
 const TASK_IDS: u64 = 1 << 16;
 
-/// The part of a ring that never changes, which a poll may use beside a running launch.
+/// A read-only view of a ring, which a poll may use while a launch is writing.
 #[derive(Clone, Copy)]
-pub struct Geometry {
-    pub queue: Queue,
+pub struct RingView {
+    pub queue: HardwareQueue,
     base: u64,
     pub depth: u64,
 }
 
-impl Geometry {
-    /// The head and the tail, as the driver has them.
-    pub fn ends(&self) -> Result<(u64, u64)> {
+impl RingView {
+    /// Asks the driver for the slot numbers of the head and the tail.
+    pub fn head_and_tail(&self) -> Result<(u64, u64)> {
         let (head, tail) = (self.queue.query(property::HEAD)?, self.queue.query(property::TAIL)?);
         if head < self.depth && tail < self.depth {
             Ok((head, tail))
@@ -46,7 +47,12 @@ impl Geometry {
         }
     }
 
-    /// The entry in a slot, counted round the ring.
+    /// The entry at the head, unless the queue is empty.
+    pub fn running_entry(&self) -> Result<Option<Sqe>> {
+        self.head_and_tail().map(|(head, tail)| (head != tail).then(|| self.entry(head)))
+    }
+
+    /// The entry in a slot. The number is taken modulo the depth.
     pub fn entry(&self, slot: u64) -> Sqe {
         let Some(slot) = slot.checked_rem(self.depth) else { return Sqe([0; 8]) };
         // SAFETY: the driver's ring has `depth` slots at `base`.
@@ -55,64 +61,65 @@ impl Geometry {
     }
 }
 
-/// Only the holder of the communicator's lock touches the cells.
+/// The producer's side of a ring. Only the holder of the communicator's lock touches the cells.
 ///
-/// Places are addresses as if the ring went on in both directions. At the end of a lap they all
-/// move back by its length, so one from the lap before lies below the base.
+/// Positions are byte addresses. When the ring wraps, all of them are lowered by its size, so a
+/// position from the previous lap is below `base`.
 pub struct Ring {
     /// Where the next entry goes.
     cursor: Cell<u64>,
     /// The cursor may advance to here with no further check.
     limit: Cell<u64>,
-    /// The next entry's id, in place for word 0, and how much each entry adds to it.
+    /// The next entry's id, shifted to its place in word 0. Each entry adds `id_step` to it.
     next_id: Cell<u64>,
     id_step: u64,
-    /// How far the doorbell has announced.
+    /// The position that the last doorbell announced.
     published: Cell<u64>,
     end: u64,
     /// The cursor may advance to here before the head must be read again.
     room_until: Cell<u64>,
-    /// Where the very first entry would be, wrapping. Ids count from it.
+    /// The position of the first entry ever written, lowered with every lap. Ids count from it.
     origin: Cell<u64>,
     generation: Generation,
-    pub geometry: Geometry,
+    pub view: RingView,
 }
 
 impl Ring {
-    pub fn open(queue: Queue, generation: Generation) -> Result<Self> {
+    pub fn open(queue: HardwareQueue, generation: Generation) -> Result<Self> {
         let (base, depth) = (queue.query(property::BASE)?, queue.query(property::DEPTH)?);
-        let geometry = Geometry { queue, base, depth };
-        let (head, tail) = geometry.ends()?;
+        let view = RingView { queue, base, depth };
+        let (head, tail) = view.head_and_tail()?;
         if depth < 2 || base < depth * SLOT_BYTES || !base.is_multiple_of(align_of::<Pair>() as u64)
         {
             return Err(Fault::BadQueue { depth, head, tail });
         }
-        Ok(Self::new(geometry, tail, generation))
+        Ok(Self::new(view, tail, generation))
     }
 
     /// A ring with no slots, for a thread whose queue belongs to the host.
-    pub fn absent(queue: Queue, generation: Generation) -> Self {
-        Self::new(Geometry { queue, base: 0, depth: 0 }, 0, generation)
+    pub fn absent(queue: HardwareQueue, generation: Generation) -> Self {
+        Self::new(RingView { queue, base: 0, depth: 0 }, 0, generation)
     }
 
-    fn new(geometry: Geometry, tail: u64, generation: Generation) -> Self {
-        let start = Cell::new(geometry.base + tail * SLOT_BYTES);
+    fn new(view: RingView, tail: u64, generation: Generation) -> Self {
+        let start = Cell::new(view.base + tail * SLOT_BYTES);
         Self {
             cursor: start.clone(),
             limit: start.clone(),
             next_id: Cell::new(0),
             id_step: if generation == Generation::A3 { 1 << 48 } else { 1 << 32 },
             published: start.clone(),
-            end: geometry.base + geometry.depth * SLOT_BYTES,
+            end: view.base + view.depth * SLOT_BYTES,
             room_until: start.clone(),
             origin: start,
             generation,
-            geometry,
+            view,
         }
     }
 
-    /// Writes an entry whose id is 0, and whose words from `WORDS` on are too. If
-    /// [`Self::advance_limit`] is due, it calls `make_room` first, and gives up if that does.
+    /// Writes the entry that `build` returns, whose id and whose words from `WORDS` on must be 0.
+    /// At the limit it first calls `make_room`, which should call [`Self::advance_limit`]. If that
+    /// returns `false`, so does this, and nothing is written.
     #[inline(always)]
     pub fn push<const WORDS: usize>(
         &self,
@@ -156,25 +163,25 @@ impl Ring {
     }
 
     fn shift_laps(&self, laps: i64) {
-        for place in [&self.cursor, &self.limit, &self.published, &self.room_until, &self.origin] {
-            place.set(
-                place.get().wrapping_add_signed(laps * (self.end - self.geometry.base) as i64),
-            );
+        let shift = laps * (self.end - self.view.base) as i64;
+        for position in [&self.cursor, &self.limit, &self.published, &self.room_until, &self.origin]
+        {
+            position.set(position.get().wrapping_add_signed(shift));
         }
     }
 
     /// The entry written last.
     pub fn last(&self) -> Sqe {
-        self.geometry
-            .entry((self.cursor.get() - self.geometry.base) / SLOT_BYTES + self.geometry.depth - 1)
+        self.view.entry((self.cursor.get() - self.view.base) / SLOT_BYTES + self.view.depth - 1)
     }
 
-    /// Where that entry is, until the next one is queued.
+    /// The address of the entry written last. It is right until the limit next advances.
     pub fn last_address(&self) -> u64 {
         self.cursor.get() - SLOT_BYTES
     }
 
-    /// Lets more entries be written, or gives `false` if the ring is full.
+    /// Raises the limit so that more entries can be written, or returns `false` if the ring is
+    /// full.
     pub fn advance_limit(&self) -> Result<bool> {
         if self.cursor.get() - self.published.get() >= DOORBELL_EVERY * SLOT_BYTES {
             self.publish()?;
@@ -188,13 +195,14 @@ impl Ring {
         let cursor = self.cursor.get();
         let number = cursor.wrapping_sub(self.origin.get()) / SLOT_BYTES;
         let id_base = match self.generation {
-            Generation::A3 => u64::from(self.geometry.queue.stream_id as u16) << 32,
+            Generation::A3 => u64::from(self.view.queue.stream_id as u16) << 32,
             // The lower half of the ids is the host's.
             _ => 1 << 63,
         };
         self.next_id.set(number.wrapping_mul(self.id_step) | id_base);
         if self.generation == Generation::A3 && number != 0 && number.is_multiple_of(TASK_IDS) {
-            // The flip takes task id 0, and the caller comes round again for its own entry.
+            // The flip entry takes task id 0. The caller then asks again for room for its own
+            // entry.
             self.write::<4>(Encoder::flip((number / TASK_IDS) as u16));
             self.limit.set(self.cursor.get());
             return Ok(true);
@@ -205,45 +213,46 @@ impl Ring {
         Ok(true)
     }
 
-    /// Whether so many entries fit. Reads the head only if the last reading says no.
+    /// Whether so many entries fit. It asks the driver for the head only if the cached one says no.
     pub fn has_room(&self, entries: u64) -> Result<bool> {
         let wanted = self.cursor.get() + entries * SLOT_BYTES;
         if wanted > self.room_until.get() {
             // One slot stays free, or a full ring would look empty.
-            let free = self.geometry.depth - 1 - self.in_flight()?;
+            let free = self.view.depth - 1 - self.in_flight()?;
             self.room_until.set(self.published.get() + free * SLOT_BYTES);
         }
         Ok(wanted <= self.room_until.get())
     }
 
-    /// Published entries that have not finished.
+    /// The number of published entries that have not finished.
     pub fn in_flight(&self) -> Result<u64> {
-        let (depth, head) = (self.geometry.depth, self.geometry.queue.query(property::HEAD)?);
+        let (depth, head) = (self.view.depth, self.view.queue.query(property::HEAD)?);
         let tail_two_laps_on =
-            (self.published.get() + 2 * depth * SLOT_BYTES - self.geometry.base) / SLOT_BYTES;
+            (self.published.get() + 2 * depth * SLOT_BYTES - self.view.base) / SLOT_BYTES;
         if head >= depth {
             return Err(Fault::BadQueue { depth, head, tail: tail_two_laps_on - 2 * depth });
         }
         Ok((tail_two_laps_on - head) % depth)
     }
 
-    /// Hands the written entries to the scheduler. They are in the ring, so this never blocks.
+    /// Rings the doorbell for the written entries. They are in the ring already, so this never
+    /// blocks.
     #[inline(always)]
     pub fn publish(&self) -> Result {
         let cursor = self.cursor.get();
         if cursor == self.published.get() {
             return Ok(());
         }
-        let tail = if cursor == self.end { 0 } else { (cursor - self.geometry.base) / SLOT_BYTES };
+        let tail = if cursor == self.end { 0 } else { (cursor - self.view.base) / SLOT_BYTES };
         store_barrier();
-        self.geometry.queue.ring_doorbell(tail as u32)?;
+        self.view.queue.ring_doorbell(tail as u32)?;
         self.published.set(cursor);
         Ok(())
     }
 
     /// Takes back the unpublished entries, with their ids.
     pub fn discard(&self) {
-        if self.published.get() < self.geometry.base {
+        if self.published.get() < self.view.base {
             self.shift_laps(1);
         }
         self.cursor.set(self.published.get());

@@ -1,4 +1,4 @@
-//! Which source line queued which entry. Only a traced build keeps this.
+//! Remembers which source line queued each entry. Only a traced build does this.
 
 use core::panic::Location;
 use core::sync::atomic::AtomicPtr;
@@ -36,24 +36,25 @@ impl SourceLines {
         }
     }
 
-    fn place(&self, sqe: &Sqe) -> Option<&AtomicPtr<Location<'static>>> {
-        // One half of the id counts entries on either generation, and the other stays put.
+    fn cell(&self, sqe: &Sqe) -> Option<&AtomicPtr<Location<'static>>> {
+        // On either generation one half of the id counts entries, and the other half rarely
+        // changes.
         let number = (sqe.id() ^ sqe.id() >> 16) as usize;
         self.0.and_then(|table| table.get(number % table.len()))
     }
 
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
-    pub fn note(&self, ring: &Ring) {
+    pub fn record_caller(&self, ring: &Ring) {
         if cfg!(feature = "traced") {
-            self.note_at(ring, Location::caller());
+            self.record(ring, Location::caller());
         }
     }
 
     #[inline(never)]
-    fn note_at(&self, ring: &Ring, location: &'static Location<'static>) {
-        if let Some(place) = self.place(&ring.last()) {
-            place.store(core::ptr::from_ref(location).cast_mut(), Relaxed);
+    fn record(&self, ring: &Ring, location: &'static Location<'static>) {
+        if let Some(cell) = self.cell(&ring.last()) {
+            cell.store(core::ptr::from_ref(location).cast_mut(), Relaxed);
         }
         if let Some(hook) = OPTIONAL.source {
             hook(ring.last_address(), &SourceLine::new(Some(location)));
@@ -61,7 +62,7 @@ impl SourceLines {
     }
 
     pub fn of(&self, sqe: &Sqe) -> Option<&'static Location<'static>> {
-        // SAFETY: `note` stores only pointers to static locations.
-        unsafe { self.place(sqe)?.load(Relaxed).as_ref() }
+        // SAFETY: `record` stores only pointers to static locations.
+        unsafe { self.cell(sqe)?.load(Relaxed).as_ref() }
     }
 }

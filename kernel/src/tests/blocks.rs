@@ -24,14 +24,14 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::cases::{fuzz, odd_number};
 use super::rig::{GENERATIONS, notify, with_device};
-use crate::control::Control;
-use crate::macro_support as entries;
+use crate::entry::control::{self as entries, Control};
+use crate::entry::operation::run_builtin;
 use crate::raw::mock::{Device, Queue};
 use crate::{ExecStatus, Fault, Generation, Launch, Pacing, Result, ThreadId, ops};
 
 const MAX_RANKS: u32 = 6;
 const THREADS: u32 = 3;
-/// As many as a twin's memory has room for.
+/// As many notifies as the memory of a thread's state has room for.
 const NOTIFIES: u32 = 16;
 const GUARD: u8 = 0xC3;
 /// Ends a launch that may be right, but is long.
@@ -46,9 +46,9 @@ struct Tables {
 
 struct Host<'r> {
     random: &'r mut Rng,
-    /// One thing in so many is damaged.
+    /// One value in so many is damaged.
     rarity: u32,
-    /// Each with its length, after which it holds [`GUARD`].
+    /// Every allocation with its length. The bytes after that length are [`GUARD`].
     memory: Vec<(Vec<u128>, usize)>,
     /// All that tasks may touch.
     granted: Vec<Range>,
@@ -57,13 +57,13 @@ struct Host<'r> {
 }
 
 impl Host<'_> {
-    fn strikes(&mut self) -> bool {
+    fn should_damage(&mut self) -> bool {
         self.random.u32(..self.rarity) == 0
     }
 
-    /// Perhaps with another value in a field or two.
+    /// Returns `value`, sometimes with a field or two changed.
     fn damage<T: FromBytes + IntoBytes + Immutable>(&mut self, mut value: T) -> T {
-        while size_of::<T>() > 0 && self.strikes() {
+        while size_of::<T>() > 0 && self.should_damage() {
             let (bytes, width) = (value.as_mut_bytes(), 1 << self.random.u8(..4));
             let index = self.random.usize(..bytes.len().div_ceil(width));
             let (field, mut usual) = (bytes.chunks_mut(width).nth(index).unwrap(), [0; 8]);
@@ -100,7 +100,7 @@ impl Host<'_> {
     }
 
     fn block<A: Args>(&mut self, args: &A, mut tables: Tables) -> Vec<u8> {
-        if self.strikes() && self.random.bool() {
+        if self.should_damage() && self.random.bool() {
             match self.random.u8(..3) {
                 0 => drop(tables.locals.pop()),
                 1 => drop(tables.remotes.pop()),
@@ -152,7 +152,7 @@ impl Host<'_> {
     ) -> bool {
         let block = self.block(args, tables);
         // SAFETY: the block is whole, and what it names lives as long as `self`.
-        self.succeeded(unsafe { entries::control(block.as_ptr(), handler) })
+        self.succeeded(unsafe { entries::run_control(block.as_ptr(), handler) })
     }
 
     /// Gives the generation and the rank that the kernel has accepted.
@@ -187,7 +187,7 @@ impl Host<'_> {
     }
 
     fn open_thread(&mut self, number: u32) -> bool {
-        let room = layout::TWIN_BYTES + 4 * u64::from(NOTIFIES);
+        let room = layout::THREAD_BYTES + 4 * u64::from(NOTIFIES);
         let thread = self.damage(ThreadDescriptor {
             stamp: ThreadDescriptor::STAMP,
             stream_type: ThreadDescriptor::DEVICE_STREAM,
@@ -195,12 +195,12 @@ impl Host<'_> {
             stream_id: number,
             sq_id: number,
             logical_cq_id: number,
-            twin: Range { address: 0, len: room },
+            state: Range { address: 0, len: room },
             ..FromZeros::new_zeroed()
         });
         let thread = ThreadDescriptor {
             sq_id: if thread.sq_id < THREADS { number } else { thread.sq_id },
-            twin: self.allocate(thread.twin.len.min(room), &[]),
+            state: self.allocate(thread.state.len.min(room), &[]),
             ..thread
         };
         let notifies: [_; NOTIFIES as usize] =
@@ -250,7 +250,7 @@ impl Host<'_> {
             result.get().unwrap()
         };
         // SAFETY: as for `control`.
-        let code = unsafe { entries::operate(block.as_ptr(), bounded) };
+        let code = unsafe { run_builtin(block.as_ptr(), bounded) };
         assert!(code != 0 || result.get() == Some(Ok(())), "a fault was lost");
         match result.get() {
             None => "the block was refused",

@@ -4,14 +4,14 @@ use aicpu_shared::control::Abort;
 use aicpu_shared::hcomm::Handle;
 
 use super::rig::{GENERATIONS, PEER_STAGING, Setup, memory};
-use crate::macro_support::abort;
-use crate::raw::hcomm::Code::{Internal, Success};
-use crate::raw::hcomm::modes::*;
-use crate::raw::hcomm::tasks::*;
+use crate::entry::control::abort;
+use crate::entry::hcomm::code::Code::{Internal, Success};
+use crate::entry::hcomm::modes::*;
+use crate::entry::hcomm::tasks::*;
 use crate::{NotifyIndex, ThreadId};
 
-fn helper(place: u8, number: usize) -> Handle {
-    Handle::of_thread(place, ThreadId::new(9, number))
+fn helper(comm: u8, number: usize) -> Handle {
+    Handle::of_thread(comm, ThreadId::new(9, number))
 }
 
 #[test]
@@ -34,8 +34,8 @@ fn batched_or_not_they_queue_what_the_rust_calls_do() {
         assert_eq!(in_rust, None);
         let expected = rig.tasks(1);
 
-        let place = rig.attach("same");
-        let (thread, peer) = (helper(place, 1), Handle::of_channel(place, 1, 1, false));
+        let comm = rig.attach("same");
+        let (thread, peer) = (helper(comm, 1), Handle::of_channel(comm, 1, 1, false));
         // SAFETY: the only pointers that are followed are the tags.
         unsafe {
             assert!(!batched || HcommBatchModeStart(c"tag".as_ptr()) == Success);
@@ -43,7 +43,7 @@ fn batched_or_not_they_queue_what_the_rust_calls_do() {
                 let codes = [
                     HcommThreadNotifyWaitOnThread(thread, 1, 1836),
                     HcommLocalCopyOnThread(thread, 0x2000, 0x1000, 64),
-                    HcommThreadNotifyRecordOnThread(thread, helper(place, 2), 0),
+                    HcommThreadNotifyRecordOnThread(thread, helper(comm, 2), 0),
                     HcommChannelNotifyWaitOnThreadWithDefaultTimeout(thread, peer, 2),
                     HcommWriteOnThread(thread, peer, PEER_STAGING + 8, 0x1000, 64),
                     HcommReadOnThread(thread, peer, 0x2000, PEER_STAGING + 16, 64),

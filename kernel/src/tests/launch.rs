@@ -74,7 +74,7 @@ fn l5_a_batch_neither_nests_nor_ends_under_another_tag() {
 }
 
 #[test]
-fn a_launch_and_a_dispatch_hand_over_early() {
+fn launch_and_dispatch_ring_doorbells_before_the_batch_ends() {
     Setup::default().build().run(|launch| {
         numbered_copies(launch.helper(1)?, 1, 2)?;
         numbered_copies(launch.helper(2)?, 1, 3)?;
@@ -184,7 +184,7 @@ fn the_exec_status_callback_decides_what_a_full_queue_leads_to() {
         assert_eq!(
             rig.entries(0).is_empty(),
             answer != ExecStatus::Continue,
-            "what had not left is discarded"
+            "what was not launched is discarded"
         );
     }
 }

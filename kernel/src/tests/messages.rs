@@ -157,7 +157,7 @@ fn s6_offload_checks_the_peers_size() {
 }
 
 #[test]
-fn s7_a_count_of_zero_shakes_no_hands() {
+fn s7_a_count_of_zero_needs_no_handshake() {
     for (sending, route) in [true, false].into_iter().flat_map(|sending| {
         [Route::OpBase, Route::Pipelined, direct(0)].map(|route| (sending, route))
     }) {

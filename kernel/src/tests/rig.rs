@@ -1,4 +1,4 @@
-//! Rank 0 of 2, set up through the real entry points.
+//! A test rig: rank 0 of 2 on the mock driver, set up through the real entry points.
 
 use std::vec;
 use std::vec::Vec;
@@ -13,7 +13,9 @@ use aicpu_shared::sqe::{Sqe, Task};
 use aicpu_shared::status::Status;
 use zerocopy::{FromBytes, FromZeros, IntoBytes};
 
-use crate::macro_support::{self as entries, control};
+use crate::entry::control::{self as entries, Control, run_control};
+use crate::entry::hcomm::attached::aicpu_attach;
+use crate::entry::operation::run_builtin;
 use crate::raw::mock::{DEVICE, Device, NOTIFY_REGISTERS, Queue};
 use crate::{Fault, Generation, Launch, LinkType, Local, Result, ThreadId};
 
@@ -29,10 +31,10 @@ pub struct Setup {
     pub generation: Generation,
     pub depth: usize,
     pub start: usize,
-    /// Entries that each queue runs in one turn of a spin.
+    /// How many entries each queue runs in one iteration of a spin loop.
     pub pace: usize,
     pub link: LinkType,
-    /// This rank's and the peer's.
+    /// The sizes of this rank's staging buffer and of the peer's.
     pub staging: [u64; 2],
     pub cache_bytes: u64,
 }
@@ -80,7 +82,7 @@ pub fn notify(id: u32) -> NotifyDescriptor {
 }
 
 impl Setup {
-    /// With a main thread and two helpers, whose queue ids are their numbers.
+    /// Builds a communicator with a main thread and two helpers, whose queue ids are their numbers.
     pub fn build(self) -> Rig {
         let queue = || Queue {
             ring: vec![Sqe([u64::MAX; 8]); self.depth],
@@ -118,7 +120,7 @@ impl Setup {
                 stream_id: STREAM_ID + number,
                 sq_id: number,
                 logical_cq_id: number,
-                twin: allocate(layout::TWIN_BYTES + 64, &[]),
+                state: allocate(layout::THREAD_BYTES + 64, &[]),
                 ..FromZeros::new_zeroed()
             };
             let bytes = [
@@ -172,14 +174,10 @@ impl Rig {
         [header.as_bytes(), args.as_bytes()].concat()
     }
 
-    pub fn control<A: Args>(
-        &self,
-        args: &A,
-        handler: fn(&crate::control::Control, &A) -> Result,
-    ) -> Status {
+    pub fn control<A: Args>(&self, args: &A, handler: fn(&Control, &A) -> Result) -> Status {
         // SAFETY: the block is whole, and the context is leaked memory that starts with the status.
         unsafe {
-            assert_eq!(control(self.block(args).as_ptr(), handler), 0);
+            assert_eq!(run_control(self.block(args).as_ptr(), handler), 0);
             Status::read_from_bytes(core::slice::from_raw_parts(
                 self.context.address as *const u8,
                 size_of::<Status>(),
@@ -188,14 +186,14 @@ impl Rig {
         }
     }
 
-    /// Makes the communicator known to C kernels, and gives its place.
+    /// Makes the communicator known to C kernels, and returns its index.
     pub fn attach(&self, name: &str) -> u8 {
         let answer = allocate(8, &[]);
         let mut block = self.block(&Attach { name: hash(name.as_bytes()), serial: 1 });
         block[core::mem::offset_of!(Header, locals)] = 1;
         block.extend_from_slice(answer.as_bytes());
         // SAFETY: the block is whole, and its memory is leaked.
-        assert_eq!(unsafe { entries::hcomm::attached::aicpu_attach(block.as_ptr()) }, 0);
+        assert_eq!(unsafe { aicpu_attach(block.as_ptr()) }, 0);
         Local::new(answer).load::<u64>(0).unwrap().try_into().unwrap()
     }
 
@@ -203,10 +201,10 @@ impl Rig {
         self.control(&Poll {}, entries::poll)
     }
 
-    /// Gives the entry point's return value.
+    /// Runs a kernel on `block`, and returns the entry point's code.
     pub fn launch_block(&self, block: &[u8], kernel: impl Fn(&Launch) -> Result) -> u32 {
         // SAFETY: the block has at least a header, and its context is leaked memory.
-        unsafe { entries::operate(block.as_ptr(), |launch, _: &Poll| kernel(launch)) }
+        unsafe { run_builtin(block.as_ptr(), |launch, _: &Poll| kernel(launch)) }
     }
 
     /// Runs a kernel, and gives the fault that the host would read.
@@ -225,7 +223,7 @@ impl Rig {
         })
     }
 
-    /// Those as tasks, without the two hand-overs.
+    /// The same entries as tasks, without the wait for `go` and the record of `done`.
     pub fn tasks(&self, queue: usize) -> Vec<Task> {
         let tasks = self.entries(queue).into_iter().map(|sqe| sqe.decode(self.generation).unwrap());
         let tasks = tasks

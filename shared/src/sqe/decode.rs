@@ -1,4 +1,4 @@
-//! From bytes back to a [`Task`].
+//! Decodes an entry's bytes into a [`Task`].
 
 use zerocopy::IntoBytes;
 
@@ -6,18 +6,18 @@ use super::encoder::{A3_FIRMWARE_FIRST, A3_QOS_SHIFT};
 use super::program::{self, Instruction};
 use super::{ADDRESS_BITS, CountOp, EncodeError, Generation, Opcode, Sqe, Task, kind};
 
-/// An entry, read.
+/// The result of decoding an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Decoded {
-    /// What it asks for.
+    /// The task that the entry describes.
     pub task: Task,
-    /// The first byte that is not what encoding `task` gives: a flag that AICPU code never sets,
-    /// or a sign that the entry belongs to the other generation.
+    /// The offset of the first byte that differs from the encoding of `task`. It shows a flag that
+    /// AICPU code never sets, or that the entry is for the other generation.
     pub unusual_byte: Option<usize>,
 }
 
-/// Why an entry cannot be read.
+/// Why an entry cannot be decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
@@ -33,21 +33,15 @@ pub enum DecodeError {
 }
 
 impl Sqe {
-    /// Reads the entry as one of `generation`.
+    /// Decodes the entry in the encoding of `generation`.
     pub fn decode(&self, generation: Generation) -> Result<Decoded, DecodeError> {
         let task = self.task(generation)?;
         let usual = task.encode(generation, self.id())?;
         // The vendor's cache keeps private notes in a placeholder's body.
         let compared = if task == Task::Placeholder { 16 } else { 64 };
-        let unusual_byte = (usual != *self)
-            .then(|| {
-                self.as_bytes()
-                    .iter()
-                    .zip(usual.as_bytes())
-                    .take(compared)
-                    .position(|(a, b)| a != b)
-            })
-            .flatten();
+        let bytes = self.as_bytes().iter().zip(usual.as_bytes());
+        let first_difference = || bytes.take(compared).position(|(a, b)| a != b);
+        let unusual_byte = (usual != *self).then(first_difference).flatten();
         Ok(Decoded { task, unusual_byte })
     }
 
@@ -64,15 +58,12 @@ impl Sqe {
         let notify_id = w1 as u32 & ((1 << generation.notify_id_bits()) - 1);
         let addr = w2 & ((1 << ADDRESS_BITS) - 1);
         Ok(match self.kind() {
-            kind::RECORD | kind::WAIT if !a3 && w1 & super::encoder::A5_COUNT_NOTIFY != 0 => {
+            kind::RECORD | kind::WAIT if !a3 && w1 & super::entry::A5_COUNT_NOTIFY != 0 => {
                 let mode = (w2 >> 32) as u8;
-                let op =
-                    CountOp::ALL.into_iter().find(|op| op.kind_and_mode() == (self.kind(), mode));
-                Task::Count {
-                    op: op.ok_or(DecodeError::UnknownCountMode(mode))?,
-                    notify_id,
-                    value: w2 as u32,
-                }
+                let matches = |op: &CountOp| op.kind_and_mode() == (self.kind(), mode);
+                let op = CountOp::ALL.into_iter().find(matches);
+                let op = op.ok_or(DecodeError::UnknownCountMode(mode))?;
+                Task::Count { op, notify_id, value: w2 as u32 }
             }
             kind::RECORD => Task::NotifyRecord { notify_id },
             kind::WAIT => Task::NotifyWait { notify_id, timeout: if a3 { w2 } else { w3 } as u32 },
@@ -120,11 +111,8 @@ fn known_program(words: &program::Words) -> Option<Task> {
     match (at(2)?, at(4)?) {
         (Instruction::Load { address: wait_addr, .. }, _) => {
             let last = at(5)? != Instruction::Nop;
-            (*words == program::wait(wait_addr, value_addr, last)).then_some(Task::CondWait {
-                wait_addr,
-                value_addr,
-                last,
-            })
+            let task = Task::CondWait { wait_addr, value_addr, last };
+            (*words == program::wait(wait_addr, value_addr, last)).then_some(task)
         }
         (Instruction::SetLow { value: low, .. }, Instruction::SetHigh { value: high, .. }) => {
             let write_addr = high << ADDRESS_BITS | low;

@@ -1,13 +1,13 @@
-//! The bit layouts.
+//! The bit layout of each kind of entry.
 
-use super::{Generation, Sqe, kind, program};
+use super::entry::{A5_COUNT_NOTIFY, Generation, Sqe, kind};
+use super::program;
 
 const LONGEST_CREDIT: u64 = 254 << 48;
 /// A wait with any other credit can trip the queue's watchdog and miss its record.
 const NO_CREDIT: u64 = 255 << 48;
 const A3_SDMA_CREDIT: u64 = 240 << 48;
 
-pub(super) const A5_COUNT_NOTIFY: u64 = 1 << 30;
 const A5_CLEAR: u64 = 1 << 31;
 const A5_VIRTUAL_ADDRESS: u64 = 1 << 63;
 
@@ -47,12 +47,12 @@ impl CountOp {
     }
 }
 
-/// A timeout where one generation's wait entry has it.
+/// A timeout, placed in the word where one generation's wait entry has it.
 #[derive(Clone, Copy, Debug)]
 pub struct TimeoutWords(u64, u64);
 
 impl TimeoutWords {
-    /// The seconds again.
+    /// The timeout in seconds.
     pub const fn seconds(self) -> u32 {
         (self.0 | self.1) as u32
     }
@@ -109,7 +109,7 @@ impl Encoder {
         Sqe([kind::RECORD as u64, LONGEST_CREDIT | notify_id as u64, 0, 0, 0, 0, 0, 0])
     }
 
-    /// A timeout in seconds, 0 for never, ready for any number of waits.
+    /// Prepares a timeout in seconds, 0 for never, for use in any number of waits.
     #[inline(always)]
     pub const fn timeout(&self, seconds: u32) -> TimeoutWords {
         TimeoutWords(seconds as u64 & self.on_a3, seconds as u64 & self.on_a5)
@@ -125,16 +125,8 @@ impl Encoder {
     #[inline(always)]
     pub const fn write_value(&self, address: u64, value: u32) -> Sqe {
         let target = address | self.remote_flags;
-        Sqe([
-            kind::WRITE_VALUE as u64,
-            LONGEST_CREDIT,
-            target,
-            self.remote_subtype,
-            value as u64,
-            0,
-            0,
-            0,
-        ])
+        let (kind, subtype) = (kind::WRITE_VALUE as u64, self.remote_subtype);
+        Sqe([kind, LONGEST_CREDIT, target, subtype, value as u64, 0, 0, 0])
     }
 
     /// Copies (opcode 0) or reduces.
@@ -202,16 +194,8 @@ impl Encoder {
     ) -> Sqe {
         let target = address | WRITE_8_BYTES | A5_VIRTUAL_ADDRESS & self.on_a5;
         let notes = (wr_len as u64 | (rdma_type as u64) << 32) & self.on_a3;
-        Sqe([
-            kind::WRITE_VALUE as u64,
-            LONGEST_CREDIT,
-            target,
-            2 << 32 & self.on_a3,
-            value,
-            notes,
-            0,
-            0,
-        ])
+        let subtype = 2 << 32 & self.on_a3;
+        Sqe([kind::WRITE_VALUE as u64, LONGEST_CREDIT, target, subtype, value, notes, 0, 0])
     }
 
     /// A5 only: rings one UB jetty.

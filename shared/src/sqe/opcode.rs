@@ -29,7 +29,7 @@ impl EngineOp {
         }
     }
 
-    /// The reduction that this is, if any.
+    /// The matching [`ReduceOp`], if there is one.
     pub const fn reduce_op(self) -> Option<ReduceOp> {
         match self {
             Self::Sum => Some(ReduceOp::Sum),
@@ -49,7 +49,7 @@ pub struct Opcode {
 }
 
 impl Opcode {
-    /// `None` for unsigned and 64-bit types.
+    /// The code for this combination. It is `None` for unsigned and 64-bit types.
     #[inline]
     pub const fn new(data_type: DataType, op: EngineOp) -> Option<Self> {
         // A table, by `DataType` number, costs a kernel less than a jump.
@@ -83,7 +83,7 @@ impl Opcode {
             .find(|code| code.byte == byte)
     }
 
-    /// The elements' type.
+    /// The type of the elements.
     pub const fn data_type(self) -> DataType {
         self.data_type
     }

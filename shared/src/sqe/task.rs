@@ -6,7 +6,7 @@ use super::encoder::{A3_DEFAULT_QOS, A3_QOS_SHIFT};
 use super::{ADDRESS_BITS, CountOp, Encoder, Generation, Opcode, Sqe, program};
 use crate::LinkType;
 
-/// What an entry asks for.
+/// The meaning of an entry, independent of its encoding.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's line uses its fields")]
@@ -61,7 +61,7 @@ fn fits(field: &'static str, value: impl Into<u64>, bits: u32) -> Result<(), Enc
 }
 
 impl Task {
-    /// The entry for this task under `id` (see [`Sqe::id`]).
+    /// Checks this task's fields, and encodes it as an entry with this `id` (see [`Sqe::id`]).
     pub fn encode(&self, generation: Generation, id: u32) -> Result<Sqe, EncodeError> {
         self.check(generation)?;
         Ok(self.build(generation).with_id(id))
@@ -90,7 +90,7 @@ impl Task {
         }
     }
 
-    pub(super) fn check(&self, generation: Generation) -> Result<(), EncodeError> {
+    fn check(&self, generation: Generation) -> Result<(), EncodeError> {
         let only_on = match self {
             Self::WriteValue { .. } | Self::Count { .. } | Self::UbDoorbell { .. } => {
                 Generation::A5
@@ -125,18 +125,16 @@ impl Task {
                 }
                 fits("qos", qos, 4)
             }
-            Self::CondWait { wait_addr, value_addr, .. } => fits(
-                "wait_addr",
-                wait_addr,
-                ADDRESS_BITS,
-            )
-            .and(fits("value_addr", value_addr, ADDRESS_BITS)),
+            Self::CondWait { wait_addr, value_addr, .. } => {
+                fits("wait_addr", wait_addr, ADDRESS_BITS)?;
+                fits("value_addr", value_addr, ADDRESS_BITS)
+            }
             Self::CondWrite { value_addr, .. } => fits("value_addr", value_addr, ADDRESS_BITS),
             Self::Flip { .. } | Self::Placeholder | Self::Program { .. } => Ok(()),
         }
     }
 
-    pub(super) fn build(&self, generation: Generation) -> Sqe {
+    fn build(&self, generation: Generation) -> Sqe {
         let encoder = Encoder::new(generation);
         match *self {
             Self::NotifyRecord { notify_id } => encoder.record(notify_id),

@@ -1,0 +1,208 @@
+//! The entry points that set a communicator up and watch it. They run beside operations, and only
+//! those that move or remove a thread take the communicator's lock.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use aicpu_shared::FaultRecord;
+use aicpu_shared::control::{
+    Abort, ChannelDescriptor, CloseThreads, Connect, Init, Inspect, OpenThread, Poll, layout,
+};
+use aicpu_shared::launch::Args;
+use aicpu_shared::sqe::{Sqe, kind};
+use aicpu_shared::status::{Inspection, QueueReport, SourceLine, Status};
+use zerocopy::FromZeros;
+
+use super::communicator::{Communicator, SUCCESS, UNREADABLE};
+use crate::queue::health::Health;
+use crate::raw::block::Block;
+use crate::raw::platform::{self, Deadline};
+use crate::raw::thread_state::ThreadState;
+use crate::raw::worker;
+use crate::transport::channel::ChannelState;
+use crate::{Fault, Local, Result, ThreadId, Timeout};
+
+/// One call of a control entry point. Only [`run_control`] makes one, so its holder knows that
+/// the block's addresses are live and that no other control launch is running.
+pub struct Control<'a> {
+    comm: &'a Communicator,
+    block: Block<'a>,
+}
+
+/// Runs a control entry point, and writes its result to the communicator's status.
+///
+/// # Safety
+/// `block` is a launch block with live addresses, and no other control launch is running.
+pub unsafe fn run_control<A: Args>(block: *const u8, handler: fn(&Control, &A) -> Result) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { run(block, &|control| handler(control, &control.block.args()?)) }
+}
+
+/// Not generic, so that one copy serves every entry point.
+#[inline(never)]
+unsafe fn run(block: *const u8, handler: &dyn Fn(&Control) -> Result) -> u32 {
+    // SAFETY: the promise of `run_control`'s caller.
+    let Some((comm, block)) = (unsafe { Communicator::of_block(block) }) else { return UNREADABLE };
+    let result = worker::with_log(&comm.log, || handler(&Control { comm, block }));
+    write_status(comm.log.memory, Some(&comm.context.health), result)
+}
+
+/// Creates a communicator's state.
+///
+/// # Safety
+/// As for [`run_control`], and no operation is running either.
+pub unsafe fn init(block: *const u8) -> u32 {
+    // SAFETY: the caller's promise.
+    let block = unsafe { Block::at(block) }.filter(|block| block.header.context != 0);
+    let Some(block) = block else { return UNREADABLE };
+    let memory = block.header.context;
+    // SAFETY: the host sized the memory for these arguments.
+    let created = block.args().and_then(|init| unsafe { Communicator::create(memory, &init) });
+    if let Ok(comm) = created {
+        let Init { rank, ranks, .. } = comm.context.config;
+        comm.log.publish_cursor(0);
+        worker::with_log(&comm.log, || defmt::info!("rank {=u32} of {=u32} is ready", rank, ranks));
+    }
+    let health = created.ok().map(|comm| &comm.context.health);
+    write_status(Local::at(memory, layout::STATE), health, created.map(drop))
+}
+
+#[inline(never)]
+fn write_status(memory: Local, health: Option<&Health>, result: Result) -> u32 {
+    let status = Status {
+        stamp: Status::STAMP,
+        refusal: result.err().map_or(FaultRecord::NONE, FaultRecord::from),
+        started: health.map_or(0, |health| health.started.load(Relaxed)),
+        suspended: (health.map(Health::ensure_running) == Some(Err(Fault::Suspended {}))).into(),
+        failure: health.and_then(Health::failure).unwrap_or(FromZeros::new_zeroed()),
+    };
+    memory.store(layout::STATUS, status).map_or(UNREADABLE, |()| SUCCESS)
+}
+
+/// See [`OpenThread`].
+pub fn open_thread(Control { comm, block }: &Control, args: &OpenThread) -> Result {
+    let (context, slot) = (&comm.context, args.id.slot());
+    let moving = context.threads.at(slot).map(|_| context.threads.get(args.id)).transpose()?;
+    let lock = moving.map(|_| context.health.lock(block.queue_timeout())).transpose()?;
+    // SAFETY: the host vouches for the addresses. If the thread is moving, the lock keeps
+    // operations away from it, and polls are control launches.
+    unsafe { context.threads.open((comm.device, context.generation), args) }?;
+    drop(lock);
+    let thread = context.threads.get(args.id)?;
+    defmt::debug!(
+        "thread {=usize} has queue {=u32} of depth {=u64} and {=usize} notifies",
+        slot,
+        thread.ring.view.queue.sq_id,
+        thread.ring.view.depth,
+        thread.notifies().len()
+    );
+    Ok(())
+}
+
+/// See [`CloseThreads`].
+pub fn close_threads(Control { comm, block }: &Control, _: &CloseThreads) -> Result {
+    let _lock = comm.context.health.lock(block.queue_timeout())?;
+    for index in 0..block.header.words as usize {
+        // SAFETY: the lock keeps operations away from the thread, and polls are control launches.
+        unsafe { comm.context.threads.close(ThreadId(block.word(index)?)) };
+    }
+    Ok(())
+}
+
+/// See [`Connect`].
+pub fn connect(Control { comm, .. }: &Control, args: &Connect) -> Result {
+    const SIZE: u64 = size_of::<ChannelDescriptor>() as u64;
+    let (context, device) = (&comm.context, (comm.device, comm.context.generation));
+    let descriptors = Local::at(args.descriptors, args.count.saturating_mul(SIZE));
+    for index in 0..args.count {
+        let descriptor @ ChannelDescriptor { peer, lane, .. } = descriptors.load(index * SIZE)?;
+        let state = ChannelState::connect(&descriptor, device, context.config.places.address)?;
+        let lanes = context.channels.get(peer as usize);
+        let added = lanes.and_then(|lanes| lanes.get(usize::from(lane))?.set(state));
+        added.ok_or(Fault::BadArgument { index: 1, value: peer.into() })?;
+    }
+    defmt::debug!("connected {=u64} channels", args.count);
+    Ok(())
+}
+
+/// See [`Abort`].
+pub fn abort(Control { comm, block }: &Control, args: &Abort) -> Result {
+    let health = &comm.context.health;
+    if args.suspend == 0 {
+        health.fail(Fault::Aborted {}, None);
+    } else {
+        health.suspend();
+    }
+    // The host may free the communicator's memory next, so a running operation must leave first.
+    let deadline = Deadline::after(block.queue_timeout());
+    while !comm.c_lock.revoke(health) && health.mutex.is_locked() {
+        if deadline.passed() {
+            return Err(Fault::Busy { seconds: block.header.queue_timeout.into() });
+        }
+        deadline.relax();
+    }
+    Ok(())
+}
+
+/// See [`Poll`].
+pub fn poll(Control { comm, .. }: &Control, _: &Poll) -> Result {
+    for thread in comm.context.threads.with_queues() {
+        if let Err(fault) = check_queue(thread, comm.wait_timeout.load(Relaxed)) {
+            comm.context.health.fail(fault, Some(thread));
+        }
+    }
+    comm.c_lock.fail_if_abandoned(&comm.context.health);
+    Ok(())
+}
+
+/// Looks for a failed task, and for an MC2 or count wait that has lasted more than `seconds`.
+fn check_queue(thread: &ThreadState, seconds: u32) -> Result {
+    let Some(entry) = thread.ring.view.running_entry()? else {
+        thread.untimed_wait.set(None);
+        return Ok(());
+    };
+    thread.check_completions()?;
+
+    // These waits have no timeout field, so their time counts from the first poll that sees them.
+    let seen = thread.untimed_wait.get().filter(|&(id, _)| id == entry.id());
+    let since = seen.map_or_else(platform::now, |(_, since)| since);
+    let waiting = entry.kind() == kind::CONDITION || entry.is_count_wait();
+    thread.untimed_wait.set(waiting.then_some((entry.id(), since)));
+    if waiting && Deadline::since(since, Timeout::from_wire(seconds)).passed() {
+        return Err(Fault::TurnTimeout { seconds: seconds.into() });
+    }
+    Ok(())
+}
+
+/// See [`Inspect`]. From these reports the host works out which queue waits for which.
+pub fn inspect(control: &Control, _: &Inspect) -> Result {
+    poll(control, &Poll {})?;
+    let (context, answer) = (&control.comm.context, Local::new(control.block.local(0)?));
+    let mut queues = 0;
+    for thread in context.threads.with_queues() {
+        let Some(head) = thread.ring.view.running_entry()? else { continue };
+        let recorder = context.threads.with_queues().find(|other| {
+            head.kind() == kind::WAIT && other.id != thread.id && will_record(other, &head)
+        });
+        let report = QueueReport {
+            thread: thread.id,
+            recorder: recorder.map_or(ThreadId(0), |recorder| recorder.id),
+            head,
+            source: SourceLine::new(thread.lines.of(&head)),
+        };
+        let offset = size_of::<Inspection>() as u64 + queues * size_of::<QueueReport>() as u64;
+        queues += u64::from(answer.store(offset, report).is_ok());
+    }
+    let issuing = context.health.mutex.is_locked() && !context.health.stalled.load(Relaxed);
+    answer.store(0, Inspection { queues, issuing: issuing.into() })
+}
+
+/// Whether the queue of `thread` holds the record that would end `wait`.
+fn will_record(thread: &ThreadState, wait: &Sqe) -> bool {
+    // The notify's id, and the bit that tells count notifies from plain ones.
+    let notify = |sqe: &Sqe| sqe.0[1] as u32 & 0x7FFF_FFFF;
+    let ring = &thread.ring.view;
+    let Ok((head, tail)) = ring.head_and_tail() else { return false };
+    let end = if tail < head { tail + ring.depth } else { tail };
+    let mut entries = (head..end).map(|slot| ring.entry(slot));
+    entries.any(|sqe| sqe.kind() == kind::RECORD && notify(&sqe) == notify(wait))
+}

@@ -1,0 +1,295 @@
+//! The primitives that queue tasks.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use aicpu_shared::control::CHANNEL_NOTIFIES;
+use aicpu_shared::hcomm::{Handle, reduction};
+use aicpu_shared::sqe::Sqe;
+
+use super::attached;
+use super::call::{self, end_operation, on_thread, try_fast_path};
+use super::code::Code;
+use super::settings::Settings;
+use crate::entry::revocable_lock::Call;
+use crate::queue::dma::{Dma, MAX_INLINE_BYTES};
+use crate::raw::thread_state::ThreadState;
+use crate::raw::thread_table::ThreadTable;
+use crate::{
+    Channel, Fault, LinkType, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result,
+    Thread, Timeout,
+};
+
+/// Takes a C kernel's word for an address on its own device. Only queued tasks touch that memory.
+#[inline(always)]
+fn local(address: u64, len: u64) -> Result<Local<'static>> {
+    if address == 0 { Err(Fault::NullArgument {}) } else { Ok(Local::at(address, len)) }
+}
+
+#[inline(always)]
+fn inside(buffer: Remote<'static>, address: u64, len: u64) -> Result<Remote<'static>> {
+    buffer.slice(local(address, len)?.address().wrapping_sub(buffer.address()), len)
+}
+
+/// Checks that a range lies in the peer's staging buffer, or in memory that the peer has
+/// registered.
+#[inline(never)]
+fn remote(
+    thread: Handle,
+    channel: Channel<'static>,
+    address: u64,
+    len: u64,
+) -> Result<Remote<'static>> {
+    inside(channel.inbox(), address, len).or_else(|fault| {
+        attached::details(thread.comm_index())
+            .windows(channel.peer())
+            .find_map(|window| inside(Remote::new(window), address, len).ok())
+            .ok_or(fault)
+    })
+}
+
+#[inline(always)]
+fn channel(call: Call, thread: Handle, handle: Handle) -> Result<Channel<'static>> {
+    let (index, peer) = (thread.comm_index(), handle.peer());
+    let serial = attached::details(index).serial.load(Relaxed);
+    match call.launch().channel(peer.into()) {
+        Ok(channel) if handle == Handle::of_channel(index, serial, peer, false) => Ok(channel),
+        _ if handle.0 == 0 => Err(Fault::NullArgument {}),
+        _ => Err(Fault::StaleChannel { handle: handle.0 }),
+    }
+}
+
+#[inline(always)]
+fn on_channel(
+    thread: Handle,
+    handle: Handle,
+    queue: impl FnOnce(Thread<'static, 'static>, Channel<'static>) -> Result,
+) -> Code {
+    on_thread(thread, |call, queue_on| queue(queue_on, channel(call, thread, handle)?))
+}
+
+#[inline(always)]
+fn channel_notify(index: u32) -> Result<NotifyIndex> {
+    let count = CHANNEL_NOTIFIES as u64;
+    let missing = Fault::NoSuchChannelNotify { index: index.into(), count };
+    if u64::from(index) < count { Ok(NotifyIndex(index)) } else { Err(missing) }
+}
+
+/// The entry of a valid copy that is exactly one SQE, within this device or over `channel`.
+#[inline(always)]
+fn copy_sqe(
+    state: &ThreadState,
+    to: u64,
+    from: u64,
+    len: u64,
+    over: Option<Channel>,
+) -> Option<Sqe> {
+    let dma = Dma { to, from, len, opcode: 0 };
+    let max_bytes = over.map_or(MAX_INLINE_BYTES, |channel| channel.end().max_sqe_bytes);
+    (to != 0 && from != 0 && to != from && dma.is_one_sqe(max_bytes))
+        .then(|| dma.encode(&state.encoder, over.map_or(LinkType::OnChip, Channel::link)))
+}
+
+#[inline(always)]
+fn wait_sqe(state: &ThreadState, notifies: &[NotifyId], index: u32, seconds: u32) -> Option<Sqe> {
+    Some(state.encoder.wait(notifies.get(index as usize)?.0, state.encoder.timeout(seconds)))
+}
+
+/// The bytes of `count` elements, and how the copy engine combines them.
+fn reducing(count: u64, data_type: u32, op: u32) -> Result<(u64, Reduction)> {
+    let (data_type, op, bytes) = reduction(count, data_type, op)?;
+    Ok((bytes, Reduction::new(data_type, op)?))
+}
+
+fn default_timeout(thread: Handle) -> u32 {
+    Settings::load()
+        .notify_timeout
+        .unwrap_or(attached::details(thread.comm_index()).notify_timeout())
+        .to_wire()
+}
+
+/// `HcommBatchTransferDesc`.
+#[repr(C)]
+pub struct Transfer {
+    kind: u32,
+    reserved: u32,
+    /// The number of bytes; or of elements for a reduction; or the notify's index for a plain
+    /// record.
+    amount: u64,
+    destination: u64,
+    source: u64,
+    /// The operator and the data type if it reduces, and then the notify if it has one.
+    rest: [u32; 8],
+}
+
+impl Transfer {
+    const WRITE: u32 = 0;
+    const WRITE_REDUCE: u32 = 1;
+    const WRITE_NOTIFY: u32 = 2;
+    const WRITE_REDUCE_NOTIFY: u32 = 3;
+    const READ: u32 = 4;
+    const READ_REDUCE: u32 = 5;
+    const RECORD: u32 = 6;
+
+    fn new(kind: u32, destination: u64, source: u64, amount: u64, [a, b, c]: [u32; 3]) -> Self {
+        Self { kind, reserved: 0, amount, destination, source, rest: [a, b, c, 0, 0, 0, 0, 0] }
+    }
+
+    fn checked(&self, thread: Handle, channel: Channel<'static>) -> Result<Primitive<'static>> {
+        let ((len, reduce), notify) = match self.kind {
+            Self::WRITE | Self::WRITE_NOTIFY | Self::READ => ((self.amount, None), self.rest[0]),
+            Self::WRITE_REDUCE | Self::WRITE_REDUCE_NOTIFY | Self::READ_REDUCE => {
+                let (len, reduction) = reducing(self.amount, self.rest[1], self.rest[0])?;
+                ((len, Some(reduction)), self.rest[2])
+            }
+            Self::RECORD => return channel_notify(self.amount as u32).map(Primitive::Record),
+            kind => return Err(Fault::UnknownEnum { value: kind.into() }),
+        };
+        let step = if matches!(self.kind, Self::READ | Self::READ_REDUCE) {
+            let (destination, source) =
+                (local(self.destination, len)?, remote(thread, channel, self.source, len)?);
+            Primitive::Read { destination, source, reduce }
+        } else {
+            let (destination, source) =
+                (remote(thread, channel, self.destination, len)?, local(self.source, len)?);
+            let signals = matches!(self.kind, Self::WRITE_NOTIFY | Self::WRITE_REDUCE_NOTIFY);
+            let notify = signals.then(|| channel_notify(notify)).transpose()?;
+            Primitive::Write { destination, source, reduce, notify }
+        };
+        step.parts().map(|_| step)
+    }
+}
+
+/// Queues all of `steps`, or none if one is invalid.
+#[inline(never)]
+fn transfer(thread: Handle, channel: Handle, steps: &[Transfer]) -> Code {
+    on_channel(thread, channel, |queue, channel| {
+        steps.iter().skip(1).try_for_each(|step| step.checked(thread, channel).map(drop))?;
+        steps.iter().try_for_each(|step| queue.transfer(channel, &[step.checked(thread, channel)?]))
+    })
+}
+
+exports! {
+    fn HcommLocalCopyOnThread(thread: Handle, to: u64, from: u64, len: u64) {
+        try_fast_path::<8>(
+            thread,
+            |_, _, state| copy_sqe(state, to, from, len, None),
+            move || on_thread(thread, |_, thread| thread.copy(local(to, len)?, local(from, len)?)),
+        )
+    }
+
+    fn HcommLocalReduceOnThread(thread: Handle, to: u64, from: u64, count: u64, data_type: u32, op: u32) {
+        on_thread(thread, |_, thread| {
+            let (len, reduction) = reducing(count, data_type, op)?;
+            thread.reduce(local(to, len)?, local(from, len)?, reduction)
+        })
+    }
+
+    fn HcommThreadNotifyRecordOnThread(thread: Handle, target: Handle, index: u32) {
+        let one_sqe = |_, threads: &ThreadTable, state: &ThreadState| {
+            let target = threads.get(target.thread()).ok().filter(|target| target.has_queue())?;
+            Some(state.encoder.record(target.notifies().get(index as usize)?.0))
+        };
+        try_fast_path::<2>(thread, one_sqe, move || on_thread(thread, |call, thread| {
+            let target = call::thread(call, target)?;
+            thread.record(target, NotifyIndex(index))?;
+            if target.0.thread.has_queue() { Ok(()) } else { end_operation(call) }
+        }))
+    }
+
+    fn HcommThreadNotifyWaitOnThread(thread: Handle, index: u32, seconds: u32) {
+        let one_sqe = |_, _: &_, state: &ThreadState| wait_sqe(state, state.notifies(), index, seconds);
+        try_fast_path::<4>(thread, one_sqe, move || on_thread(thread, |_, thread| {
+            thread.wait_id(thread.notify(NotifyIndex(index))?, Timeout::from_wire(seconds))
+        }))
+    }
+
+    fn HcommThreadNotifyWaitOnThreadWithDefaultTimeout(thread: Handle, index: u32) {
+        // SAFETY: it takes no pointer.
+        unsafe { HcommThreadNotifyWaitOnThread(thread, index, default_timeout(thread)) }
+    }
+
+    fn HcommChannelNotifyRecordOnThread(thread: Handle, handle: Handle, index: u32) {
+        let one_sqe = |call, _: &_, state: &ThreadState| {
+            let end = channel(call, thread, handle).ok().map(Channel::end).filter(|end| end.record_is_sqe)?;
+            Some(state.encoder.write_value(*end.remote_notifies.get(index as usize)?, 1))
+        };
+        try_fast_path::<6>(thread, one_sqe, move || on_channel(thread, handle, |thread, channel| {
+            thread.record_peer(channel, channel_notify(index)?)
+        }))
+    }
+
+    fn HcommChannelNotifyWaitOnThread(thread: Handle, handle: Handle, index: u32, seconds: u32) {
+        let one_sqe = |call, _: &_, state: &ThreadState| {
+            wait_sqe(state, &channel(call, thread, handle).ok()?.end().local_notifies, index, seconds)
+        };
+        try_fast_path::<4>(thread, one_sqe, move || on_channel(thread, handle, |thread, channel| {
+            thread.0.batch.notify_timeout.set(thread.0.thread.encoder.timeout(seconds));
+            thread.wait_peer(channel, channel_notify(index)?)
+        }))
+    }
+
+    fn HcommChannelNotifyWaitOnThreadWithDefaultTimeout(thread: Handle, channel: Handle, index: u32) {
+        // SAFETY: it takes no pointer.
+        unsafe { HcommChannelNotifyWaitOnThread(thread, channel, index, default_timeout(thread)) }
+    }
+
+    fn HcommWriteOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
+        let one_sqe = |call, _: &_, state: &ThreadState| {
+            let channel = channel(call, thread, handle).ok()?;
+            copy_sqe(state, inside(channel.inbox(), to, len).ok()?.address(), from, len, Some(channel))
+        };
+        try_fast_path::<8>(thread, one_sqe, move || on_channel(thread, handle, |queue, channel| {
+            queue.write(channel, remote(thread, channel, to, len)?, local(from, len)?)
+        }))
+    }
+
+    fn HcommReadOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
+        let one_sqe = |call, _: &_, state: &ThreadState| {
+            let channel = channel(call, thread, handle).ok()?;
+            copy_sqe(state, to, inside(channel.inbox(), from, len).ok()?.address(), len, Some(channel))
+        };
+        try_fast_path::<8>(thread, one_sqe, move || on_channel(thread, handle, |queue, channel| {
+            queue.read(channel, local(to, len)?, remote(thread, channel, from, len)?)
+        }))
+    }
+
+    fn HcommWriteWithNotifyOnThread(thread: Handle, channel: Handle, to: u64, from: u64, len: u64, index: u32) {
+        transfer(thread, channel, &[Transfer::new(Transfer::WRITE_NOTIFY, to, from, len, [index, 0, 0])])
+    }
+
+    fn HcommWriteReduceOnThread(
+        thread: Handle, channel: Handle, to: u64, from: u64, count: u64, data_type: u32, op: u32,
+    ) {
+        transfer(thread, channel, &[Transfer::new(Transfer::WRITE_REDUCE, to, from, count, [op, data_type, 0])])
+    }
+
+    fn HcommReadReduceOnThread(
+        thread: Handle, channel: Handle, to: u64, from: u64, count: u64, data_type: u32, op: u32,
+    ) {
+        transfer(thread, channel, &[Transfer::new(Transfer::READ_REDUCE, to, from, count, [op, data_type, 0])])
+    }
+
+    fn HcommWriteReduceWithNotifyOnThread(
+        thread: Handle, channel: Handle, to: u64, from: u64, count: u64, data_type: u32, op: u32, index: u32,
+    ) {
+        let step = Transfer::new(Transfer::WRITE_REDUCE_NOTIFY, to, from, count, [op, data_type, index]);
+        transfer(thread, channel, &[step])
+    }
+
+    fn HcommBatchTransferOnThread(thread: Handle, channel: Handle, steps: *const Transfer, count: u32) {
+        match (steps.is_null(), count) {
+            (true, _) => Code::Pointer,
+            (_, 0) => Code::Parameter,
+            // SAFETY: the header asks for so many descriptors.
+            _ => transfer(thread, channel, unsafe { core::slice::from_raw_parts(steps, count as usize) }),
+        }
+    }
+
+    fn HcommChannelFenceOnThread(thread: Handle, channel: Handle) {
+        on_channel(thread, channel, Thread::fence)
+    }
+
+    fn HcommThreadJoin(thread: Handle, seconds: u32) {
+        on_thread(thread, |_, thread| thread.join(Timeout::from_wire(seconds.max(1))))
+    }
+}

@@ -1,0 +1,16 @@
+//! The primitives that we lack. They are exported so that C kernels link, and return an error.
+
+use super::code::Code;
+
+macro_rules! unsupported {
+    ($($name:ident)*) => { exports! { $(fn $name() { Code::NotSupported })* } };
+}
+
+unsupported! {
+    HcommAclrtNotifyRecordOnThread HcommAclrtNotifyWaitOnThread
+    HcommAicpuTsTaskCacheClear HcommAicpuTsTaskCacheEnd HcommAicpuTsTaskCacheExecute
+    HcommAicpuTsTaskCacheLookup HcommAicpuTsTaskCacheStart
+    HcommChannelDrainOnThread HcommChannelFence HcommChannelNotifyRecord HcommChannelNotifyWait
+    HcommFenceOnThread HcommReadNbi HcommReadNbiOnThread HcommWriteNbi HcommWriteNbiOnThread
+    HcommWriteWithNotifyNbi HcommWriteWithNotifyNbiOnThread
+}

@@ -1,0 +1,17 @@
+//! The C boundary: everything that the scheduler or a C kernel calls. Raw pointers arrive here,
+//! so this folder uses `unsafe`, like `raw`.
+//!
+//! From lowest to highest:
+//! - `revocable_lock`: a communicator's lock, as a C kernel holds it.
+//! - `communicator`: creating a communicator's state, and finding it from a launch block.
+//! - `operation`: running an operator.
+//! - `control`: the entry points that set a communicator up and watch it.
+//! - `macros`: exporting entry points from a kernel library.
+//! - `hcomm`: the `Hcomm*` primitives for C kernels.
+
+mod communicator;
+pub mod control;
+pub mod hcomm;
+pub mod macros;
+pub mod operation;
+mod revocable_lock;

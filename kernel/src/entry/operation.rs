@@ -1,0 +1,98 @@
+//! From the scheduler's call of an entry point to a kernel function.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use aicpu_shared::launch::Args;
+
+use super::communicator::{Communicator, FAILED, SUCCESS, UNREADABLE};
+use crate::queue::health::Health;
+use crate::raw::block::Block;
+use crate::raw::worker;
+use crate::{Fault, Launch, Result};
+
+type Kernel<'k> = &'k dyn Fn(&Launch) -> Result;
+
+/// Runs one built-in operator.
+///
+/// # Safety
+/// `block` is a launch block whose addresses stay live until the operation's tasks have run.
+#[inline(always)]
+pub unsafe fn run_builtin<A: Args>(block: *const u8, op: impl Fn(&Launch, &A) -> Result) -> u32 {
+    // SAFETY: the caller's promise.
+    unsafe { run(block, &|launch| op(launch, &launch.block.args()?)) }
+}
+
+/// Runs a user's kernel function, and turns its panic into a fault.
+///
+/// # Safety
+/// As for [`run_builtin`].
+#[cfg(feature = "catch-panics")]
+pub unsafe fn run_user(block: *const u8, kernel: fn(&Launch) -> Result) -> u32 {
+    let catching = |launch: &Launch| {
+        crate::raw::panic::catch(|| kernel(launch))?.unwrap_or_else(|| {
+            // The panic skipped the destructors that would have undone these.
+            launch.batch.on_task.clear();
+            launch.batch.on_stall.clear();
+            launch.context.health.stalled.store(false, Relaxed);
+            // SAFETY: only a launch takes this lock, and this one holds the communicator's.
+            unsafe { launch.context.cache.index.force_unlock() };
+            Err(Fault::Panic {})
+        })
+    };
+    // SAFETY: the caller's promise.
+    unsafe { run(block, &catching) }
+}
+
+/// Not generic, so that one copy serves every entry point.
+#[inline(never)]
+unsafe fn run(block: *const u8, kernel: Kernel) -> u32 {
+    // SAFETY: the promise of the public function's caller.
+    let Some((comm, block)) = (unsafe { Communicator::of_block(block) }) else { return UNREADABLE };
+    worker::with_log(&comm.log, || run_locked(comm, block, kernel))
+}
+
+/// Takes the communicator's lock and runs `kernel`. A fault discards the unpublished entries.
+#[inline(always)]
+fn run_locked(comm: &Communicator, block: Block, kernel: Kernel) -> u32 {
+    let health = &comm.context.health;
+    let _lock = match health.lock(block.queue_timeout()) {
+        Ok(lock) => lock,
+        Err(fault) => return stop(health, fault),
+    };
+    health.started.store(block.header.sequence, Relaxed);
+    comm.wait_timeout.store(block.header.notify_timeout, Relaxed);
+    let Some(main) = comm.context.threads.at(0).filter(|main| main.has_queue()) else {
+        return stop(health, Fault::NoSuchThread { handle: 0 });
+    };
+    let launch = Launch::new(&comm.context, block, main);
+    let Err(fault) = run_in_stream_order(&launch, kernel) else { return SUCCESS };
+    launch.batch.discard();
+    stop(health, fault)
+}
+
+/// Runs `kernel` between the wait for the host stream's `go` and the record of `done`.
+#[inline(always)]
+fn run_in_stream_order(launch: &Launch, kernel: Kernel) -> Result {
+    let (context, main) = (launch.context, launch.main().0);
+    context.health.ensure_running()?;
+    launch.batch.written.insert(main.thread);
+    main.thread.needs_bookkeeping.set(false);
+    main.wait(context.go)?;
+    kernel(launch)?;
+    // A kernel that ignored a failure of its queues must not appear to have succeeded.
+    context.health.ensure_running()?;
+    launch.main().record_id(context.done)?;
+    launch.batch.flush()
+}
+
+/// Ends an operation that returned a fault. Suspending is not a failure; anything else is.
+#[cold]
+fn stop(health: &Health, fault: Fault) -> u32 {
+    if let Fault::Suspended {} = fault {
+        health.suspend();
+        return SUCCESS;
+    }
+    defmt::error!("operation {=u64} stopped", health.started.load(Relaxed));
+    health.fail(fault, None);
+    FAILED
+}

@@ -1,0 +1,154 @@
+//! A communicator's lock, as a C kernel holds it.
+//!
+//! None of our code runs when a C kernel returns, so it can return while it still holds the lock.
+//! Its hold is therefore revocable: between two of its calls, an abort can take the lock back.
+
+use core::cell::{Cell, UnsafeCell};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicU64, AtomicUsize};
+
+use crate::launch::context::Context;
+use crate::queue::health::Health;
+use crate::raw::block::Block;
+use crate::raw::platform::{self, Deadline, thread_pointer};
+use crate::{Fault, Launch, Result, Timeout};
+
+/// A holder that has made no call for this long is taken to have returned.
+const IDLE_LIMIT: Timeout = Timeout::from_wire(3);
+
+/// The holder is inside a call, so the lock cannot be revoked.
+const IN_CALL: usize = 1;
+/// The holder keeps the lock outside a batch, so its next call must check whether one has started.
+const UNBATCHED: usize = 2;
+/// The holder has made no call since the last poll.
+const IDLE: usize = 4;
+
+/// Which worker holds the communicator's lock for a C kernel, and that kernel's launch. Only
+/// whoever has set [`IN_CALL`] may touch the cells.
+#[derive(Default)]
+#[repr(C)]
+pub struct RevocableLock {
+    /// 0, or a worker's thread pointer with the flags in its low bits.
+    holder: AtomicUsize,
+    idle_since: AtomicU64,
+    /// Whether `HcommAcquireComm` has asked to keep the lock.
+    pub acquired: Cell<bool>,
+    /// Whether an operation has begun and has not yet signalled the host's stream.
+    pub in_operation: Cell<bool>,
+    /// The last fault returned to the holder. It is the likely cause if the holder never calls again.
+    pub last_fault: Cell<Option<Fault>>,
+    launch: UnsafeCell<Option<Launch<'static>>>,
+}
+
+impl RevocableLock {
+    #[inline(always)]
+    fn change(&self, from: usize, to: usize) -> bool {
+        self.holder.compare_exchange(from, to, Acquire, Relaxed).is_ok()
+    }
+
+    /// Starts the next call of a batch, if this worker holds the lock and no flag is set.
+    #[inline(always)]
+    pub fn next_in_batch(&'static self) -> Option<Call> {
+        let worker = thread_pointer();
+        self.change(worker, worker + IN_CALL).then_some(Call(self))
+    }
+
+    /// Starts a call, if this worker still holds the lock.
+    pub fn resume(&'static self) -> Option<Call> {
+        let worker = thread_pointer();
+        let own = |holder| (holder & !(UNBATCHED | IDLE) == worker).then_some(worker + IN_CALL);
+        self.holder.fetch_update(Acquire, Relaxed, own).ok().map(|_| Call(self))
+    }
+
+    /// Starts a call, after waiting at most `timeout` for the lock of `context`, which is the
+    /// communicator that this belongs to.
+    pub fn begin(&'static self, context: &'static Context, timeout: Timeout) -> Result<Call> {
+        if let Some(call) = self.resume() {
+            return Ok(call);
+        }
+        let guard = context.health.lock(timeout)?;
+        context.health.ensure_running()?;
+        let main = context.threads.at(0).ok_or(Fault::NoSuchThread { handle: 0 })?;
+        let launch = Launch::new(context, Block::empty(), main);
+        launch.set_queue_timeout(timeout);
+        launch.batch.is_open.set(false);
+        // SAFETY: there is no other holder while we have the guard.
+        unsafe { self.launch.get().write(Some(launch)) };
+        self.acquired.set(false);
+        self.last_fault.set(None);
+        self.holder.store(thread_pointer() + IN_CALL, Release);
+        core::mem::forget(guard);
+        Ok(Call(self))
+    }
+
+    /// Frees the lock if a C kernel holds it and is between calls. The communicator has stopped,
+    /// so the entries that the kernel leaves unpublished never run.
+    pub fn revoke(&self, health: &Health) -> bool {
+        let holder = self.holder.load(Relaxed);
+        let revoked = holder != 0 && holder & IN_CALL == 0 && self.change(holder, 0);
+        if revoked {
+            // SAFETY: `begin` forgot the guard, and the holder's next call finds the lock gone.
+            unsafe { health.mutex.force_unlock() };
+        }
+        revoked
+    }
+
+    /// Fails the communicator if the holder has been idle for too long. Each poll calls this.
+    pub fn fail_if_abandoned(&self, health: &Health) {
+        let holder = self.holder.load(Relaxed);
+        if holder == 0 || holder & IN_CALL != 0 {
+            return;
+        }
+        if holder & IDLE == 0 {
+            self.idle_since.store(platform::now(), Relaxed);
+            self.change(holder, holder | IDLE);
+        } else if Deadline::since(self.idle_since.load(Relaxed), IDLE_LIMIT).passed()
+            && self.change(holder, holder | IN_CALL)
+        {
+            health.fail(self.last_fault.get().unwrap_or(Fault::Abandoned {}), None);
+            // The lock stays held until the host aborts, so that no later operation is blamed.
+            self.holder.store(holder, Release);
+        }
+    }
+}
+
+/// One call by a C kernel, during which the lock cannot be revoked. It ends with `leave`.
+#[derive(Clone, Copy)]
+pub struct Call(&'static RevocableLock);
+
+impl Call {
+    pub fn lock(self) -> &'static RevocableLock {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn launch(self) -> &'static Launch<'static> {
+        // SAFETY: `begin` wrote the launch, and does not write it again until the lock is free.
+        unsafe { (*self.0.launch.get()).as_ref().unwrap_unchecked() }
+    }
+
+    /// Ends the call. The kernel keeps the lock if it has an open batch or has acquired it.
+    #[inline(always)]
+    pub fn leave(self) {
+        if self.launch().batch.is_open.get() { self.leave_in_batch() } else { self.leave_eager() }
+    }
+
+    #[inline(always)]
+    pub fn leave_in_batch(self) {
+        self.0.holder.store(thread_pointer(), Release);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn leave_eager(self) {
+        if self.0.acquired.get() {
+            return self.0.holder.store(thread_pointer() + UNBATCHED, Release);
+        }
+        let batch = &self.launch().batch;
+        // Waiting for room lists a thread even outside a batch, and the next launch has its own list.
+        while batch.written.pop().is_some() {}
+        self.0.holder.store(0, Release);
+        // SAFETY: `begin` forgot the guard, and this kernel no longer holds the lock.
+        unsafe { batch.health.mutex.force_unlock() };
+    }
+}

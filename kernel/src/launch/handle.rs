@@ -1,0 +1,271 @@
+//! One call of a kernel function.
+
+use aicpu_shared::control::{OPERATOR_THREADS, Place};
+use aicpu_shared::operator::COMMON_LANE;
+
+use super::context::Context;
+use crate::queue::batch::Batch;
+use crate::queue::writer::Queue;
+use crate::raw::block::Block;
+use crate::raw::check::check_width;
+use crate::raw::thread_state::ThreadState;
+use crate::transport::channel::PeerChannels;
+use crate::{
+    Cached, Channel, CountNotify, ExecStatus, Fault, Generation, Lane, LaunchMode, LinkType, Local,
+    Remote, Result, Stall, Tag, TaskInfo, Thread, ThreadId, Timeout,
+};
+
+/// A kernel's access to its communicator during one call: threads, channels, buffers and
+/// batching. The communicator is locked while a `Launch` exists.
+// The batch comes first, so that a thread's pointer to it is the pointer to the launch.
+#[repr(C)]
+pub struct Launch<'a> {
+    pub(crate) batch: Batch<'a>,
+    pub(crate) context: &'a Context,
+    pub(crate) block: Block<'a>,
+    main: &'a ThreadState,
+    /// A copy of the context's, which saves a load for each peer in a loop over them.
+    channels: &'a [PeerChannels],
+}
+
+impl<'a> Launch<'a> {
+    /// Starts in a batch with no name. The caller holds the communicator's lock.
+    #[inline(always)]
+    pub(crate) fn new(context: &'a Context, block: Block<'a>, main: &'a ThreadState) -> Self {
+        let notify_timeout = main.encoder.timeout(block.header.notify_timeout);
+        let batch = Batch::new(&context.health, notify_timeout, block.queue_timeout());
+        Self { batch, context, block, main, channels: context.channels }
+    }
+
+    /// The number of this rank.
+    #[inline(always)]
+    pub fn rank(&self) -> u32 {
+        self.context.config.rank
+    }
+
+    /// The number of ranks in the communicator, at least 1.
+    #[inline(always)]
+    pub fn ranks(&self) -> u32 {
+        self.context.config.ranks.max(1)
+    }
+
+    /// The generation of this chip.
+    pub fn generation(&self) -> Generation {
+        self.context.generation
+    }
+
+    /// The number of network layers: 2 if the ranks are on several servers, and otherwise 1.
+    pub fn layers(&self) -> u32 {
+        self.context.config.layers
+    }
+
+    /// The server of `rank`. Servers are numbered from 0, in the order of their first ranks.
+    pub fn server(&self, rank: u32) -> Result<u32> {
+        Ok(self.location(rank)?.server.into())
+    }
+
+    /// The kind of link between this rank and `peer`, whether or not they have a channel.
+    pub fn link(&self, peer: u32) -> Result<LinkType> {
+        let link = self.location(peer)?.link;
+        LinkType::from_code(link as u8).ok_or(Fault::BadArgument { index: 0, value: link.into() })
+    }
+
+    /// The ranks that this one reaches within `layer`, itself included, in order. Layer 0 is this
+    /// server, and layer 1 is all servers.
+    pub fn group(&self, layer: u32) -> impl Iterator<Item = u32> {
+        let own = self.server(self.rank());
+        (0..self.ranks()).filter(move |&rank| layer > 0 || self.server(rank) == own)
+    }
+
+    fn location(&self, rank: u32) -> Result<Place> {
+        Local::new(self.context.config.places).load(4 + 4 * u64::from(rank))
+    }
+
+    /// The number of ranks in a team, at least 1. Teams are equal runs of consecutive ranks that
+    /// share a server, so rank `r` is in team `r / team_size`. The size divides the rank count.
+    #[inline(always)]
+    pub fn team_size(&self) -> u32 {
+        self.context.config.team.max(1)
+    }
+
+    /// The memory that the host asked for with `KernelCall::scratch`. It starts as zeros, and
+    /// keeps its bytes from one launch of this entry point to the next.
+    pub fn scratch(&self) -> Result<Local<'a>> {
+        self.local(usize::from(self.block.header.locals).wrapping_sub(1))
+    }
+
+    /// The `index`th buffer that the host added with `KernelCall::buffer`.
+    #[inline(always)]
+    pub fn local(&self, index: usize) -> Result<Local<'a>> {
+        self.block.local(index).map(Local::new)
+    }
+
+    /// The `index`th peer buffer of this launch. The host passes these only to the built-in
+    /// operators, for registered buffers in offload mode.
+    #[inline(always)]
+    pub fn remote(&self, index: usize) -> Result<Remote<'a>> {
+        self.block.remote(index).map(Remote::new)
+    }
+
+    /// The `index`th word that the host added with `KernelCall::words`.
+    #[inline(always)]
+    pub fn word(&self, index: usize) -> Result<u64> {
+        self.block.word(index)
+    }
+
+    /// The number of words that the host added.
+    pub fn words(&self) -> usize {
+        self.block.header.words as usize
+    }
+
+    /// This rank's staging buffer for data that peers write to it.
+    #[inline(always)]
+    pub fn inbox(&self) -> Local<'a> {
+        Local::new(self.context.config.inbox)
+    }
+
+    /// This rank's staging buffer for data that peers read from it. It may be the same memory as
+    /// the inbox.
+    #[inline(always)]
+    pub fn outbox(&self) -> Local<'a> {
+        Local::new(self.context.config.outbox)
+    }
+
+    /// The size of the smallest staging buffer of any rank. Every rank gets the same value, so
+    /// ranks that size their chunks from it agree without communicating.
+    #[inline(always)]
+    pub fn min_staging_bytes(&self) -> u64 {
+        self.context.config.smallest_staging
+    }
+
+    /// The main thread. It starts after the earlier work of the host's stream, and that stream
+    /// waits for it. Start every other thread from it, and join them back to it, with notifies.
+    #[inline(always)]
+    pub fn main(&self) -> Thread<'_, 'a> {
+        self.on(self.main)
+    }
+
+    /// One of the helper threads that the host asked for, numbered from 1.
+    #[inline(always)]
+    pub fn helper(&self, number: usize) -> Result<Thread<'_, 'a>> {
+        let found = self.context.threads.at(number);
+        let helper = found.filter(|_| (1..OPERATOR_THREADS).contains(&number));
+        Ok(self.on(helper.ok_or(Fault::NoSuchThread { handle: number as u64 })?))
+    }
+
+    /// A thread that the host created or exported.
+    #[inline(always)]
+    pub fn thread(&self, id: ThreadId) -> Result<Thread<'_, 'a>> {
+        Ok(self.on(self.context.threads.get(id)?))
+    }
+
+    #[inline(always)]
+    fn on(&self, thread: &'a ThreadState) -> Thread<'_, 'a> {
+        Thread(Queue { batch: &self.batch, thread })
+    }
+
+    /// The channel to `peer`, which the host connected for `KernelCall::peers`.
+    #[inline(always)]
+    pub fn channel(&self, peer: u32) -> Result<Channel<'a>> {
+        self.channel_at(peer, COMMON_LANE)
+    }
+
+    /// The channel that carries one kind of point-to-point message between this rank and `peer`.
+    /// `KernelCall::messages` connects the ones for [`Lane::Send`] and [`Lane::Recv`].
+    #[inline(always)]
+    pub fn message_channel(&self, peer: u32, lane: Lane) -> Result<Channel<'a>> {
+        self.channel_at(peer, lane.number(self.rank(), peer))
+    }
+
+    #[inline(always)]
+    fn channel_at(&self, peer: u32, lane: u32) -> Result<Channel<'a>> {
+        let state = self.channels.get(peer as usize).and_then(|all| all.get(lane as usize)?.get());
+        state.map(Channel).ok_or(Fault::NoSuchChannel { peer: peer.into(), lane: lane.into() })
+    }
+
+    /// The count notify whose id the host passed. Only an A5 has these.
+    pub fn count_notify(&self, id: u32) -> Result<CountNotify> {
+        if self.generation() != Generation::A5 {
+            return Err(Fault::NeedsA5 {});
+        }
+        check_width(id.into(), Generation::A5.notify_id_bits().into()).map(|_| CountNotify(id))
+    }
+
+    /// Sets the timeout of the notify waits that follow in this launch.
+    pub fn set_notify_timeout(&self, timeout: Timeout) {
+        self.batch.notify_timeout.set(self.main.encoder.timeout(timeout.to_wire()));
+    }
+
+    /// Sets how long this launch waits for room in a full queue.
+    pub fn set_queue_timeout(&self, timeout: Timeout) {
+        self.batch.queue_timeout.set(timeout);
+    }
+
+    /// Starts or ends a batch. Batches do not nest, and a named one ends only under its own tag.
+    #[inline(always)]
+    pub fn set_mode(&self, mode: LaunchMode, tag: Tag) -> Result {
+        self.batch.set_mode(mode, tag)
+    }
+
+    /// Launches the queued tasks of every thread, in order of first use. It never blocks.
+    pub fn dispatch_all(&self) -> Result {
+        self.batch.publish_all()
+    }
+
+    /// Blocks until one of two threads has room for `tasks` more, and returns its index: 0 if both
+    /// have. Queueing on whichever has room keeps two threads that depend on different peers from
+    /// holding each other up.
+    pub fn first_with_room(&self, threads: [Thread<'_, 'a>; 2], tasks: u64) -> Result<usize> {
+        // A flip may need one more slot, and no ring ever has more room than when it is empty.
+        let fits = |on: &ThreadState| on.ring.has_room((tasks + 1).min(on.ring.view.depth - 1));
+        let [first, second] = threads.map(|thread| thread.0.thread.require_queue());
+        let (first, second) = (first?, second?);
+        if !fits(first)? && !fits(second)? {
+            self.batch.wait_for_room(first, &|| Ok(fits(first)? || fits(second)?))?;
+        }
+        Ok(usize::from(!fits(first)?))
+    }
+
+    /// Runs `scope`, and calls `callback` after each task that it queues. If the callback returns
+    /// a fault, so does the call that queued the task.
+    pub fn with_task_callback<T>(
+        &self,
+        callback: impl Fn(&TaskInfo) -> Result,
+        scope: impl FnOnce() -> T,
+    ) -> T {
+        self.batch.with_task_callback(callback, scope)
+    }
+
+    /// Runs `scope`. While that is blocked on a queue, `callback` is asked again and again
+    /// whether to keep waiting.
+    pub fn with_exec_status<T>(
+        &self,
+        callback: impl Fn(&Stall) -> ExecStatus,
+        scope: impl FnOnce() -> T,
+    ) -> T {
+        let after_outer = |stall: &Stall, outer| match outer {
+            None | Some(ExecStatus::Continue) => callback(stall),
+            Some(decided) => decided,
+        };
+        self.batch.on_stall.with(after_outer, scope)
+    }
+
+    /// Queues the tasks of `operator`. The first call with a `tag` runs the operator and records
+    /// its tasks, and later calls replay them.
+    ///
+    /// A replay moves every address inside `buffers` (usually input and output) to where those
+    /// are now, and renews the task ids. Anything else that changes the tasks needs another `tag`.
+    pub fn cached(
+        &self,
+        tag: &str,
+        buffers: [Local; 2],
+        operator: impl FnOnce() -> Result,
+    ) -> Result<Cached> {
+        self.context.cache.run(&self.batch, &self.context.threads, tag, buffers, operator)
+    }
+
+    /// Forgets the recording under `tag`, if there is one, and frees its memory.
+    pub fn clear_cached(&self, tag: &str) -> Result {
+        self.context.cache.remove(tag)
+    }
+}

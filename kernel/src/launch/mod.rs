@@ -1,0 +1,12 @@
+//! What a kernel function is given: its communicator, threads, channels and arguments.
+//!
+//! From lowest to highest:
+//! - `cache`: recorded tasks, for replay.
+//! - `context`: what a communicator keeps for its launches.
+//! - `handle`: the public `Launch`.
+//! - `arguments`: the fields of a user's argument struct.
+
+pub mod arguments;
+pub mod cache;
+pub mod context;
+pub mod handle;

@@ -1,0 +1,78 @@
+//! The only two reasons for which an operator blocks: a queue is full, or it must drain.
+
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::batch::{Batch, ExecStatus, Stall};
+use crate::raw::platform::Deadline;
+use crate::raw::thread_state::ThreadState;
+use crate::{Fault, Result, Timeout};
+
+const LOG_EVERY: Timeout = Timeout::from_wire(30);
+
+type Ready<'f> = &'f dyn Fn() -> Result<bool>;
+
+impl<'a> Batch<'a> {
+    /// The slow path of writing an entry: waits until the ring takes more.
+    #[cold]
+    #[inline(never)]
+    pub(super) fn make_room(&self, thread: &'a ThreadState) -> bool {
+        self.succeeded(thread.require_queue().and_then(|thread| {
+            // The ring may get a flip entry even if the caller's entry never follows.
+            self.written.insert(thread);
+            while !thread.ring.advance_limit()? {
+                self.wait_for_room(thread, &|| thread.ring.has_room(1))?;
+            }
+            Ok(())
+        }))
+    }
+
+    /// Blocks until `ready`. If the queue timeout passes first, `thread` is reported as full.
+    pub fn wait_for_room(&self, thread: &ThreadState, ready: Ready) -> Result {
+        let (timeout, depth) = (self.queue_timeout.get(), thread.ring.view.depth);
+        let expired = Fault::QueueFull { seconds: timeout.to_wire().into(), depth };
+        self.block(thread, timeout, expired, ready)
+    }
+
+    /// Publishes everything, and blocks until the queue of `thread` is empty.
+    pub fn wait_until_empty(&self, thread: &ThreadState, timeout: Timeout) -> Result {
+        self.publish_all()?;
+        let expired = Fault::JoinTimeout { seconds: timeout.to_wire().into() };
+        self.block(thread, timeout, expired, &|| Ok(thread.ring.in_flight()? == 0))
+    }
+
+    /// Spins until `ready`. If time runs out first, it fails the communicator with `expired`.
+    #[inline(never)]
+    fn block(&self, thread: &ThreadState, limit: Timeout, expired: Fault, ready: Ready) -> Result {
+        self.health.stalled.store(true, Relaxed);
+        let in_time = self.spin(thread, Deadline::after(limit), ready);
+        self.health.stalled.store(false, Relaxed);
+        if in_time? { Ok(()) } else { Err(self.health.fail(expired, Some(thread))) }
+    }
+
+    fn spin(&self, thread: &ThreadState, deadline: Deadline, ready: Ready) -> Result<bool> {
+        let mut next_log = Deadline::after(LOG_EVERY);
+        while !ready()? {
+            self.health.ensure_running()?;
+            thread.check_completions().map_err(|fault| self.health.fail(fault, Some(thread)))?;
+            let timed_out = deadline.passed();
+            match self.on_stall.call(&Stall { thread: thread.id, timed_out }) {
+                _ if timed_out => return Ok(false),
+                Some(ExecStatus::Fail(fault)) => return Err(fault),
+                Some(ExecStatus::Suspend) => {
+                    self.discard();
+                    self.health.suspend();
+                    return Err(Fault::Suspended {});
+                }
+                Some(ExecStatus::Continue) | None => {}
+            }
+            // This queue may be stuck on a wait whose record is unpublished in another queue.
+            self.publish_all()?;
+            if next_log.passed() {
+                defmt::warn!("still waiting for the queue of thread {=usize}", thread.id.slot());
+                next_log = Deadline::after(LOG_EVERY);
+            }
+            deadline.min(next_log).relax();
+        }
+        Ok(true)
+    }
+}

@@ -1,0 +1,34 @@
+//! Notify ids, which are checked once at set-up.
+
+use aicpu_shared::control::NotifyDescriptor;
+
+use super::check::check_width;
+use super::driver;
+use crate::{Fault, Generation, NotifyIndex, Result};
+
+/// The id of a notify on its own device. It is known to fit the field in an SQE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct NotifyId(pub(crate) u32);
+
+impl NotifyId {
+    /// Checks a notify of this device. On A2/A3, one for `device_use` is claimed from the driver.
+    pub(crate) fn open(
+        notify: &NotifyDescriptor,
+        on: Generation,
+        device_use: bool,
+    ) -> Result<Self> {
+        let id = check_width(notify.id, on.notify_id_bits().into())?;
+        if on == Generation::A3 && device_use {
+            driver::claim_notify(notify)?;
+        }
+        Ok(Self(id as u32))
+    }
+}
+
+/// Looks up one of a thread's or a channel's notifies.
+#[inline(always)]
+pub fn notify_at<T: Copy>(notifies: &[T], NotifyIndex(index): NotifyIndex) -> Result<T> {
+    let missing = Fault::NoSuchNotify { index: index.into(), count: notifies.len() as u64 };
+    notifies.get(index as usize).copied().ok_or(missing)
+}

@@ -1,0 +1,95 @@
+//! Ranges of device memory that know their bounds, and whether they are local or a peer's.
+
+use core::marker::PhantomData;
+
+use aicpu_shared::launch::Range;
+
+use crate::{Fault, Result};
+
+/// A range of device memory, valid for one launch. See [`Local`] and [`Remote`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Slice<'a, const REMOTE: bool> {
+    range: Range,
+    launch: PhantomData<&'a ()>,
+}
+
+/// Memory of this device.
+pub type Local<'a> = Slice<'a, false>;
+/// Memory of a peer, which can be reached only through a channel.
+pub type Remote<'a> = Slice<'a, true>;
+
+impl<const REMOTE: bool> Slice<'_, REMOTE> {
+    /// The caller must have `range` from the host, which keeps that memory alive.
+    #[inline(always)]
+    pub(crate) fn new(range: Range) -> Self {
+        Self { range, launch: PhantomData }
+    }
+
+    /// As [`new`](Self::new), from an address and a length.
+    #[inline(always)]
+    pub(crate) fn at(address: u64, len: u64) -> Self {
+        Self::new(Range { address, len })
+    }
+
+    /// The length in bytes.
+    #[inline(always)]
+    pub fn len(self) -> u64 {
+        self.range.len
+    }
+
+    /// Whether the length is 0.
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+
+    /// The address of the first byte.
+    #[inline(always)]
+    pub fn address(self) -> u64 {
+        self.range.address
+    }
+
+    /// The `len` bytes from `offset` on. It fails if they do not lie inside this slice.
+    #[inline(always)]
+    pub fn slice(self, offset: u64, len: u64) -> Result<Self> {
+        match self.len().checked_sub(offset) {
+            Some(rest) if len <= rest => Ok(Self::at(self.address() + offset, len)),
+            _ => Err(Fault::OutOfBounds { offset, len, size: self.len() }),
+        }
+    }
+
+    /// Splits the slice into chunks of `bytes`, of which the last may be shorter. There are none if
+    /// `bytes` is 0.
+    pub fn chunks(self, bytes: u64) -> impl Iterator<Item = Self> {
+        let count = if bytes == 0 { 0 } else { self.len().div_ceil(bytes) };
+        (0..count).map(move |number| self.chunk(number * bytes, bytes))
+    }
+
+    /// Up to `limit` bytes from `offset` on. The result is cut short at the end of this slice, and
+    /// is empty past it.
+    #[inline(always)]
+    pub fn chunk(self, offset: u64, limit: u64) -> Self {
+        let offset = offset.min(self.len());
+        Self::at(self.address() + offset, limit.min(self.len() - offset))
+    }
+}
+
+/// Refuses slices of different lengths.
+#[inline(always)]
+pub fn check_same_len<const D: bool, const S: bool>(to: Slice<D>, from: Slice<S>) -> Result {
+    let (destination, source) = (to.len(), from.len());
+    if destination == source { Ok(()) } else { Err(Fault::LengthMismatch { destination, source }) }
+}
+
+/// Refuses slices that are not whole, aligned elements. `element` is a power of two.
+#[inline(always)]
+pub fn check_elements<const D: bool, const S: bool>(
+    to: Slice<D>,
+    from: Slice<S>,
+    element: u64,
+) -> Result {
+    if (to.address() | from.address() | from.len()) & (element - 1) == 0 {
+        return Ok(());
+    }
+    let address = if to.address() & (element - 1) != 0 { to.address() } else { from.address() };
+    Err(Fault::Misaligned { address, len: from.len(), element })
+}

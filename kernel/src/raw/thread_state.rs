@@ -1,0 +1,169 @@
+//! The device's state of one AICPU thread: its ring and its notifies, checked once at set-up.
+
+use core::cell::Cell;
+use core::ptr::NonNull;
+
+use aicpu_shared::control::{NotifyDescriptor, OpenThread, ThreadDescriptor, layout};
+use aicpu_shared::sqe::Encoder;
+
+use super::check::{check_width, expect_stamp};
+use super::driver::{HardwareQueue, LocalDevice};
+use super::ring::Ring;
+use super::source_lines::SourceLines;
+use crate::{Fault, Generation, Local, NotifyId, Result, ThreadId};
+
+/// What the kernel keeps for a thread. It lives in memory that the host frees only after it has
+/// closed the thread.
+pub struct ThreadState {
+    pub ring: Ring,
+    pub encoder: Encoder,
+    /// Whether the next entry needs more than being written: listing the thread in the batch, a
+    /// doorbell in eager mode, or a task callback.
+    pub needs_bookkeeping: Cell<bool>,
+    listed: Cell<bool>,
+    next_listed: Cell<Option<NonNull<ThreadState>>>,
+    notifies: NonNull<[NotifyId]>,
+    pub id: ThreadId,
+    /// Used only by polls: the id of the MC2 or count wait at the head, and when it was first seen.
+    pub untimed_wait: Cell<Option<(u32, u64)>>,
+    pub lines: SourceLines,
+}
+const _: () = assert!(size_of::<ThreadState>() as u64 <= layout::THREAD_BYTES);
+
+impl ThreadState {
+    /// Builds the state in the memory that the descriptor names. A thread that is moving there
+    /// keeps the ring of its `previous` state.
+    ///
+    /// # Safety
+    /// The addresses in `args` are live for their stated sizes, and `previous` is never used again.
+    pub(super) unsafe fn build(
+        (device, generation): (LocalDevice, Generation),
+        args: &OpenThread,
+        previous: Option<&Self>,
+    ) -> Result<*mut Self> {
+        const HEADER: u64 = size_of::<ThreadDescriptor>() as u64;
+        const NOTIFY: u64 = size_of::<NotifyDescriptor>() as u64;
+        let descriptor: ThreadDescriptor = Local::at(args.descriptor, HEADER).load(0)?;
+        expect_stamp(descriptor.stamp, ThreadDescriptor::STAMP)?;
+        let memory = Local::new(descriptor.state);
+        let state = NonNull::new(memory.address() as *mut Self)
+            .ok_or(Fault::BadArgument { index: 2, value: 0 })?;
+
+        let count = u64::from(descriptor.notifies);
+        let table_end = memory.slice(0, layout::THREAD_BYTES + 4 * count)?.len();
+        let source = Local::at(args.descriptor + HEADER, count * NOTIFY);
+        // SAFETY: the table of notify ids follows the state in the caller's memory.
+        let table = unsafe { state.byte_add(layout::THREAD_BYTES as usize) }.cast::<NotifyId>();
+        for index in 0..count {
+            let notify = source.load(index * NOTIFY)?;
+            let id = NotifyId::open(&notify, generation, descriptor.notify_load != 0)?;
+            // SAFETY: the table has room for `count` ids.
+            unsafe { table.add(index as usize).write(id) };
+        }
+
+        let ThreadDescriptor { sq_id, logical_cq_id, stream_id, .. } = descriptor;
+        let queue = HardwareQueue { device, sq_id, logical_cq_id, stream_id };
+        let ring = match previous {
+            // SAFETY: this is a move, since the caller gives `previous` up.
+            Some(previous) => unsafe { core::ptr::read(&previous.ring) },
+            None if descriptor.stream_type != ThreadDescriptor::DEVICE_STREAM => {
+                Ring::absent(queue, generation)
+            }
+            None => {
+                if generation == Generation::A3 {
+                    device.claim_stream(check_width(stream_id.into(), 16)? as u32)?;
+                }
+                Ring::open(queue, generation)?
+            }
+        };
+        let rest = memory.chunk(table_end.next_multiple_of(64), u64::MAX);
+        let value = Self {
+            ring,
+            encoder: Encoder::new(generation),
+            needs_bookkeeping: Cell::new(true),
+            listed: Cell::new(false),
+            next_listed: Cell::new(None),
+            notifies: NonNull::slice_from_raw_parts(table, count as usize),
+            id: args.id,
+            untimed_wait: Cell::new(None),
+            // SAFETY: the rest of the caller's memory lives as long, and has no other use.
+            lines: unsafe { SourceLines::new(rest) },
+        };
+        // SAFETY: the caller's memory has room, and device allocations are aligned.
+        unsafe { state.write(value) };
+        Ok(state.as_ptr())
+    }
+
+    #[inline(always)]
+    pub fn notifies(&self) -> &[NotifyId] {
+        // SAFETY: `build` filled the table, which lives as long as this state.
+        unsafe { self.notifies.as_ref() }
+    }
+
+    /// Whether a kernel can queue tasks on it. It cannot on a host thread.
+    pub fn has_queue(&self) -> bool {
+        self.ring.view.depth != 0
+    }
+
+    /// Returns this state if a kernel can queue tasks on it.
+    pub fn require_queue(&self) -> Result<&Self> {
+        if self.has_queue() { Ok(self) } else { Err(Fault::HostThread { handle: self.id.0 }) }
+    }
+
+    /// Reads the completion queue, and returns the first failed task as a fault.
+    pub fn check_completions(&self) -> Result {
+        let Some(entry) = self.ring.view.queue.take_failure()? else { return Ok(()) };
+        let (task, slot, kind) = (entry.id, self.id.slot(), entry.error_type);
+        defmt::error!(
+            "task {=u32:#x} of thread {=usize} failed: error type {=u8:#x}",
+            task,
+            slot,
+            kind
+        );
+        Err(Fault::TaskFailed {
+            error_type: entry.error_type.into(),
+            error_code: entry.error_code.into(),
+            sqe_type: entry.sqe_type.into(),
+        })
+    }
+}
+
+/// The threads that a batch has written to, in order of first use. The list is linked through the
+/// threads' states, so it needs no allocation and has no limit.
+#[derive(Default)]
+pub struct ThreadList<'a> {
+    first: Cell<Option<&'a ThreadState>>,
+    /// Stale while the list is empty.
+    last: Cell<Option<&'a ThreadState>>,
+}
+
+impl<'a> ThreadList<'a> {
+    #[inline(always)]
+    pub fn insert(&self, thread: &'a ThreadState) {
+        if thread.listed.replace(true) {
+            return;
+        }
+        thread.next_listed.set(None);
+        match self.first.get().and(self.last.replace(Some(thread))) {
+            Some(last) => last.next_listed.set(Some(thread.into())),
+            None => self.first.set(Some(thread)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn iter(&self) -> impl Iterator<Item = &'a ThreadState> + use<'a> {
+        // SAFETY: `insert` made each link from a `&'a ThreadState`.
+        let follow = |next: NonNull<ThreadState>| unsafe { next.as_ref() };
+        core::iter::successors(self.first.get(), move |thread| thread.next_listed.get().map(follow))
+    }
+
+    /// Takes the first thread off the list. Its next entry puts it back.
+    #[inline(always)]
+    pub fn pop(&self) -> Option<&'a ThreadState> {
+        let thread = self.first.get()?;
+        self.first.set(self.iter().nth(1));
+        thread.listed.set(false);
+        thread.needs_bookkeeping.set(true);
+        Some(thread)
+    }
+}

@@ -1,0 +1,157 @@
+//! The connection to one peer, and the choice of its transport.
+
+use aicpu_shared::control::{ChannelDescriptor, LANES, layout};
+use aicpu_shared::operator::{batch_lane, send_lane};
+
+use super::interface::{Endpoint, Transport};
+use super::mapped::Mapped;
+use crate::queue::dma::Dma;
+use crate::queue::writer::Queue;
+use crate::raw::check::expect_stamp;
+use crate::raw::driver::LocalDevice;
+use crate::raw::notify::notify_at;
+use crate::raw::once::WriteOnce;
+use crate::{Fault, Generation, LinkType, NotifyId, NotifyIndex, Primitive, Remote, Result};
+
+/// The channels to one peer, by lane. Each is written once, so connecting needs no lock
+/// while an operation runs.
+pub type PeerChannels = [WriteOnce<ChannelState>; LANES as usize];
+const _: () = assert!(size_of::<WriteOnce<ChannelState>>() as u64 <= layout::CHANNEL_BYTES);
+
+/// What the kernel keeps for a channel.
+pub struct ChannelState {
+    end: Endpoint,
+    connection: Connection,
+}
+
+/// A channel's transport. Each channel has its own, so one communicator can mix them.
+enum Connection {
+    Mapped(Mapped),
+}
+
+impl ChannelState {
+    /// Checks a descriptor and sets up its transport. `one` is the address of a `u32` that is 1.
+    pub fn connect(
+        descriptor: &ChannelDescriptor,
+        (device, generation): (LocalDevice, Generation),
+        one: u64,
+    ) -> Result<Self> {
+        expect_stamp(descriptor.stamp, ChannelDescriptor::STAMP)?;
+        let ChannelDescriptor { peer, link, inbox, outbox, .. } = *descriptor;
+        let known_link = u8::try_from(link).ok().and_then(LinkType::from_code);
+        let mut end = Endpoint {
+            peer,
+            link: known_link.ok_or(Fault::BadArgument { index: 3, value: link.into() })?,
+            inbox,
+            outbox,
+            local_notifies: [NotifyId(0); _],
+            remote_notifies: [0; _],
+            max_sqe_bytes: 0,
+            record_is_sqe: false,
+        };
+        for (id, notify) in end.local_notifies.iter_mut().zip(&descriptor.local) {
+            *id = NotifyId::open(notify, generation, true)?;
+        }
+        let mapped = Mapped::connect(&mut end, descriptor, (device, generation), one)?;
+        Ok(Self { end, connection: Connection::Mapped(mapped) })
+    }
+}
+
+/// A connection between this rank and one peer, with four notifies at each end. A
+/// [`Thread`](crate::Thread) transfers data and signals through it.
+#[derive(Clone, Copy)]
+pub struct Channel<'a>(pub(crate) &'a ChannelState);
+
+impl<'a> Channel<'a> {
+    /// The rank at the other end.
+    pub fn peer(self) -> u32 {
+        self.end().peer
+    }
+
+    /// The kind of link that the channel runs over.
+    #[inline(always)]
+    pub fn link(self) -> LinkType {
+        self.end().link
+    }
+
+    /// The peer's staging buffer for data that other ranks write to it.
+    #[inline(always)]
+    pub fn inbox(self) -> Remote<'a> {
+        Remote::new(self.end().inbox)
+    }
+
+    /// The peer's staging buffer for data that other ranks read from it. It may be the same
+    /// memory as the inbox.
+    #[inline(always)]
+    pub fn outbox(self) -> Remote<'a> {
+        Remote::new(self.end().outbox)
+    }
+
+    #[inline(always)]
+    pub(crate) fn end(self) -> &'a Endpoint {
+        &self.0.end
+    }
+
+    #[inline(always)]
+    pub(crate) fn transport(self) -> &'a dyn Transport {
+        match &self.0.connection {
+            Connection::Mapped(mapped) => mapped,
+        }
+    }
+
+    /// Queues one write or read: inline if `dma` is a single SQE, and otherwise as `step`.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub(crate) fn copy(self, queue: Queue, dma: Dma, step: Primitive) -> Result {
+        if !dma.is_one_sqe(self.end().max_sqe_bytes) {
+            return self.submit_one(queue, &[step]);
+        }
+        queue.push::<8>(|encoder| dma.encode(encoder, self.link()))
+    }
+
+    /// Queues a record of the peer's notify.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub(crate) fn record(self, queue: Queue, index: NotifyIndex) -> Result {
+        let address = notify_at(&self.end().remote_notifies, index)?;
+        if !self.end().record_is_sqe {
+            return self.submit_one(queue, &[Primitive::Record(index)]);
+        }
+        queue.push::<6>(|encoder| encoder.write_value(address, 1))
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    fn submit_one(self, queue: Queue, step: &[Primitive; 1]) -> Result {
+        self.transport().submit(queue, self.end(), step)
+    }
+}
+
+/// A kind of point-to-point message. Each kind has its own [`Channel`] to a peer, so unrelated
+/// calls cannot complete each other's handshakes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Lane {
+    /// This rank's Send. The peer's end is its `Recv`.
+    Send,
+    /// This rank's Recv.
+    Recv,
+    /// This rank's sends in a BatchSendRecv. The peer's end is its `BatchRecv`.
+    BatchSend,
+    /// This rank's receives in a BatchSendRecv.
+    BatchRecv,
+}
+
+impl Lane {
+    /// The number under which the host connected this lane.
+    #[inline(always)]
+    pub(crate) fn number(self, rank: u32, peer: u32) -> u32 {
+        match self {
+            Self::Send => send_lane(rank, peer),
+            Self::Recv => send_lane(peer, rank),
+            Self::BatchSend => batch_lane(rank, peer),
+            Self::BatchRecv => batch_lane(peer, rank),
+        }
+    }
+}

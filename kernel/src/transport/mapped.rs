@@ -1,0 +1,67 @@
+//! The transport for HCCS, SIO and PCIe. The peer's memory and notifies are mapped into this
+//! device's address space, so every transfer and record is an SQE on the calling thread's queue.
+
+use aicpu_shared::control::{ChannelDescriptor, NotifyDescriptor};
+use aicpu_shared::sqe::ADDRESS_BITS;
+
+use super::interface::{Endpoint, Transport};
+use crate::queue::dma::{Dma, MAX_SQE_BYTES};
+use crate::queue::writer::Queue;
+use crate::raw::check::check_width;
+use crate::raw::driver::{self, LocalDevice};
+use crate::raw::notify::notify_at;
+use crate::{Fault, Generation, Primitive, Result};
+
+pub struct Mapped {
+    /// The address of a `u32` that is 1. Between the servers of a super-pod a record is a copy of
+    /// it, so that a broken link fails the record.
+    one: u64,
+}
+
+impl Mapped {
+    /// Finds the addresses of the peer's notifies, and completes `end`.
+    pub fn connect(
+        end: &mut Endpoint,
+        descriptor: &ChannelDescriptor,
+        (device, generation): (LocalDevice, Generation),
+        one: u64,
+    ) -> Result<Self> {
+        (end.max_sqe_bytes, end.record_is_sqe) = (MAX_SQE_BYTES, true);
+        let a3 = generation == Generation::A3;
+        for (address, notify) in end.remote_notifies.iter_mut().zip(&descriptor.remote) {
+            let register = if a3 { driver::claim_notify(notify)? } else { notify.address };
+            if a3 && notify.flag & NotifyDescriptor::OTHER_SERVER != 0 {
+                (*address, end.record_is_sqe) = (device.map_notify(notify)?, false);
+            } else {
+                *address = check_width(register, ADDRESS_BITS.into())?;
+            }
+        }
+        Ok(Self { one })
+    }
+}
+
+impl Transport for Mapped {
+    fn submit(&self, queue: Queue, end: &Endpoint, steps: &[Primitive]) -> Result {
+        for step in steps {
+            let (dma, notify) = step.parts()?;
+            if let Some(dma) = dma {
+                queue.sdma(dma, end.link)?;
+            }
+            match notify.map(|index| notify_at(&end.remote_notifies, index)).transpose()? {
+                Some(to) if end.record_is_sqe => queue.push::<6>(|sqe| sqe.write_value(to, 1))?,
+                Some(to) => queue.sdma(Dma { to, from: self.one, len: 4, opcode: 0 }, end.link)?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// A queue finishes each task before it starts the next, so this needs no entry.
+    fn fence(&self, queue: Queue) -> Result {
+        queue.thread.require_queue().map(drop)
+    }
+
+    fn drain(&self, _: Queue) -> Result {
+        Err(Fault::DrainNeedsNic {})
+    }
+}

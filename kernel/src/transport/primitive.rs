@@ -1,0 +1,43 @@
+//! The operations on a channel, as values.
+
+use aicpu_shared::control::CHANNEL_NOTIFIES;
+
+use crate::queue::dma::Dma;
+use crate::raw::notify::notify_at;
+use crate::raw::slice::check_same_len;
+use crate::{Local, NotifyIndex, Reduction, Remote, Result};
+
+/// One step of [`Thread::transfer`](crate::Thread::transfer).
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's line uses its fields")]
+pub enum Primitive<'a> {
+    /// Copies or `reduce`s local `source` into the peer's `destination`, then sets its `notify`.
+    Write {
+        destination: Remote<'a>,
+        source: Local<'a>,
+        reduce: Option<Reduction>,
+        notify: Option<NotifyIndex>,
+    },
+    /// Copies or `reduce`s the peer's `source` into local `destination`.
+    Read { destination: Local<'a>, source: Remote<'a>, reduce: Option<Reduction> },
+    /// Sets a notify of the peer.
+    Record(NotifyIndex),
+}
+
+impl Primitive<'_> {
+    /// Checks the step, and returns the data that it moves and the notify that it then sets.
+    pub(crate) fn parts(&self) -> Result<(Option<Dma>, Option<NotifyIndex>)> {
+        let (dma, notify) = match *self {
+            Self::Write { destination: to, source: from, reduce, notify } => {
+                (Some(check_same_len(to, from).and(Dma::new(to, from, reduce))?), notify)
+            }
+            Self::Read { destination: to, source: from, reduce } => {
+                (Some(check_same_len(to, from).and(Dma::new(to, from, reduce))?), None)
+            }
+            Self::Record(index) => (None, Some(index)),
+        };
+        notify.map(|index| notify_at(&[(); CHANNEL_NOTIFIES], index)).transpose()?;
+        Ok((dma, notify))
+    }
+}
