@@ -107,7 +107,8 @@ impl VirtualNpu {
         self.0.machine().observers.get().map_or_else(Vec::new, Trace::executed)
     }
 
-    /// Writes a Chrome trace, for Perfetto, with each device's kernel `logs`; see [`Config::trace`].
+    /// Writes a Chrome trace, for Perfetto, with each device's kernel `logs`; see
+    /// [`Config::trace`].
     pub fn write_trace(&self, out: impl io::Write, logs: &[(u32, KernelLog)]) -> io::Result<()> {
         let Machine { observers, config, engine, .. } = &*self.0.machine();
         let trace = observers.get::<Trace>();
@@ -150,7 +151,8 @@ impl VirtualNpu {
         self.0.machine().links.break_between(a as usize, b as usize);
     }
 
-    /// Makes the runtime call with this CANN name fail once, after it has succeeded `after` more times.
+    /// Makes the runtime call with this CANN name fail once, after it has succeeded `after` more
+    /// times.
     pub fn refuse_call(&self, call: &'static str, after: u32) {
         self.0.machine().failing_call = Some((call, after));
     }

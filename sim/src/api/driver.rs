@@ -26,7 +26,8 @@ use crate::hw::{
 pub type SharedMachine = Arc<Mutex<Machine>>;
 
 thread_local! {
-    /// The machine, the worker, the device and the stream of the kernel that this thread is running.
+    /// The machine, the worker, the device and the stream of the kernel that this thread is
+    /// running.
     static RUNNING: RefCell<Option<(SharedMachine, usize, usize, QueueKey)>> = const { RefCell::new(None) };
 }
 
@@ -232,7 +233,8 @@ impl Driver<'_> {
         Some(())
     }
 
-    /// Raises a notify's claim to `to` if it has reached `from`, and returns its register's address.
+    /// Raises a notify's claim to `to` if it has reached `from`, and returns its register's
+    /// address.
     fn claim(&mut self, key: &ResourceKey, from: Claim, to: Claim) -> Option<u64> {
         let (machine, device) = (&mut *self.machine, self.device);
         let owner = match key.flag & NotifyDescriptor::OTHER_SERVER {

@@ -20,7 +20,8 @@ pub struct Process {
     pub id: ProcessId,
     /// The devices that the process sees, which it numbers from 0.
     pub devices: Range<usize>,
-    /// Refuses the calls that a killed process had in flight, since nobody would free what they create.
+    /// Refuses the calls that a killed process had in flight, since nobody would free what they
+    /// create.
     ended: AtomicBool,
 }
 

@@ -31,7 +31,8 @@ pub fn decode(machine: &Machine, queue: &Queue, sqe: &Sqe) -> Op {
             .count_notifies
             .get(notify_id)
             .map(|key| Op::Count(key, op, value)),
-        // On A2 and A3 the address is physical, and here only notify registers have such an address.
+        // On A2 and A3 the address is physical, and here only notify registers have such an
+        // address.
         Task::NotifyRecordRemote { addr } if is_register(addr) || generation == Generation::A3 => {
             machine.notify_at(device, addr).map(Op::Record)
         }

@@ -1,4 +1,5 @@
-//! The event loop. The active worker runs it between kernels, and while its own kernel is suspended.
+//! The event loop. The active worker runs it between kernels, and while its own kernel is
+//! suspended.
 
 use parking_lot::MutexGuard;
 

@@ -97,7 +97,8 @@ fn latency(machine: &mut Machine, op: &Op, route: Option<Route>) -> Time {
         (Op::Launch { .. }, _) => from_micros(machine.figures.launch_us),
         _ => from_micros(machine.figures.task_us),
     };
-    // A seed makes most tasks a little faster or slower, and a few so slow that others overtake them.
+    // A seed makes most tasks a little faster or slower, and a few so slow that others overtake
+    // them.
     machine.engine.random.as_mut().map_or(usual, |random| {
         random.u64(usual / 4..=usual * 2)
             + if random.u8(..16) == 0 { random.u64(..100 * MICROSECOND) } else { 0 }

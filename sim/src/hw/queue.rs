@@ -37,7 +37,8 @@ pub struct ActiveTask {
     pub route: Option<Route>,
     /// For a copy, whether its bytes have started to move.
     pub moving: bool,
-    /// For a launch, the modelled time at which the kernel finishes the work that it has done so far.
+    /// For a launch, the modelled time at which the kernel finishes the work that it has done so
+    /// far.
     pub busy_until: Time,
     /// For an entry, the stream and the start time of the launch that wrote it.
     pub launch: Option<(QueueKey, Time)>,

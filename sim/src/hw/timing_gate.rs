@@ -36,7 +36,8 @@ pub struct TimingEvent {
 #[derive(Default)]
 pub struct TimingGate {
     pub events: SecondaryMap<SignalKey, TimingEvent>,
-    /// The streams that have a record which may not pass yet, and whether their hosts wait for them.
+    /// The streams that have a record which may not pass yet, and whether their hosts wait for
+    /// them.
     gated: BTreeMap<QueueKey, bool>,
     /// The devices of those streams whose hosts have since waited for anything.
     arrived: BTreeSet<usize>,

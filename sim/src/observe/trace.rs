@@ -129,7 +129,8 @@ impl Trace {
             json!({"ph": "X", "name": name, "pid": span.device, "tid": span.sq_id, "ts": micros(span.start),
                    "dur": micros(span.end - span.start), "args": {"sqe": entry, "link": span.link.map(LinkType::name),  "failed": span.failed}})
         });
-        // Perfetto binds an arrow's end to the slice that encloses it, so each end is 1 ns inside its task.
+        // Perfetto binds an arrow's end to the slice that encloses it, so each end is 1 ns inside
+        // its task.
         let arrow_end = |phase: &str, id: usize, span: &Span| json!({"ph": phase, "bp": "e", "id": id, "name": "notify", "cat": "notify", "pid": span.device, "tid": span.sq_id, "ts": micros(span.end.saturating_sub(1))});
         let arrows = self.spans.iter().enumerate().filter_map(|(id, wait)| {
             Some([arrow_end("s", id, &self.spans[wait.released_by?]), arrow_end("f", id, wait)])

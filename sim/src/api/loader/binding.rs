@@ -1,9 +1,10 @@
 //! Makes a C kernel bind to the symbols that it would find on a device.
 //!
-//! Each device has its own `libccl_kernel`, and none of the host program's symbols. Here the dynamic
-//! linker would give all devices one copy, and would prefer the program's symbols, which include
-//! `libhcomm`'s primitives. `RTLD_DEEPBIND` solves only the second problem, and crashes a kernel
-//! that uses `std::cout`. So the names are rewritten in the library's bytes before it is loaded.
+//! Each device has its own `libccl_kernel`, and none of the host program's symbols. Here the
+//! dynamic linker would give all devices one copy, and would prefer the program's symbols, which
+//! include `libhcomm`'s primitives. `RTLD_DEEPBIND` solves only the second problem, and crashes a
+//! kernel that uses `std::cout`. So the names are rewritten in the library's bytes before it is
+//! loaded.
 
 use aicpu_shared::hcomm::{LIBRARY, PREFIXES};
 use object::Endianness;

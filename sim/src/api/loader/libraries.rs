@@ -40,7 +40,8 @@ fn open(bytes: &[u8], scope: i32) -> Result<Library, String> {
     };
     let file =
         write().map_err(|error| format!("cannot write it to the temporary folder: {error}"))?;
-    // SAFETY: running the user's kernel in this process is the purpose; see `aicpu_runtime::Kernel`.
+    // SAFETY: running the user's kernel in this process is the purpose; see
+    // `aicpu_runtime::Kernel`.
     let library = unsafe { Library::open(Some(file.path()), RTLD_NOW | scope) };
     library.map_err(|error| {
         std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)

@@ -1,6 +1,7 @@
 //! The framing of messages, and a client's pool of connections.
 //!
-//! A call is one line of JSON on a local socket, which a payload of bytes may follow. So is its reply.
+//! A call is one line of JSON on a local socket, which a payload of bytes may follow. So is its
+//! reply.
 
 use std::collections::BTreeSet;
 use std::fmt::Display;

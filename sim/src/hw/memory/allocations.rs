@@ -13,7 +13,8 @@ use rustc_hash::FxHashSet;
 use super::arithmetic::{self, Reduction};
 use crate::hw::device::Owner;
 
-/// Allocations up to this size are filled with junk. Larger ones stay untouched, and so cost nothing.
+/// Allocations up to this size are filled with junk. Larger ones stay untouched, and so cost
+/// nothing.
 const JUNK_LIMIT: u64 = 4096;
 /// Writes of at least this size ask for huge pages.
 const HUGE_WRITE: usize = 4 << 20;
@@ -148,9 +149,12 @@ impl Memory {
         address as *mut u8
     }
 
-    /// Like `pointer`, but asks for huge pages before a long write, because they fault and copy faster.
+    /// Like `pointer`, but asks for huge pages before a long write, because they fault and copy
+    /// faster.
     fn destination(&self, address: u64, len: usize) -> *mut u8 {
-        if let Some(found) = self.find(address, len as u64).filter(|_| len >= HUGE_WRITE) {
+        if len >= HUGE_WRITE
+            && let Some(found) = self.find(address, len as u64)
+        {
             // If the advice fails, the write is only slower.
             let offset = (address - found.address()) as usize;
             let _ = found.pages.0.advise_range(Advice::HugePage, offset, len);

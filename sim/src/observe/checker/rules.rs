@@ -175,7 +175,8 @@ impl Checker {
         }
     }
 
-    /// Returns a clock that covers all that an actor has done so far, and nothing that it does later.
+    /// Returns a clock that covers all that an actor has done so far, and nothing that it does
+    /// later.
     fn release(&mut self, index: usize) -> VectorClock {
         let clock = self.actors[index].clock.clone();
         self.actors[index].clock.tick(index);

@@ -132,7 +132,8 @@ impl Shadow {
         self.split_at(range.end);
         self.segments.extract_if(range.clone(), |_, _| true).for_each(drop);
         self.segments.insert(range.start, Segment { end: range.end, write, reads: Vec::new() });
-        // A possible counter that a larger write covers was ordinary data, so its clocks are dropped.
+        // A possible counter that a larger write covers was ordinary data, so its clocks are
+        // dropped.
         let first = range.start + u64::from(COMMIT_BYTES.contains(&(range.end - range.start)));
         self.counters.extract_if(first..range.end, |_, counter| !counter.confirmed).for_each(drop);
     }

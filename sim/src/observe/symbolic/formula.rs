@@ -38,8 +38,8 @@ impl Formula {
         Self { op: None, operands: vec![(input, first)] }
     }
 
-    /// Expects the reduction of `operands`, in any order. Each is an input's number and the index of
-    /// its first element.
+    /// Expects the reduction of `operands`, in any order. Each is an input's number and the index
+    /// of its first element.
     pub fn reduce(op: ReduceOp, operands: impl IntoIterator<Item = (u32, usize)>) -> Self {
         Self { op: Some(op), operands: operands.into_iter().collect() }
     }

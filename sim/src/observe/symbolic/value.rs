@@ -55,7 +55,8 @@ impl Value {
         Self::terms_from(terms, at).all(|term| term.offset % size == 0)
     }
 
-    /// Reduces two operands, each given as a value and an offset into it. `None` is concrete memory.
+    /// Reduces two operands, each given as a value and an offset into it. `None` is concrete
+    /// memory.
     pub fn reduce(operator: Reduction, operands: [Option<(&Self, u64)>; 2]) -> Self {
         match operands {
             [Some((Self::Other(what), _)), _] | [_, Some((Self::Other(what), _))] => {
