@@ -1,7 +1,5 @@
 //! The macros that export entry points from a kernel library.
 
-use aicpu_shared::launch::hash;
-
 /// Declares an entry point: the struct of arguments that the host fills, and after `=>` the
 /// function that gets them on the device.
 ///
@@ -94,20 +92,15 @@ macro_rules! when_linked {
     ($($items:tt)*) => {};
 }
 
-/// Compares two names at compile time.
-pub const fn same_name(a: &str, b: &str) -> bool {
-    hash(a.as_bytes()) == hash(b.as_bytes())
-}
-
 /// Exports built-in entry points, and checks each name against the one that the host will launch.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! export {
     ($($name:ident: $args:ty => $run:ident($($function:path)?);)*) => {$(
         const _: () = {
-            use $crate::macro_support::{self as support, shared::launch::Args};
+            use $crate::macro_support::{self as support, shared::launch::*};
 
-            assert!(support::same_name(stringify!($name), <$args as Args>::ENTRY));
+            assert!(hash(stringify!($name).as_bytes()) == hash(<$args>::ENTRY.as_bytes()));
             #[allow(unsafe_code)]
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name(block: *const u8) -> u32 {

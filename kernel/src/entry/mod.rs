@@ -12,6 +12,6 @@
 mod communicator;
 pub mod control;
 pub mod hcomm;
-pub mod macros;
+mod macros;
 pub mod operation;
 mod revocable_lock;

@@ -117,12 +117,8 @@ impl Deadline {
     }
 
     pub fn since(start: u64, timeout: Timeout) -> Self {
-        match timeout {
-            Timeout::Never => Self(u64::MAX),
-            Timeout::Seconds(seconds) => {
-                Self(start.saturating_add(u64::from(seconds.get()) * NANOS_PER_SECOND))
-            }
-        }
+        let nanos = timeout.duration().map_or(u64::MAX, |limit| limit.as_secs() * NANOS_PER_SECOND);
+        Self(start.saturating_add(nanos))
     }
 
     pub fn passed(self) -> bool {

@@ -246,7 +246,8 @@ impl Ring {
         let tail = if cursor == self.end { 0 } else { (cursor - self.view.base) / SLOT_BYTES };
         store_barrier();
         self.view.queue.ring_doorbell(tail as u32)?;
-        self.published.set(cursor);
+        // Reading the cursor again is cheaper than keeping it in a register across the call.
+        self.published.set(self.cursor.get());
         Ok(())
     }
 

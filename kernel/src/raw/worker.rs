@@ -30,7 +30,8 @@ impl<T> Slot<T> {
 
     /// The slot that the calling worker has claimed.
     pub fn own(slots: &[Self]) -> Option<&Self> {
-        slots.iter().find(|slot| slot.owner.load(Relaxed) == thread_pointer())
+        let worker = thread_pointer();
+        slots.iter().find(|slot| slot.owner.load(Relaxed) == worker)
     }
 
     /// Claims a free slot for the calling worker.
