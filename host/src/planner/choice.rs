@@ -74,7 +74,14 @@ fn choose(
         Some((algorithm, algorithm.schedule(collective).filter(|_| allowed)?))
     };
     let planned = |(algorithm, schedule): (Algorithm, Schedule)| {
-        Ok(Choice { algorithm, plan: Plan::derive(schedule, call, words, &mut |_| ())? })
+        let plan_of = |rank| Plan::derive(schedule, &Call { rank, ..*call }, words, &mut |_| ());
+        let mut plan = plan_of(call.rank)?;
+        // The root and the other ranks have different work. All open the same number of helpers,
+        // so that they start together, and a shortage of streams fails the call on all of them.
+        for rank in [call.root, (call.root + 1) % call.ranks] {
+            plan.helpers = plan.helpers.max(plan_of(rank)?.helpers);
+        }
+        Ok(Choice { algorithm, plan })
     };
     if let Some(requested) = requested.and_then(usable) {
         return planned(requested);

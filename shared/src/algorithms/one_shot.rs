@@ -1,6 +1,6 @@
 //! One-shot: each rank reads all that it needs straight from the ranks that have it, in one step.
 
-use super::buffers::{Blocks, List, Split};
+use super::buffers::{Blocks, List, Memory, Span, Split};
 use super::call::{Call, Definition};
 use super::mesh::Mesh;
 use super::steps::{Direct, Order, Result, Steps};
@@ -35,8 +35,10 @@ fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
 
 fn reduce(call: &Call, steps: &mut dyn Steps) -> Result {
     let offered = Blocks::whole(call.only_root()?, call.input);
-    let is_root = call.rank == call.root;
-    let wanted = if is_root { Blocks::whole(call.all(), call.output) } else { Blocks::NONE };
+    let wanted = match call.rank == call.root {
+        true => Blocks::whole(call.all(), Span::new(Memory::Output, call.input.len)),
+        false => Blocks::NONE,
+    };
     let exchange = Mesh::of_all(call).exchange(offered, wanted, Direct::Input);
     steps.reduce(&exchange, call.input, call.order)
 }
