@@ -6,8 +6,11 @@ use aicpu_linker::Build;
 type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 
 fn main() -> Result {
-    Build::new("aicpu_standard").max_code_bytes(128 << 10).build()?;
-    Build::new("aicpu_traced").traced().build()?;
+    println!("cargo::rerun-if-changed=build.rs");
+    if cfg!(any(feature = "cli", not(feature = "own-kernel-only"))) {
+        Build::new("aicpu_standard").max_code_bytes(128 << 10).build()?;
+        Build::new("aicpu_traced").traced().build()?;
+    }
     #[cfg(feature = "cli")]
     command::build()?;
     Ok(())

@@ -27,7 +27,8 @@ pub use aicpu_host::*;
 pub use aicpu_shared::sqe;
 pub use aicpu_sim as sim;
 
-/// The [`Kernel`] that this crate's build script made with `aicpu_linker::Build::new(name)`.
+/// Embeds the [`Kernel`] that the calling crate's build script made with
+/// `aicpu_linker::Build::new(name)`.
 #[macro_export]
 macro_rules! include_kernel {
     ($name:literal) => {{
@@ -39,18 +40,24 @@ macro_rules! include_kernel {
     }};
 }
 
-/// The virtual NPU of `aicpu launch` if this process runs under that, and else [`Runtime::cann`].
+/// Returns the virtual NPU of `aicpu launch` if this process runs under that command, and otherwise
+/// [`Runtime::cann`].
 pub fn default_runtime() -> Result<Runtime> {
     sim::launched().unwrap_or_else(Runtime::cann)
 }
 
 /// The kernel with the built-in operators, for this program's architecture.
+///
+/// A kernel of your own has these operators too. The feature `own-kernel-only` then saves building
+/// this one and [`traced_kernel`].
+#[cfg(any(feature = "cli", not(feature = "own-kernel-only")))]
 pub fn standard_kernel() -> Kernel {
     include_kernel!("aicpu_standard")
 }
 
 /// A slower build of [`standard_kernel`] that writes the same entries, and lets a [`Diagnosis`]
 /// name the kernel's file and line.
+#[cfg(any(feature = "cli", not(feature = "own-kernel-only")))]
 pub fn traced_kernel() -> Kernel {
     include_kernel!("aicpu_traced")
 }

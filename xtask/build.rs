@@ -1,5 +1,5 @@
-//! Builds what `cost` loads: the kernel with its workloads, `libccl_kernel` with its own,
-//! the stub driver and the floor.
+//! Builds the libraries that `cargo xtask cost` loads: the kernel with the Rust workloads,
+//! `libccl_kernel` and the C workload, a stub driver, and the floor (the workloads in bare C).
 
 use std::path::PathBuf;
 

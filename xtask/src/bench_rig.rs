@@ -1,4 +1,4 @@
-//! Rank 0 of 8 on the stub driver, set up as the host would do it.
+//! Sets up rank 0 of 8 on the stub driver, as the host would, and calls the kernel's entry points.
 
 use aicpu_shared::LinkType;
 use aicpu_shared::control::{
@@ -21,21 +21,21 @@ pub struct Rig {
     context: u64,
 }
 
-/// Memory that the kernel reads or writes itself.
+/// Allocates memory that the kernel reads or writes itself.
 fn allocate(bytes: u64, content: &[u8]) -> Range {
     let memory = vec![0_u128; bytes as usize / 16 + 1].leak().as_mut_bytes();
     memory[..content.len()].copy_from_slice(content);
     Range { address: memory.as_mut_ptr() as u64, len: bytes }
 }
 
-/// Memory that only tasks would touch, and none runs.
-fn pretend(number: u32, len: u64) -> Range {
+/// Makes up a range that only queued tasks would touch. The stub driver runs none of them.
+fn unbacked_range(number: u32, len: u64) -> Range {
     Range { address: u64::from(number + 1) << 32, len }
 }
 
-/// An input and an output.
+/// Makes up an input and an output.
 pub fn operands(bytes: u64) -> [Range; 2] {
-    [pretend(RANKS, bytes), pretend(RANKS + 1, bytes)]
+    [unbacked_range(RANKS, bytes), unbacked_range(RANKS + 1, bytes)]
 }
 
 fn notify(id: u64) -> NotifyDescriptor {
@@ -62,7 +62,7 @@ impl Rig {
             .into_raw();
         }
         let rig = Self { context: allocate(layout::context_bytes(RANKS), &[]).address };
-        let staging = |rank| pretend(rank, STAGING_BYTES);
+        let staging = |rank| unbacked_range(rank, STAGING_BYTES);
         let init = Init {
             generation: generation as u32,
             ranks: RANKS,
@@ -111,12 +111,12 @@ impl Rig {
         Ok(rig)
     }
 
-    /// Calls an entry point so many `times`, with an input and an output of `bytes` each.
+    /// Calls an entry point `times` times, with an input and an output of `bytes` each.
     pub fn launch<A: Args>(&self, args: &A, bytes: u64, times: u32) -> Result<()> {
         self.call((A::ENTRY, A::STAMP), args.as_bytes(), operands(bytes), times)
     }
 
-    /// As `launch`, for any entry point and the stamp of its arguments.
+    /// Like `launch`, for an entry point that is given by its name and its arguments' stamp.
     pub fn call(
         &self,
         (name, args_stamp): (&str, Stamp),
@@ -145,7 +145,7 @@ impl Rig {
     pub fn floor(&self, kind: u32, iterations: u32) -> Result<()> {
         // SAFETY: the type is that in floor.c.
         let floor = unsafe { symbol::<extern "C" fn(u32, u32, u64, u64, u64)>("floor_workload") }?;
-        floor(kind, iterations, 3, pretend(0, 0).address, pretend(1, 0).address);
+        floor(kind, iterations, 3, unbacked_range(0, 0).address, unbacked_range(1, 0).address);
         Ok(())
     }
 
@@ -156,7 +156,7 @@ impl Rig {
         let workload =
             unsafe { symbol::<extern "C" fn(u32, Handle, u64, u64) -> u32>("hcomm_workload") }?;
         let [source, destination] = operands(1024).map(|range| range.address);
-        // The first communicator to be attached has place 0.
+        // The first communicator to be attached has index 0.
         ensure!(
             workload(iterations, Handle::of_thread(0, MAIN), source, destination) == 0,
             "a primitive failed"

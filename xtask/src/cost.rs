@@ -1,4 +1,5 @@
-//! Instructions for each way of writing SQEs, beside the floor and the vendor's figures.
+//! Counts the kernel's instructions for each way of writing SQEs. The report also has the vendor's
+//! figures, and the floor: the same entries written by bare C, with no checks.
 
 use std::process::Command;
 
@@ -22,7 +23,7 @@ struct Workload {
     iterations: u32,
     units_per_iteration: u32,
     limit: f64,
-    /// Stated for HCOMM 9.2, not measured here: on A3, and on A5.
+    /// The counts for HCOMM 9.2 on A3 and on A5. They are stated figures, not measured here.
     vendor: [&'static str; 2],
 }
 
@@ -85,7 +86,7 @@ const WORKLOADS: [Workload; 6] = [
     },
 ];
 
-/// Prints how many entries the driver was told of.
+/// Runs a workload for `subject` (`a3`, `a5` or `floor`), and prints how many entries it submitted.
 pub fn run_workload(name: &str, subject: &str) -> Result<()> {
     let kind =
         WORKLOADS.iter().position(|workload| workload.name == name).context("no such workload")?;
@@ -112,7 +113,7 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
             iterations,
         )?;
     } else {
-        // What the host chooses at this size.
+        // This is the algorithm that the host chooses at this size.
         let args = CollectiveArgs {
             collective: Collective::AllReduce as u8,
             algorithm: Algorithm::TwoShot as u8,
@@ -128,7 +129,7 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
     Ok(())
 }
 
-/// Instructions per unit, and entries per iteration.
+/// Runs a workload under callgrind. Returns the instructions per unit and the entries per iteration.
 fn measure(workload: &Workload, subject: &str) -> Result<(f64, u64)> {
     let profile = tempfile::NamedTempFile::new()?;
     let function = if subject == "floor" { "floor_workload" } else { workload.entry };

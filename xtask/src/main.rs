@@ -1,4 +1,4 @@
-//! The project's measurements: `cargo xtask --help`.
+//! The project's measurements and checks: `cargo xtask --help`.
 
 #[allow(unsafe_code)]
 mod bench_rig;
@@ -32,7 +32,7 @@ fn main() -> anyhow::Result<()> {
         Task::Cost { json } => cost::report(json),
         Task::Layers => layers::check(env!("CARGO_MANIFEST_DIR").as_ref()),
         Task::Peers { plot } => {
-            // It needs an optimised build, which this program is not.
+            // The benchmark needs an optimised build, and this program is not one.
             let mut cargo = std::process::Command::new(env!("CARGO"));
             cargo.args(["bench", "--quiet", "--package", "aicpu", "--bench", "peers"]);
             cargo.envs(plot.map(std::path::absolute).transpose()?.map(|path| ("PEERS_PLOT", path)));

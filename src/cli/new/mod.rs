@@ -19,7 +19,7 @@ const FILES: [(&str, &str); 7] = [
     ("tests/shift.rs", include_str!("template/test.rs.in")),
 ];
 const VENDORED: &str = "vendor/aicpu";
-/// What the project's own code needs to name, and Rust's keywords.
+/// Names that a project cannot have: the crates that its code uses, and Rust's keywords.
 const TAKEN_NAMES: &str = "aicpu aicpu_kernel aicpu_linker alloc core std test \
     Self abstract as async await become box break const continue crate do dyn else enum extern \
     false final fn for gen if impl in let loop macro match mod move mut override priv pub ref \
@@ -39,6 +39,7 @@ pub struct Arguments {
     source: Option<String>,
 }
 
+/// Where the project takes our crates from.
 enum Source {
     Vendored,
     Checkout(PathBuf),
@@ -62,14 +63,15 @@ impl Source {
         Ok(Self::Checkout(folder))
     }
 
-    /// The dependency on the crate in `part`, for a manifest whose project is at `up`.
+    /// Formats the dependency on our crate in the folder `part`. `up` leads from the manifest to
+    /// the project's root.
     fn dependency(&self, up: &str, part: &str) -> String {
         let (key, value) = match self {
             Self::Vendored => ("path", format!("{up}{VENDORED}{part}")),
             Self::Checkout(folder) => ("path", format!("{}{part}", folder.display())),
             Self::Git(url) => ("git", url.clone()),
         };
-        // A JSON string is also one in TOML.
+        // A JSON string is also valid TOML.
         format!("{key} = {}", json!(value))
     }
 }
@@ -102,7 +104,7 @@ fn package_name(Arguments { folder, name, .. }: &Arguments) -> Result<String> {
     Ok(name)
 }
 
-/// Everything is written beside its place first, so a failure leaves nothing behind.
+/// Writes the project into a temporary folder and then moves it, so a failure leaves no files.
 fn create(folder: &Path, name: &str, source: &Source) -> Result<()> {
     fs::create_dir_all(folder)?;
     let mut entries = fs::read_dir(folder)?.flatten();
@@ -118,7 +120,7 @@ fn create(folder: &Path, name: &str, source: &Source) -> Result<()> {
         part => source.dependency("", &format!("/{part}")),
     };
     for (path, template) in FILES {
-        // One pass, so that braces in a user's path stay text.
+        // Placeholders are filled in one pass, so braces in a user's path are not expanded.
         let fill = |piece: &str| match piece.split_once("}}") {
             Some((key, rest)) => value(key) + rest,
             None => piece.into(),
@@ -128,7 +130,10 @@ fn create(folder: &Path, name: &str, source: &Source) -> Result<()> {
         fs::write(path, template.split("{{").map(fill).collect::<String>())?;
     }
     if let Source::Vendored = source {
-        sources::unpack(&staging.path().join(VENDORED))?;
+        let vendored = staging.path().join(VENDORED);
+        sources::unpack(&vendored)?;
+        // The project starts with the dependency versions that this release was tested with.
+        fs::copy(vendored.join("Cargo.lock"), staging.path().join("Cargo.lock"))?;
     }
     for entry in fs::read_dir(&staging)? {
         let entry = entry?;

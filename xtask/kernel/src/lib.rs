@@ -10,12 +10,13 @@ aicpu_kernel::entry! {
     pub struct Workload {
         /// 0 for `batch1024`, 1 for `batch3`, 2 for `eager`.
         pub kind: u32,
-        /// How often.
+        /// How many times the workload runs.
         pub iterations: u32,
     } => run
 }
 
-/// Each call reads its arguments from memory anew, so no check can leave the loop.
+/// Each call reads its arguments from memory again, so the optimiser cannot hoist a check out of
+/// the loop.
 struct Operands<'l, 'a> {
     thread: Thread<'l, 'a>,
     index: NotifyIndex,
@@ -26,23 +27,23 @@ struct Operands<'l, 'a> {
 impl Operands<'_, '_> {
     /// The optimiser has lost track of `self`, and must assume that `black_box` changes it.
     #[inline(always)]
-    fn anew(&self) -> &Self {
+    fn reloaded(&self) -> &Self {
         black_box(());
         self
     }
 
     #[inline(always)]
     fn wait(&self) -> Result {
-        let Self { thread, index, .. } = *self.anew();
+        let Self { thread, index, .. } = *self.reloaded();
         thread.wait(index)
     }
 
     #[inline(always)]
     fn wait_copy_record(&self) -> Result {
         self.wait()?;
-        let Self { thread, destination, source, .. } = *self.anew();
+        let Self { thread, destination, source, .. } = *self.reloaded();
         thread.copy(destination, source)?;
-        let Self { thread, index, .. } = *self.anew();
+        let Self { thread, index, .. } = *self.reloaded();
         thread.record(thread, index)
     }
 }
