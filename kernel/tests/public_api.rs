@@ -9,7 +9,3 @@ mod macro_support {}
 #[path = "../src/ops/mod.rs"]
 #[allow(unused)]
 mod ops;
-
-/// Building this file is the check. The test gives it a line in the report.
-#[test]
-fn the_operators_compile_outside_the_kernel_crate() {}

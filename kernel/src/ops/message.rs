@@ -4,9 +4,10 @@
 //! the receiver reads. The passive end owns the memory that is written or read. It signals ACK when
 //! that memory is ready, and the active end signals DATA when it has finished with it.
 
+use aicpu_shared::algorithms::piece_bytes;
 use aicpu_shared::operator::{MAX_SLICE_BYTES, Protocol, SendRecv, Transfer};
 
-use super::{argument, slice_bytes};
+use super::argument;
 use crate::{
     Channel, DataType, Fault, Lane, Launch, LinkType, Local, NotifyIndex, Remote, Result, Thread,
 };
@@ -173,7 +174,7 @@ impl<'a> End<'a> {
         } else {
             (launch.inbox(), self.channel.inbox())
         };
-        let slice = slice_bytes(own.len().min(peers.len()) >> u32::from(pipelined), data_type)?;
+        let slice = piece_bytes(own.len().min(peers.len()) >> u32::from(pipelined), data_type)?;
         Ok(Staged { end: self, data, own, peers, slice, pipelined, offset: 0, half: 0 })
     }
 }

@@ -17,8 +17,6 @@ pub use {
     paced::mc2_turn_entry, probe::probe_entry,
 };
 
-use aicpu_shared::algorithms::piece_bytes as slice_bytes;
-
 use crate::{Fault, Result};
 
 /// Reads an enum's wire number out of argument `index`.

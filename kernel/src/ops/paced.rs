@@ -1,8 +1,8 @@
 //! Operators that a compute kernel paces.
 
+use aicpu_shared::algorithms::piece_bytes;
 use aicpu_shared::operator::{Mc2AllToAll, Mc2Turn};
 
-use super::slice_bytes;
 use crate::{DataType, Fault, Launch, Local, Mc2Handler, NotifyIndex, Result};
 
 /// See [`Mc2AllToAll`]. In step `s` a rank sends to `rank + s` and receives from `rank - s`.
@@ -44,8 +44,8 @@ fn exchange(
 ) -> Result {
     let (thread, outbox) = (launch.main(), launch.outbox());
     let (to, from) = (launch.channel(to)?, launch.channel(from)?);
-    let out_slice = slice_bytes(outbox.len().min(to.outbox().len()), DataType::U8)?;
-    let in_slice = slice_bytes(outbox.len().min(from.outbox().len()), DataType::U8)?;
+    let out_slice = piece_bytes(outbox.len().min(to.outbox().len()), DataType::U8)?;
+    let in_slice = piece_bytes(outbox.len().min(from.outbox().len()), DataType::U8)?;
     for slice in 0..outgoing.len().div_ceil(out_slice).max(incoming.len().div_ceil(in_slice)) {
         let sent = outgoing.chunk(slice * out_slice, out_slice);
         let received = incoming.chunk(slice * in_slice, in_slice);

@@ -16,14 +16,18 @@ impl<'a> Batch<'a> {
     #[cold]
     #[inline(never)]
     pub(super) fn make_room(&self, thread: &'a ThreadState) -> bool {
-        self.succeeded(thread.require_queue().and_then(|thread| {
-            // The ring may get a flip entry even if the caller's entry never follows.
-            self.written.insert(thread);
-            while !thread.ring.advance_limit()? {
-                self.wait_for_room(thread, &|| thread.ring.has_room(1))?;
-            }
-            Ok(())
-        }))
+        self.succeeded(self.try_make_room(thread))
+    }
+
+    #[inline(always)]
+    fn try_make_room(&self, thread: &'a ThreadState) -> Result {
+        thread.require_queue()?;
+        // The ring may get a flip entry even if the caller's entry never follows.
+        self.written.insert(thread);
+        while !thread.ring.advance_limit()? {
+            self.wait_for_room(thread, &move || thread.ring.has_room(1))?;
+        }
+        Ok(())
     }
 
     /// Blocks until `ready`. If the queue timeout passes first, `thread` is reported as full.

@@ -73,6 +73,8 @@ pub struct Ring {
     /// The next entry's id, shifted to its place in word 0. Each entry adds `id_step` to it.
     next_id: Cell<u64>,
     id_step: u64,
+    /// The bits that every id of this ring has.
+    id_base: u64,
     /// The position that the last doorbell announced.
     published: Cell<u64>,
     end: u64,
@@ -103,11 +105,17 @@ impl Ring {
 
     fn new(view: RingView, tail: u64, generation: Generation) -> Self {
         let start = Cell::new(view.base + tail * SLOT_BYTES);
+        let (id_step, id_base) = match generation {
+            Generation::A3 => (1 << 48, u64::from(view.queue.stream_id as u16) << 32),
+            // The lower half of the ids is the host's.
+            _ => (1 << 32, 1 << 63),
+        };
         Self {
             cursor: start.clone(),
             limit: start.clone(),
             next_id: Cell::new(0),
-            id_step: if generation == Generation::A3 { 1 << 48 } else { 1 << 32 },
+            id_step,
+            id_base,
             published: start.clone(),
             end: view.base + view.depth * SLOT_BYTES,
             room_until: start.clone(),
@@ -194,12 +202,7 @@ impl Ring {
         }
         let cursor = self.cursor.get();
         let number = cursor.wrapping_sub(self.origin.get()) / SLOT_BYTES;
-        let id_base = match self.generation {
-            Generation::A3 => u64::from(self.view.queue.stream_id as u16) << 32,
-            // The lower half of the ids is the host's.
-            _ => 1 << 63,
-        };
-        self.next_id.set(number.wrapping_mul(self.id_step) | id_base);
+        self.next_id.set(number.wrapping_mul(self.id_step) | self.id_base);
         if self.generation == Generation::A3 && number != 0 && number.is_multiple_of(TASK_IDS) {
             // The flip entry takes task id 0. The caller then asks again for room for its own
             // entry.
