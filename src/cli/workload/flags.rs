@@ -14,8 +14,7 @@ pub struct WorkloadFlags {
     /// Move the data through the staging buffer (opbase), or between registered buffers (offload)
     #[arg(long, value_enum, ignore_case = true, default_value_t = Mode::Opbase)]
     mode: Mode,
-    /// one-shot, two-shot, ring, doubling or two-level; for send, pipelined [default: automatic]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, value_name = "NAME", help = algorithm_help())]
     algorithm: Option<String>,
     /// Move no data, and prove the result by tracking where each byte range comes from
     #[arg(long)]
@@ -72,9 +71,16 @@ impl WorkloadFlags {
         }
         let known =
             operation.collective().context("mc2 has no choice of --algorithm")?.algorithms();
-        let names = Vec::from_iter(known.iter().map(|algorithm| algorithm.name())).join(", ");
         let found = known.iter().copied().find(|algorithm| is(algorithm.name()));
-        ensure!(found.is_some(), "{operation} has no algorithm {name:?}, only {names}");
+        ensure!(found.is_some(), "{operation} has no algorithm {name:?}, only {}", names(known));
         Ok((protocol, found))
     }
+}
+
+fn algorithm_help() -> String {
+    format!("One of {}; for send, pipelined [default: automatic]", names(Algorithm::ALL))
+}
+
+fn names(algorithms: &[Algorithm]) -> String {
+    Vec::from_iter(algorithms.iter().map(|algorithm| algorithm.name())).join(", ")
 }
