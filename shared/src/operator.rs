@@ -3,7 +3,7 @@
 use crate::launch::entry_points;
 use crate::mc2::Pacing;
 
-/// No slice of a point-to-point transfer is longer.
+/// The longest slice that one transfer moves.
 pub const MAX_SLICE_BYTES: u64 = 256 << 20;
 
 /// The most transfers in one group or batch.
@@ -12,8 +12,8 @@ pub const MAX_GROUP_TRANSFERS: usize = 2048;
 /// The most ranks in a collective.
 pub const MAX_RANKS: usize = 256;
 
-/// A collective's staging buffer has this many parts: for peers to read, for a ring's partial
-/// results, and for what the AICPU reduces itself.
+/// A collective's staging buffer has this many equal parts: one for peers to read, one for partial
+/// results, and one for the operands that the AICPU reduces itself.
 pub const STAGING_PARTS: u64 = 3;
 
 /// How a message travels. Both ends must choose the same.
@@ -59,7 +59,7 @@ pub const fn send_lane(sender: u32, receiver: u32) -> u32 {
     (sender > receiver) as u32
 }
 
-/// The channel of a BatchSendRecv item, from a pair of its own that is numbered the other way round.
+/// The channel of a BatchSendRecv item. These have their own two channels, one for each direction.
 pub const fn batch_lane(sender: u32, receiver: u32) -> u32 {
     2 + (sender < receiver) as u32
 }
@@ -93,7 +93,7 @@ wire_structs! {
     /// Runs sends on one thread and receives on another. Word `i` is a [`Transfer`] of local
     /// range `i`. Sends come first; each kind is in the order of issue.
     pub struct Group {
-        /// Pairs of ranges at the very end, source then destination, that are copied locally.
+        /// The number of local copies. The last ranges are their sources and destinations, in pairs.
         pub self_copies: u32,
         /// 1 for BatchSendRecv's protocol and channels.
         pub batch: u32,
@@ -131,15 +131,14 @@ wire_structs! {
         pub reserved: u8,
         /// The root, if it has one.
         pub root: u64,
-
     }
 
-    /// What lies between two coarse MC2 repeats, through the block in local range 0: the finish of
-    /// the one before, if there is one, and the wait for the next, if there is one.
+    /// Runs between two coarse MC2 repeats, on the counters in local range 0. It reports the
+    /// previous repeat as finished, if there is one, and waits for the next commit, if there is one.
     pub struct Mc2Turn {
         /// One step per repeat.
         pub pacing: Pacing,
-        /// How many repeats lie before it.
+        /// How many repeats have run.
         pub done: u32,
     }
 
@@ -163,16 +162,16 @@ impl Probe {
     pub const COPY: u8 = 0;
     /// One reduce.
     pub const REDUCE: u8 = 1;
-    /// The main thread copies to range 2, and a helper that waits for it copies on from there.
+    /// The main thread copies to range 2. A helper waits for that, and copies it to range 0.
     pub const RELAY: u8 = 2;
     /// A wait that nothing records, then a copy.
     pub const EXPIRE: u8 = 3;
     /// The AICPU loads a word and stores it to range 2, the copy engine takes it to range 3, and
     /// the AICPU brings it back.
     pub const TOUCH: u8 = 4;
-    /// Range 1 to the peer's inbox, with no notify.
+    /// Writes range 1 to the peer's inbox, with no notify.
     pub const WRITE: u8 = 5;
-    /// The peer's outbox to range 0, with no notify.
+    /// Reads the peer's outbox into range 0, with no notify.
     pub const READ: u8 = 6;
 }
 pin_sizes!(
