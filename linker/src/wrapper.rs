@@ -13,7 +13,8 @@ use crate::error::Result;
 use crate::os::{run, write};
 use crate::sources::Crates;
 
-/// A link in the wrapper's folder may have this name. What is behind it is not in the workspace.
+/// The name of the symbolic link from the wrapper's folder to the user's project. The wrapper's
+/// workspace excludes it.
 pub(crate) const PROJECT_LINK: &str = "project";
 
 /// One codegen unit under LTO lets the optimiser remove every panic that cannot happen.

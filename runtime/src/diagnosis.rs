@@ -114,6 +114,7 @@ impl Diagnosis {
         Self { cause, waits }
     }
 
+    /// A diagnosis with no waits. The ranks are sorted, and each is listed once.
     pub fn plain(kind: CauseKind, ranks: impl IntoIterator<Item = u32>, message: String) -> Self {
         let ranks = Vec::from_iter(std::collections::BTreeSet::from_iter(ranks));
         let cause = Cause { kind, ranks, message, field: None, location: None };

@@ -109,7 +109,7 @@ impl Error {
     #[doc(hidden)]
     pub fn warn_if_lost(self) {
         if !matches!(self, Self::Failed(_) | Self::Suspended { .. }) {
-            tracing::warn!("work that nobody waited for has failed: {self}");
+            tracing::warn!(target: "aicpu_host", "work that nobody waited for has failed: {self}");
         }
     }
 }

@@ -87,7 +87,7 @@ wire_structs! {
         /// What to do.
         pub transfer: Transfer,
         /// The thread to run on, or 0 for the main one.
-        pub thread: crate::control::ThreadId,
+        pub thread: crate::ThreadId,
     }
 
     /// Runs sends on one thread and receives on another. Word `i` is a [`Transfer`] of local

@@ -107,11 +107,7 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
             protocol: 0,
             reserved: 0,
         };
-        rig.launch(
-            &SendRecv { transfer, thread: aicpu_shared::control::ThreadId(0) },
-            1024,
-            iterations,
-        )?;
+        rig.launch(&SendRecv { transfer, thread: aicpu_shared::ThreadId(0) }, 1024, iterations)?;
     } else {
         // This is the algorithm that the host chooses at this size.
         let args = CollectiveArgs {

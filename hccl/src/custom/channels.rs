@@ -70,7 +70,7 @@ fn acquire(comm: &Comm, engine: Engine, peers: &[(u32, Vec<Registered>)]) -> Res
     let on_host = matches!(engine, Engine::Cpu | Engine::CpuTs);
     let (attachment, ends) = (resources::attachment(comm)?, custom::connect(comm, peers, on_host)?);
     let handle = |&(peer, _): &(u32, _)| {
-        Handle::of_channel(attachment.place, attachment.serial, peer as u16, on_host)
+        Handle::of_channel(attachment.comm_index, attachment.serial, peer as u16, on_host)
     };
     let handles = Vec::from_iter(peers.iter().map(handle));
     let mut channels = resources::of(comm).channels.lock();

@@ -51,7 +51,7 @@ export! { "hcomm":
         ensure!(offset <= len && bytes <= len - offset, Para, "{bytes} bytes at offset {offset} do not fit in a context of {len}");
         let source = c_slice("the source", source, bytes as usize)?;
         match context {
-            Context::Host(..) => source.as_ptr().copy_to((address + offset) as *mut u8, source.len()),
+            Context::Host { .. } => source.as_ptr().copy_to((address + offset) as *mut u8, source.len()),
             Context::Device(buffer) => buffer.slice(offset as usize..(offset + bytes) as usize)?.write(source)?,
         }
         Ok(())

@@ -13,7 +13,7 @@ use crate::registry::{HcclComm, communicator};
 #[derive(Clone, Copy, PartialEq)]
 pub enum CallKind {
     Init,
-    /// A collective never blocks, so it runs at once even inside a group.
+    /// A collective is not deferred: it is queued at once, even inside a group.
     Collective,
     SendRecv,
 }

@@ -87,8 +87,10 @@ impl<'a> Operation<'a> {
         let buffers = buffers.iter().map(export).collect::<Result<_>>()?;
         let event = Event::Post(scope, PostedCall::new(call, self.sequence, buffers).into());
         let receipt = job.announce(own, event).map_err(|error| rank.fail_with(&error))?;
-        let Receipt::Posted(matched) = receipt else { return Err(self.garbled(own, "call")) };
-        if !matched.lock().mismatched {
+        let Receipt::Posted(matched, mismatched) = receipt else {
+            return Err(self.garbled(own, "call"));
+        };
+        if !mismatched {
             return Ok(matched);
         }
         let _ = job.announce(own, Event::Flush);
@@ -139,7 +141,7 @@ impl<'a> Operation<'a> {
     /// this operation, so an error fails the communicator.
     pub fn import(&self, owner: u32, buffer: &ExportedMemory) -> Result<Region> {
         let imported = self.rank.endpoint().transport(owner).import(owner, buffer);
-        imported.map_err(|error| self.rank.fail_with(&self.rank.world.explain(owner, error)))
+        imported.map_err(|error| self.rank.fail_with(&self.rank.world.root_cause(owner, error)))
     }
 
     /// Queues the launch of `entry`: a record of `go`, the kernel, and a wait for `done`.

@@ -121,7 +121,7 @@ impl Bootstrap for World {
         }
     }
 
-    fn explain(&self, peer: u32, error: Error) -> Error {
+    fn root_cause(&self, peer: u32, error: Error) -> Error {
         if !self.endpoints.contains_key(&peer) {
             // If its process has ended, the hub says so before this returns.
             let _ = self.job.ask::<()>(peer, Question::Alive);

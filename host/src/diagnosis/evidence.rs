@@ -6,7 +6,8 @@ use super::graph::Graph;
 use crate::Diagnosis;
 use crate::runtime::StreamHandle;
 
-/// A stream, and the ranks of other communicators that have work on the same rank's streams.
+/// A rank's stream, and the other communicators that have work on that rank's streams, each with
+/// its own number for the rank.
 pub type StreamSharers = (StreamHandle, Vec<(Arc<dyn Evidence>, u32)>);
 
 /// The facts about one communicator that a diagnosis is made from.

@@ -14,9 +14,8 @@ pub fn explain_failure(evidence: &dyn Evidence, graph: &Graph, own: u32) -> Diag
     let faulted =
         ranks.clone().find_map(|rank| Some((rank, graph.0[rank as usize].fault.clone()?)));
     if let Some((rank, fault)) = faulted {
-        let mut diagnosis = Diagnosis::plain(fault.kind, [], String::new());
-        diagnosis.cause = explain_fault(evidence, graph, rank, fault);
-        return diagnosis.with_waits(graph.waits_on_rank(rank));
+        let cause = explain_fault(evidence, graph, rank, fault);
+        return Diagnosis::new(cause, graph.waits_on_rank(rank));
     }
     let expired = |&node: &_| graph.queue(node).wait.timed_out_after.is_some();
     let reach = graph.reachable(ranks.flat_map(|rank| graph.nodes_of(rank)).filter(expired));

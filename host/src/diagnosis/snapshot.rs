@@ -45,15 +45,15 @@ pub struct Queue {
 pub enum Awaits {
     /// The entry is running.
     Nothing,
-    /// A record from this rank, over a channel.
+    /// A record from the given rank, over a channel.
     Peer(u32),
-    /// A record that is in the ring of this thread of the same rank.
+    /// A record that is in the ring of the given thread of the same rank.
     Thread(u64),
     /// A record that is in no ring: the host's, or one that is yet to be written.
     Unseen,
     /// An MC2 commit from the compute side.
     Commit,
-    /// This rank's call. The waiter is an OS thread on the host, and not a device queue.
+    /// The given rank's call. The waiter is an OS thread on the host, and not a device queue.
     Call(u32),
 }
 

@@ -21,13 +21,13 @@ use crate::{DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, r
 
 /// Added to the host's wait at the end of an operation, so that an equal wait on the device runs
 /// out first. Only a wait on the device leaves a trace of who waited for whom.
-const HAND_BACK_MARGIN_SECONDS: u32 = 2;
+const FINAL_WAIT_MARGIN_SECONDS: u32 = 2;
 
 /// Registers a communicator with the device's `libccl_kernel`, until this is dropped.
 pub struct Attachment {
     library: DeviceLibrary,
     /// The communicator's index in that library's table.
-    pub place: u8,
+    pub comm_index: u8,
     /// See [`Attach::serial`].
     pub serial: u64,
     /// Whether the host has started a kernel's threads, and has not yet queued its wait for them.
@@ -76,7 +76,7 @@ impl Attachment {
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let answer = [Region::allocate(comm.device(), 8)?];
         library.run(&Attach { name: hash(name), serial }, &answer)?;
-        let place = u8::try_from(answer[0].load::<u64>(0)?).map_err(|_| {
+        let comm_index = u8::try_from(answer[0].load::<u64>(0)?).map_err(|_| {
             Error::exhausted(
                 format!("device {}", comm.device().ordinal()),
                 "communicators with custom operators",
@@ -84,7 +84,7 @@ impl Attachment {
             )
         })?;
         let (in_operation, next_name, windows) = Default::default();
-        Ok(Self { library, place, serial, in_operation, next_name, windows })
+        Ok(Self { library, comm_index, serial, in_operation, next_name, windows })
     }
 
     /// Waits until the peer has acquired `channel` as often as this rank, and lets tasks reach the
@@ -106,7 +106,7 @@ impl Attachment {
         }
         if !taken.is_empty() {
             self.library.run(
-                &OpenWindows { comm_index: self.place.into(), newest: newest(&windows) },
+                &OpenWindows { comm_index: self.comm_index.into(), newest: newest(&windows) },
                 &[],
             )?;
         }
@@ -123,8 +123,8 @@ impl Attachment {
         index: u32,
     ) -> Result {
         let (rank, stream) = (&comm.rank, comm.threads().stream(thread)?);
-        let hands_over = rank.threads.lock().get(target)?.side() == Side::Device;
-        if hands_over && !self.in_operation.swap(true, Ordering::Relaxed) {
+        let starts_kernel = rank.threads.lock().get(target)?.side() == Side::Device;
+        if starts_kernel && !self.in_operation.swap(true, Ordering::Relaxed) {
             let mut operation = Operation::new(rank, &stream, "custom operator", None)?;
             operation.name = self.next_name.lock().take().unwrap_or(operation.name);
             operation.begin()?;
@@ -144,7 +144,7 @@ impl Attachment {
         timeout: Timeout,
     ) -> Result {
         let ends_operation = self.in_operation.swap(false, Ordering::Relaxed);
-        let margin = if ends_operation { HAND_BACK_MARGIN_SECONDS } else { 0 };
+        let margin = if ends_operation { FINAL_WAIT_MARGIN_SECONDS } else { 0 };
         comm.launch_context().wait_for(thread, NotifyIndex(index), timeout.extended(margin))
     }
 }
@@ -154,7 +154,7 @@ impl Drop for Attachment {
         // A kernel that is still queued needs its handles.
         self.library.rank.drain_host_threads();
         self.library
-            .run(&Detach { comm_index: self.place.into() }, &[])
+            .run(&Detach { comm_index: self.comm_index.into() }, &[])
             .unwrap_or_else(Error::warn_if_lost);
     }
 }

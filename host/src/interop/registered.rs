@@ -45,11 +45,11 @@ impl Registered {
 /// Announces that this rank has acquired its channel to each of `peers`, and offers each its
 /// memory.
 pub fn offer(comm: &Communicator, lane: u32, peers: &[(u32, Vec<Registered>)]) -> Result {
-    let offers = peers.iter().map(|&(taker, ref memories)| {
+    let offers = peers.iter().map(|&(peer, ref memories)| {
         let memories = memories.iter().map(|Registered { tag, region }| {
-            Ok((tag.clone(), comm.rank.endpoint().export(region, &[taker])?))
+            Ok((tag.clone(), comm.rank.endpoint().export(region, &[peer])?))
         });
-        Ok(Offer { taker, lane, memories: memories.collect::<Result<_>>()? })
+        Ok(Offer { peer, lane, memories: memories.collect::<Result<_>>()? })
     });
     comm.rank
         .world

@@ -10,7 +10,8 @@ pub struct Layout {
     /// The server of each rank.
     servers: Vec<u32>,
     layers: u32,
-    /// The largest size of equal, consecutive groups of ranks that each lie within one server.
+    /// The size of a team. Teams are the largest equal groups of consecutive ranks that each lie
+    /// within one server.
     pub(crate) team: u32,
 }
 

@@ -17,7 +17,7 @@ pub struct Match {
     pub members: Vec<u32>,
     calls: BTreeMap<u32, PostedCall>,
     /// Whether any two of the calls disagree.
-    pub mismatched: bool,
+    mismatched: bool,
 }
 
 /// A caller's reference to its operation's [`Match`], which later calls go on filling.
@@ -62,14 +62,15 @@ pub struct CallMatcher {
 }
 
 impl CallMatcher {
-    /// Adds the next call in `scope` of `rank`, which is one of `ranks`.
+    /// Adds the next call in `scope` of `rank`, which is one of `ranks`. It also returns whether
+    /// the operation's calls so far disagree.
     pub fn add(
         &mut self,
         scope: MatchScope,
         rank: u32,
         call: PostedCall,
         ranks: u32,
-    ) -> MatchHandle {
+    ) -> (MatchHandle, bool) {
         let called = self.called.entry((scope, rank)).or_default();
         let key = (scope, *called);
         *called += 1;
@@ -85,8 +86,7 @@ impl CallMatcher {
         if matched.is_complete() && !matched.mismatched {
             self.open.remove(&key);
         }
-        drop(matched);
-        handle
+        (handle.clone(), matched.mismatched)
     }
 
     /// A disagreement that some rank has found, if there is one.

@@ -44,7 +44,7 @@ impl Job {
         let now = || self.runtime.clock().now();
         let receipt = self.state.with(|state| state.apply(from, event, own, now));
         // Nobody waits for a call that leaves its operation incomplete, so that wakes no thread.
-        if !matches!(&receipt, Receipt::Posted(matched) if !matched.lock().is_complete()) {
+        if !matches!(&receipt, Receipt::Posted(matched, _) if !matched.lock().is_complete()) {
             self.state.update(|_| ());
         }
         receipt

@@ -48,7 +48,7 @@ pub enum Event {
     /// The rank has reached a host barrier. With `true`, the last to arrive clears the matcher.
     Arrive(bool),
     /// The rank asks to be the only one to check for a hang during the given time.
-    #[serde(rename = "Inquire")]
+    #[serde(rename = "Inquire")] // Processes of earlier releases send these names.
     ClaimHangCheck(Duration),
     /// The rank has started the rendezvous of a sub-communicator.
     Split {
@@ -63,14 +63,16 @@ pub enum Event {
 /// The result of an event, for the rank that announced it.
 pub enum Receipt {
     Nothing,
-    Posted(MatchHandle),
+    /// The call's operation, and whether its calls disagreed when this one was added.
+    Posted(MatchHandle, bool),
     HangCheckGranted,
 }
 
-/// The tagged memory that a rank offers to `taker` as it acquires one channel.
+/// The tagged memory that a rank offers to `peer` as it acquires one channel.
 #[derive(Serialize, Deserialize)]
 pub struct Offer {
-    pub taker: u32,
+    #[serde(rename = "taker")]
+    pub peer: u32,
     pub lane: u32,
     pub memories: Vec<(CString, ExportedMemory)>,
 }
@@ -111,7 +113,8 @@ impl State {
         let (index, ranks) = (from as usize, self.left.len() as u32);
         match event {
             Event::Post(scope, call) => {
-                return Receipt::Posted(self.calls.add(scope, from, *call, ranks));
+                let (matched, mismatched) = self.calls.add(scope, from, *call, ranks);
+                return Receipt::Posted(matched, mismatched);
             }
             Event::Offer(offers) => offers.into_iter().for_each(|new| self.add_offer(from, new)),
             Event::Fail(diagnosis) => _ = self.failure.get_or_insert_with(|| diagnosis.into()),
@@ -135,8 +138,8 @@ impl State {
         Receipt::Nothing
     }
 
-    fn add_offer(&mut self, owner: u32, Offer { taker, lane, memories }: Offer) {
-        let offered = self.offers.entry((owner, taker, lane)).or_default();
+    fn add_offer(&mut self, owner: u32, Offer { peer, lane, memories }: Offer) {
+        let offered = self.offers.entry((owner, peer, lane)).or_default();
         offered.acquisitions += 1;
         for (tag, memory) in memories {
             if offered.memories.iter().all(|(_, known, _)| *known != tag) {
@@ -145,15 +148,15 @@ impl State {
         }
     }
 
-    /// What `owner` has offered to `taker`, once it has acquired their channel as often as `taker`.
+    /// What `owner` has offered to `peer`, once it has acquired their channel as often as `peer`.
     pub fn offered(
         &self,
         owner: u32,
-        taker: u32,
+        peer: u32,
         lane: u32,
     ) -> Option<Vec<(CString, ExportedMemory)>> {
-        let asked = self.offers.get(&(taker, owner, lane))?.acquisitions;
-        let offered = self.offers.get(&(owner, taker, lane))?;
+        let asked = self.offers.get(&(peer, owner, lane))?.acquisitions;
+        let offered = self.offers.get(&(owner, peer, lane))?;
         let due = offered.memories.iter().filter(|(number, ..)| *number <= asked);
         let due = due.map(|(_, tag, memory)| (tag.clone(), memory.clone()));
         (offered.acquisitions >= asked).then(|| due.collect())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use aicpu_shared::algorithms::{self, Memory, Order, Span, staging_part_bytes};
+use aicpu_shared::algorithms::{self, Memory, Offload, Order, Span, staging_part_bytes};
 use aicpu_shared::operator::{COMMON_LANE, CollectiveArgs, MAX_RANKS};
 
 use super::blocks::{Blocks, Data, exchange_words};
@@ -122,14 +122,16 @@ impl<'a> Request<'a> {
             counts: self.blocks.as_ref().map(|blocks| blocks.each_ref().map(Blocks::counts)),
             ..Call::new(name, data_type, count)
         };
-        let offload = options.offload && !is_empty && plan.reads_directly;
+        let has_data = !is_empty && self.collective != Collective::Barrier;
+        let offloads = algorithm.definition().offload;
+        let offload = options.offload && has_data && offloads != Offload::Never;
         let offered = if offload { self.offered() } else { Vec::new() };
         // An empty call is posted too, or a rank that alone has a count of 0 would go unnoticed.
         let matched = operation.post(MatchScope::Collective, call, &offered)?;
         if is_empty {
             return operation.begin();
         }
-        let may_overlap = op.is_none() || (!strict && algorithm.definition().offloads_in_place);
+        let may_overlap = op.is_none() || (!strict && offloads == Offload::Always);
         let remotes =
             if offload { self.remotes(&operation, &matched, may_overlap)? } else { Vec::new() };
         let args = CollectiveArgs {
@@ -149,17 +151,19 @@ impl<'a> Request<'a> {
 
     fn choose(&self, strict: bool, words: &[u64]) -> Result<Arc<Choice>> {
         let (rank, world) = (self.rank, &self.rank.world);
+        // Only the root of a Reduce has an output, but every rank plans the root's work too.
+        let block_bytes = self.count.unwrap_or(0) * self.input.data_type.size();
         let call = algorithms::Call {
             rank: rank.number(),
             ranks: world.size(),
             team_size: world.layout.team,
             root: self.root.unwrap_or(0),
             input: Span::new(Memory::Input, self.input.region.len),
-            output: Span::new(Memory::Output, self.output.region.len),
+            output: Span::new(Memory::Output, self.output.region.len.max(block_bytes)),
             data_type: self.input.data_type,
             order: if strict { Order::Rank } else { Order::Any },
             // With too little staging there must still be a plan, which says how much is needed.
-            scratch_bytes: staging_part_bytes(world.smallest_staging).max(16),
+            partial_bytes: staging_part_bytes(world.smallest_staging).max(16),
         };
         let conditions = Conditions {
             layout: &world.layout,

@@ -24,7 +24,7 @@ pub fn micros(
         Plan::derive(schedule, &Call { rank, ..*call }, &[], &mut |transfer| {
             let is_near = |&&peer: &&u32| layout.server(peer) == layout.server(rank);
             let near = transfer.peers.iter().filter(is_near).count();
-            let once = transfer_micros(&transfer, near, call.scratch_bytes, figures);
+            let once = transfer_micros(&transfer, near, call.partial_bytes, figures);
             total += transfer.repeats as f64 * once;
         })?;
         slowest = f64::max(slowest, total);

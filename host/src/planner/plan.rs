@@ -4,9 +4,7 @@
 use std::collections::BTreeSet;
 
 use aicpu_shared::Fault;
-use aicpu_shared::algorithms::{
-    Blocks, Call, Direct, Exchange, Order, Schedule, Span, Split, Steps,
-};
+use aicpu_shared::algorithms::{Blocks, Call, Exchange, Order, Schedule, Span, Split, Steps};
 use aicpu_shared::control::OPERATOR_THREADS;
 use aicpu_shared::operator::STAGING_PARTS;
 
@@ -24,8 +22,6 @@ pub struct Plan {
     pub helpers: usize,
     /// The least that every rank's staging buffer must hold.
     pub staging_bytes: u64,
-    /// Whether any step reads the peers' own buffers in offload mode.
-    pub reads_directly: bool,
 }
 
 /// One exchange of a schedule, as the cost model sees it.
@@ -82,19 +78,20 @@ impl Counter<'_> {
         let (sources, wanted_bytes) = self.peers_and_bytes(&exchange.wanted)?;
         let most_threads =
             if order == Some(Order::Rank) { 1 } else { sources.len().min(OPERATOR_THREADS - 1) };
-        let threads = ((wanted_bytes / BYTES_PER_THREAD) as usize).min(most_threads).max(1);
+        // Both directions count, so that ranks with uneven blocks still open the same helpers.
+        let bytes = offered_bytes.max(wanted_bytes);
+        let threads = ((bytes / BYTES_PER_THREAD) as usize).min(most_threads).max(1);
 
         let (plan, slots) = (&mut self.plan, u64::from(exchange.width));
         let part_bytes = (slots * self.call.data_type.size()).next_multiple_of(8);
         plan.peers.extend(readers.iter().chain(&sources));
         plan.helpers = plan.helpers.max(threads - 1);
         plan.staging_bytes = plan.staging_bytes.max(STAGING_PARTS * part_bytes);
-        plan.reads_directly |= exchange.direct != Direct::Never;
 
         let is_whole = matches!(exchange.offered.split, Split::Whole);
         (self.observe)(Transfer {
             peers: if sources.is_empty() { &readers } else { &sources },
-            bytes: offered_bytes.max(wanted_bytes),
+            bytes,
             offered_blocks: if is_whole { 1 } else { readers.len() },
             reduces: order.is_some(),
             threads,
@@ -129,7 +126,8 @@ impl Steps for Counter<'_> {
         piece: u64,
         body: &dyn Fn(&mut dyn Steps, u64) -> Result,
     ) -> Result {
-        let (outer, whole_pieces) = (self.repeats, bytes / piece.max(1));
+        let Some(whole_pieces) = bytes.checked_div(piece) else { return Ok(()) };
+        let outer = self.repeats;
         if whole_pieces > 0 {
             self.repeats *= whole_pieces;
             body(self, 0)?;
@@ -150,6 +148,11 @@ mod tests {
 
     use super::*;
 
+    fn call(rank: u32, [ranks, team_size]: [u32; 2], input: Span, output: Span) -> Call {
+        let (root, data_type, order) = (ranks - 1, DataType::F32, Order::Any);
+        Call { rank, ranks, team_size, root, input, output, data_type, order, partial_bytes: 1000 }
+    }
+
     /// Every rank's plan, and the bytes that it reads, for blocks of `block` bytes of `f32`.
     fn plans(
         collective: Collective,
@@ -167,17 +170,9 @@ mod tests {
         let words =
             Vec::from_iter((0..u64::from(ranks)).flat_map(|r| [r * block, block].repeat(2)));
         let plan = |rank| {
-            let call = Call {
-                rank,
-                ranks,
-                team_size,
-                root: ranks - 1,
-                input: Span::new(Memory::Input, input),
-                output: Span::new(Memory::Output, output),
-                data_type: DataType::F32,
-                order: Order::Any,
-                scratch_bytes: 1000,
-            };
+            let (input, output) =
+                (Span::new(Memory::Input, input), Span::new(Memory::Output, output));
+            let call = call(rank, [ranks, team_size], input, output);
             let (schedule, mut read) = (algorithm.schedule(collective).unwrap(), 0);
             let plan = Plan::derive(schedule, &call, &words, &mut |transfer| {
                 read += transfer.repeats * transfer.bytes * transfer.peers.len() as u64;
@@ -188,21 +183,32 @@ mod tests {
     }
 
     #[test]
-    fn the_ranks_of_every_algorithm_agree_on_channels_staging_and_offload() {
+    fn the_ranks_of_every_algorithm_agree_on_channels_and_staging() {
         for &collective in Collective::ALL {
             assert!(!collective.algorithms().is_empty(), "{collective} has no algorithm");
             for &algorithm in collective.algorithms() {
                 for shape in [[2, 2], [3, 1], [6, 3], [12, 4], [16, 8], [23, 23]] {
                     let plans = plans(collective, algorithm, shape, 4096);
-                    let agreed = |plan: &Plan| (plan.staging_bytes, plan.reads_directly);
                     for (rank, (plan, _)) in (0..).zip(&plans) {
                         let case = format!("{algorithm} {collective} on {shape:?}, rank {rank}");
                         let answers = |&peer: &u32| plans[peer as usize].0.peers.contains(&rank);
                         assert!(!plan.peers.is_empty() && plan.peers.iter().all(answers), "{case}");
-                        assert_eq!(agreed(plan), agreed(&plans[0].0), "{case}");
+                        assert_eq!(plan.staging_bytes, plans[0].0.staging_bytes, "{case}");
                     }
                 }
             }
+        }
+    }
+
+    #[test]
+    fn ranks_with_uneven_blocks_open_as_many_helpers_as_the_largest_block_needs() {
+        let (lens, total) = ([4, 0, 1 << 20, 8], (1 << 20) + 12);
+        for (rank, own) in (0..).zip(lens) {
+            let words = lens.map(|len| [0, len, 0, own]).concat();
+            let (input, output) = (Span::new(Memory::Input, total), Span::new(Memory::Output, own));
+            let call = call(rank, [4, 4], input, output);
+            let schedule = Algorithm::OneShot.schedule(Collective::ReduceScatterV).unwrap();
+            assert_eq!(Plan::derive(schedule, &call, &words, &mut |_| ()).unwrap().helpers, 2);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::transport::Channel;
 use crate::{Buffer, Communicator, Device, Error, Result, Stream, ThreadId, Threads, require};
 
 /// The tasks that one worker issues to one stream in one round.
-struct Job {
+struct Assignment {
     rank: Arc<Rank>,
     thread: ThreadId,
     stream: Stream,
@@ -19,7 +19,7 @@ struct Job {
     tasks: Vec<LoaderTask>,
 }
 
-impl Job {
+impl Assignment {
     /// Issues the tasks in order. After an error the rest are dropped.
     fn run(self) -> Result {
         self.tasks.into_iter().try_for_each(|task| {
@@ -33,7 +33,7 @@ impl Job {
 #[derive(Default)]
 struct Mailbox {
     os_id: u32,
-    job: Option<Job>,
+    assignment: Option<Assignment>,
     result: Option<Result>,
     exit: bool,
 }
@@ -57,12 +57,12 @@ impl Worker {
             });
             let next = |mailbox: &mut Mailbox| match mailbox.exit {
                 true => Some(None),
-                false => mailbox.job.take().map(Some),
+                false => mailbox.assignment.take().map(Some),
             };
-            while let Some(job) = own.wait(next) {
-                let rank = job.rank.clone();
+            while let Some(assignment) = own.wait(next) {
+                let rank = assignment.rank.clone();
                 // Other workers may be blocked behind a record that will now never be issued.
-                let result = job.run().map_err(|error| match error {
+                let result = assignment.run().map_err(|error| match error {
                     Error::Runtime { .. } => rank.fail_with(&error),
                     other => other,
                 });
@@ -180,8 +180,9 @@ impl<'a> TaskLoader<'a> {
         }
         for ((worker, stream), (thread, tasks)) in round.iter().zip(streams).zip(&mut self.queues) {
             let (rank, links) = (self.rank.clone(), self.links.clone());
-            let job = Job { rank, thread: *thread, stream, links, tasks: std::mem::take(tasks) };
-            worker.mailbox.update(|mailbox| mailbox.job = Some(job));
+            let assignment =
+                Assignment { rank, thread: *thread, stream, links, tasks: std::mem::take(tasks) };
+            worker.mailbox.update(|mailbox| mailbox.assignment = Some(assignment));
         }
         self.running = !round.is_empty();
         Ok(())

@@ -45,7 +45,7 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// Chooses a transport for each of `peers`, which have passed [`check_peers`], and allocates
+    /// Routes each of `peers`, which have passed [`check_peers`], to a transport, and allocates
     /// the staging buffers. `direct` says that all the ranks are created together, with no sockets.
     pub fn new(
         (rank, device, options): (u32, &Device, &Options),
@@ -53,10 +53,10 @@ impl Endpoint {
         direct: bool,
     ) -> Result<Self> {
         let transports =
-            vec![Box::new(Mapped::new(device, rank, peers, direct)) as Box<dyn Transport>];
+            vec![Box::new(Mapped::new(device, rank, peers, direct)?) as Box<dyn Transport>];
         let routes = vec![0; peers.len()];
-        let links = (0..).zip(&routes).map(|(peer, &route)| transports[route].link(peer));
-        let links = links.collect::<Result<Vec<_>>>()?;
+        let links =
+            Vec::from_iter((0..).zip(&routes).map(|(peer, &route)| transports[route].link(peer)));
         // Over PCIe the receiver reads, and elsewhere the sender writes. With both kinds of link, a
         // group can stage a send and a receive at the same time, so it needs two buffers.
         let written = links.iter().any(|link| ![LinkType::Pcie, LinkType::OnChip].contains(link));
@@ -111,8 +111,8 @@ impl Endpoint {
         self.transports.iter().flat_map(|transport| transport.ends())
     }
 
-    /// Exports a few bytes for `peer` to write to when it tests the link. A local peer frees them
-    /// itself, which orders that after its write. For a `remote` one they are kept here.
+    /// Exports a few bytes for `peer` to write to when it tests the link. A local peer holds them and
+    /// frees them after its write. A `remote` peer cannot, so this endpoint keeps them.
     pub fn link_test_target(&self, peer: u32, remote: bool) -> Result<ExportedMemory> {
         let target = Region::allocate(&self.device, 4)?;
         self.link_test_targets.lock().extend(remote.then(|| (peer, target.clone())));

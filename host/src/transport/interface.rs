@@ -26,7 +26,7 @@ pub struct Staging {
 /// lives until every rank has gone, because their queues may still touch those resources.
 pub trait Transport: Send + Sync {
     /// The link that carries the data to `peer`.
-    fn link(&self, peer: u32) -> Result<LinkType>;
+    fn link(&self, peer: u32) -> LinkType;
 
     /// Creates this rank's end of a channel unless it exists, and describes it for the peer. It
     /// runs on any OS thread when the peer connects, whether or not this rank has asked for the
@@ -70,5 +70,5 @@ pub trait Bootstrap {
     fn accept(&self, rank: u32, key: ChannelKey) -> Result<ConnectInfo>;
     /// Replaces an error in reaching `peer` with the communicator's failure, if there is one. The
     /// real cause may be that the peer's process has just ended.
-    fn explain(&self, peer: u32, error: Error) -> Error;
+    fn root_cause(&self, peer: u32, error: Error) -> Error;
 }

@@ -28,13 +28,22 @@ pub struct Mapped {
     peers: Arc<[PeerInfo]>,
     /// Whether ranks hand each other their notifies directly, and not through a socket.
     direct: bool,
+    /// The link to each rank.
+    links: Vec<LinkType>,
     /// The notifies at this rank's end of each channel.
     ends: Mutex<BTreeMap<ChannelKey, Vec<Arc<Notify>>>>,
 }
 
 impl Mapped {
-    pub fn new(device: &Device, rank: u32, peers: &Arc<[PeerInfo]>, direct: bool) -> Self {
-        Self { device: device.clone(), rank, peers: peers.clone(), direct, ends: Mutex::default() }
+    pub fn new(device: &Device, rank: u32, peers: &Arc<[PeerInfo]>, direct: bool) -> Result<Self> {
+        let link = |peer: &PeerInfo| match peer.physical_id {
+            _ if peer.machine != device.info().machine => Ok(device.soc().network()),
+            other if other == device.physical_id() => Ok(LinkType::OnChip),
+            other => device.call(|runtime, id| runtime.link(id, other)),
+        };
+        let links = peers.iter().map(link).collect::<Result<_>>()?;
+        let (device, peers) = (device.clone(), peers.clone());
+        Ok(Self { device, rank, peers, direct, links, ends: Mutex::default() })
     }
 
     /// Whether two ranks can map each other's memory: they share a server or a super-pod.
@@ -88,7 +97,7 @@ impl Mapped {
             device: self.device.clone(),
             rank: self.rank,
             key,
-            link: self.link(peer)?,
+            link: self.link(peer),
             local: self.local_notifies(key)?,
             remote: far.notifies.into_iter().map(import_notify).collect::<Result<_>>()?,
             peer_staging: Staging { inbox: import(&far.inbox)?, outbox: import(&far.outbox)? },
@@ -97,12 +106,8 @@ impl Mapped {
 }
 
 impl Transport for Mapped {
-    fn link(&self, peer: u32) -> Result<LinkType> {
-        match self.on_server(peer) {
-            Some(peer) if peer.physical_id == self.device.physical_id() => Ok(LinkType::OnChip),
-            Some(peer) => self.device.call(|runtime, id| runtime.link(id, peer.physical_id)),
-            None => Ok(self.device.soc().network()),
-        }
+    fn link(&self, peer: u32) -> LinkType {
+        self.links[peer as usize]
     }
 
     fn accept(&self, key @ (peer, _): ChannelKey, staging: &Staging) -> Result<ConnectInfo> {
@@ -121,12 +126,12 @@ impl Transport for Mapped {
         Ok(ConnectInfo {
             inbox,
             outbox,
-            notifies: notifies.try_into().expect("an end has so many"),
+            notifies: notifies.try_into().expect("each end has CHANNEL_NOTIFIES notifies"),
         })
     }
 
     fn connect(&self, keys: &[ChannelKey], peers: &dyn Bootstrap) -> Result<Vec<Arc<dyn Channel>>> {
-        let open = |&key| self.open(key, peers).map_err(|error| peers.explain(key.0, error));
+        let open = |&key| self.open(key, peers).map_err(|error| peers.root_cause(key.0, error));
         keys.iter().map(|key| Ok(Arc::new(open(key)?) as _)).collect()
     }
 

@@ -140,8 +140,8 @@ macro_rules! library {
     };
 }
 
-/// Makes a crate `libccl_kernel`. Its exports come with the feature `hcomm`, so the crate only has
-/// to link this one, which calling the macro does.
+/// Turns the calling crate into `libccl_kernel`. The feature `hcomm` provides the exports, so the
+/// macro is empty: calling it is enough to link this crate.
 #[doc(hidden)]
 #[macro_export]
 macro_rules! hcomm_library {

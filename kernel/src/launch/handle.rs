@@ -102,6 +102,7 @@ impl<'a> Launch<'a> {
 
     /// The `index`th peer buffer of this launch. The host passes these only to the built-in
     /// operators, for registered buffers in offload mode.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn remote(&self, index: usize) -> Result<Remote<'a>> {
         self.block.remote(index).map(Remote::new)

@@ -16,7 +16,8 @@ type Operator = (DataType, ReduceOp);
 /// The collectives, on the main thread. Every rank makes the same calls, and the host has
 /// asked for a channel to each rank with `KernelCall::peers`.
 ///
-/// A collective that lacks the algorithm that it is given runs its first one instead.
+/// If a collective does not have the requested algorithm, it runs the first of
+/// `Collective::algorithms`.
 #[derive(Clone, Copy)]
 pub struct Collectives<'l, 'a> {
     launch: &'l Launch<'a>,
@@ -110,7 +111,7 @@ impl<'l, 'a> Collectives<'l, 'a> {
             output: Span::new(Memory::Output, output.len()),
             data_type,
             order,
-            scratch_bytes: part_bytes,
+            partial_bytes: part_bytes,
         };
         let mut steps =
             QueueSteps { launch, input, output, data_type, op, part_bytes, threads, offload };

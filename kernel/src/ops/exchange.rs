@@ -35,8 +35,8 @@ pub struct QueueSteps<'l, 'a> {
 enum Part {
     /// The pieces that peers read.
     Offered,
-    /// The schedule's [`Memory::Scratch`].
-    Scratch,
+    /// The schedule's [`Memory::Partial`].
+    Partial,
     /// Copies of a reduction's operands.
     Operands,
 }
@@ -118,7 +118,8 @@ impl Steps for QueueSteps<'_, '_> {
         piece: u64,
         body: &dyn Fn(&mut dyn Steps, u64) -> Result,
     ) -> Result {
-        (0..bytes.div_ceil(piece.max(1))).try_for_each(|number| body(self, number * piece))
+        let pieces = if piece == 0 { 0 } else { bytes.div_ceil(piece) };
+        (0..pieces).try_for_each(|number| body(self, number * piece))
     }
 
     fn word(&self, index: usize) -> Result<u64> {
@@ -389,7 +390,7 @@ impl<'l> QueueSteps<'l, '_> {
         let buffer = match span.memory {
             Memory::Input => self.input,
             Memory::Output => self.output,
-            Memory::Scratch => self.part(Part::Scratch)?,
+            Memory::Partial => self.part(Part::Partial)?,
         };
         buffer.slice(span.offset, span.len)
     }

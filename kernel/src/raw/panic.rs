@@ -1,7 +1,7 @@
 //! Catches a panic in a user's kernel.
 //!
 //! There is no unwinder, so the handler drops the stack frames between itself and [`catch`], as
-//! `longjmp` would. Their destructors never run, and the caller of `catch` makes up for ours.
+//! `longjmp` would. Their destructors never run, so the caller of `catch` does our own clean-up.
 
 use core::arch::naked_asm;
 use core::fmt::{self, Write};

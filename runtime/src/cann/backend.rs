@@ -69,7 +69,7 @@ impl Cann {
         let api = api.map_err(Error::NoCann)?;
         if mode != LoadMode::Installed {
             let risk = "a device may not let such a kernel drive queues";
-            tracing::warn!("load mode {} is unproven: {risk}", mode as u32);
+            tracing::warn!(target: "aicpu_host", "load mode {} is unproven: {risk}", mode as u32);
         }
         // Only the virtual NPU exports a clock, and it runs kernels on this machine's processor.
         let architecture = if api.clock.is_some() { std::env::consts::ARCH } else { "aarch64" };

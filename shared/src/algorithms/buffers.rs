@@ -10,7 +10,7 @@ pub enum Memory {
     /// The collective's output, which may overlap the input.
     Output,
     /// The part of the staging buffer that holds partial results.
-    Scratch,
+    Partial,
 }
 
 /// A range of bytes in one of this rank's buffers.
@@ -80,7 +80,7 @@ impl Ranks {
     }
 }
 
-/// Which of the two lists of blocks that a `_v` collective is given.
+/// One of the two lists of blocks that a `_v` collective is given.
 #[derive(Clone, Copy, Debug)]
 pub enum List {
     /// The block of the input that each rank gets.
@@ -131,7 +131,7 @@ impl Split {
 /// A block of one of this rank's buffers for each of some ranks. The first rank has block 0.
 #[derive(Clone, Copy, Debug)]
 pub struct Blocks {
-    /// Whose the blocks are. This rank may be among them, and is then skipped.
+    /// The ranks that the blocks are for. This rank may be among them, and is then skipped.
     pub ranks: Ranks,
     /// Where they are.
     pub buffer: Span,

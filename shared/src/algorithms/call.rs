@@ -14,9 +14,19 @@ pub struct Definition {
     pub schedules: &'static [(Collective, Schedule)],
     /// Whether its reductions follow [`Call::order`], so that strict mode may choose it.
     pub keeps_rank_order: bool,
-    /// Whether a reduction in place may read peers' buffers directly, outside strict mode. It may
-    /// not if a rank can overwrite input that a peer still reads.
-    pub offloads_in_place: bool,
+    /// When its calls use offload mode, if the user has turned that on.
+    pub offload: Offload,
+}
+
+/// When an algorithm's calls exchange their buffers' addresses, for steps that read them directly.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Offload {
+    /// Every step is staged, and a call does not wait for the other ranks' calls.
+    Never,
+    /// A reduction in place is staged, because a rank could overwrite input that a peer still reads.
+    OutOfPlace,
+    /// A reduction in place is staged only in strict mode.
+    Always,
 }
 
 /// One rank's view of a collective.
@@ -38,8 +48,8 @@ pub struct Call {
     pub data_type: DataType,
     /// [`Order::Rank`] in strict mode.
     pub order: Order,
-    /// The size of [`Memory::Scratch`](super::Memory::Scratch).
-    pub scratch_bytes: u64,
+    /// The size of [`Memory::Partial`](super::Memory::Partial).
+    pub partial_bytes: u64,
 }
 
 impl Call {

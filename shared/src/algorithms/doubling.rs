@@ -1,14 +1,14 @@
 //! Recursive doubling: partners at distances of 1, 2, 4 and so on combine all that they have.
 
 use super::buffers::Blocks;
-use super::call::{Call, Definition};
+use super::call::{Call, Definition, Offload};
 use super::steps::{Exchange, Order, Result, Steps};
 use crate::Collective;
 
 pub const DEFINITION: Definition = Definition {
     schedules: &[(Collective::AllReduce, all_reduce), (Collective::Barrier, barrier)],
     keeps_rank_order: false,
-    offloads_in_place: true,
+    offload: Offload::Always,
 };
 
 /// The ranks below the largest power of two do the doubling. Each rank above it gives its input to

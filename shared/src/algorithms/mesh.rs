@@ -43,7 +43,7 @@ impl<'a> Mesh<'a> {
     pub fn own_block(self, steps: &dyn Steps, buffer: Span, split: Split) -> Result<Span> {
         let index = self.call.rank - self.ranks.first;
         let (offset, len) = split.bounds(index, |word| steps.word(word))?;
-        // A listed block that passes the buffer's end is left so, for the step to refuse.
+        // A listed block is not cut short at the buffer's end, so that the step can refuse it.
         Ok(match split {
             Split::Listed(_) => Span { offset, len, ..buffer },
             _ => buffer.chunk(offset, len),

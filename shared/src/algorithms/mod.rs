@@ -10,7 +10,7 @@ mod mesh;
 mod steps;
 
 pub use buffers::{Blocks, List, Memory, Ranks, Span, Split};
-pub use call::{Call, Definition, Schedule, piece_bytes, staging_part_bytes};
+pub use call::{Call, Definition, Offload, Schedule, piece_bytes, staging_part_bytes};
 pub use steps::{Direct, Exchange, Order, Steps};
 
 use crate::Collective;
@@ -45,7 +45,7 @@ algorithms! {
     Ring = 2, "ring", mod ring;
     /// Partners at doubling distances combine everything, in a logarithmic number of steps.
     Doubling = 3, "doubling", mod doubling;
-    /// Ranks work inside each server, and then with the ranks that have their place in the others.
+    /// Ranks work inside each server, and then with the ranks at the same position in the others.
     TwoLevel = 4, "two-level", mod two_level;
 }
 
@@ -75,7 +75,7 @@ impl Collective {
 /// A fixed array, and how many of its first members count.
 type AlgorithmList = ([Algorithm; Algorithm::ALL.len()], usize);
 
-/// The table above, turned around. The index is a collective's wire number.
+/// Each collective's algorithms, computed from the table above. The index is its wire number.
 const ALGORITHMS_BY_COLLECTIVE: &[AlgorithmList; 32] = &{
     let mut table = [([Algorithm::OneShot; _], 0); _];
     let mut algorithms = Algorithm::ALL;

@@ -1,7 +1,7 @@
 //! One-shot: each rank reads all that it needs straight from the ranks that have it, in one step.
 
-use super::buffers::{Blocks, List, Memory, Span, Split};
-use super::call::{Call, Definition};
+use super::buffers::{Blocks, List, Split};
+use super::call::{Call, Definition, Offload};
 use super::mesh::Mesh;
 use super::steps::{Direct, Order, Result, Steps};
 use crate::Collective;
@@ -20,7 +20,7 @@ pub const DEFINITION: Definition = Definition {
         (Collective::AllToAllV, all_to_all_v),
     ],
     keeps_rank_order: true,
-    offloads_in_place: false,
+    offload: Offload::OutOfPlace,
 };
 
 const SENT: Split = Split::Listed(List::Sent);
@@ -36,7 +36,7 @@ fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
 fn reduce(call: &Call, steps: &mut dyn Steps) -> Result {
     let offered = Blocks::whole(call.only_root()?, call.input);
     let wanted = match call.rank == call.root {
-        true => Blocks::whole(call.all(), Span::new(Memory::Output, call.input.len)),
+        true => Blocks::whole(call.all(), call.output),
         false => Blocks::NONE,
     };
     let exchange = Mesh::of_all(call).exchange(offered, wanted, Direct::Input);

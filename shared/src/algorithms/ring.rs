@@ -1,7 +1,7 @@
 //! Ring: blocks pass from each rank to the next, so a rank needs only two channels.
 
 use super::buffers::{Memory, Span};
-use super::call::{Call, Definition, piece_bytes};
+use super::call::{Call, Definition, Offload, piece_bytes};
 use super::steps::{Direct, Exchange, Order, Result, Steps};
 use crate::Collective;
 
@@ -12,7 +12,7 @@ pub const DEFINITION: Definition = Definition {
         (Collective::AllGather, all_gather),
     ],
     keeps_rank_order: false,
-    offloads_in_place: true,
+    offload: Offload::Always,
 };
 
 fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
@@ -37,7 +37,7 @@ fn reduce_blocks(call: &Call, steps: &mut dyn Steps, block: u64, result: Span) -
         return steps.copy(result, call.input.block(block, 0));
     }
     // A step overwrites the partial result that it offers, so a piece must be staged all at once.
-    let piece = piece_bytes(call.scratch_bytes / 2, call.data_type)?;
+    let piece = piece_bytes(call.partial_bytes / 2, call.data_type)?;
     steps.for_each_piece(block.min(call.input.len), piece, &|steps, offset| {
         let own_piece = |hop| call.input.block(block, call.behind(hop + 1)).chunk(offset, piece);
         let mut partial = own_piece(0);
@@ -45,7 +45,7 @@ fn reduce_blocks(call: &Call, steps: &mut dyn Steps, block: u64, result: Span) -
             let own = own_piece(hop);
             let sum = match hop + 1 == call.ranks {
                 true => result.chunk(offset, piece),
-                false => Span::new(Memory::Scratch, own.len),
+                false => Span::new(Memory::Partial, own.len),
             };
             let exchange = Exchange::pair(call.ahead(1), partial, call.behind(1), sum);
             steps.reduce(&exchange, own, Order::Any)?;

@@ -21,7 +21,8 @@ pub trait Steps {
     fn handshake(&mut self, to: u32, from: u32) -> Result;
 
     /// Runs `body` with the offset of each `piece` of `bytes`. The steps of all whole pieces must
-    /// have the same peers and sizes, because the host counts only the first.
+    /// have the same peers and sizes, because the host counts only the first. With a `piece` of 0
+    /// it does nothing.
     fn for_each_piece(
         &mut self,
         bytes: u64,
@@ -37,12 +38,12 @@ pub trait Steps {
 /// rank that one of them wants a block from must offer it one in the same step.
 #[derive(Clone, Copy, Debug)]
 pub struct Exchange {
-    /// What peers read from this rank. Readers and writers must give the same split.
+    /// What peers read from this rank. This rank and its readers must give the same split.
     pub offered: Blocks,
     /// Where this rank puts what it reads from peers.
     pub wanted: Blocks,
-    /// The most ranks that meet at one rank in this step. The staging buffer is divided by it, so
-    /// all ranks must give the same.
+    /// The size of the largest group that exchanges data in this step. The staging buffer is cut
+    /// into this many slots, so all ranks must give the same number.
     pub width: u32,
     /// Where a peer's block is in offload mode.
     pub direct: Direct,

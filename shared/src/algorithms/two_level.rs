@@ -4,7 +4,7 @@
 //! once, and then with its counterparts one by one. A counterpart has the same place in another team.
 
 use super::buffers::{Memory, Span, Split};
-use super::call::{Call, Definition, piece_bytes};
+use super::call::{Call, Definition, Offload, piece_bytes};
 use super::mesh::Mesh;
 use super::steps::{Exchange, Order, Result, Steps};
 use crate::Collective;
@@ -16,7 +16,7 @@ pub const DEFINITION: Definition = Definition {
         (Collective::AllGather, all_gather),
     ],
     keeps_rank_order: false,
-    offloads_in_place: true,
+    offload: Offload::Never,
 };
 
 fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
@@ -44,12 +44,12 @@ fn reduce_scatter(call: &Call, steps: &mut dyn Steps) -> Result {
         |rank| call.input.block(block * u64::from(call.team_size), team_of(call, rank));
     team.reduce_scatter(steps, blocks_for(call.rank), Split::Even(block), call.output)?;
 
-    // This team's sum for a counterpart waits in scratch memory, a piece at a time.
-    let piece = piece_bytes(call.scratch_bytes, call.data_type)?;
+    // This team's sum for a counterpart waits in the staging buffer, a piece at a time.
+    let piece = piece_bytes(call.partial_bytes, call.data_type)?;
     counterparts(call).try_for_each(|(to, from)| {
         steps.for_each_piece(block, piece, &|steps, offset| {
             let result = call.output.chunk(offset, piece);
-            let partial = Span::new(Memory::Scratch, result.len);
+            let partial = Span::new(Memory::Partial, result.len);
             let pieces = Split::Strided { len: result.len as u32, stride: block };
             team.reduce_scatter(steps, blocks_for(to).chunk(offset, u64::MAX), pieces, partial)?;
             steps.reduce(&across(call, to, partial, from, result), result, Order::Any)

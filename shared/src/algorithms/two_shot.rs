@@ -1,7 +1,7 @@
 //! Two-shot: each rank first gets one block of the result, and then the others read it.
 
 use super::buffers::{Blocks, Ranks, Split};
-use super::call::{Call, Definition};
+use super::call::{Call, Definition, Offload};
 use super::mesh::Mesh;
 use super::steps::{Direct, Result, Steps};
 use crate::{Collective, DataType};
@@ -9,7 +9,7 @@ use crate::{Collective, DataType};
 pub const DEFINITION: Definition = Definition {
     schedules: &[(Collective::AllReduce, all_reduce), (Collective::Broadcast, broadcast)],
     keeps_rank_order: true,
-    offloads_in_place: true,
+    offload: Offload::Always,
 };
 
 fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {

@@ -64,7 +64,7 @@ pub enum Event<'a> {
     Accessed { actor: Actor, kind: AccessKind, address: u64, len: u64 },
     /// An access has been refused because it is not inside an allocation that the actor can see.
     Faulted { actor: Actor, address: u64, len: u64 },
-    /// The host or a task has stored bytes of its own.
+    /// The host or a task has written new data, and not a copy of other device memory.
     Stored { actor: Actor, address: u64, len: u64 },
     /// A copy or a reduction has finished.
     Transferred(Actor, Transfer),

@@ -7,7 +7,10 @@ use crate::ffi::{Code, Result, ensure};
 
 pub enum Context {
     /// Host memory, which the caller writes through its address. `u128` aligns it for any C type.
-    Host(Vec<u128>, u64),
+    Host {
+        words: Vec<u128>,
+        bytes: u64,
+    },
     Device(Buffer<u8>),
 }
 
@@ -21,12 +24,14 @@ impl Context {
         let (mut words, len) = (Vec::new(), (bytes as usize).div_ceil(size_of::<u128>()));
         words.try_reserve_exact(len).map_err(|error| Code::Oom.because(error))?;
         words.resize(len, 0);
-        Ok(Self::Host(words, bytes))
+        Ok(Self::Host { words, bytes })
     }
 
     pub fn range(&mut self) -> Range {
         match self {
-            Self::Host(words, bytes) => Range { address: words.as_mut_ptr() as u64, len: *bytes },
+            Self::Host { words, bytes } => {
+                Range { address: words.as_mut_ptr() as u64, len: *bytes }
+            }
             Self::Device(buffer) => Range { address: buffer.address(), len: buffer.len() as u64 },
         }
     }

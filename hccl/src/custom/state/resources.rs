@@ -60,9 +60,9 @@ pub fn add_threads(
     acquire: impl FnOnce(&Comm) -> Result<Vec<ThreadId>>,
 ) -> Result<Vec<Handle>> {
     let comm = communicator(owner)?;
-    let place = attachment(&comm)?.place;
+    let comm_index = attachment(&comm)?.comm_index;
     let handles =
-        Vec::from_iter(acquire(&comm)?.into_iter().map(|id| Handle::of_thread(place, id)));
+        Vec::from_iter(acquire(&comm)?.into_iter().map(|id| Handle::of_thread(comm_index, id)));
     let mut owners = OWNERS.lock();
     let new = handles.iter().filter(|&&handle| owners.insert(handle, owner).is_none());
     of(&comm).threads.lock().extend(new);

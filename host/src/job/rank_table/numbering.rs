@@ -20,7 +20,7 @@ pub struct Numbering<'a> {
     ranks: Vec<Rank<'a>>,
     /// How many entries there are, including those with faults.
     entries: usize,
-    /// Whether some entries could not be checked_list. If so, no id is reported as too high.
+    /// Whether some entries could not be checked. If so, no id is reported as too high.
     pub incomplete: bool,
 }
 
