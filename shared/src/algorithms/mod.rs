@@ -68,7 +68,11 @@ impl Collective {
     /// The algorithms that it has.
     pub const fn algorithms(self) -> &'static [Algorithm] {
         let (algorithms, count) = &ALGORITHMS_BY_COLLECTIVE[self as usize];
-        algorithms.split_at(*count).0
+        // `split_at` could panic, which the standard kernel may not.
+        match algorithms.split_at_checked(*count) {
+            Some((listed, _)) => listed,
+            None => algorithms,
+        }
     }
 }
 
