@@ -17,8 +17,10 @@ use crate::sources::Crates;
 /// workspace excludes it.
 pub(crate) const PROJECT_LINK: &str = "project";
 
-/// One codegen unit under LTO lets the optimiser remove every panic that cannot happen.
-const PROFILE: &str = "[profile.release]\npanic = \"abort\"\nlto = true\ncodegen-units = 1\n";
+/// One codegen unit under LTO lets the optimiser remove every panic that cannot happen. For macros
+/// and build scripts, one unit takes the least processor time.
+const PROFILE: &str = "[profile.release]\npanic = \"abort\"\nlto = true\ncodegen-units = 1\n\
+                       build-override.codegen-units = 1\n";
 
 /// The cargo features of the crates in a kernel library.
 #[derive(Clone, Debug, Default)]
