@@ -18,6 +18,7 @@
 // The whole crate is a C boundary, and its functions have CANN's names.
 #![allow(unsafe_code, non_snake_case)]
 
+mod abi;
 mod api;
 mod embedded;
 mod ffi;

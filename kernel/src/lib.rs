@@ -66,7 +66,7 @@ pub type Result<T = ()> = core::result::Result<T, Fault>;
 #[doc(hidden)]
 pub mod macro_support {
     pub use crate::entry::control::{self, init, run_control};
-    pub use crate::entry::{hcomm, operation::*};
+    pub use crate::entry::{hcomm, inspect::inspect, operation::*};
     pub use crate::launch::arguments::{Field, Layout, Reader, stamp};
     pub use aicpu_shared as shared;
 }

@@ -1,6 +1,7 @@
 //! Tests that run the `aicpu` command as a user would.
 
 mod bench;
+mod c_failures;
 mod c_operators;
 mod c_programs;
 #[path = "../fuzz/cases.rs"]

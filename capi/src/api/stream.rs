@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use aicpu_host::runtime::{Calls, DeviceId, EventHandle, Result, Side, StreamHandle, abi, code};
+use aicpu_host::runtime::{Calls, DeviceId, EventHandle, Result, Side, StreamHandle, code};
 
 use super::export::export;
+use crate::abi;
 use crate::ffi::{failure, invalid, write_out};
 use crate::state::streams::{self, AclStream, resolve};
 

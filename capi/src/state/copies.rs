@@ -3,11 +3,12 @@
 use std::ops::Range;
 use std::slice;
 
-use aicpu_host::runtime::{Calls, DeviceId, Result, StreamTask, abi};
+use aicpu_host::runtime::{Calls, DeviceId, Result, StreamTask};
 
 use super::memory;
 use super::staging::{self, StagedCopy};
 use super::streams::AclStream;
+use crate::abi;
 use crate::ffi::{ensure, invalid};
 use Location::{Device, Host};
 

@@ -3,7 +3,7 @@
 //! Lowest first:
 //! - `world` is what a communicator's ranks in one process share.
 //! - `watchdog` decides when to diagnose a failure or a hang.
-//! - `history` and `rank` are one rank's state, and how it fails, suspends and resumes.
+//! - `history` and `rank` are one rank's state, and how it fails and suspends. `resume` undoes that.
 //! - `inspect` reads a rank's queues for a diagnosis.
 //! - `launch` queues one operation, and `threads` manages device threads.
 //! - `communicator` is the public handle, `create` makes one, and `run` gives each an OS thread.
@@ -14,6 +14,7 @@ mod history;
 mod inspect;
 mod launch;
 mod rank;
+mod resume;
 mod run;
 mod threads;
 mod watchdog;

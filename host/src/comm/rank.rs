@@ -1,4 +1,4 @@
-//! One rank of a communicator: its resources, and how it fails, suspends and resumes.
+//! One rank of a communicator: its resources, and how it fails and suspends.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
@@ -30,19 +30,19 @@ pub struct Rank {
     pub world: Arc<World>,
     /// The stream of the last operation. The lock is held while an operation is being queued.
     pub(super) last_stream: Lock<Weak<StreamInner>>,
-    health: Mutex<Health>,
+    pub(super) health: Mutex<Health>,
     pub history: Mutex<History>,
     /// Set while the calling OS thread waits for another rank's call.
     pub(super) host_wait: Mutex<Option<Wait>>,
 }
 
 #[derive(Default)]
-struct Health {
+pub struct Health {
     /// Counts suspensions. Work that was queued in an earlier epoch has been discarded.
     epoch: u64,
-    suspended: bool,
+    pub suspended: bool,
     /// Whether the kernel and the queues have been stopped.
-    stopped: bool,
+    pub stopped: bool,
     /// Whether a call has returned the communicator's failure.
     reported: bool,
     /// The communicator's failure, if so far only a `drop` has seen it.
@@ -174,7 +174,7 @@ impl Rank {
     }
 }
 
-/// Failure, suspension and resumption.
+/// Failure and suspension.
 impl Rank {
     /// Refuses if the communicator has failed or this rank is suspended.
     pub fn ensure_ready(&self) -> Result {
@@ -247,45 +247,6 @@ impl Rank {
         health.suspended = true;
         drop(health);
         self.stop(Abort { suspend: 1 });
-    }
-
-    pub fn resume(&self) -> Result {
-        self.world.job.ensure_healthy()?;
-        require!(self.health.lock().suspended, "rank {} is not suspended", self.number());
-        for stream in self.busy_streams() {
-            stream.abort(Error::suspended(self.number()));
-        }
-        // A notify may be reset only once no rank can record it, and used only once it is reset.
-        self.resume_barrier(true)?;
-        self.rebuild().map_err(|error| self.fail_with(&error))?;
-        self.resume_barrier(false)?;
-        self.health.lock().suspended = false;
-        Ok(())
-    }
-
-    fn resume_barrier(&self, clear_calls: bool) -> Result {
-        let (own, limit) = (self.number(), self.context.options.timeout.duration());
-        let missing = self.world.job.barrier(own, limit, clear_calls)?;
-        if missing.is_empty() {
-            return Ok(());
-        }
-        let message = format!("not every rank came to resume with rank {own}");
-        Err(self.fail(Diagnosis::plain(CauseKind::Absent, missing, message)))
-    }
-
-    /// Resets every notify, and sets the kernel up again with the same threads and channels.
-    fn rebuild(&self) -> Result {
-        let (mut threads, context) = (self.threads.lock(), &self.context);
-        let mut notifies = Vec::from_iter(self.endpoint().ends().flat_map(|(_, local)| local));
-        notifies.extend([context.go.clone(), context.done.clone()]);
-        notifies.extend(threads.all_notifies());
-        let handles = Vec::from_iter(notifies.iter().map(|notify| notify.handle));
-        self.device().call(|runtime, id| runtime.reset_notifies(id, &handles))?;
-        context.initialise()?;
-        self.health.lock().stopped = false;
-        self.history.lock().launched = 0;
-        threads.reopen(context)?;
-        self.install(&self.channels.lock())
     }
 }
 

@@ -127,7 +127,7 @@ macro_rules! library {
                 aicpu_close_threads: CloseThreads => run_control(control::close_threads);
                 aicpu_connect: Connect => run_control(control::connect);
                 aicpu_poll: Poll => run_control(control::poll);
-                aicpu_inspect: Inspect => run_control(control::inspect);
+                aicpu_inspect: Inspect => run_control($crate::macro_support::inspect);
                 aicpu_abort: Abort => run_control(control::abort);
                 aicpu_send_recv: SendRecv => run_builtin(ops::send_recv_entry);
                 aicpu_group: Group => run_builtin(ops::group_entry);

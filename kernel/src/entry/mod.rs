@@ -6,12 +6,14 @@
 //! - `communicator`: creating a communicator's state, and finding it from a launch block.
 //! - `operation`: running an operator.
 //! - `control`: the entry points that set a communicator up and watch it.
+//! - `inspect`: the entry point that reads the rings for a diagnosis.
 //! - `macros`: exporting entry points from a kernel library.
 //! - `hcomm`: the `Hcomm*` primitives for C kernels.
 
 mod communicator;
 pub mod control;
 pub mod hcomm;
+pub mod inspect;
 mod macros;
 pub mod operation;
 mod revocable_lock;

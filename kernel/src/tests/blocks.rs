@@ -25,6 +25,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::cases::{fuzz, odd_number};
 use super::rig::{GENERATIONS, notify, with_device};
 use crate::entry::control::{self as entries, Control};
+use crate::entry::inspect::inspect;
 use crate::entry::operation::run_builtin;
 use crate::raw::mock::{Device, Queue};
 use crate::{ExecStatus, Fault, Generation, Launch, Pacing, Result, ThreadId, ops};
@@ -366,7 +367,7 @@ impl Host<'_> {
         let outcome = self.operation(rank);
         let len = self.damage(2000_u64) % 4096;
         let locals = vec![self.allocate(len, &[])];
-        self.control(&Inspect {}, Tables { locals, ..Tables::default() }, entries::inspect);
+        self.control(&Inspect {}, Tables { locals, ..Tables::default() }, inspect);
         self.check_entries(generation);
         let suspend = self.damage(0);
         self.control(&Abort { suspend }, Tables::default(), entries::abort);

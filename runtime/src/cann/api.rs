@@ -12,7 +12,7 @@ use super::abi::{Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
 macro_rules! functions {
     ($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* } optional { $($optional:ident($($parameter:ty),*) $(-> $output:ty)?;)* }) => {
         $(#[$doc])*
-        #[allow(non_snake_case)]
+        #[allow(non_snake_case, dead_code)]
         pub struct $table {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> functions!(@result $($result)?),)*
             $(pub $optional: Option<unsafe extern "C" fn($($parameter),*) -> functions!(@result $($output)?)>,)*
@@ -62,11 +62,14 @@ functions! {
         aclrtCreateStreamWithConfig(*mut Handle, u32, u32);
         aclrtDestroyStreamForce(Handle);
         aclrtStreamGetId(Handle, *mut i32);
+        aclrtSynchronizeStream(Handle);
         aclrtSynchronizeStreamWithTimeout(Handle, i32);
+        aclrtStreamQuery(Handle, *mut u32);
         aclrtStreamAbort(Handle);
         aclrtStreamStop(Handle);
         aclrtCreateEventExWithFlag(*mut Handle, u32);
         aclrtSynchronizeEventWithTimeout(Handle, i32);
+        aclrtQueryEventStatus(Handle, *mut u32);
         aclrtEventElapsedTime(*mut f32, Handle, Handle);
         aclrtDestroyEvent(Handle);
         aclrtRecordEvent(Handle, Handle);

@@ -9,6 +9,7 @@ use aicpu_shared::LinkType;
 
 use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
 use super::backend::{Cann, OpenDevice, text};
+use super::invoke::{call, output, unsupported};
 use super::{LoadMode, package};
 use crate::calls::{
     BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
@@ -17,56 +18,12 @@ use crate::calls::{
 };
 use crate::{Kernel, Soc};
 
-/// Calls a function of a library, and checks its status. `.on(device)` first makes that device
-/// current. A `?` before the name marks a function that the library may lack.
-macro_rules! call {
-    ($cann:ident.on($device:ident).$($call:tt)*) => {
-        $cann.bind($device).and_then(|_| call!($cann.$($call)*))
-    };
-    ($cann:ident.$library:ident.$name:ident($($argument:expr),*)) => {
-        call!(@ $cann, $name, Some($cann.api.$library.$name), $($argument),*)
-    };
-    ($cann:ident.$library:ident.?$name:ident($($argument:expr),*)) => {
-        call!(@ $cann, $name, $cann.api.$library.$name, $($argument),*)
-    };
-    (@ $cann:ident, $name:ident, $function:expr, $($argument:expr),*) => {
-        match $function {
-            // SAFETY: each pointer is to a live local of the declared type or length, and the
-            // runtime checks handles and device addresses itself.
-            Some(function) => $cann.check(stringify!($name), unsafe { function($($argument),*) }),
-            None => Err(unsupported(stringify!($name), format!("this CANN has no {}", stringify!($name)))),
-        }
-    };
-}
-
-/// Makes a call that has an output argument, and returns what it wrote there.
-fn output<T: Default>(call: impl FnOnce(&mut T) -> Result) -> Result<T> {
-    let mut value = T::default();
-    call(&mut value).map(|()| value)
-}
-
 fn handle(call: impl FnOnce(&mut Handle) -> Result) -> Result<u64> {
     output(call).map(|handle: Handle| handle as u64)
 }
 
-fn unsupported(call: &'static str, detail: String) -> RuntimeError {
-    RuntimeError::new(call, code::UNSUPPORTED, detail)
-}
-
 fn refused(call: &'static str, error: impl ToString) -> RuntimeError {
     RuntimeError::new(call, code::BAD_PARAMETER, error)
-}
-
-/// Converts a time limit to milliseconds. The least is 1, since CANN refuses 0.
-fn millis(limit: Duration) -> i32 {
-    limit.as_micros().div_ceil(1000).clamp(1, i32::MAX as u128) as i32
-}
-
-/// Turns the result of a wait into whether it ended in time.
-fn in_time(waited: Result, timed_out: i32) -> Result<bool> {
-    waited
-        .map(|()| true)
-        .or_else(|error| if error.code == timed_out { Ok(false) } else { Err(error) })
 }
 
 /// Makes an export call, and returns the key that it wrote.
@@ -301,9 +258,7 @@ impl Calls for Cann {
         stream: StreamHandle,
         limit: Option<Duration>,
     ) -> Result<bool> {
-        let (stream, limit) = (stream.0 as _, limit.map_or(-1, millis));
-        let waited = call!(self.on(device).acl.aclrtSynchronizeStreamWithTimeout(stream, limit));
-        in_time(waited, code::SYNCHRONIZE_TIMED_OUT)
+        self.wait_for_stream(device, stream, limit)
     }
 
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
@@ -341,9 +296,7 @@ impl Calls for Cann {
         event: EventHandle,
         limit: Duration,
     ) -> Result<bool> {
-        let (event, limit) = (event.0 as _, millis(limit));
-        let waited = call!(self.on(device).acl.aclrtSynchronizeEventWithTimeout(event, limit));
-        in_time(waited, code::EVENT_TIMED_OUT)
+        self.wait_for_event(device, event, limit)
     }
 
     fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result {

@@ -3,7 +3,7 @@
 //! From lowest to highest: `abi` and `api` are the C types and functions, which are loaded at run
 //! time, and `clock` is the virtual NPU's clock behind them. `load_mode`, `allow_list`, `package`
 //! and `builds` find the build of a kernel that a device can load. `backend` starts CANN, and
-//! `calls` implements the runtime's calls with it.
+//! `invoke` calls one of its functions. `waits` and `calls` implement the runtime's calls with it.
 
 pub mod abi;
 pub mod allow_list;
@@ -12,7 +12,9 @@ mod backend;
 mod builds;
 mod calls;
 mod clock;
+mod invoke;
 mod load_mode;
 pub mod package;
+mod waits;
 
 pub use load_mode::LoadMode;

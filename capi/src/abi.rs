@@ -1,0 +1,3 @@
+//! CANN's C types and constants.
+
+pub use aicpu_host::runtime::abi::*;

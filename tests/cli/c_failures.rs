@@ -1,0 +1,1 @@
+//! How failures reach a C program that waits through the runtime's own calls.

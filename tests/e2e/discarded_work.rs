@@ -1,0 +1,1 @@
+//! Work that has been discarded fails whoever waits for it.

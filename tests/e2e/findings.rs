@@ -1,0 +1,1 @@
+//! What findings, traces and the critical path say.

@@ -1,0 +1,1 @@
+//! What the host reports to the profiler.

@@ -1,0 +1,1 @@
+//! A kernel without `unsafe` cannot make the device touch memory that it does not own.
