@@ -7,6 +7,7 @@ use aicpu_runtime::calls::DeviceSlice;
 use aicpu_runtime::{Error, KernelLog, Result, Runtime};
 use aicpu_shared::Element;
 use aicpu_shared::sqe::Sqe;
+use serde::Serialize;
 
 use crate::api::{Process, Server};
 use crate::config::Config;
@@ -29,7 +30,7 @@ use crate::observe::{Checker, ExecutedSqe, Finding, Formula, Summary, Trace, Tra
 pub struct VirtualNpu(pub(crate) Arc<Process>);
 
 /// How many resources of each kind are in use, on all devices together.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is a count of what it names")]
 pub struct Usage {

@@ -4,27 +4,28 @@ use std::ffi::c_char;
 use std::time::Duration;
 
 use aicpu_host::f16;
-use aicpu_host::runtime::Clock;
+use aicpu_host::runtime::{Clock, Result};
 
 use super::export::export;
 use crate::ffi::{c_str, last_error};
-use crate::state::{machine, memory, packages, staging, streams};
+use crate::state::{audit, machine, memory, packages, staging, streams};
 
 /// Releases everything. Streams go first, so that no communicator waits for their queued work.
-fn finalise() {
+fn finalise() -> Result {
     streams::clear();
     aicpu_hccl::destroy_all_communicators();
     staging::clear();
     memory::clear();
     packages::clear();
     machine::finalise();
+    audit::finish()
 }
 
 export! {
     fn aclInit(_configuration: *const c_char) => machine::initialise(None);
     // Like `aclInit`, but it takes the machine's description as an argument instead of `AICPU_SIM`.
     fn aicpuSimInit(spec: *const c_char) => machine::initialise(Some(c_str(spec)?));
-    fn aclFinalize() => machine::runtime().map(|_| finalise());
+    fn aclFinalize() => machine::runtime().map(drop).and_then(|()| finalise());
 }
 
 #[unsafe(no_mangle)]

@@ -2,12 +2,14 @@
 //!
 //! From lowest to highest:
 //!
+//! - `audit`: the checker's findings, and the report that `aclFinalize` writes.
 //! - `spec` and `machine`: the description of the virtual NPU, and the running one.
 //! - `packages` and `binaries`: the installed kernel libraries, and the loaded ones.
 //! - `staging`: the queued copies to and from host memory.
 //! - `streams`: the program's streams and events.
 //! - `memory` and `copies`: the program's allocations, and copies and fills of them.
 
+pub mod audit;
 pub mod binaries;
 pub mod copies;
 pub mod machine;

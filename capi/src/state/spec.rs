@@ -1,8 +1,13 @@
 //! The description of the virtual NPU that the libraries start.
 
+use std::path::PathBuf;
+
+use aicpu_host::runtime::Runtime;
 use aicpu_host::{LinkType, Soc};
-use aicpu_sim::Config;
+use aicpu_sim::{Config, VirtualNpu};
 use serde::Deserialize;
+
+use super::audit;
 
 /// The JSON object in `AICPU_SIM`, such as `{"soc": "a5", "devices": 2}`.
 #[derive(Debug, Deserialize)]
@@ -18,6 +23,11 @@ pub struct Spec {
     /// The servers and their devices, such as `2x8`. It overrides `devices`.
     topology: Option<String>,
     queue_depth: Option<u32>,
+    /// Enables the checker. `aclFinalize` then prints its findings, and fails if there are any.
+    #[serde(default)]
+    check: bool,
+    /// A file to which `aclFinalize` writes the findings and the resources still in use, as JSON.
+    report: Option<PathBuf>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -37,6 +47,13 @@ enum LinkName {
 }
 
 impl Spec {
+    /// Starts the virtual NPU, and returns its runtime.
+    pub fn start(self) -> aicpu_host::Result<Runtime> {
+        let npu = VirtualNpu::new(self.config()?.check(self.check))?;
+        audit::begin(npu.clone(), self.report);
+        Ok(npu.runtime())
+    }
+
     pub fn config(&self) -> aicpu_host::Result<Config> {
         let soc = match self.soc {
             Some(SocName::A2) => Soc::A2,
