@@ -26,7 +26,10 @@ pub struct Figures {
     pub copy_gbps: f64,
     /// The bandwidth that all reductions inside a device share.
     pub reduce_gbps: f64,
-    /// The rate at which the AICPU writes results when it computes a reduction itself.
+    /// The latency of one load or store by the AICPU, with its cache maintenance.
+    #[serde(default = "default_access_us")]
+    pub access_us: f64,
+    /// The rate at which the AICPU reads operands and writes results itself.
     pub aicpu_gbps: f64,
     /// The latency of a transfer between two devices of one server.
     pub mesh_us: f64,
@@ -37,6 +40,11 @@ pub struct Figures {
     pub network_us: f64,
     /// The bandwidth of each device's port on the network between servers, in each direction.
     pub network_gbps: f64,
+}
+
+/// Figures that were saved without `access_us` get this too.
+fn default_access_us() -> f64 {
+    0.1
 }
 
 impl Figures {
@@ -54,6 +62,7 @@ impl Figures {
             copy_us: 2.0,
             copy_gbps,
             reduce_gbps,
+            access_us: default_access_us(),
             aicpu_gbps: 4.0,
             mesh_us: 2.0,
             mesh_gbps: if link == LinkType::Pcie { pcie_gbps } else { mesh_gbps },

@@ -47,6 +47,9 @@ pub struct Thread {
     /// Whether the last notify is the extra one that an A5's AICPU thread has for signalling with
     /// the host.
     has_host_notify: bool,
+    /// The notify with which the kernel library joins an AICPU thread to the main one at the end of
+    /// a launch. Kernels cannot name it, and it counts against no quota.
+    pub joined: Option<Arc<Notify>>,
     /// The memory in which the kernel keeps this thread's state, once the thread is open there.
     kernel_state: Option<Region>,
 }
@@ -62,8 +65,17 @@ impl Thread {
         let has_host_notify = device.soc() == Soc::A5
             && matches!(queue, Queue::Device(_))
             && owner != Owner::Operators;
-        let mut thread =
-            Self { id, owner, queue, notifies: Vec::new(), has_host_notify, kernel_state: None };
+        let is_joined = matches!(queue, Queue::Device(_)) && id.slot() != 0;
+        let joined = is_joined.then(|| Notify::new(device, Side::Device)).transpose()?;
+        let mut thread = Self {
+            id,
+            owner,
+            queue,
+            notifies: Vec::new(),
+            has_host_notify,
+            joined,
+            kernel_state: None,
+        };
         thread.notifies = thread.new_notifies(device, notifies)?;
         if has_host_notify {
             thread.notifies.push(Notify::new(device, Side::Host)?);
@@ -162,8 +174,11 @@ impl Thread {
             (layout::THREAD_BYTES + 4 * self.notifies.len() as u64).next_multiple_of(64);
         let trace = if context.kernel.kernel.is_traced() { layout::TRACE_BYTES } else { 0 };
         let state = Region::allocate(&context.device, table_end + trace)?;
-        let descriptor =
-            Region::with_bytes(&context.device, &self.descriptor(context, state.range())?)?;
+        let mut descriptor = self.descriptor(context, state.range())?;
+        if let Some(joined) = &self.joined {
+            descriptor.extend(joined.descriptor(&context.device, context.rank)?.as_bytes());
+        }
+        let descriptor = Region::with_bytes(&context.device, &descriptor)?;
         context.control(&OpenThread { id: self.id, descriptor: descriptor.address })?;
         self.kernel_state = Some(state);
         Ok(())

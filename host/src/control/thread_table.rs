@@ -147,7 +147,7 @@ impl ThreadTable {
     }
 
     pub fn all_notifies(&self) -> impl Iterator<Item = Arc<Notify>> {
-        self.0.values().flat_map(|thread| thread.notifies.iter().cloned())
+        self.0.values().flat_map(|thread| thread.notifies.iter().chain(&thread.joined).cloned())
     }
 
     pub fn host_streams(&self) -> Vec<Stream> {
