@@ -3,7 +3,6 @@
 use std::cell::Cell;
 
 use aicpu_host::runtime::{DeviceId, Result, Runtime, code};
-use aicpu_sim::VirtualNpu;
 use parking_lot::RwLock;
 
 use super::spec::Spec;
@@ -34,7 +33,7 @@ fn start(spec: Option<&str>) -> Result<Runtime> {
     let from_env = std::env::var("AICPU_SIM").ok();
     let spec: Spec = serde_json::from_str(spec.or(from_env.as_deref()).unwrap_or("{}"))
         .map_err(|error| invalid(format!("AICPU_SIM: {error}")))?;
-    Ok(VirtualNpu::new(spec.config().map_err(invalid)?).map_err(invalid)?.runtime())
+    spec.start().map_err(invalid)
 }
 
 /// Does the work of `aclInit`. A `spec` overrides `AICPU_SIM`.
