@@ -211,13 +211,16 @@ pub trait Calls: Send + Sync {
     fn queue_ids(&self, device: DeviceId, stream: StreamHandle) -> Result<QueueIds>;
     /// Queues a task. It blocks while the stream is full.
     fn enqueue(&self, device: DeviceId, stream: StreamHandle, task: StreamTask) -> Result;
-    /// `aclrtSynchronizeStreamWithTimeout`: `false` if `limit` ran out first.
+    /// Waits for the stream: `false` if `limit` ran out first.
     fn synchronize(
         &self,
         device: DeviceId,
         stream: StreamHandle,
         limit: Option<Duration>,
     ) -> Result<bool>;
+    /// `aclrtStreamQuery`: whether the stream has no work left. A failed task is still reported by
+    /// the next [`synchronize`](Self::synchronize).
+    fn query_stream(&self, device: DeviceId, stream: StreamHandle) -> Result<bool>;
     /// `aclrtStreamAbort`
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result;
     /// `aclrtStreamStop`
@@ -229,7 +232,7 @@ pub trait Calls: Send + Sync {
     fn create_timing_event(&self, device: DeviceId) -> Result<EventHandle>;
     /// `aclrtEventElapsedTime`, between two timing events that have been reached.
     fn elapsed(&self, device: DeviceId, start: EventHandle, end: EventHandle) -> Result<Duration>;
-    /// `aclrtSynchronizeEventWithTimeout`: `false` if `limit` ran out first.
+    /// Waits for the event: `false` if `limit` ran out first.
     fn synchronize_event(
         &self,
         device: DeviceId,

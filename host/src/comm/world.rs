@@ -24,6 +24,9 @@ pub trait Inspect: Send + Sync {
 
 /// One communicator, as one process sees it. It outlives all of its local ranks.
 pub struct World {
+    /// What is kept of local ranks that have been dropped, so that a diagnosis can read their
+    /// rings. It must drop before `endpoints`.
+    pub finished_ranks: Mutex<Vec<Arc<dyn Inspect>>>,
     /// The endpoints of the local ranks. All other ranks are reached through the job's session.
     endpoints: BTreeMap<u32, Endpoint>,
     pub job: Job,
@@ -47,6 +50,7 @@ impl World {
         Ok(Arc::new(Self {
             endpoints: endpoints.collect::<Result<_>>()?,
             ranks: Mutex::default(),
+            finished_ranks: Mutex::default(),
             diagnosing: Lock::new(&job.runtime, ()),
             smallest_staging: members.iter().map(|member| member.staging_bytes).min().unwrap_or(0),
             layout: Layout::new(members),
@@ -100,10 +104,13 @@ impl World {
         if self.endpoints.contains_key(&rank) {
             return self.rank(rank).map_or_else(|| Ok(Snapshot::default()), |rank| rank.snapshot());
         }
-        if self.job.state.with(|state| state.finished[rank as usize]) {
-            return Ok(Snapshot::default());
-        }
-        let theirs: Snapshot = self.job.ask(rank, Question::Snapshot)?;
+        // A rank that has finished still answers, unless its process has ended since.
+        let theirs: Snapshot = match self.job.ask(rank, Question::Snapshot) {
+            Err(_) if self.job.state.with(|state| state.finished[rank as usize]) => {
+                Snapshot::default()
+            }
+            answer => answer?,
+        };
         let valid = theirs.named_ranks().all(|rank| rank < self.size());
         require!(valid, "its account of its queues names a rank that does not exist");
         // The other process has another clock.

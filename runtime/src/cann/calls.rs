@@ -261,6 +261,11 @@ impl Calls for Cann {
         self.wait_for_stream(device, stream, limit)
     }
 
+    fn query_stream(&self, device: DeviceId, stream: StreamHandle) -> Result<bool> {
+        output(|busy| call!(self.on(device).acl.aclrtStreamQuery(stream.0 as _, busy)))
+            .map(|busy| busy == 0)
+    }
+
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
         call!(self.on(device).acl.aclrtStreamAbort(stream.0 as _))
     }

@@ -268,6 +268,19 @@ impl Calls for Process {
         })
     }
 
+    fn query_stream(&self, device: DeviceId, stream: StreamHandle) -> Result<bool> {
+        self.call("aclrtStreamQuery", device, |call| {
+            let (key, actor) = (call.queue(stream.0)?, call.host());
+            let queue = &call.machine.queues[key];
+            let drained =
+                queue.pending().is_none_or(|tasks| tasks.is_empty() && queue.active.is_none());
+            if drained {
+                call.machine.emit(Event::ProgressSeen(actor, key));
+            }
+            Ok(drained)
+        })
+    }
+
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
         self.call("aclrtStreamAbort", device, |call| {
             call.machine.engine.workers.wake();

@@ -161,6 +161,7 @@ plain_calls! {
     destroy_stream(device: DeviceId, stream: StreamHandle) -> ();
     queue_ids(device: DeviceId, stream: StreamHandle) -> QueueIds;
     synchronize(device: DeviceId, stream: StreamHandle, limit: Option<Duration>) -> bool;
+    query_stream(device: DeviceId, stream: StreamHandle) -> bool;
     abort_stream(device: DeviceId, stream: StreamHandle) -> ();
     stop_stream(device: DeviceId, stream: StreamHandle) -> ();
     create_event(device: DeviceId) -> EventHandle;
