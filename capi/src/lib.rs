@@ -8,6 +8,7 @@
 //!
 //! The modules, from lowest to highest:
 //!
+//! - `abi`: CANN's C types and constants.
 //! - `embedded`: the device libraries that are compiled in.
 //! - `ffi`: status codes, error messages and pointer checks.
 //! - `state`: the virtual NPU, and the streams, memory and kernels that the program holds on it.

@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::clock::{Clock, RealClock};
 pub use crate::error::RuntimeError;
 pub use crate::kernel::KernelImage;
+use crate::profiler::Profiler;
 
 /// CANN's status codes.
 pub mod code {
@@ -161,6 +162,8 @@ pub enum StreamTask<'a> {
 pub trait Calls: Send + Sync {
     /// The clock that this runtime's timeouts follow.
     fn clock(&self) -> &dyn Clock;
+    /// The profiler of this process.
+    fn profiler(&self) -> &dyn Profiler;
 
     /// `aclrtGetDeviceCount`
     fn device_count(&self) -> Result<u32>;
@@ -172,7 +175,10 @@ pub trait Calls: Send + Sync {
     fn process_id(&self, device: DeviceId) -> Result<ProcessId>;
     /// `rtGetPairPhyDevicesInfo`. A link that cannot carry mapped memory is an error that names it.
     fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType>;
-    /// `rtEnableP2P` and `rtDisableP2P`, for one direction.
+    /// `rtGetPhyDeviceInfo`, for the master id of any device in `device`'s server. The two dies of
+    /// an A3 chip have the same one.
+    fn master_id(&self, device: DeviceId, of: PhysicalId) -> Result<u32>;
+    /// `rtEnableP2P` and `rtDisableP2P`, for one direction. The driver refuses two dies of one chip.
     fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result;
     /// `rtGetP2PStatus`
     fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool>;
@@ -198,9 +204,11 @@ pub trait Calls: Send + Sync {
     fn export_memory(&self, device: DeviceId, address: u64, bytes: u64) -> Result<MemoryKey>;
     /// `aclrtIpcMemSetImportPid`, or `aclrtIpcMemImportPidInterServer`
     fn allow_memory(&self, device: DeviceId, key: &str, importer: Importer) -> Result;
-    /// `aclrtIpcMemImportByKey`. The address that it returns is valid in tasks, not in host copies.
+    /// `aclrtIpcMemImportByKey`. The address that it returns is valid in this device's tasks, not
+    /// in host copies. Each import of a key is a new mapping.
     fn import_memory(&self, device: DeviceId, key: &str) -> Result<u64>;
-    /// `aclrtIpcMemClose`, once for each import and for the export.
+    /// `aclrtIpcMemClose`. It closes the process's oldest import of `key`, on whichever device that
+    /// is. If there is none, it closes the export.
     fn close_memory(&self, device: DeviceId, key: &str) -> Result;
 
     /// `aclrtCreateStreamWithConfig`
@@ -259,13 +267,16 @@ pub trait Calls: Send + Sync {
     fn notify_location(&self, device: DeviceId, notify: NotifyHandle) -> Result<NotifyLocation>;
     /// `rtGetNotifyAddress`
     fn notify_address(&self, device: DeviceId, notify: NotifyHandle) -> Result<u64>;
-    /// `aclrtNotifyBatchReset`
+    /// `aclrtNotifyBatchReset`. An A5 refuses a notify that has been exported or imported.
     fn reset_notifies(&self, device: DeviceId, notifies: &[NotifyHandle]) -> Result;
     /// `aclrtCntNotifyCreate` and `aclrtCntNotifyGetId`, on A5.
     fn create_count_notify(&self, device: DeviceId) -> Result<(CountNotifyHandle, u32)>;
     /// `aclrtCntNotifyDestroy`
     fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result;
 
+    /// `aclrtSetOpExecuteTimeOut`, which applies to every device of the process. An older AICPU
+    /// scheduler ends when a kernel has run for this long, whatever the launch's own limit is.
+    fn set_kernel_watchdog(&self, device: DeviceId, seconds: u32) -> Result;
     /// Finds the build of `kernel`'s sources that this runtime's devices can run.
     fn device_build(&self, kernel: &crate::Kernel) -> crate::Result<crate::Kernel> {
         Ok(kernel.clone())

@@ -3,9 +3,9 @@
 //! `aicpu` crate.
 //!
 //! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error` and `kernel` are the data
-//! that both sides use. `clock` and `calls` are the traits that a back end implements, and `handle`
-//! is the [`Runtime`] that programs hold. `cann` is the back end for real devices. Beside them,
-//! `env` reads environment variables and `wire` has the sockets between processes.
+//! that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
+//! and `handle` is the [`Runtime`] that programs hold. `cann` is the back end for real devices.
+//! Beside them, `env` reads environment variables and `wire` has the sockets between processes.
 
 #[doc(hidden)]
 pub mod calls;
@@ -20,13 +20,15 @@ mod figures;
 mod handle;
 mod kernel;
 mod log;
+#[doc(hidden)]
+pub mod profiler;
 mod soc;
 #[doc(hidden)]
 pub mod wire;
 
 pub use cann::LoadMode;
 #[doc(hidden)]
-pub use cann::{abi, allow_list, package};
+pub use cann::{allow_list, package};
 pub use diagnosis::{Cause, CauseKind, Diagnosis, Wait};
 pub use error::{Error, RankTableFault, Result, RuntimeError};
 pub use figures::Figures;

@@ -5,8 +5,8 @@
 //! passes at once. Its times come from a model with public [`Figures`](aicpu_runtime::Figures), and
 //! have never been compared with hardware.
 
-// From lowest to highest: `config`, `engine`, `hw`, then `exec` and `observe`, which do not know
-// each other, then `api` and `npu`.
+// From lowest to highest: `recorder`, `config`, `engine`, `hw`, then `exec` and `observe`, which do
+// not know each other, then `api` and `npu`.
 mod api;
 mod config;
 mod engine;
@@ -14,6 +14,7 @@ mod exec;
 mod hw;
 mod npu;
 mod observe;
+mod recorder;
 #[cfg(test)]
 mod tests;
 
@@ -25,3 +26,5 @@ pub use npu::{Usage, VirtualNpu};
 pub use observe::{
     ExecutedSqe, Finding, FindingKind, Formula, LinkUse, PathStep, Summary, WrongRange,
 };
+#[doc(hidden)]
+pub use recorder::Recorder;

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use aicpu_runtime::calls::DeviceSlice;
+use aicpu_runtime::calls::{DeviceSlice, Side};
 use aicpu_runtime::{Error, KernelLog, Result, Runtime};
 use aicpu_shared::Element;
 use aicpu_shared::sqe::Sqe;
@@ -94,6 +94,16 @@ impl VirtualNpu {
             binaries: self.0.libraries().binaries(),
             keys: ipc.exports.len() + ipc.imports.len(),
             peer_links: devices.iter().map(|device| device.peers.len()).sum(),
+        }
+    }
+
+    /// Returns whether the notify with this id was created for use by the host or by the device.
+    #[doc(hidden)]
+    pub fn notify_side(&self, device: u32, id: u32) -> Option<Side> {
+        let Machine { devices, signals, .. } = &*self.0.machine();
+        match signals[devices.get(device as usize)?.notifies.get(id)?].kind {
+            SignalKind::Notify { side, .. } => Some(side),
+            _ => None,
         }
     }
 

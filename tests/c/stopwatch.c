@@ -22,6 +22,7 @@ static void run(Rank me) {
     void *from, *near, *far;
     uint64_t bytes;
     OK(aclrtMalloc(&from, BYTES, ACL_MEM_MALLOC_HUGE_FIRST));
+    OK(aclrtMemset(from, BYTES, 1, BYTES));
     OK(aclrtMalloc(&near, BYTES, ACL_MEM_MALLOC_HUGE_FIRST));
     OK(HcclChannelGetHcclBuffer(me.comm, channel, &far, &bytes));
 

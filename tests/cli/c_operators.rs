@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::c_programs::{CProject, assert_right};
+use crate::c_programs::{CProject, FINDING, STATUS_AFTER_FINDINGS, assert_right};
 use crate::{RunResult, aicpu_in, runner};
 
 const RANKS: i32 = 3;
@@ -100,7 +100,8 @@ fn a_failure_is_diagnosed_and_the_next_communicator_works() {
         ("early", "a kernel returned 1"),
         ("unreleased", "rank 1 stopped in operation 2 (custom operator): it returned without"),
     ] {
-        let ran = run(&project, "a3", &format!("{scenario} once")).expect(0, diagnosis);
+        let variables = [("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", r#"{"queue_depth": 256}"#)];
+        let ran = project.run_failing(&format!("{scenario} once"), &variables).expect(0, diagnosis);
         assert!(ran.stdout.contains("rank 0 failed"), "{scenario}");
         assert_outputs(&ran, "pair", 1);
     }
@@ -120,14 +121,25 @@ fn under_launch_the_checker_passes_the_operator_and_finds_a_missing_handshake() 
     launch("a3", "race").expect(1, "error: race: task");
 }
 
+#[test]
+fn outside_launch_a_finding_is_printed_and_fails_aclfinalize() {
+    let ran = installed().run_with_findings("race", &[("ASCEND_HOME_PATH", "cann")]);
+    ran.expect(STATUS_AFTER_FINDINGS, FINDING);
+}
+
 /// Runs the all-gather on servers of three and two devices, with all ranks in one process.
 fn gather_in_threads(project: &CProject, soc: &str, scenario: &str) -> RunResult {
     let machine = json!({"soc": soc, "topology": "3+2"}).to_string();
-    project
-        .run(&format!("{soc} {scenario}"), &[("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", &machine)])
+    let run = if scenario == "right" { CProject::run } else { CProject::run_failing };
+    run(
+        project,
+        &format!("{soc} {scenario}"),
+        &[("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", &machine)],
+    )
 }
 
-/// Runs the all-gather with a process for each rank. The checker is on unless the job should fail.
+/// Runs the all-gather with a process for each rank. The checker is on unless the job should fail,
+/// because `aicpu launch` would then fail for a notify that is left set.
 fn gather_in_processes(project: &CProject, soc: &str, scenario: &str) -> RunResult {
     let script = r#"for rank in 0 1 2 3 4; do RANK=$rank WORLD_SIZE=5 "$@" & all="$all $!"; done
         for process in $all; do wait $process || exit; done"#;

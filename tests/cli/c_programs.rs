@@ -7,6 +7,11 @@ use serde_json::json;
 
 use crate::{RunResult, aicpu_in, run_in, runner};
 
+/// How the libraries start a line with one of the checker's findings.
+pub const FINDING: &str = "aicpu: checker: ";
+/// The exit status of a program that returns what `aclFinalize` does after a finding.
+pub const STATUS_AFTER_FINDINGS: i32 = 507_001 % 256;
+
 /// A temporary folder in which to build C programs, with a sysroot in `cann`.
 pub struct CProject(pub tempfile::TempDir);
 
@@ -37,8 +42,34 @@ impl CProject {
         assert!(output.status.success(), "{source}: {}", String::from_utf8_lossy(&output.stderr));
     }
 
+    /// Runs the program under the checker, on the machine that `AICPU_SIM` in `variables` describes.
+    #[track_caller]
     pub fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> RunResult {
-        let variables = [&[("LD_LIBRARY_PATH", "cann/lib64")], variables].concat();
+        let ran = self.run_with_findings(arguments, variables);
+        assert!(!ran.stderr.contains(FINDING), "{arguments}: {}", ran.stderr);
+        ran
+    }
+
+    /// As [`run`](Self::run), for a program that makes a communicator fail. A rank that has left
+    /// may then destroy a notify which a peer has recorded, and that finding is no error here.
+    #[track_caller]
+    pub fn run_failing(&self, arguments: &str, variables: &[(&str, &str)]) -> RunResult {
+        let mut ran = self.run_with_findings(arguments, variables);
+        let mut findings = ran.stderr.lines().filter(|line| line.starts_with(FINDING));
+        let are_expected = findings.all(|finding| finding.contains("nothing waited for it"));
+        assert!(are_expected, "{arguments}: {}", ran.stderr);
+        ran.status = if ran.status == STATUS_AFTER_FINDINGS { 0 } else { ran.status };
+        ran
+    }
+
+    /// As [`run`](Self::run), for a program in which the checker should find something.
+    pub fn run_with_findings(&self, arguments: &str, variables: &[(&str, &str)]) -> RunResult {
+        let machine = variables.iter().find(|(name, _)| *name == "AICPU_SIM");
+        let mut machine = machine.map_or(json!({}), |(_, text)| text.parse().unwrap());
+        machine["check"] = true.into();
+        let machine = machine.to_string();
+        let variables =
+            [&[("LD_LIBRARY_PATH", "cann/lib64")], variables, &[("AICPU_SIM", &machine)]].concat();
         run_in(
             self.0.path(),
             self.0.path().join("program").to_str().unwrap(),
@@ -101,7 +132,7 @@ fn events_give_the_modelled_time() {
     let topology = json!({"version": 1, "servers": [1, 1], "figures": figures});
     fs::write(project.0.path().join("cluster.json"), topology.to_string()).unwrap();
     let runner = runner();
-    let command = format!("launch --topology cluster.json --soc a5 -- {runner} ./program");
+    let command = format!("launch --check --topology cluster.json --soc a5 -- {runner} ./program");
     let ran = aicpu_in(project.0.path(), &command, &[], b"").expect(0, "");
 
     // The time covers three copies of a million bytes, and the second event. Between servers, it
@@ -120,7 +151,7 @@ fn events_give_the_modelled_time() {
 fn every_synchronize_call_returns_the_failure_and_its_diagnosis() {
     let project = built("failures.c");
     for way in ["stream", "event", "device", "follower", "query", "full", "async", "timeout"] {
-        let ran = project.run(way, &[]).expect(0, "aicpu: a stream of device 0: ");
+        let ran = project.run_failing(way, &[]).expect(0, "aicpu: a stream of device 0: ");
         assert!(ran.stdout.contains("Recv from rank 1"), "{way}: {}", ran.stdout);
         assert!(ran.stderr.contains(ran.stdout.trim_end()), "{way}: {}", ran.stderr);
     }
@@ -179,7 +210,18 @@ fn ranks_are_processes_under_mpirun() {
         "server_list": [{"server_id": "only", "device": devices}],
     });
     fs::write(project.0.path().join("table.json"), table.to_string()).unwrap();
-    let command = "launch --devices 3 -- mpirun --allow-run-as-root --oversubscribe -n 3 \
+    let command = "launch --check --devices 3 -- mpirun --allow-run-as-root --oversubscribe -n 3 \
         --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo ./program table.json";
     assert_right(&aicpu_in(project.0.path(), command, &[], b"").expect(0, ""), 3, 2);
+}
+
+#[test]
+fn the_profiler_records_a_host_threads_tasks() {
+    let project = CProject::new();
+    project.compile("profiler.c", "-std=c11 -lhccl -lhcomm -lmsprofiler -lascendcl");
+    project.run("", &[]).expect(0, "");
+    let file = fs::read(project.0.path().join("profile/aicpu-profile.json")).unwrap();
+    let file: serde_json::Value = serde_json::from_slice(&file).unwrap();
+    let tasks = file["reports"].as_array().unwrap().iter().filter(|it| it["kind"] == "task");
+    assert_eq!(Vec::from_iter(tasks.map(|task| &task["name"])), ["Notify_Record", "Notify_Wait"]);
 }

@@ -4,11 +4,16 @@ use std::ffi::{CString, c_char};
 use std::sync::{Mutex, MutexGuard};
 
 use aicpu::runtime::Runtime;
+use aicpu::sim::Usage;
 use aicpu::{Communicator, Error, LoadMode, Options};
 use libloading::Library;
+use serde_json::json;
+
+const REPORT: &str = "report.json";
 
 /// A started installation. The libraries hold one virtual NPU for the whole process, so it also
-/// holds a lock that keeps other tests waiting.
+/// holds a lock that keeps other tests waiting. Dropping it asserts that the checker has found
+/// nothing, and that every resource has been released.
 pub struct Installation {
     library: &'static Library,
     root: tempfile::TempDir,
@@ -24,6 +29,8 @@ impl Installation {
             tempfile::tempdir().unwrap(),
         );
         aicpu_capi::link_as_cann(&path, root.path()).unwrap();
+        let mut spec = spec.clone();
+        (spec["check"], spec["report"]) = (true.into(), json!(root.path().join(REPORT)));
         let spec = CString::new(spec.to_string()).unwrap();
         // SAFETY: the library is ours, and the function takes a string.
         let library = unsafe {
@@ -44,19 +51,45 @@ impl Installation {
     pub fn runtime(&self) -> Runtime {
         Runtime::cann_with(Some(self.root.path()), LoadMode::Memory).unwrap()
     }
+
+    /// Profiles `body` with these `ACL_PROF_*` switches, as a C program would, and returns the reports.
+    pub fn profile(&self, switches: u64, body: impl FnOnce()) -> serde_json::Value {
+        type Create = extern "C" fn(*const u32, u32, u32, *const u8, u64) -> usize;
+        let (folder, library) = (self.root.path().join("profile"), self.library);
+        let name = folder.to_str().unwrap();
+        // SAFETY: the types are those of `acl_prof.h`.
+        unsafe {
+            let initialise = library.get::<extern "C" fn(*const u8, usize) -> i32>("aclprofInit");
+            assert_eq!(initialise.unwrap()(name.as_ptr(), name.len()), 0);
+            let create = library.get::<Create>("aclprofCreateConfig").unwrap();
+            let config = create(&0, 1, 0xFF, std::ptr::null(), switches);
+            let call = |name| library.get::<extern "C" fn(usize) -> i32>(name).unwrap()(config);
+            assert_eq!(call("aclprofStart"), 0);
+            body();
+            assert_eq!(["aclprofStop", "aclprofDestroyConfig"].map(call), [0; 2]);
+            assert_eq!(library.get::<extern "C" fn() -> i32>("aclprofFinalize").unwrap()(), 0);
+        }
+        let file = std::fs::read(folder.join("aicpu-profile.json")).unwrap();
+        serde_json::from_slice::<serde_json::Value>(&file).unwrap()["reports"].take()
+    }
 }
 
 impl Drop for Installation {
     fn drop(&mut self) {
         // SAFETY: it takes nothing.
         unsafe { self.library.get::<extern "C" fn() -> i32>("aclFinalize").unwrap()() };
+        if !std::thread::panicking() {
+            let report = std::fs::read(self.root.path().join(REPORT)).unwrap();
+            let clean = json!({"findings": [], "in_use": Usage::default()});
+            assert_eq!(serde_json::from_slice::<serde_json::Value>(&report).unwrap(), clean);
+        }
     }
 }
 
 #[test]
 fn links_that_need_a_nic_are_refused_by_name() {
     for (soc, link, name) in [("a5", "hccs", "UB"), ("a2", "roce", "RoCE")] {
-        let installation = Installation::start(&serde_json::json!({"soc": soc, "link": link}));
+        let installation = Installation::start(&json!({"soc": soc, "link": link}));
         let refused = Communicator::create(
             &installation.runtime(),
             2,
@@ -72,7 +105,7 @@ fn links_that_need_a_nic_are_refused_by_name() {
 
 #[test]
 fn the_old_library_name_is_tried_second_and_a_missing_one_is_named() {
-    let installation = Installation::start(&serde_json::json!({"devices": 3}));
+    let installation = Installation::start(&json!({"devices": 3}));
     let library = |name| installation.root.path().join("lib64").join(name);
     std::fs::remove_file(library("libacl_rt.so")).unwrap();
     assert_eq!(installation.runtime().device_count().unwrap(), 3);

@@ -106,7 +106,7 @@ impl Machine {
         let name = |value: &dyn std::fmt::Debug| format!("{value:?}").to_lowercase();
         let spec = serde_json::json!({"soc": name(&self.soc), "devices": self.ranks, "topology": self.servers, "link": self.link.map(|link| name(&link)), "queue_depth": self.depth});
         let installation = Installation::start(&spec);
-        Rig { runtime: installation.runtime(), npu: None, _installation: Some(installation) }
+        Rig { runtime: installation.runtime(), npu: None, installation: Some(installation) }
     }
 }
 
@@ -115,13 +115,13 @@ impl Machine {
 pub struct Rig {
     pub runtime: Runtime,
     npu: Option<VirtualNpu>,
-    _installation: Option<Installation>,
+    pub installation: Option<Installation>,
 }
 
 impl Rig {
     pub fn new(config: Config) -> Self {
         let npu = VirtualNpu::new(config).unwrap();
-        Self { runtime: npu.runtime(), npu: Some(npu), _installation: None }
+        Self { runtime: npu.runtime(), npu: Some(npu), installation: None }
     }
 
     pub fn npu(&self) -> &VirtualNpu {

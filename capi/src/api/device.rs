@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 
-use aicpu_host::runtime::{Calls, DeviceId, DeviceInfo, PhysicalId, Result, abi, code};
+use aicpu_host::runtime::{Calls, DeviceId, DeviceInfo, PhysicalId, Result, code};
 
 use super::export::export;
+use crate::abi;
 use crate::ffi::{ensure, failure, write_out};
 use crate::state::machine::{self, CURRENT_DEVICE};
 use crate::state::{packages, streams};
@@ -62,20 +63,25 @@ export! {
     fn aclrtGetDeviceInfo(device: u32, attribute: u32, value: Option<&mut i64>) with runtime => write_out(value, || {
         let DeviceInfo { pod, machine, .. } = device_info(runtime, DeviceId(device))?;
         match attribute {
-            abi::POD_DEVICE_ID => Ok(pod.map_or(0, |pod| pod.device.into())),
-            abi::POD_SERVER_ID => Ok(pod.map_or(abi::NO_POD_SERVER, |pod| machine.wrapping_sub(pod.id) as i64)),
-            abi::POD_ID => Ok(pod.map_or(0, |pod| pod.id as i64)),
+            abi::SUPER_POD_DEVICE_ID => Ok(pod.map_or(0, |pod| pod.device.into())),
+            abi::SUPER_POD_SERVER_ID => Ok(pod.map_or(abi::NO_SERVER_ID, |pod| machine.wrapping_sub(pod.id) as i64)),
+            abi::SUPER_POD_ID => Ok(pod.map_or(0, |pod| pod.id as i64)),
             _ => Err(failure(code::UNSUPPORTED, "the virtual NPU has only the attributes of a super-pod")),
         }
     });
     fn aclrtGetPhyDevIdByUserDevId(device: u32, id: Option<&mut u32>) with runtime => write_out(id, || Ok(device_info(runtime, DeviceId(device))?.physical_id.0));
-    fn rtGetPairPhyDevicesInfo(own: u32, peer: u32, _what: i32, kind: Option<&mut i64>) with runtime, device => write_out(kind, || {
+    fn rtGetPairPhyDevicesInfo(own: u32, peer: u32, query: i32, kind: Option<&mut i64>) with runtime, device => write_out(kind, || {
+        ensure!(query == abi::TOPOLOGY_QUERY, "of two devices, the virtual NPU gives only their link");
         let is_current = device_info(runtime, device)?.physical_id.0 == own;
         ensure!(is_current, "the virtual NPU gives only the links of the current device");
         match runtime.link(device, PhysicalId(peer)) {
             Err(error) if error.code == code::UNSUPPORTED => Ok(-1),
-            link => link.map(|link| abi::LINKS.iter().find(|(_, known)| *known == link).map_or(-1, |(kind, _)| *kind)),
+            link => link.map(abi::topology_code),
         }
+    });
+    fn rtGetPhyDeviceInfo(of: u32, module: i32, query: i32, value: Option<&mut i64>) with runtime, device => write_out(value, || {
+        ensure!((module, query) == abi::MASTER_ID_QUERY, "of a physical device, the virtual NPU gives only the master id");
+        runtime.master_id(device, PhysicalId(of)).map(i64::from)
     });
     fn rtEnableP2P(device: u32, peer: u32, _flags: u32) with runtime => runtime.set_peer_access(DeviceId(device), PhysicalId(peer), true);
     fn rtDisableP2P(device: u32, peer: u32) with runtime => runtime.set_peer_access(DeviceId(device), PhysicalId(peer), false);

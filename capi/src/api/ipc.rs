@@ -2,9 +2,10 @@
 
 use std::ffi::c_char;
 
-use aicpu_host::runtime::{Importer, NotifyHandle, ProcessId, Result, abi};
+use aicpu_host::runtime::{Importer, NotifyHandle, ProcessId, Result};
 
 use super::{export::export, notify::side};
+use crate::abi;
 use crate::ffi::{c_slice, c_str, check_fits, ensure, write_out};
 
 /// Describes an importing process in this server.
@@ -16,14 +17,13 @@ fn local_importer(process: u32) -> Importer {
 ///
 /// # Safety
 /// `servers` is null, or points to `count` items. The same holds for the list in each item.
-unsafe fn pod_importers(servers: *const abi::ServerPids, count: usize) -> Result<Vec<Importer>> {
+unsafe fn pod_importers(servers: *const abi::ServerPid, count: usize) -> Result<Vec<Importer>> {
     let mut importers = Vec::new();
     // SAFETY: the caller guarantees it.
     for server in unsafe { c_slice(servers, count) }? {
-        let importer =
-            |&id| Importer { process: ProcessId(id), pod_device: Some(server.pod_device) };
+        let importer = |&id| Importer { process: ProcessId(id), pod_device: Some(server.sdid) };
         // SAFETY: the caller guarantees it.
-        importers.extend(unsafe { c_slice(server.first, server.count) }?.iter().map(importer));
+        importers.extend(unsafe { c_slice(server.pids, server.len) }?.iter().map(importer));
     }
     Ok(importers)
 }
@@ -46,7 +46,7 @@ unsafe fn write_key(
 export! {
     fn aclrtDeviceGetBareTgid(id: Option<&mut u32>) with runtime, device => write_out(id, || Ok(runtime.process_id(device)?.0));
     fn aclrtPointerGetAttributes(_address: u64, attributes: Option<&mut abi::PointerAttributes>) with _, device => {
-        write_out(attributes, || Ok(abi::PointerAttributes { location: [device.0, 1], page_size: 4096, spare: [0; 4] }))
+        write_out(attributes, || Ok(abi::PointerAttributes { location_id: device.0, location_type: abi::LOCATED_ON_DEVICE, page_size: 4096, reserved: [0; 4] }))
     };
 
     fn aclrtIpcMemGetExportKey(address: u64, bytes: u64, key: *mut u8, capacity: usize, flags: u64) with runtime, device => write_key(key, capacity, || {
@@ -57,7 +57,7 @@ export! {
         let key = c_str(key)?;
         c_slice(importers, count)?.iter().try_for_each(|&id| runtime.allow_memory(device, key, local_importer(id)))
     };
-    fn aclrtIpcMemImportPidInterServer(key: *const c_char, servers: *const abi::ServerPids, count: usize) with runtime, device => {
+    fn aclrtIpcMemImportPidInterServer(key: *const c_char, servers: *const abi::ServerPid, count: usize) with runtime, device => {
         let key = c_str(key)?;
         pod_importers(servers, count)?.into_iter().try_for_each(|importer| runtime.allow_memory(device, key, importer))
     };
@@ -72,7 +72,7 @@ export! {
     fn aclrtNotifySetImportPid(notify: u64, importers: *const u32, count: usize) with runtime, device => {
         c_slice(importers, count)?.iter().try_for_each(|&id| runtime.allow_notify(device, NotifyHandle(notify), local_importer(id)))
     };
-    fn aclrtNotifySetImportPidInterServer(notify: u64, servers: *const abi::ServerPids, count: usize) with runtime, device => {
+    fn aclrtNotifySetImportPidInterServer(notify: u64, servers: *const abi::ServerPid, count: usize) with runtime, device => {
         pod_importers(servers, count)?.into_iter().try_for_each(|importer| runtime.allow_notify(device, NotifyHandle(notify), importer))
     };
     fn aclrtNotifyImportByKey(notify: Option<&mut u64>, key: *const c_char, flags: u64) with runtime, device => {

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 use std::ffi::c_char;
 
-use aicpu_host::runtime::abi::{Attribute, Attributes};
-use aicpu_host::runtime::{BinaryHandle, FunctionHandle, Result, StreamTask};
+use aicpu_host::runtime::{BinaryHandle, DeviceId, FunctionHandle, Result, StreamTask};
 use aicpu_shared::Timeout;
 
 use super::export::export;
+use crate::abi::{self, LaunchAttribute, List, LoadOption};
 use crate::ffi::{c_slice, c_str, check_fits, ensure, write_out};
 use crate::state::{binaries, streams::resolve};
 
@@ -23,17 +23,17 @@ thread_local! {
 ///
 /// # Safety
 /// The list's pointer is null, or points to as many attributes as it says.
-unsafe fn attributes(list: Option<&Attributes>) -> Result<&[Attribute]> {
+unsafe fn attributes<T>(list: Option<&List<T>>) -> Result<&[T]> {
     // SAFETY: the caller guarantees it.
-    list.map_or(Ok(&[]), |list| unsafe { c_slice(list.first, list.count) })
+    list.map_or(Ok(&[]), |list| unsafe { c_slice(list.items, list.len) })
 }
 
 export! {
-    fn aclrtBinaryLoadFromFile(path: *const c_char, options: Option<&Attributes>, binary: Option<&mut u64>) with runtime, device => {
+    fn aclrtBinaryLoadFromFile(path: *const c_char, options: Option<&List<LoadOption>>, binary: Option<&mut u64>) with runtime, device => {
         let (path, options) = (c_str(path)?, attributes(options)?);
         write_out(binary, || Ok(binaries::load_file(runtime, device, path.as_ref(), options)?.0))
     };
-    fn aclrtBinaryLoadFromData(bytes: *const u8, count: usize, options: Option<&Attributes>, binary: Option<&mut u64>) with runtime, device => {
+    fn aclrtBinaryLoadFromData(bytes: *const u8, count: usize, options: Option<&List<LoadOption>>, binary: Option<&mut u64>) with runtime, device => {
         let (bytes, options) = (c_slice(bytes, count)?, attributes(options)?);
         write_out(binary, || Ok(binaries::load_data(runtime, device, bytes, options)?.0))
     };
@@ -50,6 +50,12 @@ export! {
         write_out(function, || Ok(runtime.function(device, binary, &binaries::symbol_of(binary, name)?)?.0))
     };
 
+    // The limit is the process's, so a program may set it before it has chosen a device.
+    fn aclrtSetOpExecuteTimeOut(seconds: u32) with runtime => {
+        let any = DeviceId(0);
+        runtime.open_device(any)?;
+        runtime.set_kernel_watchdog(any, seconds).and(runtime.close_device(any))
+    };
     fn aclrtKernelArgsInit(function: u64, arguments: Option<&mut u64>) with _ => {
         ARGUMENTS.with_borrow_mut(Vec::clear);
         write_out(arguments, || Ok(function))
@@ -60,10 +66,10 @@ export! {
         write_out(piece, || Ok(arguments))
     };
     fn aclrtKernelArgsFinalize(_arguments: u64) with _ => check_fits(ARGUMENTS.with_borrow(Vec::len), aicpu_shared::launch::MAX_BLOCK_BYTES);
-    fn aclrtLaunchKernelWithConfig(function: u64, blocks: u32, stream: u64, config: Option<&Attributes>, arguments: u64, _reserved: u64) with runtime, device => {
+    fn aclrtLaunchKernelWithConfig(function: u64, blocks: u32, stream: u64, config: Option<&List<LaunchAttribute>>, arguments: u64, _reserved: u64) with runtime, device => {
         ensure!(blocks == 1 && arguments == function, "an AICPU kernel runs as one block, with arguments that were made for it");
-        let limit = attributes(config)?.iter().find(|attribute| attribute.id == Attribute::TIMEOUT_SECONDS);
-        let limit = Timeout::from_wire(limit.map_or(DEFAULT_LAUNCH_SECONDS, |attribute| attribute.value[0] & 0xFFFF));
+        let limit = attributes(config)?.iter().find(|attribute| attribute.id == abi::LAUNCH_TIMEOUT);
+        let limit = Timeout::from_wire(limit.map_or(DEFAULT_LAUNCH_SECONDS, |attribute| attribute.timeout_seconds.into()));
         ARGUMENTS.with_borrow(|block| resolve(runtime, device, stream)?.enqueue(StreamTask::Launch { function: FunctionHandle(function), block, limit }))
     };
 }

@@ -1,10 +1,9 @@
 //! Allocates, copies, fills and reduces memory.
 
-use aicpu_host::runtime::{StreamTask, abi};
-use aicpu_shared::DataType;
-use aicpu_shared::sqe::{EngineOp, Opcode};
+use aicpu_host::runtime::StreamTask;
 
 use super::export::export;
+use crate::abi;
 use crate::ffi::{check_fits, ensure, invalid, write_out};
 use crate::state::copies::{Location, copy, copy_async, fill, fill_async};
 use crate::state::{memory, streams::resolve};
@@ -42,8 +41,7 @@ export! {
         fill_async(resolve(runtime, device, stream)?, Location::of_fill(device, to), value as u8, count)
     };
     fn aclrtReduceAsync(destination: u64, source: u64, bytes: u64, kind: u32, data_type: u32, stream: u64, _reserved: u64) with runtime, device => {
-        let mut opcodes = DataType::ALL.iter().flat_map(|&data_type| EngineOp::ALL.map(|op| Opcode::new(data_type, op))).flatten();
-        let opcode = opcodes.find(|&opcode| abi::reduce_arguments(opcode) == (kind, data_type)).ok_or_else(|| invalid("no such reduction"))?;
+        let opcode = abi::reduction(kind, data_type).ok_or_else(|| invalid("no such reduction"))?;
         resolve(runtime, device, stream)?.enqueue(StreamTask::Copy { destination, source, bytes, reduce: Some(opcode) })
     };
 }

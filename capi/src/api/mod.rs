@@ -13,5 +13,6 @@ mod kernel;
 mod memory;
 mod notify;
 mod process;
+mod profiler;
 mod stream;
 mod unsupported;

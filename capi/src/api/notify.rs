@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use aicpu_host::runtime::abi::{self, NotifyInfo};
 use aicpu_host::runtime::{CountNotifyHandle, NotifyHandle, Side, StreamTask, code};
 use aicpu_shared::Timeout;
 use parking_lot::Mutex;
 
 use super::export::export;
+use crate::abi::{self, NotifyPhyInfo};
 use crate::ffi::{c_slice, failure, write_out};
 use crate::state::streams::resolve;
 
@@ -16,7 +16,7 @@ static COUNT_NOTIFY_IDS: Mutex<BTreeMap<u64, u32>> = Mutex::new(BTreeMap::new())
 
 /// Decodes from a notify's flags whether the host or the device will use it.
 pub fn side(flags: u64) -> Side {
-    if flags & abi::NOTIFY_DEVICE_USE != 0 { Side::Device } else { Side::Host }
+    if flags & abi::NOTIFY_DEVICE_ONLY != 0 { Side::Device } else { Side::Host }
 }
 
 export! {
@@ -30,9 +30,9 @@ export! {
     fn aclrtNotifyBatchReset(notifies: *const u64, count: usize) with runtime, device => {
         runtime.reset_notifies(device, &Vec::from_iter(c_slice(notifies, count)?.iter().copied().map(NotifyHandle)))
     };
-    fn rtNotifyGetPhyInfoExt(notify: u64, info: Option<&mut NotifyInfo>) with runtime, device => write_out(info, || {
+    fn rtNotifyGetPhyInfoExt(notify: u64, info: Option<&mut NotifyPhyInfo>) with runtime, device => write_out(info, || {
         let (location, id) = (runtime.notify_location(device, NotifyHandle(notify))?, runtime.notify_id(device, NotifyHandle(notify))?);
-        Ok(NotifyInfo { owner: location.owner.0, ts_id: location.ts_id, id, flag: location.flag, ..NotifyInfo::default() })
+        Ok(NotifyPhyInfo { phy_id: location.owner.0, ts_id: location.ts_id, shared_id: id, flag: location.flag, ..NotifyPhyInfo::default() })
     });
     fn rtGetNotifyAddress(notify: u64, address: Option<&mut u64>) with runtime, device => write_out(address, || runtime.notify_address(device, NotifyHandle(notify)));
 

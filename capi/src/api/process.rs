@@ -8,10 +8,11 @@ use aicpu_host::runtime::{Clock, Result};
 
 use super::export::export;
 use crate::ffi::{c_str, last_error};
-use crate::state::{audit, machine, memory, packages, staging, streams};
+use crate::state::{audit, machine, memory, packages, profiler, staging, streams};
 
 /// Releases everything. Streams go first, so that no communicator waits for their queued work.
 fn finalise() -> Result {
+    profiler::clear(&*machine::runtime()?);
     streams::clear();
     aicpu_hccl::destroy_all_communicators();
     staging::clear();
@@ -25,7 +26,7 @@ export! {
     fn aclInit(_configuration: *const c_char) => machine::initialise(None);
     // Like `aclInit`, but it takes the machine's description as an argument instead of `AICPU_SIM`.
     fn aicpuSimInit(spec: *const c_char) => machine::initialise(Some(c_str(spec)?));
-    fn aclFinalize() => machine::runtime().map(drop).and_then(|()| finalise());
+    fn aclFinalize() => finalise();
 }
 
 #[unsafe(no_mangle)]

@@ -29,31 +29,30 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclmdlRIEndTask aclmdlRIExecute aclmdlRIExecuteAsync aclmdlRIGetId aclmdlRIGetName
     aclmdlRIGetStreams aclmdlRIGetTasksByStream aclmdlRIKernelTaskGetAttribute aclmdlRISetName
     aclmdlRITaskDisable aclmdlRITaskGetParams aclmdlRITaskGetSeqId aclmdlRITaskGetType
-    aclmdlRITaskSetParams aclmdlRIUnbindStream aclmdlRIUpdate aclmdlSetDump aclprofDestroyConfig
-    aclprofDestroySubscribeConfig aclprofFinalize aclprofGetOpDescSize aclprofGetOpName
-    aclprofGetOpNameLen aclprofGetOpNum aclprofGetOpType aclprofGetOpTypeLen aclprofGetStepTimestamp
-    aclprofInit aclprofMark aclprofMarkEx aclprofModelSubscribe aclprofModelUnSubscribe aclprofPop
-    aclprofPush aclprofRangePop aclprofRangePushEx aclprofRangeStart aclprofRangeStop
-    aclprofSetConfig aclprofSetStampTraceMessage aclprofStart aclprofStop aclrtActiveStream
-    aclrtAllocBuf aclrtAllocatorDestroyDesc aclrtAllocatorGetByStream aclrtAllocatorRegister
-    aclrtAllocatorSetAllocAdviseFuncToDesc aclrtAllocatorSetAllocFuncToDesc
-    aclrtAllocatorSetFreeFuncToDesc aclrtAllocatorSetGetAddrFromBlockFuncToDesc
-    aclrtAllocatorSetObjToDesc aclrtAllocatorUnregister aclrtAppendBufChain aclrtBinaryGetDevAddress
-    aclrtBinaryGetFunctionByEntry aclrtBinaryGetGlobal aclrtBinaryLoad
-    aclrtBinarySetExceptionCallback aclrtCacheLastTaskExtendInfo aclrtCacheLastTaskOpInfo
-    aclrtCheckArchCompatibility aclrtCheckMemType aclrtCmoAsync aclrtCmoAsyncWithBarrier
-    aclrtCmoAsyncWithDesc aclrtCmoGetDescSize aclrtCmoSetDesc aclrtCmoWaitBarrier
-    aclrtCntNotifyRecord aclrtCntNotifyReset aclrtCntNotifyWaitWithTimeout aclrtCopyBufRef
-    aclrtCreateLabel aclrtCreateLabelList aclrtCreateStreamV2 aclrtCtxGetCurrentDefaultStream
-    aclrtCtxGetFloatOverflowAddr aclrtCtxGetSysParamOpt aclrtCtxSetSysParamOpt aclrtDestroyBinary
-    aclrtDestroyGroupInfo aclrtDestroyLabel aclrtDestroyLabelList aclrtDestroyStreamConfigHandle
-    aclrtDeviceCanAccessPeer aclrtDeviceDisablePeerAccess aclrtDeviceEnablePeerAccess
-    aclrtDeviceGetByPCIBusId aclrtDeviceGetHostAtomicCapabilities aclrtDeviceGetLimit
-    aclrtDeviceGetP2PAtomicCapabilities aclrtDeviceGetPCIBusId aclrtDeviceGetStreamPriorityRange
-    aclrtDeviceGetUuid aclrtDeviceL2CacheFlush aclrtDevicePeerAccessStatus aclrtDeviceSetLimit
-    aclrtDeviceTaskAbort aclrtEventGetTimestamp
-    aclrtExceptionInfoCallbackRegister aclrtExceptionInfoCallbackUnregister aclrtFreeBuf
-    aclrtFreeHostWithDevSync aclrtFreePhysical aclrtFreeWithDevSync
+    aclmdlRITaskSetParams aclmdlRIUnbindStream aclmdlRIUpdate aclmdlSetDump
+    aclprofDestroySubscribeConfig aclprofGetOpDescSize aclprofGetOpName aclprofGetOpNameLen
+    aclprofGetOpNum aclprofGetOpType aclprofGetOpTypeLen aclprofGetStepTimestamp aclprofMark
+    aclprofMarkEx aclprofModelSubscribe aclprofModelUnSubscribe aclprofPop aclprofPush
+    aclprofRangePop aclprofRangePushEx aclprofRangeStart aclprofRangeStop aclprofSetConfig
+    aclprofSetStampTraceMessage aclrtActiveStream aclrtAllocBuf aclrtAllocatorDestroyDesc
+    aclrtAllocatorGetByStream aclrtAllocatorRegister aclrtAllocatorSetAllocAdviseFuncToDesc
+    aclrtAllocatorSetAllocFuncToDesc aclrtAllocatorSetFreeFuncToDesc
+    aclrtAllocatorSetGetAddrFromBlockFuncToDesc aclrtAllocatorSetObjToDesc aclrtAllocatorUnregister
+    aclrtAppendBufChain aclrtBinaryGetDevAddress aclrtBinaryGetFunctionByEntry aclrtBinaryGetGlobal
+    aclrtBinaryLoad aclrtBinarySetExceptionCallback aclrtCacheLastTaskExtendInfo
+    aclrtCacheLastTaskOpInfo aclrtCheckArchCompatibility aclrtCheckMemType aclrtCmoAsync
+    aclrtCmoAsyncWithBarrier aclrtCmoAsyncWithDesc aclrtCmoGetDescSize aclrtCmoSetDesc
+    aclrtCmoWaitBarrier aclrtCntNotifyRecord aclrtCntNotifyReset aclrtCntNotifyWaitWithTimeout
+    aclrtCopyBufRef aclrtCreateLabel aclrtCreateLabelList aclrtCreateStreamV2
+    aclrtCtxGetCurrentDefaultStream aclrtCtxGetFloatOverflowAddr aclrtCtxGetSysParamOpt
+    aclrtCtxSetSysParamOpt aclrtDestroyBinary aclrtDestroyGroupInfo aclrtDestroyLabel
+    aclrtDestroyLabelList aclrtDestroyStreamConfigHandle aclrtDeviceCanAccessPeer
+    aclrtDeviceDisablePeerAccess aclrtDeviceEnablePeerAccess aclrtDeviceGetByPCIBusId
+    aclrtDeviceGetHostAtomicCapabilities aclrtDeviceGetLimit aclrtDeviceGetP2PAtomicCapabilities
+    aclrtDeviceGetPCIBusId aclrtDeviceGetStreamPriorityRange aclrtDeviceGetUuid
+    aclrtDeviceL2CacheFlush aclrtDevicePeerAccessStatus aclrtDeviceSetLimit aclrtDeviceTaskAbort
+    aclrtEventGetTimestamp aclrtExceptionInfoCallbackRegister aclrtExceptionInfoCallbackUnregister
+    aclrtFreeBuf aclrtFreeHostWithDevSync aclrtFreePhysical aclrtFreeWithDevSync
     aclrtFunctionGetAvailDynUbufPerBlock aclrtFunctionGetBinary aclrtFunctionGetParamCount
     aclrtFunctionGetParamInfo aclrtGetAllGroupInfo aclrtGetArgsFromExceptionInfo aclrtGetBufChainNum
     aclrtGetBufData aclrtGetBufDataLen aclrtGetBufFromChain aclrtGetBufUserData
@@ -70,27 +69,26 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtGetSysParamOpt aclrtGetThreadLastTaskId aclrtGetUserDevIdByLogicDevId
     aclrtGetUserDevIdByPhyDevId aclrtGetVersion aclrtHostGetDevicePointer
     aclrtHostMemMapCapabilities aclrtHostRegister aclrtHostRegisterV2 aclrtHostUnregister
-    aclrtIpcGetEventHandle aclrtIpcMemSetAttr
-    aclrtIpcOpenEventHandle aclrtKernelArgsAppendPlaceHolder aclrtKernelArgsGetHandleMemSize
-    aclrtKernelArgsGetMemSize aclrtKernelArgsGetPlaceHolderBuffer aclrtKernelArgsInitByUserMem
-    aclrtKernelArgsParaUpdate aclrtLaunchCallback aclrtLaunchHostFunc aclrtLaunchKernel
-    aclrtLaunchKernelV2 aclrtLaunchKernelWithArgsArray aclrtLaunchKernelWithHostArgs
-    aclrtLaunchSIMTKernelWithArgsArray aclrtLaunchSIMTKernelWithHostArgs aclrtMallocCached
-    aclrtMallocForTaskScheduler aclrtMallocHostWithCfg aclrtMallocPhysical aclrtMallocWithCfg
-    aclrtMapMem aclrtMemAllocManaged aclrtMemExportToShareableHandle
-    aclrtMemExportToShareableHandleV2 aclrtMemFlush aclrtMemGetAccess aclrtMemGetAddressRange
-    aclrtMemGetAllocationGranularity aclrtMemGetAllocationPropertiesFromHandle
-    aclrtMemImportFromShareableHandle aclrtMemImportFromShareableHandleV2 aclrtMemInvalidate
-    aclrtMemManagedAdvise aclrtMemManagedGetAttr aclrtMemManagedGetAttrs
-    aclrtMemManagedPrefetchAsync aclrtMemManagedPrefetchBatchAsync aclrtMemMapNoAccess
-    aclrtMemMapSelectedLink aclrtMemMapSetLink aclrtMemPoolCreate aclrtMemPoolDestroy
-    aclrtMemPoolFreeAsync aclrtMemPoolGetAttr aclrtMemPoolMallocAsync aclrtMemPoolSetAttr
-    aclrtMemPoolTrimTo aclrtMemRetainAllocationHandle aclrtMemSetAccess
-    aclrtMemSetPidToShareableHandle aclrtMemSetPidToShareableHandleV2 aclrtMemUceRepair
-    aclrtMemcpy2d aclrtMemcpy2dAsync aclrtMemcpyAsyncWithCondition aclrtMemcpyAsyncWithDesc
-    aclrtMemcpyAsyncWithOffset aclrtMemcpyBatch aclrtMemcpyBatchAsync aclrtMemcpyBatchAsyncV2
-    aclrtMemcpyBatchV2 aclrtMemcpyFromSymbol aclrtMemcpyFromSymbolAsync aclrtMemcpyToSymbol
-    aclrtMemcpyToSymbolAsync aclrtMemsetD32 aclrtMemsetD32Async
+    aclrtIpcGetEventHandle aclrtIpcMemSetAttr aclrtIpcOpenEventHandle
+    aclrtKernelArgsAppendPlaceHolder aclrtKernelArgsGetHandleMemSize aclrtKernelArgsGetMemSize
+    aclrtKernelArgsGetPlaceHolderBuffer aclrtKernelArgsInitByUserMem aclrtKernelArgsParaUpdate
+    aclrtLaunchCallback aclrtLaunchHostFunc aclrtLaunchKernel aclrtLaunchKernelV2
+    aclrtLaunchKernelWithArgsArray aclrtLaunchKernelWithHostArgs aclrtLaunchSIMTKernelWithArgsArray
+    aclrtLaunchSIMTKernelWithHostArgs aclrtMallocCached aclrtMallocForTaskScheduler
+    aclrtMallocHostWithCfg aclrtMallocPhysical aclrtMallocWithCfg aclrtMapMem aclrtMemAllocManaged
+    aclrtMemExportToShareableHandle aclrtMemExportToShareableHandleV2 aclrtMemFlush
+    aclrtMemGetAccess aclrtMemGetAddressRange aclrtMemGetAllocationGranularity
+    aclrtMemGetAllocationPropertiesFromHandle aclrtMemImportFromShareableHandle
+    aclrtMemImportFromShareableHandleV2 aclrtMemInvalidate aclrtMemManagedAdvise
+    aclrtMemManagedGetAttr aclrtMemManagedGetAttrs aclrtMemManagedPrefetchAsync
+    aclrtMemManagedPrefetchBatchAsync aclrtMemMapNoAccess aclrtMemMapSelectedLink aclrtMemMapSetLink
+    aclrtMemPoolCreate aclrtMemPoolDestroy aclrtMemPoolFreeAsync aclrtMemPoolGetAttr
+    aclrtMemPoolMallocAsync aclrtMemPoolSetAttr aclrtMemPoolTrimTo aclrtMemRetainAllocationHandle
+    aclrtMemSetAccess aclrtMemSetPidToShareableHandle aclrtMemSetPidToShareableHandleV2
+    aclrtMemUceRepair aclrtMemcpy2d aclrtMemcpy2dAsync aclrtMemcpyAsyncWithCondition
+    aclrtMemcpyAsyncWithDesc aclrtMemcpyAsyncWithOffset aclrtMemcpyBatch aclrtMemcpyBatchAsync
+    aclrtMemcpyBatchAsyncV2 aclrtMemcpyBatchV2 aclrtMemcpyFromSymbol aclrtMemcpyFromSymbolAsync
+    aclrtMemcpyToSymbol aclrtMemcpyToSymbolAsync aclrtMemsetD32 aclrtMemsetD32Async
     aclrtNpuClearFloatOverFlowStatus aclrtNpuGetFloatOverFlowStatus aclrtPeekAtLastError
     aclrtPersistentTaskClean aclrtProcessHostFunc aclrtProcessReport aclrtProfTrace
     aclrtQueryDeviceStatus aclrtQueryEvent aclrtQueryEventWaitStatus aclrtRandomNumAsync
@@ -99,28 +97,27 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtResetDeviceForce aclrtResetDeviceResLimit aclrtResetFloatOverflowStatus
     aclrtResetOverflowStatus aclrtResetStreamResLimit aclrtSetBufDataLen aclrtSetBufUserData
     aclrtSetDeviceResLimit aclrtSetDeviceTaskAbortCallback aclrtSetExceptionInfoCallback
-    aclrtSetGroup aclrtSetLabel aclrtSetMemcpyDesc aclrtSetOpExecuteTimeOut
-    aclrtSetOpExecuteTimeOutV2 aclrtSetOpExecuteTimeOutWithMs aclrtSetOpWaitTimeout
-    aclrtSetStreamAttribute aclrtSetStreamConfigOpt aclrtSetStreamOverflowSwitch
-    aclrtSetStreamResLimit aclrtSetSysParamOpt aclrtSetTsDevice aclrtSnapShotCallbackRegister
-    aclrtSnapShotCallbackUnregister aclrtSnapShotProcessBackup aclrtSnapShotProcessLock
-    aclrtSnapShotProcessRestore aclrtSnapShotProcessUnlock aclrtStreamGetFlags
-    aclrtStreamGetPriority aclrtStreamWaitEventWithFlag aclrtStreamWaitEventWithTimeout
-    aclrtSubscribeHostFunc aclrtSubscribeReport aclrtSwitchLabelByIndex aclrtSwitchStream
-    aclrtSynchronizeDeviceWithTimeout aclrtTaskUpdateAsync aclrtUnSubscribeHostFunc
-    aclrtUnSubscribeReport aclrtUnmapMem aclrtUnuseStreamResInCurrentThread
-    aclrtUseStreamResInCurrentThread aclrtValueWait aclrtValueWrite aclsysGetCANNVersion
-    aclsysGetVersionNum aclsysGetVersionStr
+    aclrtSetGroup aclrtSetLabel aclrtSetMemcpyDesc aclrtSetOpExecuteTimeOutV2
+    aclrtSetOpExecuteTimeOutWithMs aclrtSetOpWaitTimeout aclrtSetStreamAttribute
+    aclrtSetStreamConfigOpt aclrtSetStreamOverflowSwitch aclrtSetStreamResLimit aclrtSetSysParamOpt
+    aclrtSetTsDevice aclrtSnapShotCallbackRegister aclrtSnapShotCallbackUnregister
+    aclrtSnapShotProcessBackup aclrtSnapShotProcessLock aclrtSnapShotProcessRestore
+    aclrtSnapShotProcessUnlock aclrtStreamGetFlags aclrtStreamGetPriority
+    aclrtStreamWaitEventWithFlag aclrtStreamWaitEventWithTimeout aclrtSubscribeHostFunc
+    aclrtSubscribeReport aclrtSwitchLabelByIndex aclrtSwitchStream aclrtSynchronizeDeviceWithTimeout
+    aclrtTaskUpdateAsync aclrtUnSubscribeHostFunc aclrtUnSubscribeReport aclrtUnmapMem
+    aclrtUnuseStreamResInCurrentThread aclrtUseStreamResInCurrentThread aclrtValueWait
+    aclrtValueWrite aclsysGetCANNVersion aclsysGetVersionNum aclsysGetVersionStr
 }
 
 // These return a pointer, a number or nothing.
 unsupported! { usize = 0;
     aclAppLog aclCreateDataBuffer aclDataTypeSize aclGetDataBufferAddr aclGetDataBufferSize
-    aclGetDataBufferSizeV2 aclprofCreateConfig aclprofCreateStamp aclprofCreateStepInfo
-    aclprofCreateSubscribeConfig aclprofDestroyStamp aclprofDestroyStepInfo aclprofGetModelId
-    aclprofGetOpAttriValue aclprofGetOpDuration aclprofGetOpEnd aclprofGetOpFlag aclprofGetOpStart
-    aclprofStr2Id aclrtAllocatorCreateDesc aclrtCreateBinary aclrtCreateGroupInfo
-    aclrtCreateStreamConfigHandle aclrtGetDeviceIdFromExceptionInfo
-    aclrtGetErrorCodeFromExceptionInfo aclrtGetStreamIdFromExceptionInfo
-    aclrtGetTaskIdFromExceptionInfo aclrtGetThreadIdFromExceptionInfo
+    aclGetDataBufferSizeV2 aclprofCreateStamp aclprofCreateStepInfo aclprofCreateSubscribeConfig
+    aclprofDestroyStamp aclprofDestroyStepInfo aclprofGetModelId aclprofGetOpAttriValue
+    aclprofGetOpDuration aclprofGetOpEnd aclprofGetOpFlag aclprofGetOpStart aclprofStr2Id
+    aclrtAllocatorCreateDesc aclrtCreateBinary aclrtCreateGroupInfo aclrtCreateStreamConfigHandle
+    aclrtGetDeviceIdFromExceptionInfo aclrtGetErrorCodeFromExceptionInfo
+    aclrtGetStreamIdFromExceptionInfo aclrtGetTaskIdFromExceptionInfo
+    aclrtGetThreadIdFromExceptionInfo
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use aicpu_host::LoadMode;
-use aicpu_host::runtime::abi::Attribute;
 use aicpu_host::runtime::{BinaryHandle, Calls, DeviceId, KernelImage, Result, package};
 use aicpu_shared::{hcomm, launch};
 use parking_lot::Mutex;
 use serde::Deserialize;
 
 use super::packages;
+use crate::abi::{self, LoadOption};
 use crate::embedded::CCL_KERNEL;
 use crate::ffi::{ensure, invalid};
 
@@ -33,9 +33,9 @@ struct Info {
     function_name: String,
 }
 
-fn cpu_kernel_mode(options: &[Attribute]) -> Result<u32> {
-    let option = options.iter().find(|option| option.id == Attribute::CPU_KERNEL_MODE);
-    option.map(|option| option.value[0]).ok_or_else(|| {
+fn cpu_kernel_mode(options: &[LoadOption]) -> Result<i32> {
+    let option = options.iter().find(|option| option.kind == abi::LOAD_CPU_KERNEL_MODE);
+    option.map(|option| option.cpu_kernel_mode).ok_or_else(|| {
         invalid("without a CPU kernel mode it is an AIV or AI Core kernel, and aicpu runs only AICPU kernels")
     })
 }
@@ -61,10 +61,10 @@ pub fn load_data(
     runtime: &dyn Calls,
     device: DeviceId,
     bytes: &[u8],
-    options: &[Attribute],
+    options: &[LoadOption],
 ) -> Result<BinaryHandle> {
     let mode = cpu_kernel_mode(options)?;
-    ensure!(mode == LoadMode::Memory as u32, "a kernel in memory needs CPU kernel mode 2");
+    ensure!(mode == 2, "a kernel in memory needs CPU kernel mode 2");
     load(runtime, device, None, bytes)
 }
 
@@ -74,7 +74,7 @@ pub fn load_file(
     runtime: &dyn Calls,
     device: DeviceId,
     path: &Path,
-    options: &[Attribute],
+    options: &[LoadOption],
 ) -> Result<BinaryHandle> {
     let mode = match cpu_kernel_mode(options)? {
         0 => LoadMode::Installed,

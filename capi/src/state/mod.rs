@@ -5,6 +5,7 @@
 //! - `audit`: the checker's findings, and the report that `aclFinalize` writes.
 //! - `spec` and `machine`: the description of the virtual NPU, and the running one.
 //! - `packages` and `binaries`: the installed kernel libraries, and the loaded ones.
+//! - `profiler`: whether profiling is on, and where its reports go.
 //! - `staging`: the queued copies to and from host memory.
 //! - `streams`: the program's streams and events.
 //! - `memory` and `copies`: the program's allocations, and copies and fills of them.
@@ -15,6 +16,7 @@ pub mod copies;
 pub mod machine;
 pub mod memory;
 pub mod packages;
+pub mod profiler;
 mod spec;
 pub mod staging;
 pub mod streams;

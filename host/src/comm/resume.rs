@@ -1,6 +1,7 @@
 //! Resuming a suspended rank.
 
 use super::Rank;
+use crate::device::Notify;
 use crate::{CauseKind, Diagnosis, Error, Result, require};
 
 impl Rank {
@@ -10,10 +11,14 @@ impl Rank {
         for stream in self.busy_streams() {
             stream.abort(Error::suspended(self.number()));
         }
-        // A notify may be reset only once no rank can record it, and used only once it is reset.
+        // A notify may be cleared only once no rank can record it. A channel can be connected again
+        // only once both of its ends are clear, and used only once both ranks have connected it.
         self.resume_barrier(true)?;
+        let given_up = self.endpoint().clear_ends().map_err(|error| self.fail_with(&error))?;
+        self.resume_barrier(false)?;
         self.rebuild().map_err(|error| self.fail_with(&error))?;
         self.resume_barrier(false)?;
+        drop(given_up);
         self.health.lock().suspended = false;
         Ok(())
     }
@@ -28,14 +33,14 @@ impl Rank {
         Err(self.fail(Diagnosis::plain(CauseKind::Absent, missing, message)))
     }
 
-    /// Resets every notify, and sets the kernel up again with the same threads and channels.
+    /// Resets the rank's own notifies, and sets the kernel up again with the same threads and
+    /// channels.
     fn rebuild(&self) -> Result {
+        self.endpoint().reconnect(&*self.world)?;
         let (mut threads, context) = (self.threads.lock(), &self.context);
-        let mut notifies = Vec::from_iter(self.endpoint().ends().flat_map(|(_, local)| local));
-        notifies.extend([context.go.clone(), context.done.clone()]);
+        let mut notifies = vec![context.go.clone(), context.done.clone()];
         notifies.extend(threads.all_notifies());
-        let handles = Vec::from_iter(notifies.iter().map(|notify| notify.handle));
-        self.device().call(|runtime, id| runtime.reset_notifies(id, &handles))?;
+        Notify::reset_all(self.device(), &notifies)?;
         context.initialise()?;
         self.health.lock().stopped = false;
         self.history.lock().launched = 0;

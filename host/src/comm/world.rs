@@ -44,9 +44,9 @@ impl World {
     /// `local` has the number, device and options of each local rank, of which there is at least
     /// one.
     pub fn new(job: Job, local: &[(u32, &Device, &Options)]) -> Result<Arc<Self>> {
-        let (members, direct) = (&job.members, job.session.is_none());
+        let members = &job.members;
         check_peers(members)?;
-        let endpoints = local.iter().map(|&own| Ok((own.0, Endpoint::new(own, members, direct)?)));
+        let endpoints = local.iter().map(|&own| Ok((own.0, Endpoint::new(own, members)?)));
         Ok(Arc::new(Self {
             endpoints: endpoints.collect::<Result<_>>()?,
             ranks: Mutex::default(),

@@ -11,7 +11,7 @@ use zerocopy::IntoBytes;
 use super::log::LogReader;
 use crate::device::{LoadedKernel, Lock, Notify, RawStream, Region};
 use crate::runtime::{RuntimeError, Side, StreamTask, code};
-use crate::{Device, Error, Fault, Kernel, KernelLog, Options, Result, Timeout, require};
+use crate::{Device, Error, Fault, Kernel, KernelLog, Options, Result, Soc, Timeout, require};
 
 /// How long a control launch waits for a running operation to release the kernel's state.
 const CONTROL_LOCK_LIMIT: Timeout = Timeout::from_wire(20);
@@ -84,6 +84,9 @@ impl Context {
         options: &Options,
         (init, places): (Init, Vec<u8>),
     ) -> Result<Self> {
+        lift_scheduler_watchdog(device);
+        // On A5, the vendor's library sets a notify for host use aside for this purpose.
+        let go_side = if device.soc() == Soc::A5 { Side::Host } else { Side::Device };
         let context = Self {
             device: device.clone(),
             rank: init.rank,
@@ -94,7 +97,7 @@ impl Context {
             task_cache: Region::allocate(device, options.task_cache_bytes)?,
             places: Region::with_bytes(device, &places)?,
             init,
-            go: Notify::new(device, Side::Device)?,
+            go: Notify::new(device, go_side)?,
             done: Notify::new(device, Side::Host)?,
             log: Mutex::default(),
         };
@@ -192,5 +195,20 @@ impl Context {
 
     pub fn take_logs(&self) -> Vec<KernelLog> {
         self.log.lock().take(&self.kernel.kernel)
+    }
+}
+
+/// An older AICPU scheduler is killed when a kernel runs for 28 s, or 60 s on A3. Ours may wait for
+/// much longer, in `join` or on a full queue, and each of those waits has its own deadline.
+///
+/// The limit is the whole process's. It is set to the highest value, so that it never falls below
+/// one that the program has chosen. A newer scheduler does not need this, so a refusal is no error.
+fn lift_scheduler_watchdog(device: &Device) {
+    if let Err(error) =
+        device.call(|runtime, id| runtime.set_kernel_watchdog(id, Timeout::MAX_SECONDS))
+    {
+        tracing::warn!(
+            "an older AICPU scheduler will not survive a kernel that waits for long: {error}"
+        );
     }
 }

@@ -48,9 +48,8 @@ impl Allocation {
 #[derive(Debug)]
 pub enum Origin {
     Allocated,
-    /// Imported under this IPC key. If the exporter is in this process, its region is kept alive
-    /// too.
-    Imported(String, #[allow(dead_code, reason = "only held")] Option<Region>),
+    /// Another process's, which stays mapped while this import is held.
+    Imported(#[allow(dead_code, reason = "only held")] Box<dyn std::any::Any + Send + Sync>),
     /// Somebody else in this process keeps it alive.
     Borrowed,
 }
@@ -60,11 +59,9 @@ impl Drop for Allocation {
         if let Some((memory, _)) = self.export.get_mut() {
             self.device.release(|runtime, id| runtime.close_memory(id, &memory.key));
         }
-        self.device.release(|runtime, id| match &self.origin {
-            Origin::Allocated => runtime.free(id, self.address),
-            Origin::Imported(key, _) => runtime.close_memory(id, key),
-            Origin::Borrowed => Ok(()),
-        });
+        if let Origin::Allocated = self.origin {
+            self.device.release(|runtime, id| runtime.free(id, self.address));
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! An open device, through which the other resources make their runtime calls.
 
-use std::collections::HashSet;
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,8 +23,15 @@ struct Open {
     physical_id: PhysicalId,
     soc: Soc,
     info: runtime::DeviceInfo,
-    /// The devices to which peer access has been enabled.
-    peers: Mutex<HashSet<PhysicalId>>,
+    /// The devices that this one has been given access to.
+    peers: Mutex<HashMap<PhysicalId, Access>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Access {
+    Enabled,
+    /// The peer is the other die of this chip. It needs no peer access, and the driver refuses it.
+    SameChip,
 }
 
 impl Device {
@@ -136,15 +143,24 @@ impl Device {
     /// Enables peer access from this device to `peer`. The peer must enable the other direction.
     pub(crate) fn enable_peer(&self, peer: PhysicalId) -> Result {
         let mut peers = self.0.peers.lock();
-        if !peers.contains(&peer) {
+        if peers.contains_key(&peer) {
+            return Ok(());
+        }
+        let master = |of| self.call(|runtime, id| runtime.master_id(id, of));
+        if self.soc() != Soc::A5 && master(peer)? == master(self.physical_id())? {
+            peers.insert(peer, Access::SameChip);
+        } else {
             self.call(|runtime, id| runtime.set_peer_access(id, peer, true))?;
-            peers.insert(peer);
+            peers.insert(peer, Access::Enabled);
         }
         Ok(())
     }
 
-    /// Blocks until peer access works in both directions.
+    /// After [`enable_peer`](Self::enable_peer), blocks until access works in both directions.
     pub(crate) fn wait_for_peer_access(&self, peer: PhysicalId) -> Result {
+        if self.0.peers.lock().get(&peer) == Some(&Access::SameChip) {
+            return Ok(());
+        }
         let deadline = self.now() + PEER_ACCESS_LIMIT;
         while !self.call(|runtime, id| runtime.peer_access_ready(id, peer))? {
             if self.now() > deadline {
@@ -171,7 +187,7 @@ impl Open {
 
 impl Drop for Open {
     fn drop(&mut self) {
-        for &peer in self.peers.lock().iter() {
+        for (&peer, _) in self.peers.lock().iter().filter(|peer| *peer.1 == Access::Enabled) {
             self.release(|runtime, id| runtime.set_peer_access(id, peer, false));
         }
         self.release(|runtime, id| runtime.close_device(id));

@@ -59,6 +59,22 @@ impl Notify {
         notify.with_id()
     }
 
+    /// Whether the runtime can clear it. An A5 refuses that for a notify that is shared.
+    pub fn can_be_reset(&self) -> bool {
+        self.device.soc() != Soc::A5 || self.key.is_none() && !self.imported
+    }
+
+    /// Clears these notifies of `device`, which nothing may be about to record.
+    pub fn reset_all(device: &Device, notifies: &[Arc<Self>]) -> Result {
+        let handles = Vec::from_iter(notifies.iter().map(|notify| notify.handle));
+        // The runtime refuses an empty list.
+        if handles.is_empty() {
+            Ok(())
+        } else {
+            device.call(|runtime, id| runtime.reset_notifies(id, &handles))
+        }
+    }
+
     /// Describes this notify to the kernel on the device `user`. `rank` is the rank that owns it.
     pub fn descriptor(&self, user: &Device, rank: u32) -> Result<NotifyDescriptor> {
         let device = self.device.physical_id().0;

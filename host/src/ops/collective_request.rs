@@ -1,5 +1,6 @@
 //! Checks a collective's arguments, acquires what its plan needs, and launches it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use aicpu_shared::algorithms::{self, Memory, Offload, Order, Span, staging_part_bytes};
@@ -11,7 +12,7 @@ use crate::control::Tables;
 use crate::device::Region;
 use crate::job::{Call, MatchHandle, MatchScope};
 use crate::planner::{Choice, Conditions};
-use crate::{Collective, Communicator, Error, ReduceOp, Result, Stream, require};
+use crate::{Collective, Communicator, ReduceOp, Result, Stream, require};
 
 /// One rank's call of a collective.
 pub(super) struct Request<'a> {
@@ -132,8 +133,11 @@ impl<'a> Request<'a> {
             return operation.begin();
         }
         let may_overlap = op.is_none() || (!strict && offloads == Offload::Always);
-        let remotes =
-            if offload { self.remotes(&operation, &matched, may_overlap)? } else { Vec::new() };
+        let remotes = if offload {
+            self.remotes(&operation, &matched, &plan.peers, may_overlap)?
+        } else {
+            Vec::new()
+        };
         let args = CollectiveArgs {
             collective: self.collective as u8,
             algorithm: algorithm as u8,
@@ -171,8 +175,7 @@ impl<'a> Request<'a> {
             smallest_staging: world.smallest_staging,
             requested: rank.context.options.algorithm,
         };
-        let choice = rank.choices.get(self.collective, &call, words, &conditions);
-        choice.map_err(|fault| Error::Invalid(format!("{}: {fault}", self.collective)))
+        rank.choices.get(self.collective, &call, words, &conditions)
     }
 
     /// What peers may read in offload mode. That is both buffers, or for a `_v` collective the
@@ -188,18 +191,23 @@ impl<'a> Request<'a> {
             .collect()
     }
 
-    /// The peers' buffers, as the launch's remote ranges. There are none if the call must be staged
-    /// after all, because some rank's buffers overlap and the algorithm does not allow that.
+    /// The ranks' buffers, as the launch's remote ranges. Only `peers` are known to be reachable, so
+    /// the other ranks' ranges are empty. There are none at all if the call must be staged after
+    /// all, because some rank's buffers overlap and the algorithm does not allow that.
     fn remotes(
         &self,
         operation: &Operation,
         matched: &MatchHandle,
+        peers: &BTreeSet<u32>,
         may_overlap: bool,
     ) -> Result<Vec<Region>> {
         let rank = self.rank;
         let all = operation.wait_for_buffers(matched, self.offered().len())?;
         let take = |place: usize| {
-            all.iter().map(move |(&owner, offered)| operation.import(owner, &offered[place]))
+            all.iter().map(move |(&owner, offered)| match peers.contains(&owner) {
+                true => operation.import(owner, &offered[place]),
+                false => Ok(self.input.region.chunk(0, 0)),
+            })
         };
         if self.blocks.is_some() {
             take(rank.number() as usize).collect()

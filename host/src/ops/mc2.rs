@@ -164,6 +164,7 @@ impl<'a> Mc2<'a> {
         let locals = [input.region, output.region, self.counters.block.clone()];
         let tables = Tables { locals: &locals, remotes: &[], words: &words };
         tables.check_size(Mc2AllToAll::STAMP)?;
+        rank.world.layout.require_all_pairs("an MC2 all-to-all")?;
         rank.ensure_resources(0, rank.peers().into_iter().map(|peer| (peer, COMMON_LANE)))?;
         let mut call = Call::new("MC2 AlltoAllV", input.data_type, count);
         call.pacing = Some((repeats, step_size));

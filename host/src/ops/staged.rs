@@ -23,6 +23,7 @@ pub struct StagedAllToAll<'a> {
 impl<'a> StagedAllToAll<'a> {
     /// Creates the sub-streams. The operations will run on `stream`.
     pub fn new(comm: &'a Communicator, stream: &Stream) -> Result<Self> {
+        comm.layout().require_all_pairs("a staged all-to-all")?;
         let subs = (comm.ranks() - 1).min(MAX_SUB_STREAMS);
         let main = comm.threads().wrap(Engine::Cpu, stream, subs)?;
         let mut threads = if subs == 0 {

@@ -9,7 +9,8 @@ use parking_lot::Mutex;
 
 use super::estimate;
 use super::plan::Plan;
-use crate::{Algorithm, Collective, Figures, Layout};
+use crate::transport::unmappable;
+use crate::{Algorithm, Collective, Error, Figures, Layout, Result};
 
 /// With more ranks, a channel to each costs more than the extra steps of other algorithms.
 const MESH_RANKS: u32 = 16;
@@ -46,7 +47,7 @@ impl Choices {
         call: &Call,
         words: &[u64],
         conditions: &Conditions,
-    ) -> Result<Arc<Choice>, Fault> {
+    ) -> Result<Arc<Choice>> {
         let mut known = self.0.lock();
         if let Some(choice) = known.get(&(collective, *call)) {
             return Ok(choice.clone());
@@ -67,14 +68,17 @@ fn choose(
     call: &Call,
     words: &[u64],
     conditions: &Conditions,
-) -> Result<Choice, Fault> {
+) -> Result<Choice> {
     let Conditions { layout, figures, smallest_staging, requested } = *conditions;
-    let usable = |algorithm: Algorithm| {
+    let invalid = |fault: Fault| Error::Invalid(format!("{collective}: {fault}"));
+    let allowed = |algorithm: Algorithm| {
         let allowed = call.order == Order::Any || algorithm.definition().keeps_rank_order;
         Some((algorithm, algorithm.schedule(collective).filter(|_| allowed)?))
     };
+    let blocked = |(_, schedule)| unmappable_pair(schedule, call, words, layout);
+    let usable = |algorithm| allowed(algorithm).filter(|&candidate| blocked(candidate).is_none());
     let planned = |(algorithm, schedule): (Algorithm, Schedule)| {
-        let plan_of = |rank| Plan::derive(schedule, &Call { rank, ..*call }, words, &mut |_| ());
+        let plan_of = |rank| plan_of(rank, schedule, call, words).map_err(invalid);
         let mut plan = plan_of(call.rank)?;
         // The root and the other ranks have different work. All open the same number of helpers,
         // so that they start together, and a shortage of streams fails the call on all of them.
@@ -92,18 +96,51 @@ fn choose(
         collective,
         Collective::AllReduce | Collective::AllGather | Collective::ReduceScatter
     );
+    let is_one_mesh = layout.layers() == 1 && layout.unmappable().len() == 0;
     let mut timed = Vec::new();
-    for candidate in all().filter(|_| is_symmetric && layout.layers() > 1).filter_map(usable) {
+    for candidate in all().filter(|_| is_symmetric && !is_one_mesh).filter_map(usable) {
         let choice = planned(candidate)?;
         if choice.plan.staging_bytes <= smallest_staging {
-            timed.push((estimate::micros(candidate.1, call, layout, figures)?, choice));
+            timed.push((
+                estimate::micros(candidate.1, call, layout, figures).map_err(invalid)?,
+                choice,
+            ));
         }
     }
     if let Some((_, fastest)) = timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
         return Ok(fastest);
     }
-    let first_usable = by_size(call).iter().copied().chain(all()).find_map(usable);
-    planned(first_usable.ok_or(Fault::BadArgument { index: 0, value: collective as u64 })?)
+    if let Some(first) = by_size(call).iter().copied().chain(all()).find_map(usable) {
+        return planned(first);
+    }
+    Err(match all().filter_map(allowed).find_map(blocked) {
+        Some(pair) => unmappable(collective.name(), pair),
+        None => invalid(Fault::BadArgument { index: 0, value: collective as u64 }),
+    })
+}
+
+fn plan_of(
+    rank: u32,
+    schedule: Schedule,
+    call: &Call,
+    words: &[u64],
+) -> std::result::Result<Plan, Fault> {
+    Plan::derive(schedule, &Call { rank, ..*call }, words, &mut |_| ())
+}
+
+/// Finds two ranks that `schedule` connects, but that cannot have a channel. It follows the other
+/// ranks' schedules too, so that all ranks come to the same choice.
+fn unmappable_pair(
+    schedule: Schedule,
+    call: &Call,
+    words: &[u64],
+    layout: &Layout,
+) -> Option<(u32, u32)> {
+    let mut plans = HashMap::new();
+    layout.unmappable().find(|&(rank, peer)| {
+        let plan = plans.entry(rank).or_insert_with(|| plan_of(rank, schedule, call, words));
+        plan.as_ref().is_ok_and(|plan| plan.peers.contains(&peer))
+    })
 }
 
 /// The algorithms that suit the call's size on one server, best first.

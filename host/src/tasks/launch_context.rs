@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
+use super::profile::issue_local;
 use crate::comm::{Communicator, Rank, Threads};
 use crate::device::{Buffer, HostTask, Stream, TaskInfo, issue_interleaved};
 use crate::{Element, LaunchMode, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, require};
@@ -185,7 +186,7 @@ fn launch(rank: &Arc<Rank>, steps: &[Step], on_task: &mut Option<Callback>) -> R
     issue_interleaved(lists, |stream, (step, master)| {
         let Some(kind) = step.task.kind() else { return Ok(()) };
         let begin = stream.device().now();
-        rank.issue(&step.task, stream)?;
+        issue_local(rank, step.thread, &step.task, stream)?;
         let Some(callback) = on_task else { return Ok(()) };
         callback(&TaskInfo { thread: step.thread, master, kind, begin, end: stream.device().now() })
     })

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use super::loader_task::{LoaderTask, host_channels, resolve};
+use super::profile::{os_thread_id, report_workers};
 use crate::comm::Rank;
 use crate::device::{Monitor, Participant};
 use crate::transport::Channel;
@@ -52,7 +53,7 @@ impl Worker {
         let serve = move || {
             let bound = Device::open(&runtime, ordinal);
             own.update(|mailbox| {
-                mailbox.os_id = rustix::thread::gettid().as_raw_pid() as u32;
+                mailbox.os_id = os_thread_id();
                 mailbox.result = Some(bound.clone().map(drop));
             });
             let next = |mailbox: &mut Mailbox| match mailbox.exit {
@@ -121,7 +122,7 @@ impl<'a> TaskLoader<'a> {
     }
 
     /// Sets a callback that gets the OS thread ids of a round's workers when the round starts. Its
-    /// error is only logged.
+    /// error is only logged. The vendor's profiler gets the same ids while it is on.
     pub fn set_profiler(&mut self, profiler: impl FnMut(&[u32]) -> Result + Send + 'a) {
         self.profiler = Some(Box::new(profiler));
     }
@@ -175,6 +176,7 @@ impl<'a> TaskLoader<'a> {
         let round = &self.workers[..streams.len()];
         let ids =
             Vec::from_iter(round.iter().map(|worker| worker.mailbox.with(|mailbox| mailbox.os_id)));
+        report_workers(self.rank, &ids);
         if let Some(Err(error)) = self.profiler.as_mut().map(|profiler| profiler(&ids)) {
             tracing::warn!("the task loader's profiler failed: {error}");
         }

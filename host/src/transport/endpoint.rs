@@ -38,7 +38,7 @@ pub struct Endpoint {
     transports: Vec<Box<dyn Transport>>,
     /// For each rank, the index of its transport.
     routes: Vec<usize>,
-    /// For each remote peer, the memory that its last test of the link wrote to.
+    /// For each remote peer, the memory that its tests of the link write to.
     link_test_targets: Mutex<BTreeMap<u32, Region>>,
     /// Memory that C operators have registered, held so that it stays exported.
     pub registered: Mutex<Vec<Region>>,
@@ -46,14 +46,12 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// Routes each of `peers`, which have passed [`check_peers`], to a transport, and allocates
-    /// the staging buffers. `direct` says that all the ranks are created together, with no sockets.
+    /// the staging buffers.
     pub fn new(
         (rank, device, options): (u32, &Device, &Options),
         peers: &Arc<[PeerInfo]>,
-        direct: bool,
     ) -> Result<Self> {
-        let transports =
-            vec![Box::new(Mapped::new(device, rank, peers, direct)?) as Box<dyn Transport>];
+        let transports = vec![Box::new(Mapped::new(device, rank, peers)?) as Box<dyn Transport>];
         let routes = vec![0; peers.len()];
         let links =
             Vec::from_iter((0..).zip(&routes).map(|(peer, &route)| transports[route].link(peer)));
@@ -111,11 +109,25 @@ impl Endpoint {
         self.transports.iter().flat_map(|transport| transport.ends())
     }
 
+    /// Runs [`Transport::clear_ends`] on every transport.
+    pub fn clear_ends(&self) -> Result<Vec<Arc<Notify>>> {
+        let given_up = self.transports.iter().map(|transport| transport.clear_ends());
+        Ok(given_up.collect::<Result<Vec<_>>>()?.concat())
+    }
+
+    /// Runs [`Transport::reconnect`] on every transport.
+    pub fn reconnect(&self, peers: &dyn Bootstrap) -> Result {
+        self.transports.iter().try_for_each(|transport| transport.reconnect(peers))
+    }
+
     /// Exports a few bytes for `peer` to write to when it tests the link. A local peer holds them and
     /// frees them after its write. A `remote` peer cannot, so this endpoint keeps them.
     pub fn link_test_target(&self, peer: u32, remote: bool) -> Result<ExportedMemory> {
-        let target = Region::allocate(&self.device, 4)?;
-        self.link_test_targets.lock().extend(remote.then(|| (peer, target.clone())));
+        let mut target = Region::allocate(&self.device, 4)?;
+        if remote {
+            // An earlier test may still be running, so its target is never replaced.
+            target = self.link_test_targets.lock().entry(peer).or_insert(target).clone();
+        }
         self.export(&target, &[peer])
     }
 }

@@ -7,7 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use crate::device::{Device, Notify, Region};
 use crate::runtime::{DeviceId, MemoryKey, PhysicalId, Pod, ProcessId};
-use crate::{Figures, Options, Result};
+use crate::{Error, Figures, LinkType, Options, Result, Soc};
+
+/// An A2 server has one or two boards of this many devices, numbered by their physical ids.
+const BOARD_SLOTS: u32 = 8;
 
 /// Where a rank runs, and the other fixed facts that its peers need.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,6 +22,8 @@ pub struct PeerInfo {
     /// The device, as the rank's own process numbers it.
     pub device: DeviceId,
     pub physical_id: PhysicalId,
+    /// Whether the device is on the second board of a server with 16 A2s.
+    pub on_second_board: bool,
     pub staging_bytes: u64,
 }
 
@@ -31,6 +36,7 @@ impl PeerInfo {
             process: device.call(|runtime, id| runtime.process_id(id))?,
             device: device.id(),
             physical_id: device.physical_id(),
+            on_second_board: is_on_second_board(device),
             staging_bytes: options.staging_bytes,
         })
     }
@@ -38,6 +44,37 @@ impl PeerInfo {
     pub fn shares_process(&self, other: &Self) -> bool {
         (self.machine, self.process) == (other.machine, other.process)
     }
+
+    /// Between the two boards of a server, only devices in the same slot can map each other.
+    pub fn can_map(&self, other: &Self) -> bool {
+        let slot = |peer: &Self| peer.physical_id.0 % BOARD_SLOTS;
+        self.machine != other.machine
+            || self.on_second_board == other.on_second_board
+            || slot(self) == slot(other)
+    }
+}
+
+/// A board is a mesh of HCCS links, and PCIe joins it to the other one. Plug-in cards have no such
+/// mesh, and any two of them can map each other.
+fn is_on_second_board(device: &Device) -> bool {
+    let PhysicalId(own) = device.physical_id();
+    let link =
+        |flipped| device.call(|runtime, id| runtime.link(id, PhysicalId(own ^ flipped))).ok();
+    device.soc() == Soc::A2
+        && own & BOARD_SLOTS != 0
+        // In a container, the device on the first board may be hidden.
+        && link(BOARD_SLOTS).is_none_or(|link| link == LinkType::Pcie)
+        && (1..BOARD_SLOTS).any(|flipped| link(flipped) == Some(LinkType::Hccs))
+}
+
+/// The error for `what`, which needs a channel between two ranks that cannot map each other.
+pub fn unmappable(what: &str, (a, b): (u32, u32)) -> Error {
+    Error::Unsupported(format!(
+        "{what} needs ranks {} and {} to map each other's memory, but they are in different slots \
+         of an A2 server's two boards",
+        a.min(b),
+        a.max(b)
+    ))
 }
 
 /// A region that its owner lets some peers access, as an IPC memory handle does.

@@ -45,8 +45,16 @@ pub trait Transport: Send + Sync {
     fn import(&self, owner: u32, exported: &ExportedMemory) -> Result<Region>;
 
     /// The channel ends that exist, each with the local notifies that the host knows of. A
-    /// diagnosis finds the peer of a wait through them, and resuming resets them.
+    /// diagnosis finds the peer of a wait through them.
     fn ends(&self) -> BTreeMap<ChannelKey, Vec<Arc<Notify>>>;
+
+    /// Forgets every record that this rank's channel ends have received, once no rank can make
+    /// another. It returns the notifies that it has given up instead of resetting them. The caller
+    /// keeps those until every rank has called [`reconnect`](Self::reconnect).
+    fn clear_ends(&self) -> Result<Vec<Arc<Notify>>>;
+
+    /// Makes the connected channels usable again, once every rank has cleared its ends.
+    fn reconnect(&self, peers: &dyn Bootstrap) -> Result;
 
     /// Whether a small write to `target`, which `peer` has exported, is lost on the link.
     fn link_is_down(&self, peer: u32, target: &ExportedMemory) -> bool;

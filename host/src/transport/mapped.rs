@@ -5,7 +5,7 @@
 //! waits for the peer to call. An absent peer then shows as a notify that nobody records.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor};
@@ -13,7 +13,8 @@ use aicpu_shared::launch::Range;
 use parking_lot::Mutex;
 use zerocopy::FromZeros;
 
-use super::handles::{ConnectInfo, ExportedMemory, ExportedNotify, PeerInfo};
+use super::handles::{ConnectInfo, ExportedMemory, ExportedNotify, PeerInfo, unmappable};
+use super::import::Import;
 use super::interface::{Bootstrap, Channel, ChannelKey, HOST_LANE, Staging, Transport};
 use crate::device::{Device, HostTask, Notify, Origin, RawStream, Region};
 use crate::runtime::{Importer, MemoryKey, RuntimeError, Side, StreamTask, code};
@@ -26,16 +27,22 @@ pub struct Mapped {
     device: Device,
     rank: u32,
     peers: Arc<[PeerInfo]>,
-    /// Whether ranks hand each other their notifies directly, and not through a socket.
-    direct: bool,
     /// The link to each rank.
     links: Vec<LinkType>,
     /// The notifies at this rank's end of each channel.
     ends: Mutex<BTreeMap<ChannelKey, Vec<Arc<Notify>>>>,
+    /// The notifies of the channels that this rank has connected, which resuming may replace.
+    connected: Mutex<BTreeMap<ChannelKey, Weak<Mutex<Notifies>>>>,
+}
+
+/// The notifies at both ends of a channel, as one of its ranks names them.
+struct Notifies {
+    local: Vec<Arc<Notify>>,
+    remote: Vec<Arc<Notify>>,
 }
 
 impl Mapped {
-    pub fn new(device: &Device, rank: u32, peers: &Arc<[PeerInfo]>, direct: bool) -> Result<Self> {
+    pub fn new(device: &Device, rank: u32, peers: &Arc<[PeerInfo]>) -> Result<Self> {
         let link = |peer: &PeerInfo| match peer.physical_id {
             _ if peer.machine != device.info().machine => Ok(device.soc().network()),
             other if other == device.physical_id() => Ok(LinkType::OnChip),
@@ -43,7 +50,7 @@ impl Mapped {
         };
         let links = peers.iter().map(link).collect::<Result<_>>()?;
         let (device, peers) = (device.clone(), peers.clone());
-        Ok(Self { device, rank, peers, direct, links, ends: Mutex::default() })
+        Ok(Self { device, rank, peers, links, ends: Mutex::default(), connected: Mutex::default() })
     }
 
     /// Whether two ranks can map each other's memory: they share a server or a super-pod.
@@ -70,15 +77,13 @@ impl Mapped {
     }
 
     /// The notifies at this end of a channel, which the first call creates.
-    fn local_notifies(&self, key @ (peer, lane): ChannelKey) -> Result<Vec<Arc<Notify>>> {
+    fn local_notifies(&self, key @ (_, lane): ChannelKey) -> Result<Vec<Arc<Notify>>> {
         let mut ends = self.ends.lock();
         if let Some(notifies) = ends.get(&key) {
             return Ok(notifies.clone());
         }
-        // Only an A5 kernel can record a neighbour's notify by address, without importing it.
-        let (side, near) = (side_of(lane), self.direct && self.on_server(peer).is_some());
-        let exported = !(near && side == Side::Device && self.device.soc() == Soc::A5);
-        let notifies = (0..CHANNEL_NOTIFIES).map(|_| Notify::create(&self.device, side, exported));
+        let notifies =
+            (0..CHANNEL_NOTIFIES).map(|_| Notify::create(&self.device, side_of(lane), true));
         Ok(ends.entry(key).or_insert(notifies.collect::<Result<_>>()?).clone())
     }
 
@@ -88,20 +93,27 @@ impl Mapped {
         if let Some(peer) = self.on_server(peer) {
             self.device.wait_for_peer_access(peer.physical_id)?;
         }
-        let import_notify = |ExportedNotify { notify, key }| match key {
-            Some(key) => Notify::import(&self.device, &key, side_of(lane), notify),
-            None => notify.ok_or_else(|| not_exported(peer)),
-        };
         let import = |memory| self.import(peer, memory);
-        Ok(MappedChannel {
-            device: self.device.clone(),
-            rank: self.rank,
-            key,
-            link: self.link(peer),
-            local: self.local_notifies(key)?,
-            remote: far.notifies.into_iter().map(import_notify).collect::<Result<_>>()?,
-            peer_staging: Staging { inbox: import(&far.inbox)?, outbox: import(&far.outbox)? },
-        })
+        let peer_staging = Staging { inbox: import(&far.inbox)?, outbox: import(&far.outbox)? };
+        let notifies = Arc::new(Mutex::new(self.notifies(key, far)?));
+        self.connected.lock().insert(key, Arc::downgrade(&notifies));
+        let (device, rank, link) = (self.device.clone(), self.rank, self.link(peer));
+        Ok(MappedChannel { device, rank, key, link, notifies, peer_staging })
+    }
+
+    /// Pairs this end's notifies with those of the end that `far` describes.
+    fn notifies(&self, key @ (peer, lane): ChannelKey, far: ConnectInfo) -> Result<Notifies> {
+        // Within a process, an A5's kernel records a neighbour's notify through its owner's handle.
+        let (side, near) = (side_of(lane), self.on_server(peer).is_some());
+        let uses_handle = near && side == Side::Device && self.device.soc() == Soc::A5;
+        let import = |ExportedNotify { notify, key }| match notify {
+            Some(notify) if uses_handle => Ok(notify),
+            _ => {
+                Notify::import(&self.device, &key.ok_or_else(|| not_exported(peer))?, side, notify)
+            }
+        };
+        let remote = far.notifies.into_iter().map(import).collect::<Result<_>>()?;
+        Ok(Notifies { local: self.local_notifies(key)?, remote })
     }
 }
 
@@ -131,6 +143,10 @@ impl Transport for Mapped {
     }
 
     fn connect(&self, keys: &[ChannelKey], peers: &dyn Bootstrap) -> Result<Vec<Arc<dyn Channel>>> {
+        let can_map = |peer| self.peers[self.rank as usize].can_map(&self.peers[peer as usize]);
+        if let Some(&(peer, _)) = keys.iter().find(|&&(peer, _)| !can_map(peer)) {
+            return Err(unmappable("the operation", (self.rank, peer)));
+        }
         let open = |&key| self.open(key, peers).map_err(|error| peers.root_cause(key.0, error));
         keys.iter().map(|key| Ok(Arc::new(open(key)?) as _)).collect()
     }
@@ -159,20 +175,45 @@ impl Transport for Mapped {
             return Ok(exported.region.clone().unwrap_or_else(borrowed));
         }
         let MemoryKey { key, offset } = exported.key.as_ref().ok_or_else(|| not_exported(owner))?;
-        let page = device.call(|runtime, id| runtime.import_memory(id, key))?;
-        // The region is made before the check, so that a refusal closes the import.
-        let origin = Origin::Imported(key.clone(), exported.region.clone());
-        let whole = Range { address: page.wrapping_add(*offset), len: bytes };
-        let imported = Region::new(device, whole, origin);
-        require!(
-            page.checked_add(*offset).and_then(|address| address.checked_add(bytes)).is_some(),
-            "rank {owner} offers memory that is not inside its export"
-        );
-        Ok(imported.chunk(address - start, len))
+        let process = self.peers[self.rank as usize].process;
+        let import = Import::new(device, process, key, exported.region.as_ref())?;
+        let first =
+            import.address.checked_add(*offset).filter(|first| first.checked_add(bytes).is_some());
+        let Some(first) = first else {
+            return Err(Error::Invalid(format!(
+                "rank {owner} offers memory that is not inside its export"
+            )));
+        };
+        let whole = Range { address: first, len: bytes };
+        Ok(Region::new(device, whole, Origin::Imported(Box::new(import)))
+            .chunk(address - start, len))
     }
 
     fn ends(&self) -> BTreeMap<ChannelKey, Vec<Arc<Notify>>> {
         self.ends.lock().clone()
+    }
+
+    fn clear_ends(&self) -> Result<Vec<Arc<Notify>>> {
+        let mut ends = self.ends.lock();
+        let given_up =
+            ends.extract_if(.., |_, end| !end.iter().all(|notify| notify.can_be_reset()));
+        let given_up = Vec::from_iter(given_up.flat_map(|(_, end)| end));
+        let kept = Vec::from_iter(ends.values().flatten().cloned());
+        Notify::reset_all(&self.device, &kept).map(|()| given_up)
+    }
+
+    fn reconnect(&self, peers: &dyn Bootstrap) -> Result {
+        let connected = self.connected.lock().clone();
+        for (key @ (peer, lane), notifies) in connected {
+            let Some(notifies) = notifies.upgrade() else { continue };
+            // All ranks have the same chip, so the peer has given up its end exactly if we have.
+            if notifies.lock().local.iter().all(|notify| notify.can_be_reset()) {
+                continue;
+            }
+            let new = peers.accept(peer, (self.rank, lane)).and_then(|far| self.notifies(key, far));
+            *notifies.lock() = new.map_err(|error| peers.root_cause(peer, error))?;
+        }
+        Ok(())
     }
 
     fn link_is_down(&self, peer: u32, target: &ExportedMemory) -> bool {
@@ -182,7 +223,10 @@ impl Transport for Mapped {
             let (destination, source) = (to.address, from.address);
             let stream = RawStream::new(&self.device, Side::Host)?;
             stream.enqueue(StreamTask::Copy { destination, source, bytes: 4, reduce: None })?;
-            stream.synchronize(Some(LINK_TEST_LIMIT))
+            let arrived = stream.synchronize(Some(LINK_TEST_LIMIT));
+            // The peer frees the target without asking us, so the stream must be at rest now.
+            stream.abort();
+            arrived
         };
         match copy() {
             Err(Error::Runtime { error: RuntimeError { code, .. }, .. }) => {
@@ -198,8 +242,7 @@ struct MappedChannel {
     rank: u32,
     key: ChannelKey,
     link: LinkType,
-    local: Vec<Arc<Notify>>,
-    remote: Vec<Arc<Notify>>,
+    notifies: Arc<Mutex<Notifies>>,
     peer_staging: Staging,
 }
 
@@ -215,9 +258,10 @@ impl Channel for MappedChannel {
             outbox: self.peer_staging.outbox.range(),
             ..FromZeros::new_zeroed()
         };
+        let Notifies { local, remote } = &*self.notifies.lock();
         for index in 0..CHANNEL_NOTIFIES {
-            descriptor.local[index] = self.local[index].descriptor(&self.device, self.rank)?;
-            descriptor.remote[index] = self.remote[index].descriptor(&self.device, peer)?;
+            descriptor.local[index] = local[index].descriptor(&self.device, self.rank)?;
+            descriptor.remote[index] = remote[index].descriptor(&self.device, peer)?;
         }
         Ok(descriptor)
     }
@@ -227,11 +271,11 @@ impl Channel for MappedChannel {
     }
 
     fn record(&self, index: usize) -> HostTask {
-        HostTask::Record(self.remote[index].clone())
+        HostTask::Record(self.notifies.lock().remote[index].clone())
     }
 
     fn wait(&self, index: usize, timeout: Timeout) -> HostTask {
-        HostTask::Wait(self.local[index].clone(), timeout)
+        HostTask::Wait(self.notifies.lock().local[index].clone(), timeout)
     }
 }
 

@@ -1,6 +1,7 @@
-//! The C types and constants of CANN's runtime. The virtual NPU's C libraries use them too.
-
-#![allow(missing_docs, reason = "named as in the vendor's reference")]
+//! The C types and constants of CANN's runtime.
+//!
+//! The stand-in C libraries have definitions of their own, so that one mistake cannot hide on both
+//! sides.
 
 use std::ffi::c_void;
 
@@ -78,6 +79,10 @@ pub struct PointerAttributes {
     pub spare: [u32; 4],
 }
 
+/// The module and the query of `rtGetPhyDeviceInfo` for a device's master id.
+pub const SYSTEM_MODULE: i32 = 0;
+pub const MASTER_ID: i32 = 1;
+
 /// The query of `rtGetPairPhyDevicesInfo` for the link between two devices.
 pub const PAIR_TOPOLOGY: i32 = 0;
 /// The answers to that query for links that carry mapped memory. Four are kinds of PCIe.
@@ -111,3 +116,111 @@ pub fn reduce_arguments(opcode: Opcode) -> (u32, u32) {
     };
     (kind, data_type)
 }
+
+/// The profiler's number for HCCL, under which we register.
+pub const HCCL_MODULE: u32 = 3;
+/// The kind of command whose data starts as [`ProfilerCommand`] does.
+pub const PROFILER_SWITCH: u32 = 1;
+/// The values of [`ProfilerCommand::action`] that start and stop a run or a model's subscription.
+pub const PROFILER_STARTS: [u32; 2] = [1, 4];
+pub const PROFILER_STOPS: [u32; 2] = [2, 5];
+/// The bits of [`ProfilerCommand::switches`] for level 0, and those for level 1 or HCCL's trace.
+pub const PROFILE_LEVEL_0: u64 = 0x800;
+pub const PROFILE_LEVEL_1: u64 = 0x2 | 0x20;
+
+/// The start of `MsprofCommandHandle`.
+#[repr(C)]
+pub struct ProfilerCommand {
+    pub switches: u64,
+    more_switches: u64,
+    devices: [u32; 65],
+    model: u32,
+    pub action: u32,
+}
+
+/// The fields with which `MsprofApi` and `MsprofAdditionalInfo` start.
+#[repr(C)]
+pub struct ReportHeader {
+    magic: u16,
+    level: u16,
+    kind: u32,
+    os_thread: u32,
+    /// The size of the payload. `MsprofApi` has none.
+    bytes: u32,
+}
+
+impl ReportHeader {
+    pub const TASK: u32 = 0;
+    pub const WORKERS: u32 = 10;
+    pub const QUEUED_ON_MASTER: u32 = 0x1_0001;
+    pub const QUEUED_ON_OTHER: u32 = 0x1_0002;
+
+    /// A header at HCCL's level.
+    pub fn new(kind: u32, os_thread: u32, bytes: usize) -> Self {
+        Self { magic: 0x5A5A, level: 5500, kind, os_thread, bytes: bytes as u32 }
+    }
+}
+
+/// `MsprofApi`.
+#[repr(C)]
+pub struct QueuedReport {
+    pub header: ReportHeader,
+    pub begin: u64,
+    pub end: u64,
+    pub name: u64,
+}
+
+/// `MsprofAdditionalInfo`.
+#[repr(C)]
+pub struct DataReport {
+    pub header: ReportHeader,
+    pub time: u64,
+    pub payload: Payload,
+}
+
+#[repr(C)]
+pub union Payload {
+    pub task: TaskPayload,
+    /// `MsprofMultiThread`: a count, and room for 25 ids.
+    pub workers: [u32; 26],
+    pub room: [u8; 232],
+}
+
+/// `MsprofHcclInfo`.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct TaskPayload {
+    pub name: u64,
+    pub tag: u64,
+    pub group: u64,
+    pub rank: u32,
+    pub peer: u32,
+    pub ranks: u32,
+    pub mode: u32,
+    pub plane: u32,
+    pub context: u32,
+    pub notify_id: u64,
+    pub stage: u32,
+    pub role: u32,
+    pub estimate: f64,
+    pub source: u64,
+    pub destination: u64,
+    pub bytes: u64,
+    pub op: u32,
+    pub data_type: u32,
+    pub link: u32,
+    pub transport: u32,
+    pub rdma: u32,
+    pub spare: u32,
+}
+
+impl TaskPayload {
+    pub const UNSET: u32 = u32::MAX;
+    pub const OP_BASE_MODE: u32 = 1;
+    pub const LOCAL_TRANSPORT: u32 = 2;
+}
+const _: () = assert!(
+    size_of::<QueuedReport>() == 40
+        && size_of::<DataReport>() == 256
+        && size_of::<TaskPayload>() == 120
+);

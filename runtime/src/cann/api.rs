@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 
 use libloading::Library;
 
-use super::abi::{Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
+use super::abi::{
+    Attributes, DataReport, Handle, NotifyInfo, PointerAttributes, QueuedReport, ServerPids,
+};
 
 /// Declares a table of function pointers, and `find`, which fills it from a library. A function
 /// returns a status code unless it says otherwise.
@@ -54,6 +56,7 @@ functions! {
         aclrtIpcMemImportByKey(*mut *mut c_void, *const c_char, u64);
         aclrtIpcMemClose(*const c_char);
         aclrtNotifySetImportPid(Handle, *mut i32, usize);
+        aclrtSetOpExecuteTimeOut(u32);
         aclrtMalloc(*mut *mut c_void, usize, u32);
         aclrtFree(*mut c_void);
         aclrtMemcpy(*mut c_void, usize, *const c_void, usize, u32);
@@ -111,11 +114,24 @@ functions! {
         rtStreamGetSqid(Handle, *mut u32);
         rtStreamGetCqid(Handle, *mut u32, *mut u32);
         rtGetPairPhyDevicesInfo(u32, u32, i32, *mut i64);
+        rtGetPhyDeviceInfo(u32, i32, i32, *mut i64);
         rtEnableP2P(u32, u32, u32);
         rtDisableP2P(u32, u32);
         rtGetP2PStatus(u32, u32, *mut u32);
         rtNotifyGetPhyInfoExt(Handle, *mut NotifyInfo);
         rtGetNotifyAddress(Handle, *mut u64);
+    }
+    optional {}
+}
+
+functions! {
+    /// The profiler's library, which the runtime's own library loads.
+    Msprof {
+        MsprofRegisterCallback(u32, unsafe extern "C" fn(u32, *const c_void, u32) -> i32);
+        MsprofSysCycleTime() -> u64;
+        MsprofGetHashId(*const c_char, usize) -> u64;
+        MsprofReportApi(u32, *const QueuedReport);
+        MsprofReportAdditionalInfo(u32, *const DataReport, u32);
     }
     optional {}
 }
@@ -136,6 +152,7 @@ functions! {
 pub struct Api {
     pub acl: Acl,
     pub rt: Rt,
+    pub profiler: Option<Msprof>,
     pub clock: Option<ClockHooks>,
 }
 
@@ -164,6 +181,7 @@ impl Api {
         Ok(Self {
             acl: Acl::find(acl).map_err(|reason| format!("{}: {reason}", acl_path.display()))?,
             rt: Rt::find(rt).map_err(|reason| format!("{}: {reason}", rt_path.display()))?,
+            profiler: Msprof::find(rt).ok(),
             clock: ClockHooks::find(acl).ok(),
         })
     }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::api::Api;
+use super::api::{Api, Msprof};
 use super::builds::Builds;
 use super::{LoadMode, allow_list};
 use crate::calls::{self as runtime, DeviceId, RealClock, RuntimeError, code};
@@ -87,6 +87,7 @@ impl Cann {
         if status != code::ALREADY_INITIALISED {
             cann.check("aclInit", status).map_err(|error| Error::NoCann(error.to_string()))?;
         }
+        cann.api.profiler.iter().for_each(Msprof::subscribe);
         Ok(cann)
     }
 

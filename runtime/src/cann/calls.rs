@@ -16,6 +16,7 @@ use crate::calls::{
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
     Pod, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
+use crate::profiler::Profiler;
 use crate::{Kernel, Soc};
 
 fn handle(call: impl FnOnce(&mut Handle) -> Result) -> Result<u64> {
@@ -51,6 +52,10 @@ fn notify_flag(side: Side) -> u64 {
 impl Calls for Cann {
     fn clock(&self) -> &dyn Clock {
         self.api.clock.as_ref().map_or(&self.real_clock as &dyn Clock, |hooks| hooks)
+    }
+
+    fn profiler(&self) -> &dyn Profiler {
+        &self.api.profiler
     }
 
     fn device_count(&self) -> Result<u32> {
@@ -112,6 +117,12 @@ impl Calls for Cann {
                 format!("physical device {peer} is reachable only over {name}, which needs a NIC's queues"),
             )
         })
+    }
+
+    fn master_id(&self, device: DeviceId, PhysicalId(of): PhysicalId) -> Result<u32> {
+        let (module, query) = (abi::SYSTEM_MODULE, abi::MASTER_ID);
+        output(|id| call!(self.on(device).rt.rtGetPhyDeviceInfo(of, module, query, id)))
+            .map(|id| id as u32)
     }
 
     fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result {
@@ -374,6 +385,10 @@ impl Calls for Cann {
 
     fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result {
         call!(self.on(device).acl.?aclrtCntNotifyDestroy(notify.0 as _))
+    }
+
+    fn set_kernel_watchdog(&self, device: DeviceId, seconds: u32) -> Result {
+        call!(self.on(device).acl.aclrtSetOpExecuteTimeOut(seconds))
     }
 
     fn device_build(&self, kernel: &Kernel) -> crate::Result<Kernel> {

@@ -58,10 +58,10 @@ impl Call {
         Ranks::new(0, self.ranks)
     }
 
-    /// The root alone, or a fault if there is no such rank.
-    pub fn only_root(&self) -> Result<Ranks> {
+    /// The root, or a fault if there is no such rank.
+    pub fn checked_root(&self) -> Result<u32> {
         let fault = Fault::BadArgument { index: 8, value: self.root.into() };
-        if self.root < self.ranks { Ok(Ranks::one(self.root)) } else { Err(fault) }
+        if self.root < self.ranks { Ok(self.root) } else { Err(fault) }
     }
 
     /// The rank `distance` places after this one in the ring of all ranks.

@@ -43,6 +43,6 @@ fn barrier(call: &Call, steps: &mut dyn Steps) -> Result {
 }
 
 /// The powers of two below `limit`.
-fn distances(limit: u32) -> impl Iterator<Item = u32> {
+pub fn distances(limit: u32) -> impl Iterator<Item = u32> {
     (0..u32::BITS).map(|power| 1 << power).take_while(move |&distance| distance < limit)
 }

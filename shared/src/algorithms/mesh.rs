@@ -73,15 +73,46 @@ impl<'a> Mesh<'a> {
         steps.gather(&self.exchange(offered, wanted, Direct::Output))
     }
 
-    /// Each rank's `output` becomes its block of the root's input.
-    pub fn scatter(self, steps: &mut dyn Steps, split: Split, output: Span) -> Result {
-        let (call, root) = (self.call, self.call.only_root()?);
-        let mut offered = self.blocks(call.input, split);
-        if call.rank == call.root {
-            steps.copy(output, self.own_block(steps, call.input, split)?)?;
+    /// Each rank's `output` becomes its block of the `input` of `root`, which is one of these ranks.
+    pub fn scatter(
+        self,
+        steps: &mut dyn Steps,
+        root: u32,
+        (input, split): (Span, Split),
+        output: Span,
+    ) -> Result {
+        let mut offered = self.blocks(input, split);
+        if self.call.rank == root {
+            steps.copy(output, self.own_block(steps, input, split)?)?;
         } else {
-            offered.ranks = Ranks::NONE;
+            offered.ranks.count = 0;
         }
-        steps.gather(&self.exchange(offered, Blocks::whole(root, output), Direct::Input))
+        steps.gather(&self.exchange(
+            offered,
+            Blocks::whole(Ranks::one(root), output),
+            Direct::Input,
+        ))
+    }
+
+    /// Reduces every rank's `input` into the `result` of `root`, which is one of these ranks.
+    #[inline(always)]
+    pub fn reduce(self, steps: &mut dyn Steps, root: u32, input: Span, result: Span) -> Result {
+        let offered = Blocks::whole(Ranks::one(root), input);
+        let wanted =
+            if self.call.rank == root { self.blocks(result, Split::Whole) } else { Blocks::NONE };
+        steps.reduce(&self.exchange(offered, wanted, Direct::Input), input, self.call.order)
+    }
+
+    /// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
+    pub fn all_to_all(
+        self,
+        steps: &mut dyn Steps,
+        (input, sent): (Span, Split),
+        (output, received): (Span, Split),
+    ) -> Result {
+        let own_output = self.own_block(steps, output, received)?;
+        steps.copy(own_output, self.own_block(steps, input, sent)?)?;
+        let (offered, wanted) = (self.blocks(input, sent), self.blocks(output, received));
+        steps.gather(&self.exchange(offered, wanted, Direct::Input))
     }
 }

@@ -34,13 +34,7 @@ fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
 }
 
 fn reduce(call: &Call, steps: &mut dyn Steps) -> Result {
-    let offered = Blocks::whole(call.only_root()?, call.input);
-    let wanted = match call.rank == call.root {
-        true => Blocks::whole(call.all(), call.output),
-        false => Blocks::NONE,
-    };
-    let exchange = Mesh::of_all(call).exchange(offered, wanted, Direct::Input);
-    steps.reduce(&exchange, call.input, call.order)
+    Mesh::of_all(call).reduce(steps, call.checked_root()?, call.input, call.output)
 }
 
 fn reduce_scatter(call: &Call, steps: &mut dyn Steps) -> Result {
@@ -61,11 +55,12 @@ fn all_gather_v(call: &Call, steps: &mut dyn Steps) -> Result {
 }
 
 fn broadcast(call: &Call, steps: &mut dyn Steps) -> Result {
-    Mesh::of_all(call).scatter(steps, Split::Whole, call.output)
+    Mesh::of_all(call).scatter(steps, call.checked_root()?, (call.input, Split::Whole), call.output)
 }
 
 fn scatter(call: &Call, steps: &mut dyn Steps) -> Result {
-    Mesh::of_all(call).scatter(steps, Split::Even(call.output.len), call.output)
+    let input = (call.input, Split::Even(call.output.len));
+    Mesh::of_all(call).scatter(steps, call.checked_root()?, input, call.output)
 }
 
 fn all_to_all(call: &Call, steps: &mut dyn Steps) -> Result {
@@ -77,11 +72,6 @@ fn all_to_all_v(call: &Call, steps: &mut dyn Steps) -> Result {
     swap_blocks(call, steps, SENT, RECEIVED)
 }
 
-/// Block `j` of rank `i`'s input becomes block `i` of rank `j`'s output.
 fn swap_blocks(call: &Call, steps: &mut dyn Steps, sent: Split, received: Split) -> Result {
-    let mesh = Mesh::of_all(call);
-    let own_output = mesh.own_block(steps, call.output, received)?;
-    steps.copy(own_output, mesh.own_block(steps, call.input, sent)?)?;
-    let (offered, wanted) = (mesh.blocks(call.input, sent), mesh.blocks(call.output, received));
-    steps.gather(&mesh.exchange(offered, wanted, Direct::Input))
+    Mesh::of_all(call).all_to_all(steps, (call.input, sent), (call.output, received))
 }

@@ -22,7 +22,7 @@ fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
 fn broadcast(call: &Call, steps: &mut dyn Steps) -> Result {
     let (mesh, block) = (Mesh::of_all(call), call.output.block_bytes(call.ranks, DataType::U8));
     let own = call.output.block(block, call.rank);
-    mesh.scatter(steps, Split::Even(block), own)?;
+    mesh.scatter(steps, call.checked_root()?, (call.input, Split::Even(block)), own)?;
     // The root has every block already, so it offers its own and reads none.
     let offered = Blocks::whole(Ranks { except: Some(call.root), ..call.all() }, own);
     let wanted = match call.rank == call.root {

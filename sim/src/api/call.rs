@@ -47,6 +47,24 @@ impl Call<'_> {
         found.ok_or((code::BAD_DEVICE, format!("no device has the physical id {}", peer.0)))
     }
 
+    /// Finds a peer to which the driver can enable access.
+    pub fn pairable_peer(&self, id: PhysicalId) -> CallResult<usize> {
+        let (peer, id) = (self.peer(id)?, id.0);
+        if self.machine.same_chip(self.owner.device, peer) {
+            return invalid(format!("physical device {id} is on the same chip as this one"));
+        }
+        self.check_can_map(peer).map(|()| peer)
+    }
+
+    fn check_can_map(&self, peer: usize) -> CallResult {
+        let (Machine { config, topology, .. }, own) = (&*self.machine, self.owner.device);
+        if topology.same_server(own, peer) && !config.can_pair(topology, own, peer) {
+            let id = topology.physical_id(peer).0;
+            return invalid(format!("physical device {id} is in another slot of the other board"));
+        }
+        Ok(())
+    }
+
     /// Whether a range is inside one of the caller's allocations.
     pub fn owns(&self, address: u64, len: u64) -> bool {
         self.machine.memory.find(address, len).is_some_and(|found| found.owner == self.owner)
@@ -84,6 +102,7 @@ impl Call<'_> {
         let Some(export) = self.machine.ipc.exports.get(key) else {
             return invalid(format!("nothing is exported under {key:?} on this virtual NPU"));
         };
+        self.check_can_map(export.owner.device)?;
         let is_local = topology.same_server(device, export.owner.device);
         let importer =
             Importer { process, pod_device: (!is_local).then(|| topology.pod_id(device)) };

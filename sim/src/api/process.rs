@@ -13,6 +13,7 @@ use super::loader::Libraries;
 use super::running::RunningMachine;
 use crate::exec::executor;
 use crate::hw::{CallResult, FIRST_PROCESS, Machine, Owner};
+use crate::recorder::Recorder;
 
 /// One process's handle on a machine. It implements the runtime's calls.
 pub struct Process {
@@ -23,13 +24,20 @@ pub struct Process {
     /// Refuses the calls that a killed process had in flight, since nobody would free what they
     /// create.
     ended: AtomicBool,
+    pub recorder: Recorder,
 }
 
 impl Process {
     /// Starts a machine, and returns its first process.
     pub fn start(machine: Machine) -> Self {
         let (devices, running) = (0..machine.devices.len(), RunningMachine::start(machine).into());
-        Self { running, id: FIRST_PROCESS, devices, ended: false.into() }
+        Self {
+            running,
+            id: FIRST_PROCESS,
+            devices,
+            ended: false.into(),
+            recorder: Recorder::default(),
+        }
     }
 
     /// Adds another process to the same machine. With a rank, it runs on the server that has the
@@ -38,7 +46,13 @@ impl Process {
         let Machine { topology, devices, ipc, .. } = &mut *self.machine();
         let server = rank.map(|rank| topology.server_of(rank as usize % devices.len()));
         let devices = server.map_or(0..devices.len(), |server| topology.devices_of(server));
-        Self { running: self.running.clone(), id: ipc.add_process(), devices, ended: false.into() }
+        Self {
+            running: self.running.clone(),
+            id: ipc.add_process(),
+            devices,
+            ended: false.into(),
+            recorder: Recorder::default(),
+        }
     }
 
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
@@ -102,7 +116,7 @@ impl Process {
         if kernels_have_returned {
             call.machine.memory.of_process(process).into_iter().for_each(|at| call.free(None, at));
         }
-        call.machine.ipc.imports.retain(|_, import| import.importer != process);
+        call.machine.ipc.imports.retain(|_, import| import.importer.process != process);
         self.libraries().unload_all(process);
         for device in &mut call.machine.devices {
             for users in device.peers.values_mut().chain([&mut device.opened_by]) {

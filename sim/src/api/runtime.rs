@@ -8,6 +8,7 @@ use aicpu_runtime::calls::{
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
     Pod, ProcessId, QueueIds, Result, Side, StreamHandle, StreamTask, code,
 };
+use aicpu_runtime::profiler::Profiler;
 use aicpu_shared::LinkType;
 use aicpu_shared::control::NotifyDescriptor;
 use aicpu_shared::launch::MAX_BLOCK_BYTES;
@@ -18,13 +19,17 @@ use super::process::Process;
 use crate::engine::{Engine, nanos};
 use crate::exec::{access, executor};
 use crate::hw::{
-    AccessKind, CallResult, Claim, Event, HOST_DEPTH, Machine, Op, Queue, QueueKind, SignalKind,
-    TimingEvent, Transfer, invalid, register_address, remove_one,
+    AccessKind, CallResult, Claim, Device, Event, HOST_DEPTH, Machine, Op, Queue, QueueKind,
+    SignalKind, TimingEvent, Transfer, invalid, register_address, remove_one,
 };
 
 impl Calls for Process {
     fn clock(&self) -> &dyn Clock {
         self
+    }
+
+    fn profiler(&self) -> &dyn Profiler {
+        &self.recorder
     }
 
     fn device_count(&self) -> Result<u32> {
@@ -53,7 +58,10 @@ impl Calls for Process {
 
     fn close_device(&self, device: DeviceId) -> Result {
         self.call("aclrtResetDevice", device, |Call { machine, owner }| {
-            remove_one(&mut machine.devices[owner.device].opened_by, self.id)
+            let Device { opened_by, killed_schedulers, .. } = &mut machine.devices[owner.device];
+            remove_one(opened_by, self.id)?;
+            killed_schedulers.retain(|process| opened_by.contains(process));
+            Ok(())
         })
     }
 
@@ -63,14 +71,22 @@ impl Calls for Process {
 
     fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
         self.call("rtGetPairPhyDevicesInfo", device, |call| {
-            Ok(call.machine.config.link_of(call.owner.device, call.peer(peer)?))
+            let Machine { config, topology, .. } = &*call.machine;
+            Ok(config.link_of(topology, call.owner.device, call.peer(peer)?))
+        })
+    }
+
+    fn master_id(&self, device: DeviceId, of: PhysicalId) -> Result<u32> {
+        self.call("rtGetPhyDeviceInfo", device, |call| {
+            let Machine { config, topology, .. } = &*call.machine;
+            Ok(topology.physical_id(config.master_of(topology, call.peer(of)?)).0)
         })
     }
 
     fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result {
         self.call(if enabled { "rtEnableP2P" } else { "rtDisableP2P" }, device, |call| {
             let (peer, peers) =
-                (call.peer(peer)?, &mut call.machine.devices[call.owner.device].peers);
+                (call.pairable_peer(peer)?, &mut call.machine.devices[call.owner.device].peers);
             let mut users = peers.remove(&peer).unwrap_or_default();
             users.extend(enabled.then_some(self.id));
             let result = if enabled { Ok(()) } else { remove_one(&mut users, self.id) };
@@ -81,7 +97,7 @@ impl Calls for Process {
 
     fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool> {
         self.call("rtGetP2PStatus", device, |call| {
-            let (device, peer) = (call.owner.device, call.peer(peer)?);
+            let (device, peer) = (call.owner.device, call.pairable_peer(peer)?);
             Ok(call.machine.may_access(device, peer) && call.machine.may_access(peer, device))
         })
     }
@@ -167,13 +183,14 @@ impl Calls for Process {
             if bytes == 0 || !call.machine.memory.map(target, bytes, call.owner.device) {
                 return invalid(format!("{key:?} is not the key of any memory"));
             }
-            call.machine.ipc.import_memory(self.id, key, bytes)
+            call.machine.ipc.import_memory(call.owner, key, bytes)
         })
     }
 
     fn close_memory(&self, device: DeviceId, key: &str) -> Result {
         self.call("aclrtIpcMemClose", device, |Call { machine, owner }| {
-            if let Some(address) = machine.ipc.close_memory(self.id, key)? {
+            let Machine { ipc, memory, .. } = &mut **machine;
+            if let Some(address) = ipc.close_memory(memory, self.id, key)? {
                 machine.emit(Event::ImportClosed { device: owner.device, address });
             }
             Ok(())
@@ -417,8 +434,9 @@ impl Calls for Process {
     fn notify_address(&self, device: DeviceId, notify: NotifyHandle) -> Result<u64> {
         self.call("rtGetNotifyAddress", device, |call| {
             let (found, device) = (call.notify(notify.0)?, call.owner.device);
-            if !found.exported && !call.machine.is_a5() {
-                return invalid("on A2 and A3 only a shared notify has an address");
+            // An A5 gives the address of any notify of its own.
+            if !(found.exported || call.machine.is_a5() && found.device == device) {
+                return invalid("the notify has not been exported, so it has no address here");
             }
             if handle(found.key) == notify.0
                 && !call.machine.topology.same_server(device, found.device)
@@ -433,6 +451,10 @@ impl Calls for Process {
         self.call("aclrtNotifyBatchReset", device, |call| {
             for notify in notifies {
                 let key = call.signal(notify.0, "notify")?;
+                if call.machine.is_a5() && call.notify(notify.0)?.exported {
+                    let reason = "an A5 cannot reset a notify that was exported or imported";
+                    return Err((code::UNSUPPORTED, reason.into()));
+                }
                 call.machine.signals[key].value = 0;
                 call.machine.emit(Event::SignalReset(key));
             }
@@ -456,6 +478,14 @@ impl Calls for Process {
     fn destroy_count_notify(&self, device: DeviceId, notify: CountNotifyHandle) -> Result {
         self.call("aclrtCntNotifyDestroy", device, |call| {
             call.destroy_signal(notify.0, "count notify")
+        })
+    }
+
+    fn set_kernel_watchdog(&self, device: DeviceId, seconds: u32) -> Result {
+        self.call("aclrtSetOpExecuteTimeOut", device, |call| {
+            // The scheduler ignores a limit of 0.
+            call.machine.watchdogs.extend((seconds > 0).then_some((self.id, seconds)));
+            Ok(())
         })
     }
 

@@ -7,6 +7,8 @@ use aicpu_shared::LinkType;
 
 use super::topology::{MAX_DEVICES, Topology, check_figures};
 
+const A2_BOARD_DEVICES: u32 = 8;
+
 /// The order in which the devices and the rank threads run.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -43,6 +45,9 @@ impl Config {
     pub const MAX_DEVICES: u32 = MAX_DEVICES;
 
     /// Describes one server with this many devices. They are joined by HCCS, or by PCIe on A5.
+    ///
+    /// As on hardware, a server of 16 A2s has two boards of 8 that PCIe joins. A device can map only
+    /// those on its own board, and the one in the same slot of the other board.
     pub fn new(soc: Soc, devices: u32) -> Self {
         let (link, queue_depth) =
             if soc == Soc::A5 { (LinkType::Pcie, 2049) } else { (LinkType::Hccs, 2048) };
@@ -107,9 +112,29 @@ impl Config {
         Self { trace, ..self }
     }
 
+    /// Whether two devices of one server are on different boards.
+    fn on_two_boards(&self, topology: &Topology, a: usize, b: usize) -> bool {
+        let board = |device| topology.index_on_server(device) / A2_BOARD_DEVICES;
+        (self.soc, self.link) == (Soc::A2, LinkType::Hccs)
+            && topology.devices_of(topology.server_of(a)).len() == 2 * A2_BOARD_DEVICES as usize
+            && board(a) != board(b)
+    }
+
     /// Returns the link between two devices of one server.
-    pub(crate) fn link_of(&self, a: usize, b: usize) -> LinkType {
-        self.special_links.get(&(a.min(b) as u32, a.max(b) as u32)).copied().unwrap_or(self.link)
+    pub(crate) fn link_of(&self, topology: &Topology, a: usize, b: usize) -> LinkType {
+        let usual = if self.on_two_boards(topology, a, b) { LinkType::Pcie } else { self.link };
+        self.special_links.get(&(a.min(b) as u32, a.max(b) as u32)).copied().unwrap_or(usual)
+    }
+
+    /// Whether two devices of one server can be given access to each other.
+    pub(crate) fn can_pair(&self, topology: &Topology, a: usize, b: usize) -> bool {
+        !self.on_two_boards(topology, a, b) || a.abs_diff(b) == A2_BOARD_DEVICES as usize
+    }
+
+    /// Returns the first die of a device's chip. An A3 chip has two dies, and the others one.
+    pub(crate) fn master_of(&self, topology: &Topology, device: usize) -> usize {
+        let is_second_die = self.soc == Soc::A3 && topology.index_on_server(device) % 2 == 1;
+        device - usize::from(is_second_die)
     }
 
     /// Validates the settings, and returns the topology and the figures that follow from them.

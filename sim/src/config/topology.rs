@@ -99,7 +99,7 @@ impl Topology {
         self.starts[server]..self.starts[server + 1]
     }
 
-    fn index_on_server(&self, device: usize) -> u32 {
+    pub(crate) fn index_on_server(&self, device: usize) -> u32 {
         (device - self.starts[self.server_of(device)]) as u32
     }
 

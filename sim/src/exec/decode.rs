@@ -1,11 +1,13 @@
 //! Turns an entry's bytes into a task, and a process's addresses into the machine's.
 
-use aicpu_runtime::calls::{ProcessId, Side};
+use aicpu_runtime::calls::Side;
 use aicpu_shared::Timeout;
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::{Generation, Sqe, Task};
 
-use crate::hw::{Claim, Machine, Op, Program, Queue, SignalKey, SignalKind, Transfer, is_register};
+use crate::hw::{
+    Claim, Machine, Op, Owner, Program, Queue, SignalKey, SignalKind, Transfer, is_register,
+};
 
 /// Decodes an entry of `queue`. An entry that hardware might refuse becomes [`Op::Invalid`].
 pub fn decode(machine: &Machine, queue: &Queue, sqe: &Sqe) -> Op {
@@ -86,10 +88,10 @@ fn record_by_copy(machine: &Machine, device: usize, destination: u64, source: u6
     (is_mapped && u32::from_le_bytes(value) == 1).then_some(Op::Record(notify))
 }
 
-/// Replaces the addresses in a task of `process`, which may be imports, with the machine's own.
-pub fn translate(machine: &Machine, process: ProcessId, op: &mut Op) {
+/// Replaces the addresses in a task of `user`, which may be imports, with the machine's own.
+pub fn translate(machine: &Machine, user: Owner, op: &mut Op) {
     let translate = |address: &mut u64, len| {
-        machine.ipc.translate(&machine.memory, process, *address, len).map(|real| *address = real)
+        machine.ipc.translate(&machine.memory, user, *address, len).map(|real| *address = real)
     };
     let translated = match op {
         Op::Copy(copy) => {

@@ -14,7 +14,7 @@ use super::access::{self, retry};
 use super::{decode, program};
 use crate::engine::{Action, MICROSECOND, QueueKey, SECOND, Time};
 use crate::hw::{
-    AICPU_CORES, AccessKind, ActiveTask, Actor, Event, HOST_DEPTH, KernelRun, Machine, Op,
+    AICPU_CORES, AccessKind, ActiveTask, Actor, Event, HOST_DEPTH, KernelRun, Machine, Op, Owner,
     QueueKind, Route, SignalKey, SignalKind, TaskFailure, Transfer, from_micros, remove_one,
 };
 
@@ -56,7 +56,7 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
             (op.unwrap_or(Op::Nothing), sqe, Some(slot), batch)
         }
     };
-    decode::translate(machine, owner.process, &mut op);
+    decode::translate(machine, owner, &mut op);
     let (route, now) = (route(machine, &op), machine.engine.agenda.model_time());
     // An entry cannot start before the kernel has had the time to write it.
     let start = batch.map_or(now, |batch| batch.ready.max(now));
@@ -84,7 +84,7 @@ fn route(machine: &Machine, op: &Op) -> Option<Route> {
     Some(if from == to {
         Route::inside_device(figures, to, copy.reduce.is_some())
     } else if machine.topology.same_server(from, to) {
-        Route::inside_server(figures, from, to, machine.config.link_of(from, to))
+        Route::inside_server(figures, from, to, machine.config.link_of(&machine.topology, from, to))
     } else {
         Route::between_servers(figures, from, to, machine.config.soc.network())
     })
@@ -182,7 +182,12 @@ fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
         },
         Op::Launch { entry, ref mut block, limit } => {
             let (owner, epoch) = (machine.queues[key].owner, machine.queues[key].epoch);
+            let watchdog = machine.watchdog_seconds(owner.process);
             let device = &mut machine.devices[owner.device];
+            if device.killed_schedulers.contains(&owner.process) {
+                let failure = TaskFailure::new(ErrorType::EXCEPTION, killed_after(watchdog));
+                return Err(failure.with_status(code::KERNEL_FAILED));
+            }
             if device.kernels.len() == AICPU_CORES {
                 device.waiting_for_core.push(key);
                 return Ok(Progress::Stalled(None));
@@ -192,10 +197,15 @@ fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
             machine.engine.wake_spinners(owner.device);
             let block = std::mem::take(block);
             machine.next_kernel = Some(KernelRun { owner, stream: key, epoch, entry, block });
-            let has_limit = limit.to_wire() <= LONGEST_LAUNCH_TIMEOUT;
-            Ok(Progress::Stalled(limit_of(limit).filter(|_| has_limit)))
+            let seconds = if ends_first(limit, watchdog) { limit.to_wire() } else { watchdog };
+            Ok(Progress::Stalled(Some(Time::from(seconds) * SECOND)))
         }
     }
+}
+
+/// Whether a launch's own limit runs out before a watchdog of this many seconds fires.
+fn ends_first(limit: Timeout, watchdog: u32) -> bool {
+    (1..=watchdog.min(LONGEST_LAUNCH_TIMEOUT)).contains(&limit.to_wire())
 }
 
 fn limit_of(timeout: Timeout) -> Option<Time> {
@@ -288,9 +298,15 @@ pub fn kernel_returned(machine: &mut Machine, kernel: &KernelRun, status: u32) {
 
 /// Fails a queue's active task because it has stalled for too long.
 pub fn time_out(machine: &mut Machine, key: QueueKey) {
+    let owner = machine.queues[key].owner;
+    let watchdog = machine.watchdog_seconds(owner.process);
     let (status, reason) = match machine.queues[key].active.as_ref().map(|task| &task.op) {
-        Some(Op::Launch { limit, .. }) => {
+        Some(&Op::Launch { limit, .. }) if ends_first(limit, watchdog) => {
             (code::KERNEL_TIMED_OUT, format!("a kernel ran for more than {limit}"))
+        }
+        Some(Op::Launch { .. }) => {
+            kill_scheduler(machine, owner);
+            (code::KERNEL_TIMED_OUT, killed_after(watchdog))
         }
         Some(&Op::Wait(notify, limit)) => {
             let name =
@@ -305,6 +321,18 @@ pub fn time_out(machine: &mut Machine, key: QueueKey) {
         _ => (code::WAIT_TIMED_OUT, "a task used up its credit".into()),
     };
     complete(machine, key, Some(TaskFailure::new(ErrorType::TIMEOUT, reason).with_status(status)));
+}
+
+fn killed_after(seconds: u32) -> String {
+    format!("a kernel ran for {seconds} s, so the watchdog has killed the AICPU scheduler")
+}
+
+/// Kills the device process that runs `owner`'s kernels, which stops the queues that they fill.
+fn kill_scheduler(machine: &mut Machine, owner: Owner) {
+    machine.devices[owner.device].killed_schedulers.push(owner.process);
+    let own = machine.queues.iter().filter(|(_, queue)| queue.owner == owner);
+    let rings = own.filter(|(_, queue)| matches!(queue.kind, QueueKind::Ring(_)));
+    Vec::from_iter(rings.map(|(key, _)| key)).into_iter().for_each(|key| halt(machine, key));
 }
 
 /// Ends a queue's active task. After a failure a submission queue halts at that entry, while a host

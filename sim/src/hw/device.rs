@@ -38,6 +38,9 @@ pub struct Device {
     /// The process of each kernel that occupies an AICPU core.
     pub kernels: Vec<ProcessId>,
     pub waiting_for_core: Vec<QueueKey>,
+    /// The processes whose AICPU scheduler the watchdog has killed. They can launch nothing until
+    /// they have closed the device.
+    pub killed_schedulers: Vec<ProcessId>,
     /// How many times its completion queues have been polled.
     pub polls: u64,
 }
@@ -53,6 +56,7 @@ impl Device {
             count_notifies: IdTable::new(soc.notify_limit()),
             kernels: Vec::new(),
             waiting_for_core: Vec::new(),
+            killed_schedulers: Vec::new(),
             polls: 0,
         }
     }

@@ -28,9 +28,10 @@ pub struct Export {
 pub struct Import {
     /// These pages are never touched. They only reserve the import's addresses.
     pages: Pages,
-    pub importer: ProcessId,
+    pub importer: Owner,
     key: String,
-    count: u32,
+    /// Later imports have higher numbers.
+    number: u64,
 }
 
 #[derive(Default)]
@@ -40,6 +41,7 @@ pub struct Ipc {
     /// How many processes have connected after the first.
     later_processes: u32,
     memory_exports: u64,
+    memory_imports: u64,
     pub exports: FxHashMap<String, Export>,
     /// Keyed by address.
     pub imports: BTreeMap<u64, Import>,
@@ -91,56 +93,52 @@ impl Ipc {
         }
     }
 
-    fn own_import(&mut self, process: ProcessId, key: &str) -> Option<&mut Import> {
-        self.imports.values_mut().find(|import| import.importer == process && import.key == key)
-    }
-
-    /// Returns the address at which `importer` sees the exported memory.
-    pub fn import_memory(&mut self, importer: ProcessId, key: &str, bytes: u64) -> CallResult<u64> {
-        if let Some(import) = self.own_import(importer, key) {
-            import.count += 1;
-            return Ok(import.pages.address());
-        }
+    /// Maps the exported memory anew, and returns the address at which `importer` sees it.
+    pub fn import_memory(&mut self, importer: Owner, key: &str, bytes: u64) -> CallResult<u64> {
         let pages = Pages::new(bytes).map_err(|error| (code::OUT_OF_MEMORY, error.to_string()))?;
-        let address = pages.address();
-        self.imports.insert(address, Import { pages, importer, key: key.into(), count: 1 });
+        self.memory_imports += 1;
+        let (address, number) = (pages.address(), self.memory_imports);
+        self.imports.insert(address, Import { pages, importer, key: key.into(), number });
         Ok(address)
     }
 
-    /// Closes the process's import of `key` if it has one, and otherwise its export. For an import
-    /// of memory that is still exported, returns the exporter's address.
-    pub fn close_memory(&mut self, process: ProcessId, key: &str) -> CallResult<Option<u64>> {
-        if let Some(import) = self.own_import(process, key) {
-            import.count -= 1;
-            self.imports.retain(|_, import| import.count > 0);
-        } else {
-            self.own_export(process, key)?;
-            self.exports.remove(key);
+    /// Closes the process's oldest import of `key` if it has one, and otherwise its export. For an
+    /// import of memory that is still exported, returns the exporter's address.
+    pub fn close_memory(
+        &mut self,
+        memory: &mut Memory,
+        process: ProcessId,
+        key: &str,
+    ) -> CallResult<Option<u64>> {
+        let own =
+            self.imports.values().filter(|it| it.importer.process == process && it.key == key);
+        let oldest = own.min_by_key(|import| import.number).map(|import| import.pages.address());
+        match oldest.and_then(|address| self.imports.remove(&address)) {
+            // A task that still uses these addresses must fault, and not hit a new allocation.
+            Some(import) => memory.quarantine(import.pages),
+            None => {
+                self.own_export(process, key)?;
+                self.exports.remove(key);
+            }
         }
         Ok(self.exports.get(key).map(|export| export.target))
     }
 
-    /// Translates a range that `process` names into the address where the bytes really are.
+    /// Translates a range that a task of `user` names into the address where the bytes really are.
     /// Returns `None` for another process's memory, and for an import whose export has gone.
-    pub fn translate(
-        &self,
-        memory: &Memory,
-        process: ProcessId,
-        address: u64,
-        len: u64,
-    ) -> Option<u64> {
+    pub fn translate(&self, memory: &Memory, user: Owner, address: u64, len: u64) -> Option<u64> {
         if self.later_processes == 0 && self.imports.is_empty() {
             return Some(address);
         }
         if let Some((start, import)) = self.imports.range(..=address).next_back()
-            && import.importer == process
+            && import.importer == user
             && import.pages.holds(address, len)
         {
             return Some(self.exports.get(&import.key)?.target + (address - start));
         }
         memory
             .find(address, 1)
-            .is_none_or(|found| found.owner.process == process)
+            .is_none_or(|found| found.owner.process == user.process)
             .then_some(address)
     }
 }

@@ -1,8 +1,9 @@
 //! The whole state of a virtual NPU, which lives behind one lock.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use aicpu_runtime::calls::ProcessId;
 use aicpu_runtime::{Figures, Soc};
 use aicpu_shared::sqe::Sqe;
 use slotmap::SlotMap;
@@ -58,6 +59,8 @@ pub struct Machine {
     pub signals: SlotMap<SignalKey, Signal>,
     pub ipc: Ipc,
     pub gate: TimingGate,
+    /// The seconds to which processes have set the AICPU scheduler's watchdog.
+    pub watchdogs: BTreeMap<ProcessId, u32>,
     /// The addresses that stalled MC2 programs poll, each with its program's queue.
     pub polled: BTreeSet<(u64, QueueKey)>,
     /// The kernel that the active worker must run next.
@@ -96,6 +99,7 @@ impl Machine {
             signals: SlotMap::default(),
             ipc: Ipc::new(),
             gate: TimingGate::default(),
+            watchdogs: BTreeMap::new(),
             polled: BTreeSet::new(),
             next_kernel: None,
             failing_call: None,
@@ -125,9 +129,20 @@ impl Machine {
         self.config.soc == Soc::A5
     }
 
+    pub fn same_chip(&self, a: usize, b: usize) -> bool {
+        self.config.master_of(&self.topology, a) == self.config.master_of(&self.topology, b)
+    }
+
+    /// How long a kernel of `process` may run before the AICPU scheduler's watchdog fires. Newer
+    /// schedulers have no such watchdog, but a program cannot count on one of those.
+    pub fn watchdog_seconds(&self, process: ProcessId) -> u32 {
+        let default = if self.config.soc == Soc::A3 { 60 } else { 28 };
+        self.watchdogs.get(&process).copied().unwrap_or(default)
+    }
+
     /// Whether `from` may access the memory and the notifies of `to`.
     pub fn may_access(&self, from: usize, to: usize) -> bool {
-        from == to
+        self.same_chip(from, to)
             || self.devices[from].peers.contains_key(&to)
             || !self.topology.same_server(from, to)
     }

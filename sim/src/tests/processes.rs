@@ -32,7 +32,7 @@ fn the_end_of_a_process_wakes_its_call_that_waits_for_a_stopped_stream() {
 #[test]
 fn memory_may_be_freed_once_its_importer_has_waited_and_closed_it() {
     let findings = |closes: bool| {
-        let npu = VirtualNpu::new(Config::new(Soc::A3, 2).check(true)).unwrap();
+        let npu = VirtualNpu::new(Config::new(Soc::A2, 2).check(true)).unwrap();
         let [owner, user] = [(); 2].map(|()| npu.0.add_process(None));
         let (near, far) = (DeviceId(0), DeviceId(1));
         let peer = owner.open_device(far).unwrap().physical_id;

@@ -87,7 +87,7 @@ const QUESTIONS: [Question; 15] = [
     )
     .untested("no malformed entry or bad address is tried, as that may need a device reset"),
     question("Which watchdog applies, and what survives it?", &[])
-        .untested("not tried: a watchdog may kill the device's scheduler process"),
+        .untested("we lift the older scheduler's limit, but no probe tests that: if it still applied, it would kill the device's scheduler process"),
     question("How many kernels may spin on full queues before ranks deadlock?", &[])
         .untested("not tried: it would take every AICPU core from the device's other users"),
     question(

@@ -70,11 +70,13 @@ aclError aclrtReduceAsync(void *to, const void *from, uint64_t bytes, aclrtReduc
 
 #define ACL_STREAM_FAST_LAUNCH 0x1u
 #define ACL_STREAM_FAST_SYNC 0x2u
+#define ACL_STREAM_DEVICE_USE_ONLY 0x20u
 #define ACL_CONTINUE_ON_FAILURE 0u
 #define ACL_STOP_ON_FAILURE 1u
 #define ACL_EVENT_SYNC 0x1u
 #define ACL_EVENT_TIME_LINE 0x8u
 #define ACL_NOTIFY_DEFAULT 0u
+#define ACL_NOTIFY_DEVICE_USE_ONLY 1u
 
 typedef enum { ACL_STREAM_STATUS_COMPLETE, ACL_STREAM_STATUS_NOT_READY } aclrtStreamStatus;
 typedef enum { ACL_EVENT_RECORDED_STATUS_NOT_READY, ACL_EVENT_RECORDED_STATUS_COMPLETE } aclrtEventRecordedStatus;
@@ -122,6 +124,9 @@ typedef union { uint16_t timeout; uint32_t rsv[4]; } aclrtLaunchKernelAttrValue;
 typedef struct { aclrtLaunchKernelAttrId id; aclrtLaunchKernelAttrValue value; } aclrtLaunchKernelAttr;
 typedef struct { aclrtLaunchKernelAttr *attrs; size_t numAttrs; } aclrtLaunchKernelCfg;
 
+/* A kernel that runs for this long kills the AICPU scheduler. The default is 28 s, or 60 s on A3. Creating a
+ * communicator lifts the limit. */
+aclError aclrtSetOpExecuteTimeOut(uint32_t seconds);
 aclError aclrtBinaryLoadFromFile(const char *path, aclrtBinaryLoadOptions *options, aclrtBinHandle *binary);
 aclError aclrtBinaryLoadFromData(const void *library, size_t bytes, const aclrtBinaryLoadOptions *options,
                                  aclrtBinHandle *binary);

@@ -7,6 +7,7 @@ use aicpu_runtime::calls::{
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
     ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
+use aicpu_runtime::profiler::Profiler;
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, LinkType, Timeout};
 use serde::{Deserialize, Serialize};
@@ -110,6 +111,10 @@ macro_rules! plain_calls {
                 &self.clock
             }
 
+            fn profiler(&self) -> &dyn Profiler {
+                &self.recorder
+            }
+
             fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
                 let code = self.call(Request::Link(device, peer), &[], &mut [])?;
                 LinkType::from_code(code).ok_or_else(|| connection_error("no such link"))
@@ -148,6 +153,7 @@ plain_calls! {
     open_device(device: DeviceId) -> DeviceInfo;
     close_device(device: DeviceId) -> ();
     process_id(device: DeviceId) -> ProcessId;
+    master_id(device: DeviceId, of: PhysicalId) -> u32;
     set_peer_access(device: DeviceId, peer: PhysicalId, enabled: bool) -> ();
     peer_access_ready(device: DeviceId, peer: PhysicalId) -> bool;
     allocate(device: DeviceId, bytes: u64) -> u64;
@@ -180,6 +186,7 @@ plain_calls! {
     reset_notifies(device: DeviceId, notifies: &[NotifyHandle] as Vec<NotifyHandle>) -> ();
     create_count_notify(device: DeviceId) -> (CountNotifyHandle, u32);
     destroy_count_notify(device: DeviceId, notify: CountNotifyHandle) -> ();
+    set_kernel_watchdog(device: DeviceId, seconds: u32) -> ();
     unload_binary(device: DeviceId, binary: BinaryHandle) -> ();
     function(device: DeviceId, binary: BinaryHandle, name: &str as String) -> FunctionHandle;
 }

@@ -14,6 +14,8 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::recorder::Recorder;
+
 /// The environment variable that gives the server's address to the processes under `aicpu launch`.
 pub const VARIABLE: &str = "AICPU_NPU";
 pub const MAX_LINE_BYTES: u64 = 1 << 20;
@@ -42,6 +44,7 @@ pub struct Client {
     /// A call may block, so each takes a connection of its own from here.
     idle: Mutex<Vec<Connection>>,
     pub clock: RealClock,
+    pub recorder: Recorder,
 }
 
 fn open(
@@ -72,7 +75,14 @@ fn intern(call: String) -> &'static str {
 impl Client {
     pub fn connect(address: Address, rank: Option<u32>) -> io::Result<Self> {
         let (_first, process) = open(&address, None, rank)?;
-        Ok(Self { address, process, _first, idle: Mutex::default(), clock: RealClock::default() })
+        Ok(Self {
+            address,
+            process,
+            _first,
+            idle: Mutex::default(),
+            clock: RealClock::default(),
+            recorder: Recorder::default(),
+        })
     }
 
     /// Sends a request and its payload. The bytes that follow a successful reply fill `output`.
