@@ -160,7 +160,7 @@ impl Thread<'_, '_> {
     /// Queues `steps` in order. If one of them is invalid, it queues none.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn transfer(self, channel: Channel, steps: &[Primitive]) -> Result {
-        steps.iter().try_for_each(|step| step.parts().map(drop))?;
+        steps.iter().try_for_each(|step| step.parts().and(step.check_peer(channel.peer())))?;
         channel.transport().submit(self.0, channel.end(), steps)
     }
 

@@ -27,13 +27,10 @@ const IMPORTS: &[&str] = &[
     "pthread_self",
 ];
 
-/// The imports that a device may lack. They must be weak symbols.
+/// The starts of the imports that a device may lack: the virtual NPU's hooks, and some driver
+/// calls. They must be weak symbols.
 const OPTIONAL_IMPORTS: &[&str] = &[
-    "aicpuHookAccess",
-    "aicpuHookClock",
-    "aicpuHookCompute",
-    "aicpuHookRelax",
-    "aicpuHookSource",
+    "aicpuHook",
     "halResAddrMap",
     "halResourceIdCheck",
     "halResourceIdInfoGet",
@@ -72,7 +69,7 @@ pub(crate) fn check_exporting(library: &[u8], needed: &str, other_prefix: &str) 
             faults.push(
                 "a panic is reachable: look for indexing, unwrap, or division by a variable".into(),
             );
-        } else if OPTIONAL_IMPORTS.contains(&&*name) {
+        } else if OPTIONAL_IMPORTS.iter().any(|start| name.starts_with(start)) {
             if !symbol.is_weak() {
                 faults.push(format!("it needs {name}, which a device may lack"));
             }

@@ -24,7 +24,7 @@ pub mod layout {
     /// Room for one channel in that table.
     pub const CHANNEL_BYTES: u64 = 128;
     /// Room for the kernel's state of one thread, before its table of `u32` notify ids.
-    pub const THREAD_BYTES: u64 = 256;
+    pub const THREAD_BYTES: u64 = 320;
 
     /// Room after that table for a traced kernel's source locations, one per entry in flight.
     pub const TRACE_BYTES: u64 = 4096 * 8;
@@ -94,6 +94,7 @@ wire_structs! {
         /// The thread's id.
         pub id: ThreadId,
         /// The address of a [`ThreadDescriptor`], which is followed by its [`NotifyDescriptor`]s.
+        /// An AICPU thread other than the main one has one more, through which it is joined.
         pub descriptor: u64,
     }
 

@@ -45,16 +45,6 @@ impl Call {
     ];
 }
 
-/// The kinds of memory access that a kernel reports to the virtual NPU.
-pub mod access {
-    /// A load.
-    pub const READ: u32 = 0;
-    /// A store.
-    pub const WRITE: u32 = 1;
-    /// A store to memory that others may read at any time, so it is never a race.
-    pub const PUBLISH: u32 = 2;
-}
-
 /// Values of [`QueueInfo::property`].
 pub mod property {
     /// The slot that runs next.
@@ -118,20 +108,6 @@ wire_structs! {
         pub spare: [u32; 2],
     }
 
-    /// A reduction that the AICPU is about to compute, as reported to the virtual NPU.
-    pub struct Computation {
-        /// The address of the first operand, which receives the result.
-        pub destination: u64,
-        /// The address of the second operand.
-        pub source: u64,
-        /// The length in bytes.
-        pub len: u64,
-        /// A [`DataType`](crate::DataType).
-        pub data_type: u32,
-        /// A [`ReduceOp`](crate::ReduceOp).
-        pub op: u32,
-    }
-
     /// `halReportRecvInfo`.
     pub struct ReportRequest {
         /// [`Self::LOGICAL`].
@@ -156,7 +132,7 @@ wire_structs! {
         pub spare: [u32; 8],
     }
 }
-pin_sizes!(QueueInfo = 52, ResourceKey = 32, MapRequest = 32, Computation = 32, ReportRequest = 72);
+pin_sizes!(QueueInfo = 52, ResourceKey = 32, MapRequest = 32, ReportRequest = 72);
 
 impl QueueInfo {
     /// A request about one property of a queue.

@@ -98,6 +98,11 @@ faults! {
     37 StaleChannel { handle } "channel {handle:#x} is stale or belongs to another communicator or engine"
     38 NoSuchChannelNotify { index, count } "notify {index} was asked of a channel that has {count}"
     39 Abandoned {} "it returned without HcommBatchModeEnd or HcommReleaseComm"
+    40 WrongChannel { owner, peer } "memory of rank {owner} was used with the channel to rank {peer}"
+    41 PollTimeout { address, bytes, seen }
+        "a poll of the {bytes} bytes at {address:#x} timed out, and last saw {seen:#x}"
+    42 EndlessLoads { address }
+        "it kept loading from {address:#x}, which did not change before the timeout; on a device this loop would never end, so use Launch::poll"
 }
 
 impl core::error::Error for Fault {}

@@ -46,6 +46,8 @@ mod fault;
 #[doc(hidden)]
 pub mod hcomm;
 #[doc(hidden)]
+pub mod hooks;
+#[doc(hidden)]
 pub mod launch;
 #[doc(hidden)]
 pub mod mc2;

@@ -61,12 +61,9 @@ fn unordered_accesses_are_both_named_even_though_the_bytes_come_out_right() {
         assert_eq!(findings_in(&[&[main], &FORK[..], &[helper], &JOIN].concat()), []);
         let found = findings_in(&[&FORK[..], &[main, helper], &JOIN].concat());
         assert_eq!((found.len(), found[0].kind), (1, FindingKind::Race));
-        assert!(
-            found[0].message.contains("task 3 of queue")
-                && found[0].message.contains("task 2 of queue"),
-            "{}",
-            found[0]
-        );
+        for party in ["task 3 of rank 0 main", "task 2 of rank 0 helper 1"] {
+            assert!(found[0].message.contains(party), "{}", found[0]);
+        }
     }
     assert_eq!(
         findings_in(&[&FORK[..], &[(Do::Copy, 0, 0, 2), (Do::Copy, 1, 1, 2)], &JOIN].concat()),
@@ -92,14 +89,10 @@ fn a_record_that_could_merge_is_found_even_when_it_does_not() {
 }
 
 #[test]
-fn a_notify_left_set_an_unwritten_read_and_a_thread_left_running_are_found() {
+fn a_notify_left_set_and_an_unwritten_read_are_found() {
     assert_eq!(findings_in(&[(Do::Record, 0, 1, 1)])[0].kind, FindingKind::NotifyLeftSet);
     assert_eq!(findings_in(&[(Do::Copy, 0, 0, 3)])[0].kind, FindingKind::UnwrittenRead);
     assert_eq!(findings_in(&[(Do::Reduce, 0, 3, 0)])[0].kind, FindingKind::UnwrittenRead);
-    assert_eq!(
-        findings_in(&[FORK[0], FORK[1], (Do::Copy, 1, 0, 1)])[0].kind,
-        FindingKind::UseAfterFree
-    );
 }
 
 #[test]

@@ -26,6 +26,7 @@ mod limits;
 mod mc2;
 mod messages;
 mod oracle;
+mod polling;
 mod processes;
 mod profiling;
 mod rendezvous;

@@ -3,13 +3,14 @@
 use core::sync::atomic::AtomicU32;
 
 use aicpu_shared::control::{Init, layout};
-use aicpu_shared::launch::{Stamp, hash};
+use aicpu_shared::launch::{Range, Stamp, hash};
 use spin::mutex::SpinMutex;
 
 use super::revocable_lock::RevocableLock;
 use crate::launch::cache::TaskCache;
 use crate::launch::context::Context;
 use crate::queue::health::Health;
+use crate::raw::arena::Arena;
 use crate::raw::block::Block;
 use crate::raw::driver::LocalDevice;
 use crate::raw::log::Log;
@@ -47,7 +48,8 @@ impl Communicator {
     /// Checks `init`, and writes a new state to `memory`.
     ///
     /// # Safety
-    /// `memory` has [`layout::context_bytes`] for `init.ranks`, and nothing else uses it.
+    /// `memory` has [`layout::context_bytes`] for `init.ranks`, and nothing else uses it. The
+    /// ranges in `init` are live for as long as the state.
     pub unsafe fn create<'a>(memory: u64, init: &Init) -> Result<&'a Self> {
         let bad = |index, value: u32| Fault::BadArgument { index, value: value.into() };
         let generation = Generation::from_code(init.generation).ok_or(bad(0, init.generation))?;
@@ -63,7 +65,7 @@ impl Communicator {
         let (state, ranks) = ((memory + layout::STATE) as *mut Self, init.ranks as usize);
         let table = (memory + layout::CHANNELS) as *mut PeerChannels;
         // SAFETY: the caller's memory has room for the state and for the channel table, in which
-        // zeros mean that nothing is connected. The table lives as long as the state.
+        // zeros mean that nothing is connected. The table and the ranges live as long as the state.
         unsafe {
             table.write_bytes(0, ranks);
             state.write(Self {
@@ -72,19 +74,32 @@ impl Communicator {
                     health: Health::default(),
                     config: *init,
                     generation,
+                    inbox: Local::from_raw(init.inbox),
+                    outbox: Local::from_raw(init.outbox),
+                    places: Local::from_raw(init.places),
+                    has_run_user_kernel: false.into(),
                     go,
                     done,
                     channels: core::slice::from_raw_parts(table, ranks),
                     threads: ThreadTable::new(),
-                    cache: TaskCache::new(Local::new(init.task_cache)),
+                    cache: TaskCache::new(Arena::new(Local::from_raw(init.task_cache))),
                 },
                 device,
                 wait_timeout: AtomicU32::new(0),
-                log: Log { memory: Local::at(memory, layout::STATE), written: SpinMutex::new(0) },
+                log: Log { memory: Self::host_readable(memory), written: SpinMutex::new(0) },
                 c_lock: RevocableLock::default(),
             });
             Ok(&*state)
         }
+    }
+
+    /// The part of a communicator's `memory` that the host reads.
+    ///
+    /// # Safety
+    /// As for [`create`](Self::create).
+    pub unsafe fn host_readable(memory: u64) -> Local<'static> {
+        // SAFETY: the caller's promise.
+        unsafe { Local::from_raw(Range { address: memory, len: layout::STATE }) }
     }
 
     /// Reads a launch block, and finds the communicator that it names. It returns `None` unless

@@ -7,19 +7,20 @@ use aicpu_shared::FaultRecord;
 use aicpu_shared::control::{
     Abort, ChannelDescriptor, CloseThreads, Connect, Init, OpenThread, Poll, layout,
 };
-use aicpu_shared::launch::Args;
+use aicpu_shared::launch::{Args, Range};
 use aicpu_shared::sqe::kind;
 use aicpu_shared::status::Status;
 use zerocopy::FromZeros;
 
 use super::communicator::{Communicator, SUCCESS, UNREADABLE};
+use super::labels;
 use crate::queue::health::Health;
 use crate::raw::block::Block;
 use crate::raw::platform::{self, Deadline};
 use crate::raw::thread_state::ThreadState;
 use crate::raw::worker;
 use crate::transport::channel::ChannelState;
-use crate::{Fault, Local, Result, ThreadId, Timeout};
+use crate::{Channel, Fault, Local, Remote, Result, ThreadId, Timeout};
 
 /// One call of a control entry point. Only [`run_control`] makes one, so its holder knows that
 /// the block's addresses are live and that no other control launch is running.
@@ -31,7 +32,7 @@ pub struct Control<'a> {
 impl<'a> Control<'a> {
     /// One of the buffers that the host passed to this launch.
     pub(super) fn buffer(&self, index: usize) -> Result<Local<'a>> {
-        self.block.local(index).map(Local::new)
+        self.block.local(index)
     }
 }
 
@@ -66,11 +67,13 @@ pub unsafe fn init(block: *const u8) -> u32 {
     let created = block.args().and_then(|init| unsafe { Communicator::create(memory, &init) });
     if let Ok(comm) = created {
         let Init { rank, ranks, .. } = comm.context.config;
+        labels::communicator(&comm.context);
         comm.log.publish_cursor(0);
         worker::with_log(&comm.log, || defmt::info!("rank {=u32} of {=u32} is ready", rank, ranks));
     }
     let health = created.ok().map(|comm| &comm.context.health);
-    write_status(Local::at(memory, layout::STATE), health, created.map(drop))
+    // SAFETY: as above.
+    write_status(unsafe { Communicator::host_readable(memory) }, health, created.map(drop))
 }
 
 #[inline(never)]
@@ -95,6 +98,7 @@ pub fn open_thread(Control { comm, block }: &Control, args: &OpenThread) -> Resu
     unsafe { context.threads.open((comm.device, context.generation), args) }?;
     drop(lock);
     let thread = context.threads.get(args.id)?;
+    labels::thread(context, thread);
     defmt::debug!(
         "thread {=usize} has queue {=u32} of depth {=u64} and {=usize} notifies",
         slot,
@@ -108,6 +112,8 @@ pub fn open_thread(Control { comm, block }: &Control, args: &OpenThread) -> Resu
 /// See [`CloseThreads`].
 pub fn close_threads(Control { comm, block }: &Control, _: &CloseThreads) -> Result {
     let _lock = comm.context.health.lock(block.queue_timeout())?;
+    // A recorded task may name one of these threads, or one of their notifies.
+    comm.context.cache.clear();
     for index in 0..block.header.words as usize {
         // SAFETY: the lock keeps operations away from the thread, and polls are control launches.
         unsafe { comm.context.threads.close(ThreadId(block.word(index)?)) };
@@ -119,10 +125,16 @@ pub fn close_threads(Control { comm, block }: &Control, _: &CloseThreads) -> Res
 pub fn connect(Control { comm, .. }: &Control, args: &Connect) -> Result {
     const SIZE: u64 = size_of::<ChannelDescriptor>() as u64;
     let (context, device) = (&comm.context, (comm.device, comm.context.generation));
-    let descriptors = Local::at(args.descriptors, args.count.saturating_mul(SIZE));
+    let table = Range { address: args.descriptors, len: args.count.saturating_mul(SIZE) };
+    // SAFETY: a `Control` knows that its block's addresses are live.
+    let descriptors = unsafe { Local::from_raw(table) };
     for index in 0..args.count {
         let descriptor @ ChannelDescriptor { peer, lane, .. } = descriptors.load(index * SIZE)?;
-        let state = ChannelState::connect(&descriptor, device, context.config.places.address)?;
+        // SAFETY: the host keeps a peer's staging buffers mapped for as long as the communicator.
+        let staging = |range| unsafe { Remote::from_raw(range, peer) };
+        let staging = [staging(descriptor.inbox)?, staging(descriptor.outbox)?];
+        let state = ChannelState::connect(&descriptor, staging, device, context.places.address())?;
+        labels::channel(context, Channel(&state));
         let lanes = context.channels.get(peer as usize);
         let added = lanes.and_then(|lanes| lanes.get(usize::from(lane))?.set(state));
         added.ok_or(Fault::BadArgument { index: 1, value: peer.into() })?;
@@ -139,9 +151,14 @@ pub fn abort(Control { comm, block }: &Control, args: &Abort) -> Result {
     } else {
         health.suspend();
     }
-    // The host may free the communicator's memory next, so a running operation must leave first.
+    // The host may free the communicator's memory next, so every other launch must leave first,
+    // including one that has yet to take the lock or has just released it.
+    let has_left = || {
+        comm.c_lock.revoke(health);
+        health.mutex.is_drained() && !worker::is_used_elsewhere(&comm.log)
+    };
     let deadline = Deadline::after(block.queue_timeout());
-    while !comm.c_lock.revoke(health) && health.mutex.is_locked() {
+    while !has_left() {
         if deadline.passed() {
             return Err(Fault::Busy { seconds: block.header.queue_timeout.into() });
         }
@@ -163,11 +180,12 @@ pub fn poll(Control { comm, .. }: &Control, _: &Poll) -> Result {
 
 /// Looks for a failed task, and for an MC2 or count wait that has lasted more than `seconds`.
 fn check_queue(thread: &ThreadState, seconds: u32) -> Result {
+    // A queue may look empty because its last task has failed.
+    thread.check_completions()?;
     let Some(entry) = thread.ring.view.running_entry()? else {
         thread.untimed_wait.set(None);
         return Ok(());
     };
-    thread.check_completions()?;
 
     // These waits have no timeout field, so their time counts from the first poll that sees them.
     let seen = thread.untimed_wait.get().filter(|&(id, _)| id == entry.id());

@@ -27,7 +27,7 @@
 ///
 /// The function starts inside a batch, after the earlier work of the host's stream. If it returns
 /// an error or panics, the communicator fails and the tasks that have not been launched are
-/// discarded.
+/// discarded. A panic runs no destructors, and resets the kernel's statics.
 #[macro_export]
 macro_rules! entry {
     (
@@ -61,7 +61,7 @@ macro_rules! entry {
             fn __run(launch: &$crate::Launch) -> $crate::Result {
                 let stamp = <$name as __shared::arguments::Arguments>::STAMP;
                 let _reader = &mut __support::Reader::new(launch, stamp)?;
-                $function(launch, &$name { $($field: __support::Field::read(_reader)?),* })
+                $function(launch, &$name { $($field: _reader.field(stringify!($field))?),* })
             }
             let _ = __run;
 

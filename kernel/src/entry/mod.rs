@@ -3,6 +3,7 @@
 //!
 //! From lowest to highest:
 //! - `revocable_lock`: a communicator's lock, as a C kernel holds it.
+//! - `labels`: naming a communicator's resources for the virtual NPU.
 //! - `communicator`: creating a communicator's state, and finding it from a launch block.
 //! - `operation`: running an operator.
 //! - `control`: the entry points that set a communicator up and watch it.
@@ -14,6 +15,7 @@ mod communicator;
 pub mod control;
 pub mod hcomm;
 pub mod inspect;
+mod labels;
 mod macros;
 pub mod operation;
 mod revocable_lock;

@@ -5,9 +5,10 @@ use core::sync::atomic::Ordering::Relaxed;
 use aicpu_shared::launch::Args;
 
 use super::communicator::{Communicator, FAILED, SUCCESS, UNREADABLE};
+use crate::launch::join::with_threads_joined;
 use crate::queue::health::Health;
 use crate::raw::block::Block;
-use crate::raw::worker;
+use crate::raw::{label, worker};
 use crate::{Fault, Launch, Result};
 
 type Kernel<'k> = &'k dyn Fn(&Launch) -> Result;
@@ -19,7 +20,7 @@ type Kernel<'k> = &'k dyn Fn(&Launch) -> Result;
 #[inline(always)]
 pub unsafe fn run_builtin<A: Args>(block: *const u8, op: impl Fn(&Launch, &A) -> Result) -> u32 {
     // SAFETY: the caller's promise.
-    unsafe { run(block, &|launch| op(launch, &launch.block.args()?)) }
+    unsafe { run(block, &|launch| op(launch, &launch.block.args()?), false) }
 }
 
 /// Runs a user's kernel function, and turns its panic into a fault.
@@ -29,31 +30,26 @@ pub unsafe fn run_builtin<A: Args>(block: *const u8, op: impl Fn(&Launch, &A) ->
 #[cfg(feature = "catch-panics")]
 pub unsafe fn run_user(block: *const u8, kernel: fn(&Launch) -> Result) -> u32 {
     let catching = |launch: &Launch| {
-        crate::raw::panic::catch(|| kernel(launch))?.unwrap_or_else(|| {
-            // The panic skipped the destructors that would have undone these.
-            launch.batch.on_task.clear();
-            launch.batch.on_stall.clear();
-            launch.context.health.stalled.store(false, Relaxed);
-            // SAFETY: only a launch takes this lock, and this one holds the communicator's.
-            unsafe { launch.context.cache.index.force_unlock() };
-            Err(Fault::Panic {})
-        })
+        launch.name(launch.scratch().unwrap_or(crate::Local::EMPTY), "scratch");
+        // The communicator fails at once, since the panic may have to wait for other launches.
+        let fail = || _ = launch.context.health.fail(Fault::Panic {}, None);
+        crate::raw::panic::catch(|| kernel(launch), &fail)?.unwrap_or(Err(Fault::Panic {}))
     };
     // SAFETY: the caller's promise.
-    unsafe { run(block, &catching) }
+    unsafe { run(block, &catching, true) }
 }
 
 /// Not generic, so that one copy serves every entry point.
 #[inline(never)]
-unsafe fn run(block: *const u8, kernel: Kernel) -> u32 {
+unsafe fn run(block: *const u8, kernel: Kernel, is_users: bool) -> u32 {
     // SAFETY: the promise of the public function's caller.
     let Some((comm, block)) = (unsafe { Communicator::of_block(block) }) else { return UNREADABLE };
-    worker::with_log(&comm.log, || run_locked(comm, block, kernel))
+    worker::with_log(&comm.log, || run_locked(comm, block, kernel, is_users))
 }
 
 /// Takes the communicator's lock and runs `kernel`. A fault discards the unpublished entries.
 #[inline(always)]
-fn run_locked(comm: &Communicator, block: Block, kernel: Kernel) -> u32 {
+fn run_locked(comm: &Communicator, block: Block, kernel: Kernel, is_users: bool) -> u32 {
     let health = &comm.context.health;
     let _lock = match health.lock(block.queue_timeout()) {
         Ok(lock) => lock,
@@ -65,6 +61,10 @@ fn run_locked(comm: &Communicator, block: Block, kernel: Kernel) -> u32 {
         return stop(health, Fault::NoSuchThread { handle: 0 });
     };
     let launch = Launch::new(&comm.context, block, main);
+    comm.context.has_run_user_kernel.update(|earlier| earlier | is_users);
+    if label::is_wanted() {
+        label_buffers(&launch);
+    }
     let Err(fault) = run_in_stream_order(&launch, kernel) else { return SUCCESS };
     launch.batch.discard();
     stop(health, fault)
@@ -78,11 +78,25 @@ fn run_in_stream_order(launch: &Launch, kernel: Kernel) -> Result {
     launch.batch.written.insert(main.thread);
     main.thread.needs_bookkeeping.set(false);
     main.wait(context.go)?;
-    kernel(launch)?;
+    // The built-in operators join their threads themselves, which is enough until a user's kernel
+    // may have left one of their notifies set.
+    if context.has_run_user_kernel.get() {
+        with_threads_joined(launch, kernel)
+    } else {
+        kernel(launch)
+    }?;
     // A kernel that ignored a failure of its queues must not appear to have succeeded.
     context.health.ensure_running()?;
     launch.main().record_id(context.done)?;
     launch.batch.flush()
+}
+
+/// Names each buffer by its index, until the kernel gives it a better name.
+#[cold]
+fn label_buffers(launch: &Launch) {
+    for (index, buffer) in (0..).zip(launch.block.locals()) {
+        launch.label(buffer, ("buffer {}", ""), index);
+    }
 }
 
 /// Ends an operation that returned a fault. Suspending is not a failure; anything else is.

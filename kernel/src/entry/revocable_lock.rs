@@ -4,32 +4,25 @@
 //! Its hold is therefore revocable: between two of its calls, an abort can take the lock back.
 
 use core::cell::{Cell, UnsafeCell};
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicU64, AtomicUsize};
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
 
 use crate::launch::context::Context;
 use crate::queue::health::Health;
 use crate::raw::block::Block;
-use crate::raw::platform::{self, Deadline, thread_pointer};
+use crate::raw::lease::Lease;
+use crate::raw::platform::{self, Deadline};
 use crate::{Fault, Launch, Result, Timeout};
 
 /// A holder that has made no call for this long is taken to have returned.
 const IDLE_LIMIT: Timeout = Timeout::from_wire(3);
 
-/// The holder is inside a call, so the lock cannot be revoked.
-const IN_CALL: usize = 1;
-/// The holder keeps the lock outside a batch, so its next call must check whether one has started.
-const UNBATCHED: usize = 2;
-/// The holder has made no call since the last poll.
-const IDLE: usize = 4;
-
-/// Which worker holds the communicator's lock for a C kernel, and that kernel's launch. Only
-/// whoever has set [`IN_CALL`] may touch the cells.
+/// The lease on the communicator's lock, and the launch of the C kernel that holds it. Only a
+/// worker that is inside a call of the lease may touch the cells.
 #[derive(Default)]
 #[repr(C)]
 pub struct RevocableLock {
-    /// 0, or a worker's thread pointer with the flags in its low bits.
-    holder: AtomicUsize,
+    lease: Lease,
     idle_since: AtomicU64,
     /// Whether `HcommAcquireComm` has asked to keep the lock.
     pub acquired: Cell<bool>,
@@ -41,23 +34,15 @@ pub struct RevocableLock {
 }
 
 impl RevocableLock {
-    #[inline(always)]
-    fn change(&self, from: usize, to: usize) -> bool {
-        self.holder.compare_exchange(from, to, Acquire, Relaxed).is_ok()
-    }
-
     /// Starts the next call of a batch, if this worker holds the lock and no flag is set.
     #[inline(always)]
     pub fn next_in_batch(&'static self) -> Option<Call> {
-        let worker = thread_pointer();
-        self.change(worker, worker + IN_CALL).then_some(Call(self))
+        self.lease.enter_fast().then_some(Call(self))
     }
 
     /// Starts a call, if this worker still holds the lock.
     pub fn resume(&'static self) -> Option<Call> {
-        let worker = thread_pointer();
-        let own = |holder| (holder & !(UNBATCHED | IDLE) == worker).then_some(worker + IN_CALL);
-        self.holder.fetch_update(Acquire, Relaxed, own).ok().map(|_| Call(self))
+        self.lease.enter().then_some(Call(self))
     }
 
     /// Starts a call, after waiting at most `timeout` for the lock of `context`, which is the
@@ -76,38 +61,26 @@ impl RevocableLock {
         unsafe { self.launch.get().write(Some(launch)) };
         self.acquired.set(false);
         self.last_fault.set(None);
-        self.holder.store(thread_pointer() + IN_CALL, Release);
-        core::mem::forget(guard);
+        self.lease.grant(guard);
         Ok(Call(self))
     }
 
     /// Frees the lock if a C kernel holds it and is between calls. The communicator has stopped,
     /// so the entries that the kernel leaves unpublished never run.
-    pub fn revoke(&self, health: &Health) -> bool {
-        let holder = self.holder.load(Relaxed);
-        let revoked = holder != 0 && holder & IN_CALL == 0 && self.change(holder, 0);
-        if revoked {
-            // SAFETY: `begin` forgot the guard, and the holder's next call finds the lock gone.
-            unsafe { health.mutex.force_unlock() };
-        }
-        revoked
+    pub fn revoke(&self, health: &Health) {
+        // SAFETY: `begin` grants every lease from this lock.
+        unsafe { self.lease.revoke(&health.mutex) };
     }
 
     /// Fails the communicator if the holder has been idle for too long. Each poll calls this.
     pub fn fail_if_abandoned(&self, health: &Health) {
-        let holder = self.holder.load(Relaxed);
-        if holder == 0 || holder & IN_CALL != 0 {
-            return;
-        }
-        if holder & IDLE == 0 {
+        if self.lease.mark_idle() {
             self.idle_since.store(platform::now(), Relaxed);
-            self.change(holder, holder | IDLE);
-        } else if Deadline::since(self.idle_since.load(Relaxed), IDLE_LIMIT).passed()
-            && self.change(holder, holder | IN_CALL)
-        {
-            health.fail(self.last_fault.get().unwrap_or(Fault::Abandoned {}), None);
+        } else if Deadline::since(self.idle_since.load(Relaxed), IDLE_LIMIT).passed() {
             // The lock stays held until the host aborts, so that no later operation is blamed.
-            self.holder.store(holder, Release);
+            self.lease.if_idle(|| {
+                health.fail(self.last_fault.get().unwrap_or(Fault::Abandoned {}), None);
+            });
         }
     }
 }
@@ -135,20 +108,20 @@ impl Call {
 
     #[inline(always)]
     pub fn leave_in_batch(self) {
-        self.0.holder.store(thread_pointer(), Release);
+        self.0.lease.leave(true);
     }
 
     #[cold]
     #[inline(never)]
     fn leave_eager(self) {
         if self.0.acquired.get() {
-            return self.0.holder.store(thread_pointer() + UNBATCHED, Release);
+            // Its next call must check whether a batch has started.
+            return self.0.lease.leave(false);
         }
         let batch = &self.launch().batch;
         // Waiting for room lists a thread even outside a batch, and the next launch has its own list.
         while batch.written.pop().is_some() {}
-        self.0.holder.store(0, Release);
-        // SAFETY: `begin` forgot the guard, and this kernel no longer holds the lock.
-        unsafe { batch.health.mutex.force_unlock() };
+        // SAFETY: this is a call, and `begin` granted the lease from this lock.
+        unsafe { self.0.lease.end(&batch.health.mutex) };
     }
 }

@@ -70,11 +70,17 @@ impl Mc2<'_> {
 
 impl<'a> Held<'a> {
     fn on_host(handle: &'a dyn Any) -> Self {
-        Self { handle, memory: Local::at(0, 0) }
+        Self { handle, memory: Local::EMPTY }
     }
 
     fn on_device(reader: &mut Reader<'_, 'a>) -> Result<Self> {
-        Ok(Self { handle: &(), memory: reader.launch.local(reader.word()? as usize)? })
+        let memory = reader.launch.local(reader.word()? as usize)?;
+        match reader.element {
+            Some(index) => reader.launch.label(memory, ("{name}[{}]", reader.field), index),
+            None => reader.launch.name(memory, reader.field),
+        }
+        reader.element = reader.element.map(|index| index + 1);
+        Ok(Self { handle: &(), memory })
     }
 }
 
@@ -94,13 +100,22 @@ impl<'a, R: Resource<Pacing>> From<&'a R> for Mc2<'a> {
 pub struct Reader<'l, 'a> {
     launch: &'l Launch<'a>,
     next: usize,
+    /// The name of the field that is being read and, in an array, the index of its next buffer.
+    field: &'static str,
+    element: Option<u64>,
 }
 
 impl<'l, 'a> Reader<'l, 'a> {
     /// Starts at the first word. It fails unless the arguments have the layout that `stamp` names.
     pub fn new(launch: &'l Launch<'a>, stamp: Stamp) -> Result<Self> {
         expect_stamp(launch.block.header.args_stamp, stamp)?;
-        Ok(Self { launch, next: 0 })
+        Ok(Self { launch, next: 0, field: "", element: None })
+    }
+
+    /// Reads the next field, which has this name.
+    pub fn field<T: Field<'a>>(&mut self, name: &'static str) -> Result<T> {
+        (self.field, self.element) = (name, None);
+        T::read(self)
     }
 
     fn word(&mut self) -> Result<u64> {
@@ -179,6 +194,7 @@ impl<'a, T: Field<'a> + Copy, const N: usize> Field<'a> for [T; N] {
 
     fn read(reader: &mut Reader<'_, 'a>) -> Result<Self> {
         const { assert!(N > 0, "an array of arguments needs at least one item") };
+        reader.element.get_or_insert(0);
         let mut items = [T::read(reader)?; N];
         items.iter_mut().skip(1).try_for_each(|item| T::read(reader).map(|read| *item = read))?;
         Ok(items)

@@ -1,13 +1,17 @@
 //! One call of a kernel function.
 
 use aicpu_shared::control::{OPERATOR_THREADS, Place};
+use aicpu_shared::hooks::Subject;
 use aicpu_shared::operator::COMMON_LANE;
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::cache::Site;
 use super::context::Context;
 use crate::queue::batch::Batch;
 use crate::queue::writer::Queue;
 use crate::raw::block::Block;
 use crate::raw::check::check_width;
+use crate::raw::label;
 use crate::raw::thread_state::ThreadState;
 use crate::transport::channel::PeerChannels;
 use crate::{
@@ -78,7 +82,7 @@ impl<'a> Launch<'a> {
     }
 
     fn location(&self, rank: u32) -> Result<Place> {
-        Local::new(self.context.config.places).load(4 + 4 * u64::from(rank))
+        self.context.places.load(4 + 4 * u64::from(rank))
     }
 
     /// The number of ranks in a team, at least 1. Teams are equal runs of consecutive ranks that
@@ -97,15 +101,15 @@ impl<'a> Launch<'a> {
     /// The `index`th buffer that the host added with `KernelCall::buffer`.
     #[inline(always)]
     pub fn local(&self, index: usize) -> Result<Local<'a>> {
-        self.block.local(index).map(Local::new)
+        self.block.local(index)
     }
 
-    /// The `index`th peer buffer of this launch. The host passes these only to the built-in
-    /// operators, for registered buffers in offload mode.
+    /// The `index`th peer buffer of this launch, which belongs to `peer`. The host passes these
+    /// only to the built-in operators, for registered buffers in offload mode.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn remote(&self, index: usize) -> Result<Remote<'a>> {
-        self.block.remote(index).map(Remote::new)
+    pub fn remote(&self, index: usize, peer: u32) -> Result<Remote<'a>> {
+        self.block.remote(index, peer)
     }
 
     /// The `index`th word that the host added with `KernelCall::words`.
@@ -122,14 +126,14 @@ impl<'a> Launch<'a> {
     /// This rank's staging buffer for data that peers write to it.
     #[inline(always)]
     pub fn inbox(&self) -> Local<'a> {
-        Local::new(self.context.config.inbox)
+        self.context.inbox
     }
 
     /// This rank's staging buffer for data that peers read from it. It may be the same memory as
     /// the inbox.
     #[inline(always)]
     pub fn outbox(&self) -> Local<'a> {
-        Local::new(self.context.config.outbox)
+        self.context.outbox
     }
 
     /// The size of the smallest staging buffer of any rank. Every rank gets the same value, so
@@ -140,7 +144,8 @@ impl<'a> Launch<'a> {
     }
 
     /// The main thread. It starts after the earlier work of the host's stream, and that stream
-    /// waits for it. Start every other thread from it, and join them back to it, with notifies.
+    /// waits for it. Start every other thread from it with a notify. When the kernel returns, the
+    /// main thread waits for all that it has used.
     #[inline(always)]
     pub fn main(&self) -> Thread<'_, 'a> {
         self.on(self.main)
@@ -227,6 +232,49 @@ impl<'a> Launch<'a> {
         Ok(usize::from(!fits(first)?))
     }
 
+    /// Launches the tasks of every thread, and blocks the kernel until the word at `offset` of
+    /// `memory` satisfies `until`. It returns that value, or [`Fault::PollTimeout`].
+    ///
+    /// The word has at most eight bytes. Whatever its writer did before is then visible.
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn poll<T: FromBytes + IntoBytes + Immutable + Copy>(
+        &self,
+        memory: Local,
+        offset: u64,
+        timeout: Timeout,
+        until: impl Fn(T) -> bool,
+    ) -> Result<T> {
+        const { assert!(size_of::<T>() <= 8, "a polled word has at most eight bytes") };
+        let mut word: T = memory.load_published(offset)?;
+        let look = || memory.load_published(offset).map(|value| word = value).map(|()| until(word));
+        if self.batch.poll(timeout, look)? {
+            return Ok(word);
+        }
+        let seen = word.as_bytes().iter().rev().fold(0, |seen, &byte| seen << 8 | u64::from(byte));
+        Err(Fault::PollTimeout {
+            address: memory.address() + offset,
+            bytes: size_of::<T>() as u64,
+            seen,
+        })
+    }
+
+    /// Gives `memory` the name by which the virtual NPU's findings and traces call it. The fields
+    /// of an [`entry!`](crate::entry) struct have theirs already. On a device this does nothing.
+    #[inline(always)]
+    pub fn name(&self, memory: Local, name: &str) {
+        if label::is_wanted() {
+            self.label(memory, ("{name}", name), 0);
+        }
+    }
+
+    /// As [`name`](Self::name), with a [pattern](aicpu_shared::hooks::Label::pattern).
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn label(&self, memory: Local, pattern_and_name: (&str, &str), number: u64) {
+        let subject = Subject::Memory { address: memory.address(), len: memory.len() };
+        label::set(self.rank(), subject, pattern_and_name, [number, 0]);
+    }
+
     /// Runs `scope`, and calls `callback` after each task that it queues. If the callback returns
     /// a fault, so does the call that queued the task.
     pub fn with_task_callback<T>(
@@ -255,14 +303,21 @@ impl<'a> Launch<'a> {
     /// its tasks, and later calls replay them.
     ///
     /// A replay moves every address inside `buffers` (usually input and output) to where those
-    /// are now, and renews the task ids. Anything else that changes the tasks needs another `tag`.
+    /// are now, and renews the task ids. If any other buffer that the tasks use has moved, the
+    /// operator is recorded again. Anything else that changes the tasks needs another `tag`.
     pub fn cached(
         &self,
         tag: &str,
         buffers: [Local; 2],
         operator: impl FnOnce() -> Result,
     ) -> Result<Cached> {
-        self.context.cache.run(&self.batch, &self.context.threads, tag, buffers, operator)
+        let Context { threads, generation, cache, .. } = self.context;
+        let (batch, block) = (&self.batch, &self.block);
+        cache.run(
+            &Site { batch, threads, block, generation: *generation, movable: buffers },
+            tag,
+            operator,
+        )
     }
 
     /// Forgets the recording under `tag`, if there is one, and frees its memory.

@@ -4,9 +4,11 @@
 //! - `cache`: recorded tasks, for replay.
 //! - `context`: what a communicator keeps for its launches.
 //! - `handle`: the public `Launch`.
+//! - `join`: joining the threads that a launch has used.
 //! - `arguments`: the fields of a user's argument struct.
 
 pub mod arguments;
 pub mod cache;
 pub mod context;
 pub mod handle;
+pub mod join;

@@ -122,6 +122,8 @@ impl<'l, 'a> Collectives<'l, 'a> {
 /// Runs the collective that [`CollectiveArgs`] describes.
 pub fn collective_entry(launch: &Launch, args: &CollectiveArgs) -> Result {
     let (input, output) = (launch.local(0)?, launch.local(1)?);
+    launch.name(input, "input");
+    launch.name(output, "output");
     let algorithm = argument(1, args.algorithm, Algorithm::from_code)?;
     let collectives = Collectives {
         launch,

@@ -272,15 +272,17 @@ impl<'l> QueueSteps<'l, '_> {
             return Ok(most_left);
         }
         for read in reads {
-            let (peer, to) = (read.channel.peer() as usize, read.to.chunk(0, round.piece));
+            let (peer, to) = (read.channel.peer(), read.to.chunk(0, round.piece));
+            // The launch has every rank's input, and then every rank's output.
+            let remote = |first: u32| self.launch.remote((first + peer) as usize, peer);
             let (buffer, offset) = match (exchange.direct, split) {
                 (Direct::Output, _) => {
-                    let output = self.launch.remote(self.launch.ranks() as usize + peer)?;
+                    let output = remote(self.launch.ranks())?;
                     (output, to.address() - self.output.address())
                 }
                 // The host has picked this rank's block out of a list already.
-                (_, Split::Listed(_)) => (self.launch.remote(peer)?, round.offset),
-                _ => (self.block(self.launch.remote(peer)?, split, own_index)?, round.offset),
+                (_, Split::Listed(_)) => (remote(0)?, round.offset),
+                _ => (self.block(remote(0)?, split, own_index)?, round.offset),
             };
             (read.to, read.from) = (to, buffer.slice(offset, to.len())?);
         }

@@ -57,11 +57,12 @@ pub fn recv(
 pub fn send_recv_entry(launch: &Launch, args: &SendRecv) -> Result {
     let Transfer { peer, sending, data_type, protocol, .. } = args.transfer;
     let route = match argument(3, protocol, Protocol::from_code)? {
-        Protocol::Offload => Route::Offload(launch.remote(0).ok()),
+        Protocol::Offload => Route::Offload(launch.remote(0, peer).ok()),
         Protocol::Pipelined => Route::Pipelined,
         _ => Route::OpBase,
     };
     let (end, data) = (End::new(launch, peer, sending != 0)?, launch.local(0)?);
+    launch.name(data, "message");
     let data_type = argument(2, data_type, DataType::from_code)?;
     let main = launch.main();
     let thread = if args.thread.0 == 0 { main } else { launch.thread(args.thread)? };

@@ -1,32 +1,22 @@
 //! A communicator's lock, and whether the communicator is running, suspended or failed.
 
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::{AtomicBool, AtomicU64};
 
 use aicpu_shared::status::Failure;
-use bitflags::bitflags;
-use spin::mutex::{SpinMutex, SpinMutexGuard};
+use spin::mutex::SpinMutex;
 use zerocopy::FromZeros;
 
+use crate::raw::lock::{Guard, LaunchLock, Stopped};
 use crate::raw::platform::Deadline;
 use crate::raw::thread_state::ThreadState;
 use crate::{Fault, Result, ThreadId, Timeout};
-
-bitflags! {
-    /// Why a communicator takes no more work.
-    #[derive(Clone, Copy)]
-    struct Stopped: u8 {
-        const FAILED = 1;
-        const SUSPENDED = 2;
-    }
-}
 
 /// The state through which an operation and the control launches beside it coordinate.
 #[derive(Default)]
 pub struct Health {
     /// Held by whoever writes to a ring, or moves or removes a thread.
-    pub mutex: SpinMutex<()>,
-    stopped: AtomicU8,
+    pub mutex: LaunchLock,
     /// Whether the lock's holder is waiting for a queue.
     pub stalled: AtomicBool,
     /// The sequence number of the last operation to start.
@@ -37,12 +27,12 @@ pub struct Health {
 impl Health {
     /// Takes the lock. The wait ends after `timeout`, or when the communicator stops.
     #[inline(always)]
-    pub fn lock(&self, timeout: Timeout) -> Result<SpinMutexGuard<'_, ()>> {
+    pub fn lock(&self, timeout: Timeout) -> Result<Guard<'_>> {
         self.mutex.try_lock().map_or_else(|| self.wait_for_lock(timeout), Ok)
     }
 
     #[cold]
-    fn wait_for_lock(&self, timeout: Timeout) -> Result<SpinMutexGuard<'_, ()>> {
+    fn wait_for_lock(&self, timeout: Timeout) -> Result<Guard<'_>> {
         let deadline = Deadline::after(timeout);
         loop {
             if let Some(guard) = self.mutex.try_lock() {
@@ -58,7 +48,7 @@ impl Health {
 
     #[inline(always)]
     pub fn ensure_running(&self) -> Result {
-        match Stopped::from_bits_retain(self.stopped.load(Acquire)) {
+        match self.mutex.stopped() {
             stopped if stopped.is_empty() => Ok(()),
             stopped if stopped.contains(Stopped::FAILED) => Err(Fault::Aborted {}),
             _ => Err(Fault::Suspended {}),
@@ -66,15 +56,14 @@ impl Health {
     }
 
     pub fn suspend(&self) {
-        self.stopped.fetch_or(Stopped::SUSPENDED.bits(), Release);
+        self.mutex.stop(Stopped::SUSPENDED);
     }
 
     /// Fails the communicator and returns `fault`. Only the first fault is kept, together with
     /// the entry at the head of the queue of the `thread` that it concerns.
     #[cold]
     pub fn fail(&self, fault: Fault, thread: Option<&ThreadState>) -> Fault {
-        let ring = thread.map(|thread| &thread.ring.view);
-        let head = ring.and_then(|ring| Some(ring.entry(ring.head_and_tail().ok()?.0)));
+        let head = thread.and_then(|thread| thread.ring.view.running_entry().ok()?);
         // If the record is locked, someone is writing or reading an earlier fault.
         if let Some(mut failure) = self.failure.try_lock()
             && failure.is_none()
@@ -85,8 +74,8 @@ impl Health {
                 thread: thread.map_or(ThreadId(0), |thread| thread.id),
                 head: head.unwrap_or(FromZeros::new_zeroed()),
             });
-            self.stopped.fetch_or(Stopped::FAILED.bits(), Release);
         }
+        self.mutex.stop(Stopped::FAILED);
         fault
     }
 

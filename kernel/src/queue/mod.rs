@@ -4,7 +4,7 @@
 //! - `health`: a communicator's lock, and whether it has failed.
 //! - `dma`: a checked copy or reduction.
 //! - `batch`: one launch's unpublished entries, timeouts and callbacks.
-//! - `stall`: the waits for a full or busy queue.
+//! - `stall`: the waits for a full or busy queue, and for memory.
 //! - `writer`: the entries of one queue.
 
 pub mod batch;

@@ -1,4 +1,5 @@
-//! The only two reasons for which an operator blocks: a queue is full, or it must drain.
+//! The reasons for which an operator blocks: a queue is full, a queue must drain, or a word in
+//! memory has yet to change.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -55,9 +56,14 @@ impl<'a> Batch<'a> {
 
     fn spin(&self, thread: &ThreadState, deadline: Deadline, ready: Ready) -> Result<bool> {
         let mut next_log = Deadline::after(LOG_EVERY);
-        while !ready()? {
-            self.health.ensure_running()?;
+        loop {
+            // A queue may look empty because its last task has failed, so errors are read second.
+            let is_ready = ready()?;
             thread.check_completions().map_err(|fault| self.health.fail(fault, Some(thread)))?;
+            self.health.ensure_running()?;
+            if is_ready {
+                return Ok(true);
+            }
             let timed_out = deadline.passed();
             match self.on_stall.call(&Stall { thread: thread.id, timed_out }) {
                 _ if timed_out => return Ok(false),
@@ -77,6 +83,22 @@ impl<'a> Batch<'a> {
             }
             deadline.min(next_log).relax();
         }
-        Ok(true)
+    }
+
+    /// Publishes everything, and spins until `ready`. Returns `false` if `timeout` passes first.
+    ///
+    /// The kernel does not count as stalled meanwhile, since no queue says what it waits for.
+    pub fn poll(&self, timeout: Timeout, mut ready: impl FnMut() -> Result<bool>) -> Result<bool> {
+        self.publish_all()?;
+        let deadline = Deadline::after(timeout);
+        loop {
+            // The clock is read first, so that the last look comes after the deadline.
+            let (timed_out, is_ready) = (deadline.passed(), ready()?);
+            if is_ready || timed_out {
+                return Ok(is_ready);
+            }
+            self.health.ensure_running()?;
+            deadline.relax();
+        }
     }
 }

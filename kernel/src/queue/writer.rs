@@ -4,6 +4,7 @@ use aicpu_shared::sqe::{Encoder, Sqe};
 
 use super::batch::Batch;
 use super::dma::{Dma, MAX_INLINE_BYTES, MAX_SQE_BYTES};
+use crate::raw::platform::{Line, caller};
 use crate::raw::thread_state::ThreadState;
 use crate::{LinkType, NotifyId, Result};
 
@@ -19,9 +20,19 @@ impl Queue<'_, '_> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn push<const WORDS: usize>(self, build: impl FnOnce(&Encoder) -> Sqe) -> Result {
+        self.push_from::<WORDS>(caller(), build)
+    }
+
+    /// As [`push`](Self::push), for an entry that findings and diagnoses attribute to `line`.
+    #[inline(always)]
+    pub fn push_from<const WORDS: usize>(
+        self,
+        line: Line,
+        build: impl FnOnce(&Encoder) -> Sqe,
+    ) -> Result {
         let Self { batch, thread } = self;
         if thread.ring.push::<WORDS>(|| batch.make_room(thread), || build(&thread.encoder)) {
-            thread.lines.record_caller(&thread.ring);
+            line.inspect(|line| thread.lines.record(&thread.ring, line));
             if !thread.needs_bookkeeping.get() || batch.after_entry(thread) {
                 return Ok(());
             }

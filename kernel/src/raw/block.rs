@@ -6,7 +6,7 @@ use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Range};
 use zerocopy::{FromBytes, FromZeros};
 
 use super::check::expect_stamp;
-use crate::{Fault, Result, Timeout};
+use crate::{Fault, Local, Remote, Result, Timeout};
 
 pub struct Block<'a> {
     pub header: Header,
@@ -15,11 +15,12 @@ pub struct Block<'a> {
     bytes: PhantomData<&'a [u8]>,
 }
 
-impl Block<'_> {
+impl<'a> Block<'a> {
     /// The block at `bytes`, if its header has this kernel's layout.
     ///
     /// # Safety
     /// `bytes` is null or holds at least a stamp, and then as much as the stamps and counts state.
+    /// The ranges in its tables are live for `'a`, and until the launch's tasks have run.
     #[inline(always)]
     pub unsafe fn at(bytes: *const u8) -> Option<Self> {
         // SAFETY: the rest is read only once the stamp has said that it is there.
@@ -75,13 +76,23 @@ impl Block<'_> {
     }
 
     #[inline(always)]
-    pub fn local(&self, index: usize) -> Result<Range> {
-        self.item(0, index, self.header.locals.into())
+    pub fn local(&self, index: usize) -> Result<Local<'a>> {
+        let range = self.item(0, index, self.header.locals.into())?;
+        // SAFETY: the promise of the caller of `at`.
+        Ok(unsafe { Local::from_raw(range) })
     }
 
+    /// One of the peers' buffers, which the host imported from the rank `owner`.
     #[inline(always)]
-    pub fn remote(&self, index: usize) -> Result<Range> {
-        self.item(self.header.locals.into(), index, self.header.remotes.into())
+    pub fn remote(&self, index: usize, owner: u32) -> Result<Remote<'a>> {
+        let range = self.item(self.header.locals.into(), index, self.header.remotes.into())?;
+        // SAFETY: the promise of the caller of `at`.
+        unsafe { Remote::from_raw(range, owner) }
+    }
+
+    /// All the buffers of this device.
+    pub fn locals(&self) -> impl Iterator<Item = Local<'a>> {
+        (0..).map_while(|index| self.local(index).ok())
     }
 
     #[inline(always)]

@@ -18,12 +18,6 @@ impl<In, Out> ScopedCallback<In, Out> {
         self.0.get().is_some()
     }
 
-    /// Removes the callback, after a panic has skipped the destructors in `with`.
-    #[cfg(feature = "catch-panics")]
-    pub fn clear(&self) {
-        self.0.set(None);
-    }
-
     pub fn call(&self, input: &In) -> Option<Out> {
         // SAFETY: the pointer is there only while `with` is running, which holds the borrow.
         self.0.get().map(|callback| unsafe { callback.as_ref() }(input))
@@ -48,7 +42,8 @@ impl<In, Out> ScopedCallback<In, Out> {
         let restore = Restore { current: self, outer: Self(self.0.clone()) };
         let chained = |input: &In| callback(input, restore.outer.call(input));
         let borrowed: NonNull<Callback<'_, In, Out>> = NonNull::from(&chained);
-        // SAFETY: only the lifetime changes, and `restore` takes the pointer away on every way out.
+        // SAFETY: only the lifetime changes, and `restore` takes the pointer away on every way out
+        // but a panic, after which the launch calls no callback.
         let erased: Pointer<In, Out> = unsafe { core::mem::transmute(borrowed) };
         self.0.set(Some(erased));
         scope()

@@ -2,18 +2,18 @@
 //!
 //! On A2/A3 the AICPU's cache does not see their writes, so every access flushes its cache lines.
 
-use aicpu_shared::driver::{Computation, access};
-use aicpu_shared::sqe::Opcode;
-use volatile_register::{RO, WO};
+use core::mem::MaybeUninit;
+
+use aicpu_shared::hooks::{Access, AccessKind};
+use aicpu_shared::status::SourceLine;
 use zerocopy::{FromBytes, IntoBytes};
 
-use super::platform::OPTIONAL;
-use super::slice::{check_elements, check_same_len};
-use crate::{DataType, Fault, Local, ReduceOp, Result};
+use super::platform::{OPTIONAL, caller};
+use crate::{Fault, Local, Result};
 
 /// Cleans and invalidates the cache lines of a range.
 #[cfg(target_arch = "aarch64")]
-fn flush(address: u64, len: u64) {
+pub(super) fn flush(address: u64, len: u64) {
     let mut line = address & !63;
     while line < address + len {
         // SAFETY: the callers' ranges are mapped, and this changes no byte of them.
@@ -27,98 +27,80 @@ fn flush(address: u64, len: u64) {
 }
 
 #[cfg(not(target_arch = "aarch64"))]
-fn flush(_address: u64, _len: u64) {}
-
-fn report_access(address: u64, len: u64, how: u32) {
-    if let Some(hook) = OPTIONAL.access {
-        hook(address, len, how);
-    }
-}
+pub(super) fn flush(_address: u64, _len: u64) {}
 
 impl Local<'_> {
-    fn address_of<T>(self, offset: u64) -> Result<u64> {
-        let (len, element) = (size_of::<T>() as u64, align_of::<T>() as u64);
-        let address = self.slice(offset, len)?.address();
-        let misaligned = Fault::Misaligned { address, len, element };
-        if address.is_multiple_of(element) { Ok(address) } else { Err(misaligned) }
+    /// The bytes of the `T` at `offset`, which must be aligned.
+    fn place_of<T>(self, offset: u64) -> Result<Self> {
+        let (place, element) = (self.slice(offset, size_of::<T>() as u64)?, align_of::<T>() as u64);
+        let misaligned = Fault::Misaligned { address: place.address(), len: place.len(), element };
+        if place.address().is_multiple_of(element) { Ok(place) } else { Err(misaligned) }
     }
 
-    /// Reads a value now, with the AICPU itself. Queued tasks are not waited for.
+    /// Runs `perform`, which accesses this slice, with the cache maintenance that it needs.
+    #[inline(never)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub(super) fn access(self, kind: AccessKind, mut perform: &mut dyn FnMut()) -> Result {
+        unsafe extern "C" fn call(perform: *mut u8) {
+            // SAFETY: the hook passes the `context` below, before it returns.
+            unsafe { (*perform.cast::<&mut dyn FnMut()>())() }
+        }
+        let (address, len) = (self.address(), self.len());
+        // A load would see a stale line, and a store would write it back over newer bytes.
+        flush(address, len);
+        if let Some(hook) = OPTIONAL.memory {
+            let line = caller().map(|location| SourceLine::new(Some(location)));
+            let (line, context) = (line.as_ref(), (&raw mut perform).cast());
+            if hook(&Access { kind, address, len, line, perform: call, context }) == 1 {
+                return Err(Fault::EndlessLoads { address });
+            }
+        } else {
+            perform();
+        }
+        if !matches!(kind, AccessKind::Load | AccessKind::Poll) {
+            flush(address, len);
+        }
+        Ok(())
+    }
+
+    /// Reads a value now, with the AICPU itself. Queued tasks are not waited for. To wait for a
+    /// value, use [`Launch::poll`](crate::Launch::poll).
+    #[cfg_attr(feature = "traced", track_caller)]
     pub fn load<T: FromBytes + Copy>(self, offset: u64) -> Result<T> {
-        let address = self.address_of::<T>(offset)?;
-        report_access(address, size_of::<T>() as u64, access::READ);
-        flush(address, size_of::<T>() as u64);
-        // SAFETY: a `Local` is live memory, the place is aligned and inside it, and any bytes are a `T`.
-        Ok(unsafe { &*(address as *const RO<T>) }.read())
+        self.read(offset, AccessKind::Load)
+    }
+
+    /// As [`load`](Self::load), for what others may write at any time.
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub(crate) fn load_published<T: FromBytes + Copy>(self, offset: u64) -> Result<T> {
+        self.read(offset, AccessKind::Poll)
+    }
+
+    #[cfg_attr(feature = "traced", track_caller)]
+    fn read<T: FromBytes + Copy>(self, offset: u64, kind: AccessKind) -> Result<T> {
+        let (place, mut value) = (self.place_of::<T>(offset)?, MaybeUninit::zeroed());
+        // SAFETY: a `Local` is live memory, and the place is aligned and inside it.
+        let read = || unsafe { (place.address() as *const T).read_volatile() };
+        place.access(kind, &mut || _ = value.write(read()))?;
+        // SAFETY: any bytes are a `T`.
+        Ok(unsafe { value.assume_init() })
     }
 
     /// Writes a value now, with the AICPU itself. Nothing else may be writing its cache lines.
+    #[cfg_attr(feature = "traced", track_caller)]
     pub fn store<T: IntoBytes + Copy>(self, offset: u64, value: T) -> Result {
-        self.write(offset, value, access::WRITE)
+        self.write(offset, value, AccessKind::Store)
     }
 
     /// As [`store`](Self::store), for what the host may read at any time.
     pub(crate) fn publish<T: IntoBytes + Copy>(self, offset: u64, value: T) -> Result {
-        self.write(offset, value, access::PUBLISH)
+        self.write(offset, value, AccessKind::Publish)
     }
 
-    fn write<T: IntoBytes + Copy>(self, offset: u64, value: T, how: u32) -> Result {
-        let address = self.address_of::<T>(offset)?;
-        report_access(address, size_of::<T>() as u64, how);
-        // A stale line would be written back whole, over its neighbours' newer bytes.
-        flush(address, size_of::<T>() as u64);
+    #[cfg_attr(feature = "traced", track_caller)]
+    fn write<T: IntoBytes + Copy>(self, offset: u64, value: T, kind: AccessKind) -> Result {
+        let place = self.place_of::<T>(offset)?;
         // SAFETY: a `Local` is live memory, and the place is aligned and inside it.
-        unsafe { (*(address as *const WO<T>)).write(value) };
-        flush(address, size_of::<T>() as u64);
-        Ok(())
-    }
-
-    /// Offers a reduction to the virtual NPU, and returns `true` if it took it. It does so when it
-    /// holds no bytes for the operands and only tracks where they came from.
-    pub(crate) fn is_computed_symbolically(
-        self,
-        source: Local,
-        data_type: DataType,
-        op: ReduceOp,
-    ) -> Result<bool> {
-        check_elements(self, source, data_type.size())?;
-        let valid = self.len() == source.len() && Opcode::for_reduce(data_type, op).is_none();
-        let computation = Computation {
-            destination: self.address(),
-            source: source.address(),
-            len: self.len(),
-            data_type: data_type as u32,
-            op: op as u32,
-        };
-        Ok(valid && OPTIONAL.compute.is_some_and(|hook| hook(&computation) == 1))
-    }
-
-    /// Computes `self[i] = combine(self[i], source[i])` now, with the AICPU itself.
-    #[inline(always)]
-    pub(crate) fn combine<T: FromBytes + IntoBytes + Copy>(
-        self,
-        source: Local,
-        combine: impl Fn(T, T) -> T,
-    ) -> Result {
-        self.prepare_operands(source, size_of::<T>() as u64)?;
-        let (to, from) = (self.address() as *mut T, source.address() as *const T);
-        for index in 0..self.len() as usize / size_of::<T>() {
-            // SAFETY: both are live, aligned and this long, and any bytes are a `T`.
-            unsafe { to.add(index).write(combine(to.add(index).read(), from.add(index).read())) };
-        }
-        flush(self.address(), self.len());
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn prepare_operands(self, source: Local, element: u64) -> Result {
-        check_elements(self, source, element)?;
-        check_same_len(self, source)?;
-        for (slice, how) in [(source, access::READ), (self, access::READ), (self, access::WRITE)] {
-            report_access(slice.address(), slice.len(), how);
-        }
-        flush(source.address(), source.len());
-        flush(self.address(), self.len());
-        Ok(())
+        place.access(kind, &mut || unsafe { (place.address() as *mut T).write_volatile(value) })
     }
 }

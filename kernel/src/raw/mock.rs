@@ -5,6 +5,7 @@ use std::vec::Vec;
 
 use aicpu_shared::completion::Completion;
 use aicpu_shared::driver::{self, QueueInfo, ReportRequest, ResourceKey, property};
+use aicpu_shared::hooks::Access;
 use aicpu_shared::sqe::Sqe;
 
 /// The register of notify `n` is at this plus `4 * n`.
@@ -17,6 +18,8 @@ pub struct Device {
     /// The queue of each doorbell, and how many entries it announced.
     pub doorbells: Vec<(u32, usize)>,
     pub now: u64,
+    /// The address of each access that the AICPU has made with cache maintenance.
+    pub accesses: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -57,6 +60,13 @@ pub extern "C" fn relax(deadline: u64) {
         }
         device.queues.iter_mut().for_each(|queue| queue.run(queue.pace));
     });
+}
+
+pub extern "C" fn memory(access: &Access) -> u32 {
+    DEVICE.with_borrow_mut(|device| device.accesses.push(access.address));
+    // SAFETY: `context` is the argument that `perform` expects.
+    unsafe { (access.perform)(access.context) };
+    0
 }
 
 pub extern "C" fn check(_: &mut ResourceKey) -> i32 {

@@ -2,16 +2,24 @@
 //!
 //! From lowest to highest:
 //! - `mock`, `platform`, `driver`: the clock, barriers and the driver's calls.
-//! - `check`, `callback`, `once`: small helpers.
-//! - `slice`, `memory`, `arithmetic`, `block`: device memory and the launch block.
+//! - `check`, `callback`, `once`, `label`: small helpers.
+//! - `lock`, `lease`, `slot`: what concurrent launches agree through. `tests/loom` checks these
+//!   files and `ring` as they are, with its own `atomic`.
+//! - `slice`, `memory`, `arithmetic`, `arena`, `block`: device memory and the launch block.
 //! - `notify`, `ring`, `source_lines`, `thread_state`, `thread_table`: hardware queues.
-//! - `log`, `worker`, `logger`, `panic`, `no_panic`: logging and panics.
+//! - `log`, `worker`, `logger`, `statics`, `panic`, `no_panic`: logging and panics.
 
+use core::sync::atomic;
+
+pub mod arena;
 mod arithmetic;
 pub mod block;
 pub mod callback;
 pub mod check;
 pub mod driver;
+pub mod label;
+pub mod lease;
+pub mod lock;
 pub mod log;
 mod logger;
 mod memory;
@@ -27,7 +35,10 @@ pub mod panic;
 pub mod platform;
 mod ring;
 pub mod slice;
+pub mod slot;
 mod source_lines;
+#[cfg(feature = "catch-panics")]
+mod statics;
 pub mod thread_state;
 pub mod thread_table;
 pub mod worker;

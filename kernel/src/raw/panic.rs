@@ -1,7 +1,7 @@
 //! Catches a panic in a user's kernel.
 //!
 //! There is no unwinder, so the handler drops the stack frames between itself and [`catch`], as
-//! `longjmp` would. Their destructors never run, so the caller of `catch` does our own clean-up.
+//! `longjmp` would. Their destructors never run, and `statics` says why that is sound.
 
 use core::arch::naked_asm;
 use core::fmt::{self, Write};
@@ -11,17 +11,20 @@ use core::sync::atomic::Ordering::Relaxed;
 use aicpu_shared::control::layout;
 use aicpu_shared::status::{PanicNote, SourceLine};
 
+use super::statics;
 use super::worker::{NO_SLOT, with_running};
 use crate::Result;
 
-/// Runs `body`, and returns `None` if it panics.
-pub fn catch<T>(body: impl Fn() -> T) -> Result<Option<T>> {
+/// Runs `body`, and returns `None` if it panics. In that case it first calls `on_panic`, and may
+/// then have to wait for other launches.
+pub fn catch<T>(body: impl Fn() -> T, on_panic: &dyn Fn()) -> Result<Option<T>> {
     extern "C" fn run(body: &mut Body) {
         body();
     }
     let outcome = with_running(|running, _| {
         let mut result = None;
-        let mut body: Body = &mut || result = Some(body());
+        let mut body: Body = &mut || statics::using(|| result = Some(body()));
+        running.on_panic.store((&raw const on_panic).cast_mut().cast(), Relaxed);
         running.panicking.store(false, Relaxed);
         // SAFETY: the slot is this worker's, and forgets the stack pointer right after the call.
         unsafe { call(&mut body, run, running.catch_stack.as_ptr()) };
@@ -44,8 +47,13 @@ fn handle_panic(info: &PanicInfo) -> ! {
             let _ = write!(Truncating(note.message.iter_mut()), "{}", info.message());
             let _ = log.memory.publish(layout::PANIC, note);
         }
-        // SAFETY: this worker is still inside the `call` that stored the pointer.
-        unsafe { return_to(stack) }
+        // SAFETY: this worker is still inside the `call` that stored both pointers, and inside
+        // `using`, which it leaves by this jump.
+        unsafe {
+            (*running.on_panic.load(Relaxed))();
+            statics::reset();
+            return_to(stack)
+        }
     });
     // Only our own code runs outside `catch`, and the standard kernel's link check shows that it
     // has no panic.

@@ -1,7 +1,8 @@
 //! The clock, barriers, and the symbols that a device may or may not have.
 
 use aicpu_shared::Timeout;
-use aicpu_shared::driver::{Computation, MapRequest, ResourceKey};
+use aicpu_shared::driver::{MapRequest, ResourceKey};
+use aicpu_shared::hooks::{Access, Label};
 use aicpu_shared::status::SourceLine;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
@@ -11,10 +12,10 @@ const NANOS_PER_SECOND: u64 = 1_000_000_000;
 pub struct Optional {
     pub clock: Option<extern "C" fn() -> u64>,
     pub relax: Option<extern "C" fn(deadline: u64)>,
-    pub access: Option<extern "C" fn(address: u64, len: u64, how: u32)>,
+    /// Returns 1 to end a loop of loads that would otherwise never end.
+    pub memory: Option<extern "C" fn(&Access) -> u32>,
     pub source: Option<extern "C" fn(slot: u64, &SourceLine)>,
-    /// Returns 1 if the operands have no bytes, and the virtual NPU has tracked the result instead.
-    pub compute: Option<extern "C" fn(&Computation) -> u32>,
+    pub label: Option<extern "C" fn(&Label)>,
     pub restore: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub check: Option<extern "C" fn(&mut ResourceKey) -> i32>,
     pub info_get: Option<extern "C" fn(&mut ResourceKey, u32, &mut u64) -> i32>,
@@ -30,7 +31,7 @@ mod linked {
         ".globl optional_imports",
         ".hidden optional_imports",
         "optional_imports:",
-        ".irp name, aicpuHookClock, aicpuHookRelax, aicpuHookAccess, aicpuHookSource, aicpuHookCompute, halResourceIdRestore, halResourceIdCheck, halResourceIdInfoGet, halResAddrMap",
+        ".irp name, aicpuHookClock, aicpuHookRelax, aicpuHookMemory, aicpuHookSource, aicpuHookLabel, halResourceIdRestore, halResourceIdCheck, halResourceIdInfoGet, halResAddrMap",
         ".weak \\name",
         ".quad \\name",
         ".endr",
@@ -51,9 +52,9 @@ pub use linked::OPTIONAL;
 pub static OPTIONAL: Optional = Optional {
     clock: Some(super::mock::clock),
     relax: Some(super::mock::relax),
-    access: None,
+    memory: Some(super::mock::memory),
     source: None,
-    compute: None,
+    label: None,
     restore: None,
     map: None,
     check: Some(super::mock::check),
@@ -81,6 +82,16 @@ pub fn thread_pointer() -> usize {
         core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nomem, nostack, preserves_flags));
     }
     pointer
+}
+
+/// A line of a kernel's source. Only a traced build knows any.
+pub type Line = Option<&'static core::panic::Location<'static>>;
+
+/// The line that called the outermost `track_caller` function.
+#[inline(always)]
+#[cfg_attr(feature = "traced", track_caller)]
+pub fn caller() -> Line {
+    if cfg!(feature = "traced") { Some(core::panic::Location::caller()) } else { None }
 }
 
 /// Nanoseconds since some fixed moment.

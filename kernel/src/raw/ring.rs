@@ -5,6 +5,8 @@
 //! comparison.
 
 use core::cell::Cell;
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::driver::property;
 use aicpu_shared::sqe::{Encoder, Generation, Sqe};
@@ -29,11 +31,12 @@ const DOORBELL_EVERY: u64 = 128;
 const TASK_IDS: u64 = 1 << 16;
 
 /// A read-only view of a ring, which a poll may use while a launch is writing.
-#[derive(Clone, Copy)]
 pub struct RingView {
     pub queue: HardwareQueue,
     base: u64,
     pub depth: u64,
+    /// Whether the head has moved past the entry that failed.
+    passed_failure: AtomicBool,
 }
 
 impl RingView {
@@ -47,9 +50,20 @@ impl RingView {
         }
     }
 
-    /// The entry at the head, unless the queue is empty.
+    /// The entry that the queue is running or has failed at, unless it has finished them all.
     pub fn running_entry(&self) -> Result<Option<Sqe>> {
-        self.head_and_tail().map(|(head, tail)| (head != tail).then(|| self.entry(head)))
+        let (head, tail) = self.head_and_tail()?;
+        if self.passed_failure.load(Relaxed) {
+            return Ok(Some(self.entry(head + self.depth - 1)));
+        }
+        Ok((head != tail).then(|| self.entry(head)))
+    }
+
+    /// Notes that the entry with this id has failed. It is not known whether hardware then leaves
+    /// the head at that entry or after it.
+    pub fn note_failure(&self, id: u32) {
+        let is_before = |(head, _)| self.entry(head + self.depth - 1).id() == id;
+        self.passed_failure.store(self.head_and_tail().is_ok_and(is_before), Relaxed);
     }
 
     /// The entry in a slot. The number is taken modulo the depth.
@@ -89,7 +103,7 @@ pub struct Ring {
 impl Ring {
     pub fn open(queue: HardwareQueue, generation: Generation) -> Result<Self> {
         let (base, depth) = (queue.query(property::BASE)?, queue.query(property::DEPTH)?);
-        let view = RingView { queue, base, depth };
+        let view = RingView { queue, base, depth, passed_failure: false.into() };
         let (head, tail) = view.head_and_tail()?;
         if depth < 2 || base < depth * SLOT_BYTES || !base.is_multiple_of(align_of::<Pair>() as u64)
         {
@@ -100,7 +114,11 @@ impl Ring {
 
     /// A ring with no slots, for a thread whose queue belongs to the host.
     pub fn absent(queue: HardwareQueue, generation: Generation) -> Self {
-        Self::new(RingView { queue, base: 0, depth: 0 }, 0, generation)
+        Self::new(
+            RingView { queue, base: 0, depth: 0, passed_failure: false.into() },
+            0,
+            generation,
+        )
     }
 
     fn new(view: RingView, tail: u64, generation: Generation) -> Self {
@@ -178,6 +196,11 @@ impl Ring {
         }
     }
 
+    /// How many entries have been written and not taken back.
+    pub fn written(&self) -> u64 {
+        self.cursor.get().wrapping_sub(self.origin.get()) / SLOT_BYTES
+    }
+
     /// The entry written last.
     pub fn last(&self) -> Sqe {
         self.view.entry((self.cursor.get() - self.view.base) / SLOT_BYTES + self.view.depth - 1)
@@ -200,8 +223,7 @@ impl Ring {
         if self.cursor.get() == self.end {
             self.shift_laps(-1);
         }
-        let cursor = self.cursor.get();
-        let number = cursor.wrapping_sub(self.origin.get()) / SLOT_BYTES;
+        let (cursor, number) = (self.cursor.get(), self.written());
         self.next_id.set(number.wrapping_mul(self.id_step) | self.id_base);
         if self.generation == Generation::A3 && number != 0 && number.is_multiple_of(TASK_IDS) {
             // The flip entry takes task id 0. The caller then asks again for room for its own

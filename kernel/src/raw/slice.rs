@@ -1,13 +1,21 @@
 //! Ranges of device memory that know their bounds, and whether they are local or a peer's.
 
+use core::fmt;
 use core::marker::PhantomData;
 
 use aicpu_shared::launch::Range;
+use aicpu_shared::operator::MAX_RANKS;
 
+use super::check::check_width;
 use crate::{Fault, Result};
 
+/// A [`Remote`] keeps its owner's rank in the bits of its address from here up, so that a slice
+/// still fits in two registers.
+const OWNER_SHIFT: u32 = 52;
+const _: () = assert!(MAX_RANKS <= 1 << (64 - OWNER_SHIFT));
+
 /// A range of device memory, valid for one launch. See [`Local`] and [`Remote`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Slice<'a, const REMOTE: bool> {
     range: Range,
     launch: PhantomData<&'a ()>,
@@ -15,20 +23,48 @@ pub struct Slice<'a, const REMOTE: bool> {
 
 /// Memory of this device.
 pub type Local<'a> = Slice<'a, false>;
-/// Memory of a peer, which can be reached only through a channel.
+/// Memory of a peer, which can be reached only through a channel to that peer.
 pub type Remote<'a> = Slice<'a, true>;
 
-impl<const REMOTE: bool> Slice<'_, REMOTE> {
-    /// The caller must have `range` from the host, which keeps that memory alive.
+impl Local<'_> {
+    /// A slice of no bytes.
+    pub(crate) const EMPTY: Self = Self::at(0, 0);
+
+    /// # Safety
+    /// The range is memory of this device that stays allocated for as long as the slice is used,
+    /// and until every task that was queued with it has run.
     #[inline(always)]
-    pub(crate) fn new(range: Range) -> Self {
-        Self { range, launch: PhantomData }
+    pub(crate) unsafe fn from_raw(Range { address, len }: Range) -> Self {
+        Self::at(address, len)
+    }
+}
+
+impl Remote<'_> {
+    /// # Safety
+    /// As for [`Local::from_raw`], but the memory belongs to the rank `owner` and is mapped here.
+    #[inline(always)]
+    pub(crate) unsafe fn from_raw(Range { address, len }: Range, owner: u32) -> Result<Self> {
+        check_width(address.saturating_add(len), OWNER_SHIFT.into())?;
+        Ok(Self::at(address | u64::from(owner) << OWNER_SHIFT, len))
     }
 
-    /// As [`new`](Self::new), from an address and a length.
+    /// The rank whose memory this is.
     #[inline(always)]
-    pub(crate) fn at(address: u64, len: u64) -> Self {
-        Self::new(Range { address, len })
+    pub(crate) fn owner(self) -> u32 {
+        (self.range.address >> OWNER_SHIFT) as u32
+    }
+}
+
+impl<const REMOTE: bool> fmt::Debug for Slice<'_, REMOTE> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Slice").field("address", &self.address()).field("len", &self.len()).finish()
+    }
+}
+
+impl<const REMOTE: bool> Slice<'_, REMOTE> {
+    #[inline(always)]
+    const fn at(address: u64, len: u64) -> Self {
+        Self { range: Range { address, len }, launch: PhantomData }
     }
 
     /// The length in bytes.
@@ -45,14 +81,14 @@ impl<const REMOTE: bool> Slice<'_, REMOTE> {
     /// The address of the first byte.
     #[inline(always)]
     pub fn address(self) -> u64 {
-        self.range.address
+        if REMOTE { self.range.address % (1 << OWNER_SHIFT) } else { self.range.address }
     }
 
     /// The `len` bytes from `offset` on. It fails if they do not lie inside this slice.
     #[inline(always)]
     pub fn slice(self, offset: u64, len: u64) -> Result<Self> {
         match self.len().checked_sub(offset) {
-            Some(rest) if len <= rest => Ok(Self::at(self.address() + offset, len)),
+            Some(rest) if len <= rest => Ok(Self::at(self.range.address + offset, len)),
             _ => Err(Fault::OutOfBounds { offset, len, size: self.len() }),
         }
     }
@@ -69,8 +105,13 @@ impl<const REMOTE: bool> Slice<'_, REMOTE> {
     #[inline(always)]
     pub fn chunk(self, offset: u64, limit: u64) -> Self {
         let offset = offset.min(self.len());
-        Self::at(self.address() + offset, limit.min(self.len() - offset))
+        Self::at(self.range.address + offset, limit.min(self.len() - offset))
     }
+}
+
+/// Whether the `len` bytes at `address` lie inside `slice`.
+pub fn holds(slice: Local, address: u64, len: u64) -> bool {
+    slice.slice(address.wrapping_sub(slice.address()), len).is_ok()
 }
 
 /// Refuses slices of different lengths.

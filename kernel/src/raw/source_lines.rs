@@ -8,7 +8,7 @@ use aicpu_shared::control::layout::TRACE_BYTES;
 use aicpu_shared::sqe::Sqe;
 use aicpu_shared::status::SourceLine;
 
-use super::platform::OPTIONAL;
+use super::platform::{Line, OPTIONAL};
 use super::ring::Ring;
 use crate::Local;
 
@@ -43,16 +43,9 @@ impl SourceLines {
         self.0.and_then(|table| table.get(number % table.len()))
     }
 
-    #[inline(always)]
-    #[cfg_attr(feature = "traced", track_caller)]
-    pub fn record_caller(&self, ring: &Ring) {
-        if cfg!(feature = "traced") {
-            self.record(ring, Location::caller());
-        }
-    }
-
+    /// Notes the line that queued the entry which was written last.
     #[inline(never)]
-    fn record(&self, ring: &Ring, location: &'static Location<'static>) {
+    pub fn record(&self, ring: &Ring, location: &'static Location<'static>) {
         if let Some(cell) = self.cell(&ring.last()) {
             cell.store(core::ptr::from_ref(location).cast_mut(), Relaxed);
         }
@@ -61,7 +54,7 @@ impl SourceLines {
         }
     }
 
-    pub fn of(&self, sqe: &Sqe) -> Option<&'static Location<'static>> {
+    pub fn of(&self, sqe: &Sqe) -> Line {
         // SAFETY: `record` stores only pointers to static locations.
         unsafe { self.cell(sqe)?.load(Relaxed).as_ref() }
     }

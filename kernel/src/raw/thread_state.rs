@@ -4,6 +4,7 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use aicpu_shared::control::{NotifyDescriptor, OpenThread, ThreadDescriptor, layout};
+use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::Encoder;
 
 use super::check::{check_width, expect_stamp};
@@ -24,6 +25,10 @@ pub struct ThreadState {
     next_listed: Cell<Option<NonNull<ThreadState>>>,
     notifies: NonNull<[NotifyId]>,
     pub id: ThreadId,
+    /// The notify through which a launch joins this thread. No kernel can name it.
+    pub joined: Option<NotifyId>,
+    /// How many entries had been written when the running launch began.
+    pub written_before: Cell<u64>,
     /// Used only by polls: the id of the MC2 or count wait at the head, and when it was first seen.
     pub untimed_wait: Cell<Option<(u32, u64)>>,
     pub lines: SourceLines,
@@ -43,23 +48,30 @@ impl ThreadState {
     ) -> Result<*mut Self> {
         const HEADER: u64 = size_of::<ThreadDescriptor>() as u64;
         const NOTIFY: u64 = size_of::<NotifyDescriptor>() as u64;
-        let descriptor: ThreadDescriptor = Local::at(args.descriptor, HEADER).load(0)?;
+        // SAFETY: the caller's promise, for each range that `args` leads to.
+        let live = |address, len| unsafe { Local::from_raw(Range { address, len }) };
+        let descriptor: ThreadDescriptor = live(args.descriptor, HEADER).load(0)?;
         expect_stamp(descriptor.stamp, ThreadDescriptor::STAMP)?;
-        let memory = Local::new(descriptor.state);
+        let memory = live(descriptor.state.address, descriptor.state.len);
         let state = NonNull::new(memory.address() as *mut Self)
             .ok_or(Fault::BadArgument { index: 2, value: 0 })?;
 
         let count = u64::from(descriptor.notifies);
         let table_end = memory.slice(0, layout::THREAD_BYTES + 4 * count)?.len();
-        let source = Local::at(args.descriptor + HEADER, count * NOTIFY);
+        let is_joined =
+            descriptor.stream_type == ThreadDescriptor::DEVICE_STREAM && args.id.slot() != 0;
+        let source = live(args.descriptor + HEADER, (count + u64::from(is_joined)) * NOTIFY);
+        let open = |index| {
+            NotifyId::open(&source.load(index * NOTIFY)?, generation, descriptor.notify_load != 0)
+        };
         // SAFETY: the table of notify ids follows the state in the caller's memory.
         let table = unsafe { state.byte_add(layout::THREAD_BYTES as usize) }.cast::<NotifyId>();
         for index in 0..count {
-            let notify = source.load(index * NOTIFY)?;
-            let id = NotifyId::open(&notify, generation, descriptor.notify_load != 0)?;
+            let id = open(index)?;
             // SAFETY: the table has room for `count` ids.
             unsafe { table.add(index as usize).write(id) };
         }
+        let joined = is_joined.then(|| open(count)).transpose()?;
 
         let ThreadDescriptor { sq_id, logical_cq_id, stream_id, .. } = descriptor;
         let queue = HardwareQueue { device, sq_id, logical_cq_id, stream_id };
@@ -85,6 +97,8 @@ impl ThreadState {
             next_listed: Cell::new(None),
             notifies: NonNull::slice_from_raw_parts(table, count as usize),
             id: args.id,
+            joined,
+            written_before: Cell::new(0),
             untimed_wait: Cell::new(None),
             // SAFETY: the rest of the caller's memory lives as long, and has no other use.
             lines: unsafe { SourceLines::new(rest) },
@@ -113,6 +127,7 @@ impl ThreadState {
     /// Reads the completion queue, and returns the first failed task as a fault.
     pub fn check_completions(&self) -> Result {
         let Some(entry) = self.ring.view.queue.take_failure()? else { return Ok(()) };
+        self.ring.view.note_failure(entry.id);
         let (task, slot, kind) = (entry.id, self.id.slot(), entry.error_type);
         defmt::error!(
             "task {=u32:#x} of thread {=usize} failed: error type {=u8:#x}",

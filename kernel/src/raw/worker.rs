@@ -1,50 +1,21 @@
-//! Storage for each worker, the OS thread that runs a launch. A kernel library has no thread-local
-//! variables, and the logger and the panic handler are passed no context.
+//! Storage for each worker, the OS thread that runs a launch. The logger and the panic handler are
+//! passed no context, so they find it here.
 
 use core::ptr;
-use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 use aicpu_shared::status::LOG_FRAME_BYTES;
 use spin::mutex::SpinMutex;
 
 use super::log::Log;
-use super::platform::thread_pointer;
+use super::slot::Slot;
 use crate::Fault;
 
 /// The slots in a table, which is more than any device has AICPU cores.
 pub const SLOT_COUNT: usize = 32;
 /// The fault of a worker that found every slot taken.
 pub const NO_SLOT: Fault = Fault::NoLaunchSlot { slots: SLOT_COUNT as u64 };
-
-/// A value that belongs to one worker at a time.
-pub struct Slot<T> {
-    owner: AtomicUsize,
-    pub value: T,
-}
-
-impl<T> Slot<T> {
-    pub const fn new(value: T) -> Self {
-        Self { owner: AtomicUsize::new(0), value }
-    }
-
-    /// The slot that the calling worker has claimed.
-    pub fn own(slots: &[Self]) -> Option<&Self> {
-        let worker = thread_pointer();
-        slots.iter().find(|slot| slot.owner.load(Relaxed) == worker)
-    }
-
-    /// Claims a free slot for the calling worker.
-    #[inline(always)]
-    pub fn claim(slots: &[Self]) -> Option<&Self> {
-        let worker = thread_pointer();
-        slots.iter().find(|slot| slot.owner.compare_exchange(0, worker, Acquire, Relaxed).is_ok())
-    }
-
-    pub fn release(&self) {
-        self.owner.store(0, Release);
-    }
-}
 
 /// What the logger and the panic handler know of the launch that a worker is running.
 #[cfg_attr(not(feature = "catch-panics"), allow(dead_code))]
@@ -54,15 +25,20 @@ pub struct Running {
     pub frame: SpinMutex<Option<heapless::Vec<u8, LOG_FRAME_BYTES>>>,
     /// The stack pointer that a panic returns to while a user's function runs, or 0.
     pub catch_stack: AtomicUsize,
+    /// What the panic handler calls before it returns there.
+    pub on_panic: AtomicPtr<&'static dyn Fn()>,
     /// Set during a panic: formatting its message runs the user's code, which may panic again.
     pub panicking: AtomicBool,
 }
 
+// The section keeps a panic from resetting it; see `statics`.
+#[cfg_attr(feature = "catch-panics", unsafe(link_section = ".aicpu_state"))]
 static RUNNING: [Slot<Running>; SLOT_COUNT] = [const {
     Slot::new(Running {
         log: AtomicPtr::new(ptr::null_mut()),
         frame: SpinMutex::new(None),
         catch_stack: AtomicUsize::new(0),
+        on_panic: AtomicPtr::new(ptr::null_mut()),
         panicking: AtomicBool::new(false),
     })
 }; _];
@@ -82,4 +58,9 @@ pub fn with_running<T>(action: impl FnOnce(&Running, &Log) -> Option<T>) -> Opti
     let running = &Slot::own(&RUNNING)?.value;
     // SAFETY: this worker is inside `with_log`, which borrows the log.
     action(running, unsafe { running.log.load(Relaxed).as_ref() }?)
+}
+
+/// Whether another worker is running a launch of the communicator that has `log`.
+pub fn is_used_elsewhere(log: &Log) -> bool {
+    RUNNING.iter().any(|slot| slot.is_anothers() && ptr::eq(slot.value.log.load(Relaxed), log))
 }

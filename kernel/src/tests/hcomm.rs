@@ -1,10 +1,13 @@
 //! The C primitives, called as a C kernel would.
 
 use aicpu_shared::control::Abort;
-use aicpu_shared::hcomm::Handle;
+use aicpu_shared::hcomm::{Handle, OpenWindows, Window};
+use aicpu_shared::launch::Range;
+use zerocopy::IntoBytes;
 
-use super::rig::{GENERATIONS, PEER_STAGING, Setup, memory};
+use super::rig::{GENERATIONS, PEER_STAGING, Setup, allocate, memory, with_device};
 use crate::entry::control::abort;
+use crate::entry::hcomm::attached::aicpu_open_windows;
 use crate::entry::hcomm::code::Code::{Internal, Success};
 use crate::entry::hcomm::modes::*;
 use crate::entry::hcomm::tasks::*;
@@ -75,4 +78,25 @@ fn an_abort_takes_the_lock_from_a_kernel_that_left_with_it() {
         assert_eq!(HcommBatchModeEnd(c"tag".as_ptr()), Internal);
     }
     assert_eq!(rig.tasks(1), []);
+}
+
+#[test]
+fn the_list_of_windows_is_read_with_cache_maintenance() {
+    let rig = Setup::default().build();
+    let comm = rig.attach("windows");
+    let window = |earlier, address| {
+        let window = Window { earlier, peer: 1, range: Range { address, len: 64 } };
+        allocate(size_of::<Window>() as u64, window.as_bytes()).address
+    };
+    let oldest = window(0, 0x7000);
+    let newest = window(oldest, 0x9000);
+    let (thread, peer) = (helper(comm, 1), Handle::of_channel(comm, 1, 1, false));
+    // SAFETY: the block is whole, and the windows are leaked memory.
+    unsafe {
+        let block = rig.block(&OpenWindows { comm_index: comm.into(), newest });
+        assert_eq!(aicpu_open_windows(block.as_ptr()), 0);
+        with_device(|device| device.accesses.clear());
+        assert_eq!(HcommWriteOnThread(thread, peer, 0x7000, 0x1000, 64), Success);
+    }
+    assert_eq!(with_device(|device| device.accesses.clone()), [newest, oldest]);
 }

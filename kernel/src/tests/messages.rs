@@ -2,13 +2,12 @@ use std::format;
 use std::string::String;
 use std::vec::Vec;
 
-use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::Task;
 
 use super::rig::{OWN_STAGING, PEER_STAGING, Setup, copy_lengths, memory};
 use crate::ops::{self, Route};
 use crate::raw::mock::NOTIFY_REGISTERS;
-use crate::{DataType, Fault, Launch, LinkType, Remote, Result};
+use crate::{DataType, Fault, Launch, LinkType, Result};
 
 const DATA: u64 = 0x30_0000_0000;
 const PEER_DATA: u64 = 0x40_0000_0000;
@@ -24,7 +23,7 @@ fn transfer(
 }
 
 fn direct(len: u64) -> Route<'static> {
-    Route::Offload(Some(Remote::new(Range { address: PEER_DATA, len })))
+    Route::Offload(Some(super::rig::peer_memory(PEER_DATA, len)))
 }
 
 fn describe(tasks: &[Task]) -> String {

@@ -17,7 +17,7 @@ use crate::entry::control::{self as entries, Control, run_control};
 use crate::entry::hcomm::attached::aicpu_attach;
 use crate::entry::operation::run_builtin;
 use crate::raw::mock::{DEVICE, Device, NOTIFY_REGISTERS, Queue};
-use crate::{Fault, Generation, Launch, LinkType, Local, Result, ThreadId};
+use crate::{Fault, Generation, Launch, LinkType, Local, Remote, Result, ThreadId};
 
 pub const GENERATIONS: [Generation; 2] = [Generation::A3, Generation::A5];
 pub const STREAM_ID: u32 = 77;
@@ -60,14 +60,21 @@ pub struct Rig {
 
 /// Memory that only tasks would touch, and the mock runs none.
 pub fn memory(address: u64, len: u64) -> Local<'static> {
-    Local::new(Range { address, len })
+    // SAFETY: the tests only queue tasks with it.
+    unsafe { Local::from_raw(Range { address, len }) }
+}
+
+/// As [`memory`], but of the peer.
+pub fn peer_memory(address: u64, len: u64) -> Remote<'static> {
+    // SAFETY: as above.
+    unsafe { Remote::from_raw(Range { address, len }, 1) }.unwrap()
 }
 
 pub fn with_device<T>(action: impl FnOnce(&mut Device) -> T) -> T {
     DEVICE.with_borrow_mut(action)
 }
 
-fn allocate(len: u64, content: &[u8]) -> Range {
+pub fn allocate(len: u64, content: &[u8]) -> Range {
     let memory = vec![0_u128; len as usize / 16 + 1].leak().as_mut_bytes();
     memory[..content.len()].copy_from_slice(content);
     Range { address: memory.as_mut_ptr() as u64, len }
@@ -125,7 +132,7 @@ impl Setup {
             };
             let bytes = [
                 thread.as_bytes(),
-                [0, 1].map(|index| notify(100 * (number + 1) + index)).as_bytes(),
+                [0, 1, 2].map(|index| notify(100 * (number + 1) + index)).as_bytes(),
             ]
             .concat();
             let args = OpenThread {
@@ -194,7 +201,7 @@ impl Rig {
         block.extend_from_slice(answer.as_bytes());
         // SAFETY: the block is whole, and its memory is leaked.
         assert_eq!(unsafe { aicpu_attach(block.as_ptr()) }, 0);
-        Local::new(answer).load::<u64>(0).unwrap().try_into().unwrap()
+        memory(answer.address, answer.len).load::<u64>(0).unwrap().try_into().unwrap()
     }
 
     pub fn status(&self) -> Status {

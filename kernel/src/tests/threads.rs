@@ -1,9 +1,11 @@
 use std::vec::Vec;
 
-use aicpu_shared::sqe::{EngineOp, Opcode, Task};
+use aicpu_shared::completion::{Completion, ErrorType};
+use aicpu_shared::sqe::{EngineOp, Opcode, Sqe, Task};
+use zerocopy::FromZeros;
 
 use super::rig::{
-    CHANNEL_NOTIFIES, GENERATIONS, PEER_STAGING, Setup, memory, numbered_copies, with_device,
+    CHANNEL_NOTIFIES, GENERATIONS, PEER_STAGING, Rig, Setup, memory, numbered_copies, with_device,
 };
 use crate::raw::mock::NOTIFY_REGISTERS;
 use crate::{
@@ -162,4 +164,36 @@ fn a_join_returns_once_the_queue_is_empty_or_times_out() {
         });
         assert_eq!(fault, expected);
     }
+}
+
+/// A completion entry for the last entry that queue 1 was given.
+fn fail_last_entry(rig: &Rig) -> Sqe {
+    let failed = *rig.entries(1).last().unwrap();
+    let (id, error_type) = (failed.id(), ErrorType::EXCEPTION.bits());
+    with_device(|device| {
+        device.queues[1].failure = Some(Completion { id, error_type, ..FromZeros::new_zeroed() })
+    });
+    failed
+}
+
+#[test]
+fn a_poll_reads_the_error_of_a_queue_that_looks_empty_and_finds_its_entry() {
+    let rig = Setup::default().build();
+    assert_eq!(rig.run(|launch| numbered_copies(launch.helper(1)?, 1, 3)), None);
+    let (failed, failure) = (fail_last_entry(&rig), rig.status().failure);
+    assert!(matches!(failure.fault.fault(), Some(Fault::TaskFailed { .. })));
+    assert_eq!(failure.head, failed);
+}
+
+#[test]
+fn a_join_fails_if_the_last_task_did() {
+    let rig = Setup::default().build();
+    let fault = rig.run(|launch| {
+        numbered_copies(launch.helper(1)?, 1, 3).and(launch.dispatch_all())?;
+        fail_last_entry(&rig);
+        let joined = launch.helper(1)?.join(Timeout::DEFAULT);
+        assert!(matches!(joined, Err(Fault::TaskFailed { .. })));
+        joined
+    });
+    assert!(matches!(fault, Some(Fault::TaskFailed { .. })));
 }

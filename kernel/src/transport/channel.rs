@@ -30,14 +30,16 @@ enum Connection {
 }
 
 impl ChannelState {
-    /// Checks a descriptor and sets up its transport. `one` is the address of a `u32` that is 1.
+    /// Checks a descriptor and sets up its transport. `inbox` and `outbox` are the staging
+    /// buffers that it names, and `one` is the address of a `u32` that is 1.
     pub fn connect(
         descriptor: &ChannelDescriptor,
+        [inbox, outbox]: [Remote<'static>; 2],
         (device, generation): (LocalDevice, Generation),
         one: u64,
     ) -> Result<Self> {
         expect_stamp(descriptor.stamp, ChannelDescriptor::STAMP)?;
-        let ChannelDescriptor { peer, link, inbox, outbox, .. } = *descriptor;
+        let ChannelDescriptor { peer, link, .. } = *descriptor;
         let known_link = u8::try_from(link).ok().and_then(LinkType::from_code);
         let mut end = Endpoint {
             peer,
@@ -64,6 +66,7 @@ pub struct Channel<'a>(pub(crate) &'a ChannelState);
 
 impl<'a> Channel<'a> {
     /// The rank at the other end.
+    #[inline(always)]
     pub fn peer(self) -> u32 {
         self.end().peer
     }
@@ -77,14 +80,14 @@ impl<'a> Channel<'a> {
     /// The peer's staging buffer for data that other ranks write to it.
     #[inline(always)]
     pub fn inbox(self) -> Remote<'a> {
-        Remote::new(self.end().inbox)
+        self.end().inbox
     }
 
     /// The peer's staging buffer for data that other ranks read from it. It may be the same
     /// memory as the inbox.
     #[inline(always)]
     pub fn outbox(self) -> Remote<'a> {
-        Remote::new(self.end().outbox)
+        self.end().outbox
     }
 
     #[inline(always)]
@@ -103,6 +106,7 @@ impl<'a> Channel<'a> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub(crate) fn copy(self, queue: Queue, dma: Dma, step: Primitive) -> Result {
+        step.check_peer(self.peer())?;
         if !dma.is_one_sqe(self.end().max_sqe_bytes) {
             return self.submit_one(queue, &[step]);
         }

@@ -1,10 +1,9 @@
 //! What a transport must provide.
 
 use aicpu_shared::control::CHANNEL_NOTIFIES;
-use aicpu_shared::launch::Range;
 
 use crate::queue::writer::Queue;
-use crate::{LinkType, NotifyId, Primitive, Result};
+use crate::{LinkType, NotifyId, Primitive, Remote, Result};
 
 /// The part of a channel's state that is the same for every transport.
 ///
@@ -15,8 +14,8 @@ pub struct Endpoint {
     pub peer: u32,
     pub link: LinkType,
     /// The peer's staging buffers.
-    pub inbox: Range,
-    pub outbox: Range,
+    pub inbox: Remote<'static>,
+    pub outbox: Remote<'static>,
     /// The notifies that the peer records and this end waits for.
     pub local_notifies: [NotifyId; CHANNEL_NOTIFIES],
     /// The addresses through which this end records the peer's notifies.

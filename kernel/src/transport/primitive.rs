@@ -5,7 +5,7 @@ use aicpu_shared::control::CHANNEL_NOTIFIES;
 use crate::queue::dma::Dma;
 use crate::raw::notify::notify_at;
 use crate::raw::slice::check_same_len;
-use crate::{Local, NotifyIndex, Reduction, Remote, Result};
+use crate::{Fault, Local, NotifyIndex, Reduction, Remote, Result};
 
 /// One step of [`Thread::transfer`](crate::Thread::transfer).
 #[derive(Clone, Copy, Debug)]
@@ -26,6 +26,19 @@ pub enum Primitive<'a> {
 }
 
 impl Primitive<'_> {
+    /// Refuses a step whose remote memory does not belong to `peer`.
+    #[inline(always)]
+    pub(crate) fn check_peer(&self, peer: u32) -> Result {
+        match *self {
+            Self::Write { destination: remote, .. } | Self::Read { source: remote, .. }
+                if remote.owner() != peer =>
+            {
+                Err(Fault::WrongChannel { owner: remote.owner().into(), peer: peer.into() })
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Checks the step, and returns the data that it moves and the notify that it then sets.
     pub(crate) fn parts(&self) -> Result<(Option<Dma>, Option<NotifyIndex>)> {
         let (dma, notify) = match *self {

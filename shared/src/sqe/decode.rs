@@ -86,12 +86,10 @@ impl Sqe {
                     0 => None,
                     byte => Some(Opcode::from_byte(byte).ok_or(DecodeError::UnknownOpcode(byte))?),
                 };
-                let (len, link_type, qos) = if a3 {
-                    (w3 >> 32, w6 as u8, (w2 >> A3_QOS_SHIFT) as u8 & 0xF)
-                } else {
-                    (w6, 0, 0)
-                };
-                Task::Sdma { src: w4, dst: w5, len: len as u32, reduce, link_type, qos }
+                let (link_type, qos) =
+                    if a3 { (w6 as u8, (w2 >> A3_QOS_SHIFT) as u8 & 0xF) } else { (0, 0) };
+                let len = self.sdma_len(generation) as u32;
+                Task::Sdma { src: w4, dst: w5, len, reduce, link_type, qos }
             }
             kind::PLACEHOLDER if w0 & A3_FIRMWARE_FIRST != 0 => Task::Flip { flip_num: w2 as u16 },
             kind::PLACEHOLDER => Task::Placeholder,

@@ -104,6 +104,12 @@ impl Sqe {
         }
     }
 
+    /// The number of bytes that an SDMA entry moves.
+    #[doc(hidden)]
+    pub fn sdma_len(&self, generation: Generation) -> u64 {
+        if generation == Generation::A3 { self.0[3] >> 32 } else { self.0[6] & 0xFFFF_FFFF }
+    }
+
     /// The source and destination of an SDMA entry, which both generations keep in one place.
     #[doc(hidden)]
     pub fn sdma_addresses_mut(&mut self) -> Option<[&mut u64; 2]> {

@@ -1,47 +1,53 @@
-//! Calls a kernel, and serves its driver calls and hooks.
+//! Calls a kernel, and serves its driver calls.
 
 use std::cell::RefCell;
 use std::sync::Arc;
 
 use aicpu_runtime::calls::PhysicalId;
+use aicpu_shared::Timeout;
 use aicpu_shared::completion::Completion;
 use aicpu_shared::control::NotifyDescriptor;
 use aicpu_shared::driver::{
-    BAD_VALUE, Computation, MapRequest, OK, QueueInfo, ReportRequest, ResourceKey, TIMED_OUT,
-    UNSUPPORTED, access, property,
+    BAD_VALUE, MapRequest, OK, QueueInfo, ReportRequest, ResourceKey, TIMED_OUT, UNSUPPORTED,
+    property,
 };
+use aicpu_shared::hooks::{Access, Label};
+use aicpu_shared::launch::Header;
 use aicpu_shared::status::SourceLine;
-use aicpu_shared::{DataType, ReduceOp};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
+use zerocopy::FromBytes;
 
+use super::hooks::{Driver, Kernel};
 use super::loader;
 use crate::engine::{MICROSECOND, QueueKey, Time};
-use crate::exec::access::{transfer, wake_programs};
 use crate::exec::{event_loop, executor};
 use crate::hw::{
-    AccessKind, Actor, Batch, Claim, Event, KernelRun, Machine, SignalKind, Transfer, from_micros,
-    mapped_address, register_address,
+    Actor, Batch, Claim, Event, KernelRun, Machine, SignalKind, from_micros, mapped_address,
+    register_address,
 };
 
 pub type SharedMachine = Arc<Mutex<Machine>>;
 
 thread_local! {
-    /// The machine, the worker, the device and the stream of the kernel that this thread is
-    /// running.
-    static RUNNING: RefCell<Option<(SharedMachine, usize, usize, QueueKey)>> = const { RefCell::new(None) };
+    /// The kernel that this thread is running, and its machine.
+    static RUNNING: RefCell<Option<(SharedMachine, Kernel)>> = const { RefCell::new(None) };
 }
 
 /// Calls a kernel on this thread, and returns its status. The machine must be unlocked.
 pub fn run_kernel(machine: &SharedMachine, worker: usize, kernel: &KernelRun) -> u32 {
     loader::shim().expect("loaded before any kernel")(serve);
-    RUNNING.set(Some((machine.clone(), worker, kernel.owner.device, kernel.stream)));
+    let header = Header::read_from_prefix(&kernel.block).ok().map(|(header, _)| header);
+    let header = header.filter(|header| header.stamp == Header::STAMP);
+    let timeout = header.map_or(Timeout::Never, |header| Timeout::from_wire(header.notify_timeout));
+    RUNNING.set(Some((machine.clone(), Kernel::new(worker, kernel, timeout))));
     // A device promises no alignment, so our own launch blocks are misaligned on purpose. The
     // vendor's C++ kernels dereference theirs, so other blocks get `malloc`'s alignment.
-    let ours = kernel.block.starts_with(&aicpu_shared::launch::Header::STAMP.0.to_ne_bytes());
+    let ours = header.is_some();
     let block = [&[0; 16][usize::from(ours)..], &kernel.block[..]].concat();
     // SAFETY: an entry point takes a pointer to its launch block.
     let status = unsafe { (kernel.entry)(block[16 - usize::from(ours)..].as_ptr()) };
     RUNNING.set(None);
+    machine.lock().engine.unwatch(worker);
     status
 }
 
@@ -50,35 +56,27 @@ pub fn run_kernel(machine: &SharedMachine, worker: usize, kernel: &KernelRun) ->
 /// # Safety
 /// The arguments are those of the function that has the number `call` there.
 unsafe extern "C" fn serve(call: u32, a: u64, b: u64, c: u64) -> u64 {
-    RUNNING.with_borrow(|running| {
-        let Some((ref shared, worker, device, stream)) = *running else { return BAD_VALUE as u64 };
-        let mut driver = Driver { machine: shared.lock(), worker, device, stream };
+    RUNNING.with_borrow_mut(|running| {
+        let Some((shared, kernel)) = running else { return BAD_VALUE as u64 };
+        let mut driver = Driver { machine: shared.lock(), kernel };
         // SAFETY: the caller's promise.
         unsafe { driver.dispatch(call, a, b, c) }.unwrap_or(BAD_VALUE as u64)
     })
 }
 
-/// One driver call of one kernel. Its methods return `None` for the driver's `BAD_VALUE`.
-struct Driver<'a> {
-    machine: MutexGuard<'a, Machine>,
-    worker: usize,
-    device: usize,
-    /// The stream that launched the kernel.
-    stream: QueueKey,
-}
-
+/// The driver's calls. These methods return `None` for its `BAD_VALUE`.
 impl Driver<'_> {
     /// # Safety
     /// As for [`serve`].
     unsafe fn dispatch(&mut self, call: u32, a: u64, b: u64, c: u64) -> Option<u64> {
-        let local_id = self.machine.topology.local_id(self.device);
+        let local_id = self.machine.topology.local_id(self.kernel.device);
         let own_device = a == u64::from(local_id);
         let mut status = OK;
         // SAFETY: by the caller's promise, each pointer is null or points to the type used here.
         unsafe {
             match call {
                 // drvGetLocalDevIDByHostDevID
-                0 if a == u64::from(self.machine.topology.physical_id(self.device).0) => {
+                0 if a == u64::from(self.machine.topology.physical_id(self.kernel.device).0) => {
                     *(b as *mut u32).as_mut()? = local_id
                 }
                 // halResourceIdRestore, halResourceIdCheck and halResourceIdInfoGet
@@ -118,14 +116,14 @@ impl Driver<'_> {
                 7 => return Some(self.machine.engine.agenda.now()),
                 // aicpuHookRelax
                 8 => self.spin(a),
-                // aicpuHookAccess
-                9 => self.access(Actor::Kernel(self.stream), a, b, c as u32),
+                // aicpuHookMemory
+                9 => status = self.access((a as *const Access).as_ref()?).into(),
                 // aicpuHookSource
                 10 => self
                     .machine
                     .emit(Event::SourceNamed { slot: a, line: (b as *const SourceLine).as_ref()? }),
-                // aicpuHookCompute
-                11 => status = self.compute((a as *const Computation).as_ref()?).into(),
+                // aicpuHookLabel
+                11 => self.label((a as *const Label).as_ref()?)?,
                 // halResAddrMap
                 12 if own_device => {
                     *(c as *mut u64).as_mut()? =
@@ -145,22 +143,12 @@ impl Driver<'_> {
         let entries = (tail + ring.depth - std::mem::replace(&mut ring.tail, tail)) % ring.depth;
         let (ready, start) =
             self.charge(from_micros(self.machine.figures.issue_us * f64::from(entries)));
-        let (machine, stream) = (&mut *self.machine, self.stream);
+        let (machine, stream) = (&mut *self.machine, self.kernel.stream);
         machine.first_launch.get_or_insert(start);
         machine.ring(key)?.add_batch(Batch { entries, ready, launch: (stream, start) });
         machine.emit(Event::Submitted { actor: Actor::Kernel(stream), queue: key, tasks: entries });
         executor::advance(machine, key);
         Some(())
-    }
-
-    /// Adds modelled time to the kernel's own clock, since its code runs in no virtual time.
-    /// Returns that clock, and the start time of the launch.
-    fn charge(&mut self, time: Time) -> (Time, Time) {
-        let now = self.machine.engine.agenda.model_time();
-        self.machine.active_task(self.stream).map_or((now, now), |launch| {
-            launch.busy_until = launch.busy_until.max(now) + time;
-            (launch.busy_until, launch.start)
-        })
     }
 
     /// Under a seeded schedule, sometimes lets the devices run in the middle of a kernel, because a
@@ -170,21 +158,17 @@ impl Driver<'_> {
         if let Some(random) = &mut engine.random
             && random.bool()
         {
-            engine.workers.resume(&mut engine.agenda, self.worker, random.u64(..20 * MICROSECOND));
-            event_loop::suspend_kernel(&mut self.machine, self.worker);
+            engine.workers.resume(
+                &mut engine.agenda,
+                self.kernel.worker,
+                random.u64(..20 * MICROSECOND),
+            );
+            event_loop::suspend_kernel(&mut self.machine, self.kernel.worker);
         }
     }
 
-    /// Serves one iteration of a kernel's spin loop, by sleeping until its device changes or until
-    /// `deadline`.
-    fn spin(&mut self, deadline: Time) {
-        self.machine.engine.begin_spin(self.worker, self.device, deadline);
-        event_loop::suspend_kernel(&mut self.machine, self.worker);
-        self.machine.engine.end_spin(self.worker, self.device);
-    }
-
     fn usable_queue(&mut self, info: &QueueInfo) -> Option<QueueKey> {
-        let key = self.machine.devices[self.device].queue(info.sq_id, |ids| ids.sq)?;
+        let key = self.machine.devices[self.kernel.device].queue(info.sq_id, |ids| ids.sq)?;
         let restored = self.machine.ring(key)?.restored || self.machine.is_a5();
         (restored && (info.kind, info.ts_id) == (0, 0)).then_some(key)
     }
@@ -201,7 +185,8 @@ impl Driver<'_> {
         };
         (info.value[0], info.value[1]) = (value as u32, (value >> 32) as u32);
         if info.property == property::HEAD {
-            self.machine.emit(Event::ProgressSeen(Actor::Kernel(self.stream), key));
+            self.kernel.last_queried = Some(key);
+            self.machine.emit(Event::ProgressSeen(Actor::Kernel(self.kernel.stream), key));
         }
         Some(OK)
     }
@@ -212,7 +197,7 @@ impl Driver<'_> {
         buffer: &mut [Completion],
     ) -> Option<i32> {
         let well_formed = request.kind == ReportRequest::LOGICAL && request.spare[0] == 1;
-        let device = &mut self.machine.devices[self.device];
+        let device = &mut self.machine.devices[self.kernel.device];
         device.polls += 1;
         // A real driver reports an empty queue in either of two ways, so this one alternates.
         let when_empty = if device.polls.is_multiple_of(2) { TIMED_OUT } else { OK };
@@ -228,7 +213,7 @@ impl Driver<'_> {
         if key.kind != ResourceKey::STREAM {
             return self.claim(key, Claim::None, Claim::Restored).map(drop);
         }
-        let queue = self.machine.devices[self.device].queue(key.id, |ids| ids.stream);
+        let queue = self.machine.devices[self.kernel.device].queue(key.id, |ids| ids.stream);
         self.machine.ring(queue.filter(|_| key.device == local_id)?)?.restored = true;
         Some(())
     }
@@ -236,7 +221,7 @@ impl Driver<'_> {
     /// Raises a notify's claim to `to` if it has reached `from`, and returns its register's
     /// address.
     fn claim(&mut self, key: &ResourceKey, from: Claim, to: Claim) -> Option<u64> {
-        let (machine, device) = (&mut *self.machine, self.device);
+        let (machine, device) = (&mut *self.machine, self.kernel.device);
         let owner = match key.flag & NotifyDescriptor::OTHER_SERVER {
             0 => machine.topology.neighbour(device, PhysicalId(key.device)),
             _ => machine.topology.remote_device(device, key.device),
@@ -256,45 +241,13 @@ impl Driver<'_> {
         let MapRequest { process, kind, id, flag, owner, spare, .. } = *request;
         let well_formed =
             (process, kind, flag, spare) == (0, 0, NotifyDescriptor::OTHER_SERVER, [0; 2]);
-        let owner =
-            self.machine.topology.remote_device(self.device, owner).filter(|_| well_formed)?;
+        let owner = self
+            .machine
+            .topology
+            .remote_device(self.kernel.device, owner)
+            .filter(|_| well_formed)?;
         let notify = &self.machine.signals[self.machine.devices[owner].notifies.get(id)?];
         let exported = matches!(notify.kind, SignalKind::Notify { exported: true, .. });
-        exported.then(|| mapped_address(self.device, owner, id))
-    }
-
-    /// Takes over a reduction from the AICPU if an operand's bytes are elided, and returns whether
-    /// it did.
-    fn compute(&mut self, computation: &Computation) -> bool {
-        let Computation { destination, source, len, data_type, op } = *computation;
-        if [destination, source].iter().all(|&at| self.machine.observers.elided(at, len).is_none())
-        {
-            return false;
-        }
-        // The kernel's code never sees these bytes, so the accesses count as its stream's.
-        let stream = Actor::Queue(self.stream);
-        self.access(stream, source, len, access::READ);
-        self.access(stream, destination, len, access::READ);
-        self.access(stream, destination, len, access::WRITE);
-        let reduce = DataType::from_code(data_type as u8).zip(ReduceOp::from_code(op as u8));
-        let reduction = Transfer { destination, source, len, reduce };
-        transfer(&mut self.machine, Actor::Kernel(self.stream), reduction);
-        true
-    }
-
-    /// Reports a load or a store that the AICPU makes itself.
-    fn access(&mut self, actor: Actor, address: u64, len: u64, how: u32) {
-        let kind = match how {
-            access::READ => AccessKind::Read,
-            access::WRITE => AccessKind::Write,
-            _ => AccessKind::Publish,
-        };
-        self.machine.emit(Event::Accessed { actor, kind, address, len });
-        if kind == AccessKind::Write {
-            self.charge((len as f64 / self.machine.figures.aicpu_gbps) as Time);
-        }
-        if kind != AccessKind::Read {
-            wake_programs(&mut self.machine, address, len);
-        }
+        exported.then(|| mapped_address(self.kernel.device, owner, id))
     }
 }

@@ -2,7 +2,9 @@
 //!
 //! From lowest to highest:
 //! - `loader`: loads kernel libraries.
-//! - `driver`: calls a kernel, and serves its driver calls and hooks.
+//! - `load_loop`: recognises a kernel that waits by loading a word again and again.
+//! - `hooks`: serves a kernel's hooks: its spins, its own memory accesses and its labels.
+//! - `driver`: calls a kernel, and serves its driver calls.
 //! - `running`: a machine together with the worker threads that run it.
 //! - `call`: checks the arguments of one runtime call, and finds what its handles name.
 //! - `process`: one process's view of a machine.
@@ -12,6 +14,9 @@
 mod call;
 #[allow(unsafe_code)]
 mod driver;
+#[allow(unsafe_code)]
+mod hooks;
+mod load_loop;
 #[allow(unsafe_code)]
 mod loader;
 mod process;

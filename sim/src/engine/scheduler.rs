@@ -6,6 +6,7 @@
 
 use std::cell::Cell;
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -52,6 +53,15 @@ struct Spinners {
     waking: Vec<usize>,
 }
 
+/// The memory that a kernel polls.
+struct Watch {
+    worker: usize,
+    device: usize,
+    range: Range<u64>,
+    /// A host thread can write it after the kernel's load and before its spin.
+    written: bool,
+}
+
 /// Virtual time, and every thread that waits in it.
 #[derive(Default)]
 pub struct Engine {
@@ -72,6 +82,7 @@ pub struct Engine {
     unparked: FxHashSet<u64>,
     /// Indexed by device.
     spinners: Vec<Spinners>,
+    watches: Vec<Watch>,
 }
 
 impl Engine {
@@ -240,6 +251,32 @@ impl Engine {
     pub fn end_spin(&mut self, worker: usize, device: usize) {
         self.spinners[device].asleep.retain(|&other| other != worker);
         self.spinners[device].waking.retain(|&other| other != worker);
+    }
+
+    /// Makes a write to `range` end the next spin of the kernel on `worker`.
+    pub fn watch(&mut self, worker: usize, device: usize, range: Range<u64>) {
+        self.unwatch(worker);
+        self.watches.push(Watch { worker, device, range, written: false });
+    }
+
+    pub fn unwatch(&mut self, worker: usize) {
+        self.watches.retain(|watch| watch.worker != worker);
+    }
+
+    pub fn was_written(&self, worker: usize) -> bool {
+        self.watches.iter().any(|watch| watch.worker == worker && watch.written)
+    }
+
+    /// Resumes the kernels that watch any part of a range which has been written.
+    pub fn wake_watchers(&mut self, written: Range<u64>) {
+        for index in 0..self.watches.len() {
+            let watch = &mut self.watches[index];
+            if watch.range.start < written.end && written.start < watch.range.end {
+                watch.written = true;
+                self.wake_spinners_now(self.watches[index].device);
+                self.workers.wake();
+            }
+        }
     }
 
     /// Resumes the kernels that spin on `device` after a short delay, because it has changed.

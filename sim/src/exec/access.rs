@@ -1,4 +1,4 @@
-//! Checked access to device memory. A write also wakes the MC2 programs that poll its bytes.
+//! Checked access to device memory. A write also wakes the kernels and MC2 programs that poll its bytes.
 
 use aicpu_runtime::calls::code;
 use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED};
@@ -44,7 +44,7 @@ pub fn check(
 pub fn store(machine: &mut Machine, actor: Actor, address: u64, bytes: &[u8]) {
     machine.memory.write(address, bytes);
     machine.emit(Event::Stored { actor, address, len: bytes.len() as u64 });
-    wake_programs(machine, address, bytes.len() as u64);
+    wake_pollers(machine, address, bytes.len() as u64);
 }
 
 /// Copies or reduces between ranges that the caller has checked, but skips the bytes that an
@@ -69,11 +69,12 @@ pub fn transfer(machine: &mut Machine, actor: Actor, transfer: Transfer) {
         _ => {}
     }
     machine.emit(Event::Transferred(actor, transfer));
-    wake_programs(machine, destination, len);
+    wake_pollers(machine, destination, len);
 }
 
-/// Retries the stalled MC2 programs that poll any part of a range which has been written.
-pub fn wake_programs(machine: &mut Machine, address: u64, len: u64) {
+/// Wakes the kernels and the MC2 programs that poll any part of a range which has been written.
+pub fn wake_pollers(machine: &mut Machine, address: u64, len: u64) {
+    machine.engine.wake_watchers(address..address + len);
     if machine.polled.is_empty() {
         return;
     }

@@ -25,12 +25,29 @@ pub enum Actor {
 pub enum AccessKind {
     Read,
     Write,
-    /// An MC2 program's load, which is meant to race with the counter's writer.
+    /// A load by an MC2 program or a polling kernel, which is meant to race with the writer.
     Poll,
     /// An MC2 program's store, which is meant to race with the counter's readers.
     Signal,
     /// A kernel's write of data that the host may read at any time.
     Publish,
+}
+
+/// What a kernel has given a name.
+#[derive(Clone, Copy)]
+pub enum Labelled {
+    Memory { address: u64, len: u64 },
+    Queue(QueueKey),
+    Notify(SignalKey),
+}
+
+/// A stretch of modelled time in which a kernel was blocked.
+#[derive(Clone, Copy)]
+pub struct KernelWait {
+    /// The queue that it waited for, or `None` if it polled memory.
+    pub queue: Option<QueueKey>,
+    pub start: Time,
+    pub end: Time,
 }
 
 /// Something that has happened in the machine.
@@ -46,6 +63,12 @@ pub enum Event<'a> {
     Submitted { actor: Actor, queue: QueueKey, tasks: u32 },
     /// A traced kernel has named the line that wrote the entry at the address `slot`.
     SourceNamed { slot: u64, line: &'a SourceLine },
+    /// A traced kernel has named the line that makes its next accesses.
+    KernelReached { stream: QueueKey, line: &'a SourceLine },
+    /// The kernel that `stream` launched for `rank` has named one of that rank's resources.
+    Labelled { stream: QueueKey, rank: u32, subject: Labelled, name: &'a str },
+    /// A kernel has been blocked. Its launch is given by its stream and its start time.
+    KernelWaited((QueueKey, Time), KernelWait),
     /// A queue has started a task. For an entry, `slot` is its address.
     TaskStarted { queue: QueueKey, slot: Option<u64> },
     /// A task has completed or failed, at the modelled time `end`.
@@ -62,6 +85,9 @@ pub enum Event<'a> {
     SignalDestroyed(SignalKey),
     /// Memory is being read or written. Only a kernel's access can be outside every allocation.
     Accessed { actor: Actor, kind: AccessKind, address: u64, len: u64 },
+    /// A kernel has stored through a cache that is not coherent, and so has written back the whole
+    /// of each line that the bytes lie in.
+    WroteBack { stream: QueueKey, address: u64, len: u64 },
     /// An access has been refused because it is not inside an allocation that the actor can see.
     Faulted { actor: Actor, address: u64, len: u64 },
     /// The host or a task has written new data, and not a copy of other device memory.
@@ -98,6 +124,10 @@ impl Observers {
         for observer in &mut self.0 {
             observer.observe(&event, memory);
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// See [`Observer::elided`]. At most one observer elides any bytes.

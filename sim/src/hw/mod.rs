@@ -24,7 +24,7 @@ mod timing_gate;
 
 pub use device::{AICPU_CORES, Device, Owner, SignalKey, remove_one};
 pub use error::{CallError, CallResult, TaskFailure, invalid};
-pub use event::{AccessKind, Actor, Event, Observer};
+pub use event::{AccessKind, Actor, Event, KernelWait, Labelled, Observer};
 pub use ipc::FIRST_PROCESS;
 pub use links::{Links, Load, Resource, Route, from_micros};
 pub use machine::{KernelRun, Machine, Statistics};

@@ -1,11 +1,13 @@
 //! The listeners to the hardware's events, and what they report.
 //!
+//! - `names`: what kernels call their queues, notifies and memory.
 //! - `checker`: finds races and misuse.
 //! - `symbolic`: tracks what memory is made of, in place of its bytes.
 //! - `trace`: records every task.
 //! - `summary`: derives the critical path from the trace, and each link's use from its counters.
 
 mod checker;
+mod names;
 mod summary;
 mod symbolic;
 mod trace;

@@ -7,7 +7,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::trace::{Span, Trace, micros};
-use crate::engine::nanos;
+use crate::engine::{QueueKey, Time, nanos};
 use crate::hw::{Links, Load, Resource};
 
 /// The number of links of each layer that the text shows. The JSON has them all.
@@ -33,6 +33,8 @@ pub struct PathStep {
     pub device: u32,
     /// The id of their queue.
     pub sq_id: u32,
+    /// The name of that queue, such as `rank 0 main`.
+    pub thread: String,
     /// Their kind, such as `notifies` or `transfers between servers over switched-hccs`.
     pub what: String,
     /// The number of tasks.
@@ -86,7 +88,7 @@ impl Summary {
         };
         let mut links = Vec::from_iter(links.loads.iter().filter_map(link_use));
         links.sort_by(|a, b| b.busy_us.total_cmp(&a.busy_us));
-        Self { critical_path: critical_path(trace.map_or(&[], |trace| &trace.spans)), links }
+        Self { critical_path: trace.map_or_else(Vec::new, critical_path), links }
     }
 }
 
@@ -102,26 +104,72 @@ fn kind_of(span: &Span) -> String {
     }
 }
 
-/// Walks back from the last entry, each time to the task that delayed the present one.
-fn critical_path(spans: &[Span]) -> Vec<PathStep> {
-    let by_end =
-        HashMap::<_, _>::from_iter(spans.iter().map(|span| ((span.queue, span.end), span)));
-    let launches = spans.iter().filter(|span| span.name == "kernel");
-    let launches =
-        HashMap::<_, _>::from_iter(launches.map(|span| ((span.queue, span.start), span)));
-    let mut steps: Vec<PathStep> = Vec::new();
-    let mut next = spans.iter().rfind(|span| span.launch.is_some()).map(|last| (last, last.end));
-    while let Some((span, end)) = next {
+/// A task on the critical path, and the time up to which it is on that path.
+type Position<'a> = (&'a Span, Time);
+
+/// Finds what delayed each task.
+struct Causes<'a> {
+    trace: &'a Trace,
+    by_end: HashMap<(QueueKey, Time), &'a Span>,
+    launches: HashMap<(QueueKey, Time), &'a Span>,
+}
+
+impl<'a> Causes<'a> {
+    fn new(trace: &'a Trace) -> Self {
+        let by_end = trace.spans.iter().map(|span| ((span.queue, span.end), span)).collect();
+        let launches = trace.spans.iter().filter(|span| span.name == "kernel");
+        let launches = launches.map(|span| ((span.queue, span.start), span)).collect();
+        Self { trace, by_end, launches }
+    }
+
+    /// Returns what the time before `end` went on, when that began, and the position before it.
+    fn step_back(&self, (span, end): Position<'a>) -> (String, Time, Option<Position<'a>>) {
+        let spans = &self.trace.spans;
+        let stalls =
+            self.trace.stalls.get(&(span.queue, span.start)).filter(|_| span.name == "kernel");
+        let stall = stalls.and_then(|stalls| {
+            stalls[..stalls.partition_point(|(wait, _)| wait.end <= end)].last()
+        });
+        match stall {
+            Some((wait, _)) if wait.end < end => {
+                return (kind_of(span), wait.end, Some((span, wait.end)));
+            }
+            // The time that a kernel spends in a join belongs to the tasks that it waits for.
+            Some(&(wait, released_by)) => {
+                let before = released_by
+                    .map_or((span, wait.start), |index| (&spans[index], spans[index].end));
+                return (
+                    "the kernel waiting for a queue or polling".into(),
+                    before.1,
+                    Some(before),
+                );
+            }
+            None => {}
+        }
         // A wait that ends at the same moment as its record was delayed by that record.
         let record =
             span.released_by.map(|index| &spans[index]).filter(|record| record.end == span.end);
         let start = record.map_or(span.start, |record| record.end);
         let before =
-            by_end.get(&(span.queue, span.start)).filter(|before| before.start < span.start);
-        let launch = || launches.get(&span.launch?);
-        next = record.or(before.or_else(launch).copied()).map(|earlier| (earlier, start));
+            self.by_end.get(&(span.queue, span.start)).filter(|before| before.start < span.start);
+        let launch = || self.launches.get(&span.launch?);
+        (
+            kind_of(span),
+            start,
+            record.or(before.or_else(launch).copied()).map(|earlier| (earlier, start)),
+        )
+    }
+}
 
-        let (what, start_us, duration_us) = (kind_of(span), micros(start), micros(end - start));
+/// Walks back from the last entry, each time to the task that delayed the present one.
+fn critical_path(trace: &Trace) -> Vec<PathStep> {
+    let (causes, mut steps) = (Causes::new(trace), Vec::<PathStep>::new());
+    let mut next =
+        trace.spans.iter().rfind(|span| span.launch.is_some()).map(|last| (last, last.end));
+    while let Some((span, end)) = next {
+        let (what, start, earlier) = causes.step_back((span, end));
+        next = earlier;
+        let (start_us, duration_us) = (micros(start), micros(end - start));
         let Span { device, sq_id, .. } = *span;
         match steps.last_mut() {
             _ if end == start => {}
@@ -129,7 +177,18 @@ fn critical_path(spans: &[Span]) -> Vec<PathStep> {
                 (later.tasks, later.start_us) = (later.tasks + 1, start_us);
                 later.duration_us += duration_us;
             }
-            _ => steps.push(PathStep { device, sq_id, what, tasks: 1, start_us, duration_us }),
+            _ => {
+                let thread = trace.thread_of(span).into();
+                steps.push(PathStep {
+                    device,
+                    sq_id,
+                    thread,
+                    what,
+                    tasks: 1,
+                    start_us,
+                    duration_us,
+                })
+            }
         }
     }
     steps.reverse();

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::time::Duration;
 
 use aicpu_runtime::KernelLog;
@@ -10,8 +11,9 @@ use aicpu_shared::sqe::CountOp::{Or, Store};
 use aicpu_shared::sqe::{Generation, Sqe};
 use serde_json::{Value, json};
 
+use super::names::{Names, Place};
 use crate::engine::{Agenda, QueueKey, Time, nanos};
-use crate::hw::{Event, Memory, Observer, Op, SignalKey};
+use crate::hw::{Event, KernelWait, Memory, Observer, Op, SignalKey};
 
 /// An entry that a submission queue has executed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +40,7 @@ pub struct Span {
     sqe: Option<Sqe>,
     /// For an MC2 program, the threshold that it waited for or else the value that it stored.
     turn: Option<u64>,
+    operands: Operands,
     /// The link that it used, if it is a transfer between devices.
     pub link: Option<LinkType>,
     pub between_servers: bool,
@@ -50,9 +53,23 @@ pub struct Span {
     pub launch: Option<(QueueKey, Time)>,
 }
 
+/// What a task works on, as far as kernels have named it.
+enum Operands {
+    Unnamed,
+    Notify(Arc<str>),
+    /// The source and the destination.
+    Copy(Box<[Option<Place>; 2]>),
+}
+
+/// A time in which a kernel was blocked, and the index of the span whose end released it.
+pub type Stall = (KernelWait, Option<usize>);
+
 #[derive(Default)]
 pub struct Trace {
     pub spans: Vec<Span>,
+    /// The stalls of each launch in order, keyed as in [`Span::launch`].
+    pub stalls: HashMap<(QueueKey, Time), Vec<Stall>>,
+    names: Names,
     /// Each queue's device, id and name.
     tracks: BTreeMap<QueueKey, (u32, u32, String)>,
     last_records: HashMap<SignalKey, usize>,
@@ -60,9 +77,23 @@ pub struct Trace {
 
 impl Observer for Trace {
     fn observe(&mut self, event: &Event, _: &Memory) {
+        self.names.observe(event);
+        if let Event::KernelWaited(launch, wait) = *event {
+            return self.add_stall(launch, wait);
+        }
         let Event::TaskEnded { key, queue, task, end, failed } = *event else { return };
         let (device, sq_id) = (queue.owner.device as u32, queue.ids().sq);
-        self.tracks.entry(key).or_insert_with(|| (device, sq_id, queue.name()));
+        let track = || self.names.queues.get(key).map_or_else(|| queue.name(), Arc::to_string);
+        self.tracks.entry(key).or_insert_with(|| (device, sq_id, track()));
+        let operands = match task.op {
+            Op::Record(signal) | Op::Wait(signal, _) => {
+                self.names.notifies.get(signal).cloned().map_or(Operands::Unnamed, Operands::Notify)
+            }
+            Op::Copy(copy) => Operands::Copy(
+                [copy.source, copy.destination].map(|at| self.names.place(at)).into(),
+            ),
+            _ => Operands::Unnamed,
+        };
         let mut released_by = None;
         let name = match task.op {
             Op::Record(signal) | Op::RecordEvent(signal, _) | Op::Count(signal, Store | Or, _) => {
@@ -96,6 +127,7 @@ impl Observer for Trace {
             name,
             sqe: task.sqe,
             turn,
+            operands,
             start: task.start,
             end,
             failed,
@@ -105,6 +137,22 @@ impl Observer for Trace {
 }
 
 impl Trace {
+    fn add_stall(&mut self, launch: (QueueKey, Time), wait: KernelWait) {
+        let during = self.spans.iter().enumerate().rev();
+        let mut during = during.take_while(|(_, span)| span.end > wait.start);
+        let releases = |span: &Span| match wait.queue {
+            Some(queue) => span.queue == queue,
+            None => span.end == wait.end && matches!(span.name, "copy" | "reduce" | "write"),
+        };
+        let released_by = during.find(|(_, span)| releases(span)).map(|(index, _)| index);
+        self.stalls.entry(launch).or_default().push((wait, released_by));
+    }
+
+    /// The name of the queue that ran `span`, such as `rank 0 main`.
+    pub fn thread_of(&self, span: &Span) -> &str {
+        &self.tracks[&span.queue].2
+    }
+
     pub fn executed(&self) -> Vec<ExecutedSqe> {
         let entry = |span: &Span| {
             let [start, end] = [span.start, span.end].map(Duration::from_nanos);
@@ -126,8 +174,16 @@ impl Trace {
         let tasks = self.spans.iter().map(|span| {
             let entry = span.sqe.and_then(|sqe| sqe.decode(generation).ok()).map(|decoded| decoded.task.display(generation).to_string());
             let name = span.turn.map_or_else(|| span.name.into(), |turn| format!("{} {turn}", span.name));
-            json!({"ph": "X", "name": name, "pid": span.device, "tid": span.sq_id, "ts": micros(span.start),
-                   "dur": micros(span.end - span.start), "args": {"sqe": entry, "link": span.link.map(LinkType::name),  "failed": span.failed}})
+            let mut args = json!({"sqe": entry, "link": span.link.map(LinkType::name), "failed": span.failed});
+            match &span.operands {
+                Operands::Unnamed => {}
+                Operands::Notify(notify) => args["notify"] = json!(**notify),
+                Operands::Copy(places) => {
+                    let [source, destination] = places.each_ref().map(|place| place.as_ref().map(Place::to_string));
+                    (args["source"], args["destination"]) = (json!(source), json!(destination));
+                }
+            }
+            json!({"ph": "X", "name": name, "pid": span.device, "tid": span.sq_id, "ts": micros(span.start), "dur": micros(span.end - span.start), "args": args})
         });
         // Perfetto binds an arrow's end to the slice that encloses it, so each end is 1 ns inside
         // its task.

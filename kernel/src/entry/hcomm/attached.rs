@@ -9,7 +9,7 @@ use aicpu_shared::launch::{Args, Range};
 
 use crate::entry::communicator::{Communicator, SUCCESS, UNREADABLE};
 use crate::raw::block::Block;
-use crate::{Local, Timeout};
+use crate::{Local, Remote, Timeout};
 
 /// Kept apart from the details, so that a handle's top byte indexes it in one instruction.
 static TABLE: [AtomicPtr<Communicator>; MAX_COMMUNICATORS] =
@@ -48,12 +48,17 @@ impl Details {
     }
 
     /// The ranges of memory that `peer` has registered.
-    pub fn windows(&self, peer: u32) -> impl Iterator<Item = Range> {
-        // SAFETY: the host writes a window before it opens it, and keeps it until it has detached.
-        let at = |address: u64| unsafe { (address as *const Window).as_ref() };
+    pub fn windows(&self, peer: u32) -> impl Iterator<Item = Remote<'static>> {
+        // The host writes the list, so the AICPU's cache may hold stale lines of it.
+        let at = |address: u64| -> Option<Window> {
+            let len = if address == 0 { 0 } else { size_of::<Window>() as u64 };
+            // SAFETY: the host writes a window before it opens it, and keeps it until it has detached.
+            unsafe { Local::from_raw(Range { address, len }) }.load_published(0).ok()
+        };
         core::iter::successors(at(self.windows.load(Acquire)), move |window| at(window.earlier))
             .filter(move |window| window.peer == u64::from(peer))
-            .map(|window| window.range)
+            // SAFETY: the host also keeps the peer's memory mapped until then.
+            .filter_map(move |window| unsafe { Remote::from_raw(window.range, peer) }.ok())
     }
 }
 
@@ -76,7 +81,7 @@ unsafe fn run<A: Args>(
 #[cfg_attr(feature = "hcomm", unsafe(no_mangle))]
 pub unsafe extern "C" fn aicpu_attach(block: *const u8) -> u32 {
     fn attach(comm: &Communicator, block: Block, args: Attach) -> Option<()> {
-        let (answer, comm) = (Local::new(block.local(0).ok()?), ptr::from_ref(comm).cast_mut());
+        let (answer, comm) = (block.local(0).ok()?, ptr::from_ref(comm).cast_mut());
         let claim = |slot: &AtomicPtr<Communicator>| {
             slot.compare_exchange(ptr::null_mut(), comm, Release, Relaxed).is_ok()
         };

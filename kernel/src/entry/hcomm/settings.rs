@@ -2,7 +2,8 @@
 
 use core::cell::Cell;
 
-use crate::raw::worker::{NO_SLOT, SLOT_COUNT, Slot};
+use crate::raw::slot::Slot;
+use crate::raw::worker::{NO_SLOT, SLOT_COUNT};
 use crate::{Result, Timeout};
 
 /// A worker has a slot only while its settings are not [`Settings::NONE`].

@@ -4,6 +4,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::control::CHANNEL_NOTIFIES;
 use aicpu_shared::hcomm::{Handle, reduction};
+use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::Sqe;
 
 use super::attached;
@@ -22,7 +23,11 @@ use crate::{
 /// Takes a C kernel's word for an address on its own device. Only queued tasks touch that memory.
 #[inline(always)]
 fn local(address: u64, len: u64) -> Result<Local<'static>> {
-    if address == 0 { Err(Fault::NullArgument {}) } else { Ok(Local::at(address, len)) }
+    if address == 0 {
+        return Err(Fault::NullArgument {});
+    }
+    // SAFETY: only the primitives call this, and their headers ask for device memory.
+    Ok(unsafe { Local::from_raw(Range { address, len }) })
 }
 
 #[inline(always)]
@@ -42,7 +47,7 @@ fn remote(
     inside(channel.inbox(), address, len).or_else(|fault| {
         attached::details(thread.comm_index())
             .windows(channel.peer())
-            .find_map(|window| inside(Remote::new(window), address, len).ok())
+            .find_map(|window| inside(window, address, len).ok())
             .ok_or(fault)
     })
 }

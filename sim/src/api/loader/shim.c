@@ -20,6 +20,6 @@ int32_t halCqReportRecv(uint32_t device, void *request) { return (int32_t)serve(
 uint64_t aicpuHookClock(void) { return serve(7, 0, 0, 0); }
 void aicpuHookRelax(uint64_t deadline) { serve(8, deadline, 0, 0); }
 void aicpuHookSource(uint64_t slot, const void *line) { serve(10, slot, ADDRESS(line), 0); }
-uint32_t aicpuHookCompute(const void *computation) { return serve(11, ADDRESS(computation), 0, 0) == 1; }
+void aicpuHookLabel(const void *label) { serve(11, ADDRESS(label), 0, 0); }
 int32_t halResAddrMap(uint32_t device, void *request, void *address, uint32_t *len) { *len = 4; return (int32_t)serve(12, device, ADDRESS(request), ADDRESS(address)); }
-void aicpuHookAccess(uint64_t address, uint64_t len, uint32_t how) { serve(9, address, len, how); }
+uint32_t aicpuHookMemory(const void *access) { return serve(9, ADDRESS(access), 0, 0) == 1; }

@@ -32,6 +32,11 @@ pub enum FindingKind {
     UnwrittenRead,
     /// An access to memory after it was freed, or one that is not ordered before the free.
     UseAfterFree,
+    /// On A2 and A3, a store by the AICPU and another write to the same cache line that nothing
+    /// orders. The AICPU writes the whole line back, which can undo the other write.
+    SharedCacheLine,
+    /// A thread whose tasks are not ordered before the record that lets the host's stream go on.
+    UnjoinedThread,
 }
 
 impl fmt::Display for Finding {

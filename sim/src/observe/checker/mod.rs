@@ -3,12 +3,16 @@
 //! From lowest to highest:
 //! - `clock`, `finding`: vector clocks, and what the checker reports.
 //! - `shadow`: the last accesses to each range of an allocation.
-//! - `rules`: the [`Checker`], which applies each event to the clocks and the shadows.
+//! - `order`: the [`Checker`], and how queues, notifies and launches order its actors.
+//! - `accesses`: its rules for memory.
+//! - `rules`: applies each event to it.
 
+mod accesses;
 mod clock;
 mod finding;
+mod order;
 mod rules;
 mod shadow;
 
 pub use finding::{Finding, FindingKind};
-pub use rules::Checker;
+pub use order::Checker;

@@ -10,21 +10,20 @@ use super::clock::{Step, VectorClock};
 /// The lengths of a write that may be an MC2 commit.
 pub const COMMIT_BYTES: RangeInclusive<u64> = 2..=8;
 
+/// The size of a line of the AICPU's cache.
+const LINE_BYTES: u64 = 64;
+
 /// One access by one task.
 #[derive(Clone)]
 pub struct Access {
     pub step: Step,
     pub actor_name: Arc<str>,
-    /// The task's number in its queue, or 0 for the host.
+    /// The task's number in its queue, or 0 for the host and for a kernel.
     pub task: u64,
+    /// Whether the AICPU made it itself.
+    pub by_kernel: bool,
     pub source: Option<Arc<str>>,
     pub range: Range<u64>,
-}
-
-impl Access {
-    pub fn extent(&self) -> String {
-        format!("{} bytes at {:#x}", self.range.end - self.range.start, self.range.start)
-    }
 }
 
 impl fmt::Display for Access {
@@ -49,6 +48,8 @@ struct Segment {
 #[derive(Default)]
 pub struct Shadow {
     segments: BTreeMap<u64, Segment>,
+    /// The AICPU's last store to each cache line that it wrote only a part of.
+    written_back: BTreeMap<u64, Access>,
     /// The addresses that may be MC2 counters.
     pub counters: BTreeMap<u64, Counter>,
     /// The joined clocks of the hosts that have closed their imports of the allocation.
@@ -116,6 +117,43 @@ impl Shadow {
         })
     }
 
+    /// The last writes to `range` that `clock` does not cover.
+    pub fn unordered_writes(
+        &self,
+        range: &Range<u64>,
+        clock: &VectorClock,
+    ) -> impl Iterator<Item = &Access> {
+        let writes = self.overlapping(range).filter_map(|(_, segment)| segment.write.as_ref());
+        writes.filter(|write| !clock.covers(write.step))
+    }
+
+    /// Notes a store that writes its cache lines back whole. Returns a write by something other
+    /// than the AICPU to the rest of those lines, if `clock` does not cover it.
+    pub fn note_write_back(&mut self, store: &Access, clock: &VectorClock) -> Option<Access> {
+        let lines = partial_lines(&store.range);
+        self.written_back.extend(lines.clone().map(|line| (line, store.clone())));
+        let other = |line| {
+            self.unordered_writes(&(line..line + LINE_BYTES), clock)
+                .find(|write| !write.by_kernel)
+                .cloned()
+        };
+        lines.filter_map(other).next()
+    }
+
+    /// Returns a store of the AICPU to a cache line at either end of `range`, if `clock` does not
+    /// cover it.
+    pub fn unordered_write_back(&self, range: &Range<u64>, clock: &VectorClock) -> Option<Access> {
+        let mut stores = partial_lines(range).filter_map(|line| self.written_back.get(&line));
+        stores.find(|store| !clock.covers(store.step)).cloned()
+    }
+
+    /// Forgets the reads of `range` by `actor`, which have turned out to be polls.
+    pub fn forget_reads(&mut self, range: &Range<u64>, actor: usize) {
+        for (_, segment) in self.segments.range_mut(range.clone()) {
+            segment.reads.retain(|read| read.step.actor != actor);
+        }
+    }
+
     pub fn note_read(&mut self, access: &Access, clock: &VectorClock) {
         self.split_at(access.range.start);
         self.split_at(access.range.end);
@@ -137,6 +175,12 @@ impl Shadow {
         let first = range.start + u64::from(COMMIT_BYTES.contains(&(range.end - range.start)));
         self.counters.extract_if(first..range.end, |_, counter| !counter.confirmed).for_each(drop);
     }
+}
+
+/// The starts of the cache lines that `range` covers only a part of.
+fn partial_lines(range: &Range<u64>) -> impl Iterator<Item = u64> + Clone + use<> {
+    let ends = [range.start, range.end].into_iter().filter(|end| !end.is_multiple_of(LINE_BYTES));
+    ends.map(|end| end - end % LINE_BYTES)
 }
 
 #[cfg(test)]

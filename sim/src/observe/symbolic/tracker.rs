@@ -21,9 +21,12 @@ pub struct Tracker {
 impl Observer for Tracker {
     fn observe(&mut self, event: &Event, _: &Memory) {
         match *event {
-            Event::Accessed { actor: Actor::Kernel(_), kind: AccessKind::Read, address, len } => {
-                self.was_read |= self.overlaps(address, len)
-            }
+            Event::Accessed {
+                actor: Actor::Kernel(_),
+                kind: AccessKind::Read | AccessKind::Poll,
+                address,
+                len,
+            } => self.was_read |= self.overlaps(address, len),
             Event::Accessed { actor: Actor::Kernel(_), address, len, .. }
             | Event::Stored { address, len, .. }
             | Event::Freed { address, len, .. } => self.clear(address, len),

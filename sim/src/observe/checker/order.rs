@@ -1,0 +1,298 @@
+//! The checker's state, and how queues, notifies and launches order its actors.
+//!
+//! Each queue, and each device's host side, is an actor with a vector clock. A kernel counts as the
+//! stream that launched it.
+
+use std::cell::Cell;
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slotmap::SecondaryMap;
+
+use super::clock::{Step, VectorClock};
+use super::finding::{Finding, FindingKind};
+use super::shadow::{Access, Shadow};
+use crate::engine::QueueKey;
+use crate::hw::{Actor, Queue, QueueKind, SignalKey};
+use crate::observe::names::Names;
+
+/// Only this many findings are kept, because later ones mostly follow from the first.
+const MAX_FINDINGS: usize = 100;
+
+thread_local! {
+    /// The machine and the device that this host thread last worked with.
+    pub(super) static LAST_DEVICE: Cell<(u64, usize)> = const { Cell::new((0, 0)) };
+}
+
+/// A launch: the actor of its stream, and its number among that stream's tasks.
+type Launch = (usize, u64);
+
+/// Tasks that were submitted together and have not started.
+struct Batch {
+    tasks: u32,
+    /// The submitter's clock, until the first of them has started.
+    clock: Option<VectorClock>,
+}
+
+#[derive(Default)]
+pub struct ActorState {
+    pub clock: VectorClock,
+    device: usize,
+    pub name: Arc<str>,
+    is_stream: bool,
+    /// The number of its active task, and its clock's own entry when that started.
+    task: u64,
+    task_tick: u64,
+    /// The line that queued that task, or that its kernel has reached, if the kernel is traced.
+    pub source: Option<Arc<str>>,
+    submitted: VecDeque<Batch>,
+    /// For a submission queue, the last launch that gave it tasks.
+    launch: Option<Launch>,
+    /// For a stream, whether its active task is a kernel that has submitted tasks.
+    has_submitted: bool,
+}
+
+/// The record that has set a one-bit notify.
+struct Record {
+    notify: Arc<str>,
+    access: Access,
+    /// The launch that queued it, if it is the last task in its queue.
+    last_of: Option<Launch>,
+}
+
+#[derive(Default)]
+struct SignalState {
+    clock: VectorClock,
+    set_by: Option<Record>,
+    last_wait: Option<Access>,
+}
+
+#[derive(Default)]
+pub struct Checker {
+    pub(super) machine: u64,
+    /// One actor for each device's host, followed by the queues.
+    pub(super) actors: Vec<ActorState>,
+    pub(super) queues: SecondaryMap<QueueKey, usize>,
+    /// For each device, the actors of its destroyed queues. Reusing them keeps the clocks short.
+    spare: Vec<Vec<usize>>,
+    signals: SecondaryMap<SignalKey, SignalState>,
+    /// Keyed by the allocation's address.
+    pub(super) shadows: FxHashMap<u64, Shadow>,
+    /// The line that wrote each entry that has not started, keyed by the entry's address.
+    pub(super) sources: FxHashMap<u64, Arc<str>>,
+    pub(super) names: Names,
+    findings: Vec<Finding>,
+}
+
+impl Checker {
+    pub fn new(machine: u64, devices: usize) -> Self {
+        let mut checker = Self { machine, spare: vec![Vec::new(); devices], ..Self::default() };
+        for device in 0..devices {
+            checker.add_actor(device, format!("the host of device {device}"));
+        }
+        checker
+    }
+
+    pub fn findings(&self) -> Vec<Finding> {
+        self.findings.clone()
+    }
+
+    fn add_actor(&mut self, device: usize, name: String) -> usize {
+        let index = self.spare[device].pop().unwrap_or_else(|| {
+            self.actors.push(ActorState::default());
+            self.actors.len() - 1
+        });
+        let mut clock = std::mem::take(&mut self.actors[index].clock);
+        clock.tick(index);
+        self.actors[index] = ActorState { clock, device, name: name.into(), ..Default::default() };
+        index
+    }
+
+    pub(super) fn add_queue(&mut self, key: QueueKey, queue: &Queue) {
+        let device = queue.owner.device;
+        let index = self.add_actor(device, format!("{} on device {device}", queue.name()));
+        self.actors[index].is_stream = matches!(queue.kind, QueueKind::Host(_));
+        self.queues.insert(key, index);
+    }
+
+    pub(super) fn remove_queue(&mut self, key: QueueKey) {
+        self.queues.remove(key).inspect(|&index| self.spare[self.actors[index].device].push(index));
+    }
+
+    /// Finds an actor's index. Returns `None` for a kernel that has outlived its stream.
+    pub(super) fn index(&mut self, actor: Actor) -> Option<usize> {
+        match actor {
+            Actor::Queue(key) | Actor::Kernel(key) => self.queues.get(key).copied(),
+            Actor::Host(device) => {
+                // A thread that moves from one device to another orders the two devices' hosts.
+                let (machine, last) = LAST_DEVICE.replace((self.machine, device));
+                if machine == self.machine && last != device {
+                    let known = self.release(last);
+                    self.actors[device].clock.join(&known);
+                }
+                Some(device)
+            }
+        }
+    }
+
+    /// Returns a clock that covers all that an actor has done so far, and nothing that it does
+    /// later.
+    pub(super) fn release(&mut self, index: usize) -> VectorClock {
+        let clock = self.actors[index].clock.clone();
+        self.actors[index].clock.tick(index);
+        clock
+    }
+
+    pub(super) fn release_by(&mut self, actor: Actor) -> Option<VectorClock> {
+        self.index(actor).map(|index| self.release(index))
+    }
+
+    /// Describes an access that an actor makes now.
+    pub(super) fn access(&self, index: usize, range: Range<u64>) -> Access {
+        let ActorState { clock, name, task, source, .. } = &self.actors[index];
+        let step = Step { actor: index, tick: clock.get(index) };
+        Access {
+            step,
+            actor_name: name.clone(),
+            task: *task,
+            by_kernel: false,
+            source: source.clone(),
+            range,
+        }
+    }
+
+    pub(super) fn report(&mut self, kind: FindingKind, parties: &[&Access], message: String) {
+        let device = |access: &&Access| self.actors[access.step.actor].device as u32;
+        let devices = BTreeSet::from_iter(parties.iter().map(device));
+        // A loop would otherwise repeat its finding until no other fits.
+        let is_repeat = self.findings.last().is_some_and(|last| last.message == message);
+        if self.findings.len() < MAX_FINDINGS && !is_repeat {
+            self.findings.push(Finding { kind, devices: devices.into_iter().collect(), message });
+        }
+    }
+
+    pub(super) fn submit(&mut self, actor: Actor, queue: QueueKey, tasks: u32) {
+        let (index, clock) = (self.queues[queue], self.release_by(actor));
+        self.actors[index].submitted.extend((tasks > 0).then_some(Batch { tasks, clock }));
+        if let (Actor::Kernel(_), Some(stream)) = (actor, self.index(actor)) {
+            self.actors[stream].has_submitted = true;
+            self.actors[index].launch = Some((stream, self.actors[stream].task));
+        }
+    }
+
+    /// Orders `actor` after the tasks that `queue` has finished.
+    pub(super) fn see_progress(&mut self, actor: Actor, queue: QueueKey) {
+        let Some(index) = self.index(actor) else { return };
+        // The host's polls read every queue's head, but no program can rely on when they run.
+        if !matches!(actor, Actor::Kernel(_)) || self.actors[index].has_submitted {
+            let finished = self.release(self.queues[queue]);
+            self.actors[index].clock.join(&finished);
+        }
+    }
+
+    pub(super) fn start_task(&mut self, queue: QueueKey, slot: Option<u64>) {
+        let index = self.queues[queue];
+        let state = &mut self.actors[index];
+        state.source = slot.and_then(|slot| self.sources.remove(&slot));
+        (state.task, state.task_tick) = (state.task + 1, state.clock.get(index));
+        state.has_submitted = false;
+        if let Some(batch) = state.submitted.front_mut() {
+            batch.clock.take().inspect(|clock| state.clock.join(clock));
+            batch.tasks -= 1;
+        }
+        state.submitted.pop_front_if(|batch| batch.tasks == 0);
+    }
+
+    /// Orders a halted queue before every actor and forgets which notifies are set, so that the
+    /// consequences of its failure are not reported as findings.
+    pub(super) fn halt(&mut self, queue: QueueKey) {
+        let index = self.queues[queue];
+        self.actors[index].submitted.clear();
+        let finished = self.release(index);
+        self.actors.iter_mut().for_each(|actor| actor.clock.join(&finished));
+        self.signals.values_mut().for_each(|signal| signal.set_by = None);
+    }
+
+    pub(super) fn record(
+        &mut self,
+        queue: QueueKey,
+        signal: SignalKey,
+        notify: Option<(usize, u32)>,
+    ) {
+        let index = self.queues[queue];
+        let (record, clock) = (self.access(index, 0..0), self.release(index));
+        let Some(state) = self.signals.entry(signal).map(|entry| entry.or_default()) else {
+            return;
+        };
+        let Some((owner, id)) = notify else { return state.clock.join(&clock) };
+        let name = self.names.notifies.get(signal).cloned();
+        let name = name.unwrap_or_else(|| format!("notify {id} of device {owner}").into());
+        let ActorState { launch, ref submitted, .. } = self.actors[index];
+        let last_of = launch.filter(|_| submitted.is_empty());
+        let set_by = Record { notify: name.clone(), access: record.clone(), last_of };
+        let merge = match (state.set_by.replace(set_by), &state.last_wait) {
+            (Some(Record { access: earlier, .. }), _) => {
+                Some((format!("which {earlier} has set already: the two count once"), earlier))
+            }
+            (None, Some(wait)) if !clock.covers(wait.step) => {
+                let risk = "it could merge with the record before";
+                Some((
+                    format!("but nothing orders that after the wait by {wait}: {risk}"),
+                    wait.clone(),
+                ))
+            }
+            _ => None,
+        };
+        state.clock = clock;
+        if let Some((reason, other)) = merge {
+            let message = format!("{record} records {name}, {reason}");
+            self.report(FindingKind::MergedRecord, &[&record, &other], message);
+        }
+    }
+
+    pub(super) fn wait(&mut self, actor: Actor, signal: SignalKey) {
+        let Some(index) = self.index(actor) else { return };
+        let wait = self.access(index, 0..0);
+        let Some(state) = self.signals.get_mut(signal) else { return };
+        self.actors[index].clock.join(&state.clock);
+        state.last_wait = Some(wait);
+        if let Some(Record { access, last_of: Some(launch), .. }) = state.set_by.take()
+            && self.actors[index].is_stream
+        {
+            self.check_joined(launch, index, &access);
+        }
+    }
+
+    /// Checks that `stream`, which the last `record` of a launch has released, is ordered after all
+    /// of that launch's tasks.
+    fn check_joined(&mut self, launch: Launch, stream: usize, record: &Access) {
+        let is_unjoined = |&(index, queue): &(usize, &ActorState)| {
+            let last_task = Step { actor: index, tick: queue.task_tick };
+            queue.launch == Some(launch)
+                && index != record.step.actor
+                && !(queue.submitted.is_empty() && self.actors[stream].clock.covers(last_task))
+        };
+        if let Some((_, queue)) = self.actors.iter().enumerate().find(is_unjoined) {
+            let message = format!(
+                "{record} lets the host's stream go on, but nothing has joined {}, which may still be running",
+                queue.name
+            );
+            self.report(FindingKind::UnjoinedThread, &[record], message);
+        }
+    }
+
+    pub(super) fn reset_signal(&mut self, signal: SignalKey) {
+        self.signals.remove(signal);
+    }
+
+    pub(super) fn destroy_signal(&mut self, signal: SignalKey) {
+        if let Some(Record { notify, access, .. }) =
+            self.signals.remove(signal).and_then(|it| it.set_by)
+        {
+            let message = format!("{access} recorded {notify}, and nothing waited for it");
+            self.report(FindingKind::NotifyLeftSet, &[&access], message);
+        }
+    }
+}
