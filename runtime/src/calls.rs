@@ -178,7 +178,7 @@ pub trait Calls: Send + Sync {
     /// `rtGetPhyDeviceInfo`, for the master id of any device in `device`'s server. The two dies of
     /// an A3 chip have the same one.
     fn master_id(&self, device: DeviceId, of: PhysicalId) -> Result<u32>;
-    /// `rtEnableP2P` and `rtDisableP2P`, for one direction. The driver refuses two dies of one chip.
+    /// `rtEnableP2P` and `rtDisableP2P`, for one direction. Two dies of one chip are refused.
     fn set_peer_access(&self, device: DeviceId, peer: PhysicalId, enabled: bool) -> Result;
     /// `rtGetP2PStatus`
     fn peer_access_ready(&self, device: DeviceId, peer: PhysicalId) -> Result<bool>;

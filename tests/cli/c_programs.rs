@@ -12,6 +12,14 @@ pub const FINDING: &str = "aicpu: checker: ";
 /// The exit status of a program that returns what `aclFinalize` does after a finding.
 pub const STATUS_AFTER_FINDINGS: i32 = 507_001 % 256;
 
+/// Returns the value of `AICPU_SIM` in `variables`, with the checker turned on.
+pub fn checked_machine(variables: &[(&str, &str)]) -> String {
+    let machine = variables.iter().find(|(name, _)| *name == "AICPU_SIM");
+    let mut machine = machine.map_or(json!({}), |(_, text)| text.parse().unwrap());
+    machine["check"] = true.into();
+    machine.to_string()
+}
+
 /// A temporary folder in which to build C programs, with a sysroot in `cann`.
 pub struct CProject(pub tempfile::TempDir);
 
@@ -42,7 +50,7 @@ impl CProject {
         assert!(output.status.success(), "{source}: {}", String::from_utf8_lossy(&output.stderr));
     }
 
-    /// Runs the program under the checker, on the machine that `AICPU_SIM` in `variables` describes.
+    /// Runs the program under the checker, which must find nothing.
     #[track_caller]
     pub fn run(&self, arguments: &str, variables: &[(&str, &str)]) -> RunResult {
         let ran = self.run_with_findings(arguments, variables);
@@ -64,10 +72,7 @@ impl CProject {
 
     /// As [`run`](Self::run), for a program in which the checker should find something.
     pub fn run_with_findings(&self, arguments: &str, variables: &[(&str, &str)]) -> RunResult {
-        let machine = variables.iter().find(|(name, _)| *name == "AICPU_SIM");
-        let mut machine = machine.map_or(json!({}), |(_, text)| text.parse().unwrap());
-        machine["check"] = true.into();
-        let machine = machine.to_string();
+        let machine = checked_machine(variables);
         let variables =
             [&[("LD_LIBRARY_PATH", "cann/lib64")], variables, &[("AICPU_SIM", &machine)]].concat();
         run_in(

@@ -231,7 +231,7 @@ fn the_cann_backend_says_where_it_looked_and_runs_on_the_c_libraries() {
     let variables = [
         ("ASCEND_HOME_PATH", root.path().to_str().unwrap()),
         ("AICPU_LOAD_MODE", "1"),
-        ("AICPU_SIM", r#"{"soc": "a5", "devices": 4}"#),
+        ("AICPU_SIM", r#"{"soc": "a5", "devices": 4, "check": true}"#),
     ];
     let run =
         || aicpu_in(root.path(), "run mc2 --backend cann --repeats 2 --json", &variables, b"");
@@ -242,7 +242,9 @@ fn the_cann_backend_says_where_it_looked_and_runs_on_the_c_libraries() {
         root.path(),
     )
     .unwrap();
-    let result = run().expect(0, "").json();
+    let ran = run().expect(0, "");
+    assert!(!ran.stderr.contains(crate::c_programs::FINDING), "{}", ran.stderr);
+    let result = ran.json();
     assert_eq!((&result["verified"], &result["sqes"]), (&true.into(), &Value::Null));
 }
 

@@ -8,6 +8,7 @@ use std::process::Command;
 
 use aicpu::Kernel;
 
+use crate::c_programs::{FINDING, checked_machine};
 use crate::{RunResult, aicpu_in};
 
 pub const LIST: &str = "cann/conf/ascend_package_load.ini";
@@ -43,10 +44,14 @@ impl Sandbox {
         self.aicpu_with(arguments, &[])
     }
 
+    /// Runs the command. If it uses the libraries, their checker must find nothing.
     pub fn aicpu_with(&self, arguments: &str, variables: &[(&str, &str)]) -> RunResult {
-        let root = self.path("cann");
-        let variables = [&[("ASCEND_HOME_PATH", root.to_str().unwrap())], variables].concat();
-        aicpu_in(self.0.path(), arguments, &variables, b"")
+        let (root, machine) = (self.path("cann"), checked_machine(variables));
+        let root = ("ASCEND_HOME_PATH", root.to_str().unwrap());
+        let variables = [&[root], variables, &[("AICPU_SIM", &machine)]].concat();
+        let ran = aicpu_in(self.0.path(), arguments, &variables, b"");
+        assert!(!ran.stderr.contains(FINDING), "{arguments}: {}", ran.stderr);
+        ran
     }
 
     /// Runs a shell script that must succeed, and returns its output.

@@ -52,7 +52,7 @@ impl Installation {
         Runtime::cann_with(Some(self.root.path()), LoadMode::Memory).unwrap()
     }
 
-    /// Profiles `body` with these `ACL_PROF_*` switches, as a C program would, and returns the reports.
+    /// Profiles `body` with these `ACL_PROF_*` switches, and returns the reports.
     pub fn profile(&self, switches: u64, body: impl FnOnce()) -> serde_json::Value {
         type Create = extern "C" fn(*const u32, u32, u32, *const u8, u64) -> usize;
         let (folder, library) = (self.root.path().join("profile"), self.library);

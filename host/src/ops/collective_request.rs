@@ -191,8 +191,8 @@ impl<'a> Request<'a> {
             .collect()
     }
 
-    /// The ranks' buffers, as the launch's remote ranges. Only `peers` are known to be reachable, so
-    /// the other ranks' ranges are empty. There are none at all if the call must be staged after
+    /// The ranks' buffers, as the launch's remote ranges. Only `peers` are known to be reachable,
+    /// so the other ranks' ranges are empty. The list is empty if the call must be staged after
     /// all, because some rank's buffers overlap and the algorithm does not allow that.
     fn remotes(
         &self,

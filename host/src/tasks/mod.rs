@@ -1,7 +1,8 @@
 //! Tasks that the host queues itself on host threads, with no kernel.
 //!
 //! `profile` reports them to the profiler, and `launch_context` batches and replays them.
-//! `loader_task` describes the tasks of a loader, and `loader` issues those from several OS threads.
+//! `loader_task` describes the tasks of a loader, and `loader` issues those from several OS
+//! threads.
 
 mod launch_context;
 mod loader;

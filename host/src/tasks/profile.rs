@@ -30,7 +30,7 @@ pub fn report_workers(rank: &Rank, ids: &[u32]) {
     }
 }
 
-/// Queues a task that stays within the device on `stream`, which is that of `thread`, and reports it.
+/// Queues a task that involves no peer on `stream`, which is that of `thread`, and reports it.
 pub fn issue_local(rank: &Arc<Rank>, thread: ThreadId, task: &HostTask, stream: &Stream) -> Result {
     let profiler = rank.device().runtime().profiler();
     if profiler.detail() < Detail::Tasks {

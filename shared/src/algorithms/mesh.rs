@@ -73,7 +73,7 @@ impl<'a> Mesh<'a> {
         steps.gather(&self.exchange(offered, wanted, Direct::Output))
     }
 
-    /// Each rank's `output` becomes its block of the `input` of `root`, which is one of these ranks.
+    /// Each rank's `output` becomes its block of the `input` of `root`, one of these ranks.
     pub fn scatter(
         self,
         steps: &mut dyn Steps,

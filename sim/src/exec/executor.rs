@@ -335,7 +335,7 @@ fn kill_scheduler(machine: &mut Machine, owner: Owner) {
     Vec::from_iter(rings.map(|(key, _)| key)).into_iter().for_each(|key| halt(machine, key));
 }
 
-/// Ends a queue's active task. After a failure a submission queue halts at that entry, while a host
+/// Ends a queue's active task. After a failure a submission queue halts, while a host
 /// stream stores the error and goes on.
 fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) {
     let Some(task) = take_active_task(machine, key) else { return };
@@ -367,6 +367,11 @@ fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) 
                 timestamp: end,
                 ..Completion::new_zeroed()
             });
+            // It is not known where hardware leaves the head. After the last entry it moves on here,
+            // so that the queue looks empty and only the completion tells of the failure.
+            if (ring.head + 1) % ring.depth == ring.tail {
+                ring.head = ring.tail;
+            }
             return halt(machine, key);
         }
         (QueueKind::Host(host), failure) => {

@@ -30,7 +30,9 @@ fn create_targets(runtime: &dyn Calls, random: &mut Rng) -> Names {
             Vec::from_iter((0..BYTES).map(|at| if at % 8 == 0 { random.u8(..3) } else { 0 }));
         runtime.upload(device, memory, &small).unwrap();
         if device.0 == 1 {
-            runtime.set_peer_access(DEVICE, peer, true).unwrap();
+            if runtime.master_id(DEVICE, peer) == Ok(peer.0) {
+                runtime.set_peer_access(DEVICE, peer, true).unwrap();
+            }
             runtime.map_for_peer(device, memory, BYTES, DEVICE).unwrap();
         }
         let notify = runtime.create_notify(device, Side::Device).unwrap();
@@ -122,6 +124,8 @@ fn outcome(machine: &mut Machine, key: QueueKey, written: &[Sqe]) -> &'static st
     let waits = matches!(current, Some(Op::Wait(..) | Op::Count(..) | Op::Program(_)));
     let ring = machine.ring(key).unwrap();
     let left = (ring.tail + ring.depth - ring.head) % ring.depth;
+    // A failed last entry leaves its queue looking empty.
+    let left = left.max(ring.completions.len() as u32);
     let (done, left) = written.split_at(written.len() - left as usize);
     assert!(done.iter().all(is_usual), "{done:x?}");
     let outcome = match (left.first(), &ring.completions[..]) {
