@@ -12,9 +12,18 @@ extern "C" fn install_platform() {
     aicpu_hccl::Platform::install(aicpu_hccl::Platform {
         runtime: machine::runtime,
         current_device: machine::current_device,
-        wrap_stream: streams::wrap,
+        is_host_stream: streams::is_host_stream,
+        explain_failure: |device, stream, error| {
+            _ = machine::runtime()
+                .map(|own| streams::explain_failure(&*own, (device, stream), error))
+        },
         report: ffi::report,
         standard_kernel: embedded::STANDARD_KERNEL,
         ccl_kernel: embedded::CCL_KERNEL,
+    });
+    _ = streams::CALLBACKS.set(streams::Callbacks {
+        on_error: aicpu_hccl::on_stream_error,
+        before_abort: aicpu_hccl::on_stream_abort,
+        before_destroy: aicpu_hccl::on_stream_destroy,
     });
 }

@@ -11,6 +11,7 @@
 //!
 //! - `platform`: what the embedding library provides.
 //! - `ffi`: result codes, pointer checks and the macro that exports a function.
+//! - `streams`: the wrapper behind each `aclrtStream`.
 //! - `registry`: the communicator behind each `HcclComm`.
 //! - `ops`: collectives, Send and Recv, and group calls.
 //! - `comm`: creating, querying and destroying communicators.
@@ -28,7 +29,10 @@ mod ffi;
 mod ops;
 mod platform;
 mod registry;
+mod streams;
 mod unsupported;
 
+#[doc(hidden)]
+pub use streams::{on_stream_abort, on_stream_destroy, on_stream_error};
 #[doc(hidden)]
 pub use {platform::Platform, registry::destroy_all_communicators};

@@ -2,8 +2,7 @@
 
 use std::sync::OnceLock;
 
-use aicpu_host::runtime::{DeviceId, Result, Runtime};
-use aicpu_host::{Device, Stream};
+use aicpu_host::runtime::{DeviceId, Result, Runtime, RuntimeError};
 
 static INSTALLED: OnceLock<Platform> = OnceLock::new();
 
@@ -13,12 +12,12 @@ pub struct Platform {
     pub runtime: fn() -> Result<Runtime>,
     /// Returns the calling thread's current device.
     pub current_device: fn() -> Result<DeviceId>,
-    /// Wraps the caller's `aclrtStream`, which must be on the given device. Every call for one
-    /// handle must return the same [`Stream`].
-    ///
-    /// The runtime does not see a failure on a communicator's queues. The embedding library must
-    /// therefore poll the [`Stream`] while the program waits for it.
-    pub wrap_stream: fn(&Device, u64) -> aicpu_host::Result<Stream>,
+    /// Whether a handle is a stream of the device on which the host can queue tasks.
+    pub is_host_stream: fn(DeviceId, u64) -> bool,
+    /// Gives the status code and the message for a stream that is about to be aborted and left with
+    /// a failing task. `None` takes them back. If this does nothing, the program's wait still fails,
+    /// with the runtime's own code.
+    pub explain_failure: fn(DeviceId, u64, Option<RuntimeError>),
     /// Tells the user why a function failed, given the function's name and the reason.
     pub report: fn(&str, &str),
     /// The bytes of the kernel library that holds the built-in operators.

@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 
 use crate::ffi::{Code, Result, ensure};
 use crate::platform::platform;
+use crate::streams;
 
 /// A communicator's handle. Handles are never reused, so a stale one is always detected.
 pub type HcclComm = u64;
@@ -42,8 +43,7 @@ impl Deref for Comm {
 impl Comm {
     /// Wraps the caller's `aclrtStream`, which must be on this rank's device.
     pub fn stream(&self, handle: u64) -> Result<Stream> {
-        ensure!(handle != 0, Ptr, "the stream is null");
-        Ok((platform().wrap_stream)(self.device(), handle)?)
+        streams::wrap(self.device(), handle)
     }
 
     /// Returns the state that a higher layer keeps with this communicator, and creates it on first

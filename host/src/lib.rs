@@ -8,7 +8,7 @@
 //! | Part | Job |
 //! |---|---|
 //! | `options` | a rank's settings |
-//! | `device` | one device's buffers, notifies, streams and loaded kernels |
+//! | `device` | one device's buffers, notifies, streams and loaded kernels, and the watchdog |
 //! | `control` | the kernel's state on a device, and the launches that set it up |
 //! | `transport` | how channels and memory reach a peer |
 //! | `diagnosis` | from snapshots of the ranks' queues to the cause of a failure |

@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use aicpu_host::runtime::{Calls, DeviceId, EventHandle, Result, Side, StreamHandle, code};
+use aicpu_host::runtime::{
+    Calls, DeviceId, EventHandle, Result, RuntimeError, Side, StreamHandle, code,
+};
 
 use super::export::export;
 use crate::abi;
@@ -17,6 +19,12 @@ fn new_event(runtime: &dyn Calls, device: DeviceId, flags: u32) -> Result<u64> {
 /// Converts a timeout in milliseconds. A negative one means no limit.
 fn timeout(millis: i32) -> Option<Duration> {
     u64::try_from(millis).ok().map(Duration::from_millis)
+}
+
+/// To CANN a wait that runs out is an error, and no way to poll: it logs the expiry, stores a message
+/// for `aclGetRecentErrMsg`, and may ask the device for a dump of its streams.
+fn expired(code: i32, millis: i32, reason: &str) -> RuntimeError {
+    failure(code, format!("the wait timed out after {millis} ms: {reason}"))
 }
 
 export! {
@@ -44,7 +52,7 @@ export! {
     fn aclrtStreamQuery(stream: u64, busy: Option<&mut u32>) with runtime, device => write_out(busy, || Ok((!resolve(runtime, device, stream)?.wait(Some(Duration::ZERO))?).into()));
     fn aclrtSynchronizeStreamWithTimeout(stream: u64, millis: i32) with runtime, device => {
         let drained = resolve(runtime, device, stream)?.wait(timeout(millis))?;
-        if drained { Ok(()) } else { Err(failure(code::SYNCHRONIZE_TIMED_OUT, "the stream still has work")) }
+        if drained { Ok(()) } else { Err(expired(code::SYNCHRONIZE_TIMED_OUT, millis, "the stream still has work")) }
     };
     fn aclrtStreamAbort(stream: u64) with runtime, device => resolve(runtime, device, stream)?.abort();
     fn aclrtStreamStop(stream: u64) with runtime, device => runtime.stop_stream(device, StreamHandle(stream));
@@ -55,13 +63,13 @@ export! {
     fn aclrtEventElapsedTime(millis: Option<&mut f32>, start: u64, end: u64) with runtime, device => {
         write_out(millis, || Ok((runtime.elapsed(device, EventHandle(start), EventHandle(end))?.as_secs_f64() * 1e3) as f32))
     };
-    fn aclrtSynchronizeEvent(event: u64) with runtime, device => streams::wait_for_event(runtime, device, event, Duration::MAX).map(drop);
+    fn aclrtSynchronizeEvent(event: u64) with runtime, device => streams::wait_for_event(runtime, device, event, None).map(drop);
     fn aclrtSynchronizeEventWithTimeout(event: u64, millis: i32) with runtime, device => {
-        let reached = streams::wait_for_event(runtime, device, event, timeout(millis).unwrap_or(Duration::MAX))?;
-        if reached { Ok(()) } else { Err(failure(code::EVENT_TIMED_OUT, "the event has not been reached")) }
+        let reached = streams::wait_for_event(runtime, device, event, timeout(millis))?;
+        if reached { Ok(()) } else { Err(expired(code::EVENT_TIMED_OUT, millis, "the event has not been reached")) }
     };
     fn aclrtQueryEventStatus(event: u64, reached: Option<&mut u32>) with runtime, device => {
-        write_out(reached, || streams::wait_for_event(runtime, device, event, Duration::ZERO).map(u32::from))
+        write_out(reached, || streams::wait_for_event(runtime, device, event, Some(Duration::ZERO)).map(u32::from))
     };
     // A wait always refers to the latest record, so there is nothing to reset. This only checks the handle.
     fn aclrtResetEvent(event: u64, _stream: u64) with runtime, device => runtime.synchronize_event(device, EventHandle(event), Duration::ZERO).map(drop);

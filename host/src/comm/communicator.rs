@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use super::{Rank, Threads, watchdog};
+use super::{Rank, Threads, diagnose};
 use crate::device::Lock;
 use crate::diagnosis::Evidence;
 use crate::job::{self, Event};
@@ -71,7 +71,8 @@ impl Communicator {
     }
 
     /// Returns the error that the next operation would get: the communicator's failure, if any rank
-    /// has noticed one, or this rank's suspension.
+    /// has noticed one, or this rank's suspension. A background thread polls the queued work, so a
+    /// failure shows here even if nothing waits for that work.
     pub fn status(&self) -> Result {
         self.rank.ensure_ready()
     }
@@ -84,10 +85,11 @@ impl Communicator {
 
     /// Stops this rank's work and fails the communicator, telling the other ranks `reason`.
     pub fn abort(&self, reason: impl Display) {
-        self.rank.fail(watchdog::explain_crash(&self.rank.world, self.rank(), &reason));
+        self.rank.fail(diagnose::explain_crash(&self.rank.world, self.rank(), &reason));
     }
 
-    /// Discards this rank's queued work, and refuses more until [`resume`](Self::resume).
+    /// Discards this rank's queued work, and refuses more until [`resume`](Self::resume). A wait
+    /// for the discarded work fails, unless the rank has queued another operation since it resumed.
     pub fn suspend(&self) {
         self.rank.suspend();
     }
@@ -114,6 +116,7 @@ impl Drop for Communicator {
         let (rank, job) = (&self.rank, &self.rank.world.job);
         let _ = job.announce(rank.number(), Event::Leave);
         self.drop_unclaimed_splits();
+        rank.release_finished_work();
         rank.drain_host_threads();
         if job.session.is_some() {
             if std::thread::panicking() {

@@ -25,6 +25,8 @@ pub struct Issued {
     pub peer: Option<u32>,
     pub at: Duration,
     pub stream: StreamHandle,
+    /// The rank's epoch, once the stream has got our launch and the wait for its end.
+    pub launched_in: Option<u64>,
 }
 
 impl History {
@@ -34,6 +36,12 @@ impl History {
         }
         self.recent.push_back(operation);
         self.issued += 1;
+    }
+
+    /// Notes that the last operation has been launched in `epoch`.
+    pub fn mark_launched(&mut self, epoch: u64) {
+        self.launched = self.issued;
+        self.recent.back_mut().into_iter().for_each(|last| last.launched_in = Some(epoch));
     }
 
     pub fn get(&self, sequence: u64) -> Option<Issued> {

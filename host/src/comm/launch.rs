@@ -56,6 +56,7 @@ pub struct Operation<'a> {
     stream: &'a Stream,
     last_stream: Guard<'a, Weak<StreamInner>>,
     sequence: u64,
+    epoch: u64,
     /// What a diagnosis calls the operation; see [`Issued`].
     pub name: &'static str,
     peer: Option<u32>,
@@ -74,9 +75,11 @@ impl<'a> Operation<'a> {
         rank.device().require_own("stream", stream.device())?;
         let last_stream = rank.last_stream.lock();
         stream.inner.make_room(TASKS_PER_OPERATION)?;
+        let epoch = rank.epoch();
         rank.ensure_ready()?;
+        rank.accept_work(epoch, stream)?;
         let sequence = rank.history.lock().issued + 1;
-        Ok(Self { rank, stream, last_stream, sequence, name, peer, held: Vec::new() })
+        Ok(Self { rank, stream, last_stream, sequence, epoch, name, peer, held: Vec::new() })
     }
 
     /// Announces `call` as this rank's next in `scope`, and lets the other ranks of that scope
@@ -152,12 +155,15 @@ impl<'a> Operation<'a> {
         let mut held = std::mem::take(&mut self.held);
         held.extend(tables.locals.iter().chain(tables.remotes).map(Region::keep_alive));
         let queued = self.begin().and_then(|()| {
-            self.rank.history.lock().launched = self.sequence;
             stream.enqueue(StreamTask::Record(context.go.handle), [])?;
             // A limit on either task would cap an operation that is still making progress. Each
             // wait inside the operation has its own limit, and the polls see it run out.
             stream.enqueue(StreamTask::Launch { function, block, limit: Timeout::Never }, [])?;
-            stream.enqueue(StreamTask::Wait(context.done.handle, Timeout::Never), held)
+            stream.enqueue(StreamTask::Wait(context.done.handle, Timeout::Never), held)?;
+            self.rank.history.lock().mark_launched(self.epoch);
+            // Another thread may have found the stream drained, or discarded its work, meanwhile.
+            self.rank.watch_in(self.epoch, self.stream);
+            Ok(())
         });
         queued.map_err(|error| self.rank.fail_with(&error))
     }
@@ -165,15 +171,18 @@ impl<'a> Operation<'a> {
     /// Counts the operation, and orders its stream after the rank's previous operation. An
     /// operation that launches no kernel of ours calls this instead of [`launch`](Self::launch).
     pub fn begin(&mut self) -> Result {
-        let Self { rank, stream, name, peer, .. } = *self;
+        let Self { rank, stream, name, peer, epoch, .. } = *self;
         let at = rank.device().now();
-        rank.history.lock().push(Issued { name, peer, at, stream: stream.inner.raw.handle });
-        rank.watch(stream);
+        let handle = stream.inner.raw.handle;
+        rank.history.lock().push(Issued { name, peer, at, stream: handle, launched_in: None });
+        rank.watch_in(epoch, stream);
         if stream.is(&self.last_stream) {
             return Ok(());
         }
         // Two operations at once would share the staging buffer and the channels.
-        if let Some(last) = self.last_stream.upgrade().filter(|last| last.has_work_of(&**rank)) {
+        let is_busy =
+            |last: &Arc<StreamInner>| last.has_work_of(&**rank) && !last.release_if_finished();
+        if let Some(last) = self.last_stream.upgrade().filter(is_busy) {
             stream.inner.order_after(&last)?;
         }
         *self.last_stream = stream.downgrade();

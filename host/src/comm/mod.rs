@@ -2,22 +2,23 @@
 //!
 //! Lowest first:
 //! - `world` is what a communicator's ranks in one process share.
-//! - `watchdog` decides when to diagnose a failure or a hang.
+//! - `diagnose` decides when to diagnose a failure or a hang.
 //! - `history` and `rank` are one rank's state, and how it fails and suspends. `resume` undoes that.
-//! - `inspect` reads a rank's queues for a diagnosis.
+//! - `inspect` reads a rank's queues for a diagnosis, and `polling` answers the rank's streams.
 //! - `launch` queues one operation, and `threads` manages device threads.
 //! - `communicator` is the public handle, `create` makes one, and `run` gives each an OS thread.
 
 mod communicator;
 mod create;
+mod diagnose;
 mod history;
 mod inspect;
 mod launch;
+mod polling;
 mod rank;
 mod resume;
 mod run;
 mod threads;
-mod watchdog;
 mod world;
 
 pub use communicator::Communicator;

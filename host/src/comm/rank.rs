@@ -2,15 +2,14 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Weak};
-use std::time::Duration;
 
-use aicpu_shared::control::{Abort, Poll};
+use aicpu_shared::control::Abort;
 use parking_lot::Mutex;
 
 use super::history::History;
-use super::{World, watchdog};
+use super::{World, diagnose};
 use crate::control::{Context, ThreadTable};
-use crate::device::{HostTask, Lock, Region, StreamInner, Watcher};
+use crate::device::{HostTask, Lock, Region, StreamInner, Watchdog};
 use crate::planner::Choices;
 use crate::transport::{Channel, ChannelKey, Endpoint, HOST_LANE};
 use crate::{CauseKind, Device, Diagnosis, Error, Kernel, Result, Stream, Wait, require};
@@ -34,18 +33,23 @@ pub struct Rank {
     pub history: Mutex<History>,
     /// Set while the calling OS thread waits for another rank's call.
     pub(super) host_wait: Mutex<Option<Wait>>,
+    watchdog: Arc<Watchdog>,
 }
 
 #[derive(Default)]
 pub struct Health {
     /// Counts suspensions. Work that was queued in an earlier epoch has been discarded.
     epoch: u64,
+    /// The epoch in which the rank was last given work.
+    pub(super) last_used_epoch: u64,
+    /// The kernel has been stopped in every epoch before this one.
+    first_live_epoch: u64,
     pub suspended: bool,
     /// Whether the kernel and the queues have been stopped.
     pub stopped: bool,
     /// Whether a call has returned the communicator's failure.
     reported: bool,
-    /// The communicator's failure, if so far only a `drop` has seen it.
+    /// The communicator's failure, if it has cost work and no call has returned it.
     deferred: Option<Error>,
     /// The streams that may have this rank's work.
     streams: Vec<Weak<StreamInner>>,
@@ -76,6 +80,7 @@ impl Rank {
             health: Mutex::default(),
             history: Mutex::default(),
             host_wait: Mutex::default(),
+            watchdog: Watchdog::shared(runtime)?,
         }))
     }
 
@@ -135,21 +140,33 @@ impl Rank {
         self.context.add_channels(&descriptors.collect::<Result<Vec<_>>>()?)
     }
 
-    /// Makes waits for `stream` poll this rank.
+    /// Notes that the program is giving this rank work in `epoch`, and refuses a `stream` whose
+    /// loss of earlier work it has not seen.
+    pub(super) fn accept_work(&self, epoch: u64, stream: &Stream) -> Result {
+        self.health.lock().last_used_epoch = epoch;
+        stream.inner.ensure_intact()
+    }
+
+    /// Makes waits for `stream`, and the watchdog, poll this rank.
     pub fn watch(self: &Arc<Self>, stream: &Stream) {
+        self.watch_in(self.epoch(), stream);
+    }
+
+    pub(super) fn watch_in(self: &Arc<Self>, epoch: u64, stream: &Stream) {
         let mut health = self.health.lock();
         if !health.streams.iter().any(|known| stream.is(known)) {
             health.streams.retain(|known| known.strong_count() > 0);
             health.streams.push(stream.downgrade());
         }
-        let epoch = health.epoch;
         drop(health);
-        stream.inner.add_watcher(self.clone(), epoch);
+        stream.inner.add_watcher(self.clone(), epoch, &self.watchdog);
     }
 
     /// Queues a host task as work of this rank.
     pub fn issue(self: &Arc<Self>, task: &HostTask, stream: &Stream) -> Result {
-        task.issue(stream).map(|()| self.watch(stream))
+        let epoch = self.epoch();
+        self.accept_work(epoch, stream)?;
+        task.issue(stream).map(|()| self.watch_in(epoch, stream))
     }
 
     /// The streams that have unfinished work of this rank.
@@ -158,8 +175,14 @@ impl Rank {
         streams.iter().filter_map(Weak::upgrade).filter(|stream| stream.has_work_of(self)).collect()
     }
 
+    /// Forgets the finished work on the program's own streams, whose waits we do not see.
+    pub fn release_finished_work(&self) {
+        self.busy_streams().iter().for_each(|stream| _ = stream.release_if_finished());
+    }
+
     /// Waits for every operation queued so far.
     pub fn synchronize(&self) -> Result {
+        self.release_finished_work();
         let stream = self.last_stream.lock().upgrade();
         stream.filter(|last| last.has_work_of(self)).map_or(Ok(()), |last| last.synchronize())
     }
@@ -168,6 +191,7 @@ impl Rank {
     /// rank keep each other alive, and the program may have no other handle to wait on.
     pub fn drain_host_threads(&self) {
         let owned = self.threads.lock().host_streams();
+        self.release_finished_work();
         let mut busy = self.busy_streams();
         busy.retain(|busy| owned.iter().any(|stream| Arc::ptr_eq(&stream.inner, busy)));
         busy.iter().for_each(|stream| stream.synchronize_deferring_errors());
@@ -183,7 +207,7 @@ impl Rank {
     }
 
     /// Refuses if the communicator has failed, or if the work of `epoch` has been discarded.
-    fn ensure_epoch(&self, epoch: u64) -> Result {
+    pub(super) fn ensure_epoch(&self, epoch: u64) -> Result {
         self.world.job.ensure_healthy()?;
         if self.epoch() == epoch { Ok(()) } else { Err(Error::suspended(self.number())) }
     }
@@ -192,95 +216,85 @@ impl Rank {
         self.health.lock().epoch
     }
 
-    /// Takes the failure that only a `drop` has seen, if there is one.
+    /// Takes the failure that has cost work and that no call has returned, if there is one.
     pub fn take_deferred_failure(&self) -> Option<Error> {
         self.health.lock().deferred.take()
     }
 
-    fn mark_reported(&self, failure: Error) -> Error {
+    pub(super) fn defer_failure(&self, failure: &Error) {
+        let mut health = self.health.lock();
+        health.deferred = (!health.reported).then(|| failure.clone());
+    }
+
+    pub(super) fn mark_reported(&self, failure: Error) -> Error {
         let mut health = self.health.lock();
         (health.reported, health.deferred) = (true, None);
         failure
     }
 
-    /// Fails the communicator because `error` has cost this rank its queued work.
-    pub fn fail_with(&self, error: &Error) -> Error {
+    /// Says that `error` has cost this rank its queued work, or finds the cause behind it.
+    pub(super) fn explain_loss(&self, error: &Error) -> Diagnosis {
         let own = self.number();
         let (kind, explained) = match error {
             Error::Runtime { error, .. } => {
-                (CauseKind::Runtime, watchdog::explain_host_task(&self.world, own, error))
+                (CauseKind::Runtime, diagnose::explain_host_task(&self.world, own, error))
             }
             _ => (CauseKind::Crash, None),
         };
         let message = format!("rank {own} lost its queued work: {error}");
-        self.fail(explained.unwrap_or_else(|| Diagnosis::plain(kind, [own], message)))
+        explained.unwrap_or_else(|| Diagnosis::plain(kind, [own], message))
+    }
+
+    /// Fails the communicator because `error` has cost this rank its queued work.
+    pub fn fail_with(&self, error: &Error) -> Error {
+        self.fail(self.explain_loss(error))
+    }
+
+    /// As [`fail_with`](Self::fail_with), unless a suspension has already ended the work of `epoch`.
+    pub fn on_aborted(&self, epoch: u64, error: &Error) -> Error {
+        if self.epoch() == epoch { self.fail_with(error) } else { error.clone() }
     }
 
     /// Fails the communicator and stops this rank. It returns the communicator's first failure.
     pub fn fail(&self, diagnosis: Diagnosis) -> Error {
-        let error = self.world.job.fail(diagnosis);
-        self.stop(Abort { suspend: 0 });
-        self.mark_reported(error)
-    }
-
-    /// Stops the streams, the kernel and the queues, after which this rank's memory can be freed.
-    fn stop(&self, abort: Abort) {
-        // The lock makes a second caller wait until the first has finished.
-        let threads = self.threads.lock();
-        if std::mem::replace(&mut self.health.lock().stopped, true) {
-            return;
-        }
-        let streams = self.busy_streams();
-        streams.iter().for_each(|stream| stream.raw.abort());
-        if let Err(error) = self.context.control(&abort) {
-            tracing::warn!("a kernel may still be running, so its memory is never freed: {error}");
-            std::mem::forget(self.world.rank(self.number()));
-        }
-        threads.stop_queues();
-        // Unlock before `streams` drops, since dropping a stream's last handle may come back here.
-        drop(threads);
+        let error = self.mark_reported(self.world.job.fail(diagnosis));
+        self.halt(self.epoch(), &error);
+        error
     }
 
     pub fn suspend(&self) {
         let mut health = self.health.lock();
         health.epoch += u64::from(!health.suspended);
         health.suspended = true;
+        let ended = health.epoch - 1;
         drop(health);
-        self.stop(Abort { suspend: 1 });
+        self.halt(ended, &Error::suspended(self.number()));
     }
-}
 
-impl Watcher for Rank {
-    /// Asks the kernel about its queues, and diagnoses a fault or a hang.
-    fn poll(&self, epoch: u64, waited: Duration) -> Result {
-        self.world.job.ensure_peers_alive()?;
-        self.ensure_epoch(epoch)?;
-        let status = self.context.control(&Poll {})?;
-        if status.suspended != 0 {
-            self.suspend();
-            return Err(Error::suspended(self.number()));
+    /// Discards the work on this rank's streams because of `error`, and stops the kernel.
+    pub(super) fn halt(&self, epoch: u64, error: &Error) {
+        self.release_finished_work();
+        let streams = self.busy_streams();
+        let discarded = Vec::from_iter(streams.iter().map(|stream| stream.discard(error)));
+        self.stop_kernel(epoch, error);
+        drop(discarded);
+    }
+
+    /// Stops the kernel of `epoch` and its queues, after which this rank's memory can be freed.
+    pub(super) fn stop_kernel(&self, epoch: u64, error: &Error) {
+        // The lock makes a second caller wait until the first has finished.
+        let threads = self.threads.lock();
+        let mut health = self.health.lock();
+        if health.first_live_epoch > epoch || std::mem::replace(&mut health.stopped, true) {
+            return;
         }
-        match status.failure.fault.fault() {
-            Some(_) => watchdog::on_kernel_fault(&self.world, self.number()),
-            None => watchdog::check_for_hang(&self.world, self.number(), waited),
+        health.first_live_epoch = epoch + 1;
+        drop(health);
+        let suspend = matches!(error, Error::Suspended { .. }).into();
+        if let Err(error) = self.context.control(&Abort { suspend }) {
+            tracing::warn!("a kernel may still be running, so its memory is never freed: {error}");
+            std::mem::forget(self.world.rank(self.number()));
         }
-        self.world.job.ensure_healthy()
-    }
-
-    fn on_drained(&self, epoch: u64) -> Result {
-        self.context.collect_logs()?;
-        self.ensure_epoch(epoch)
-    }
-
-    fn on_aborted(&self, epoch: u64, error: &Error) -> Error {
-        if self.epoch() == epoch { self.fail_with(error) } else { error.clone() }
-    }
-
-    fn has_reported_failure(&self) -> bool {
-        self.health.lock().reported
-    }
-
-    fn defer_failure(&self, error: &Error) {
-        self.health.lock().deferred = Some(error.clone());
+        threads.stop_queues();
     }
 }

@@ -6,7 +6,7 @@ use std::panic::{self, AssertUnwindSafe};
 
 use super::Communicator;
 use crate::Error;
-use crate::device::{Monitor, Participant};
+use crate::device::{Monitor, Watchdog};
 
 /// Runs `body` for each rank on an OS thread of its own, and returns the results in rank order, or
 /// the earliest error. A rank that fails or panics aborts the communicator, so that no other rank
@@ -25,6 +25,7 @@ pub fn run_ranks<T: Send, E: Display + From<Error> + Send>(
     let count = ranks.len();
     let outcomes = Monitor::new(&runtime, Vec::new());
     let finished = Monitor::new(&runtime, 0);
+    let (watchdog, participants) = Watchdog::with_participants(&runtime, count)?;
     let run = |index: usize, comm: Communicator| {
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let result = body(&comm).inspect(|_| comm.rank.drain_host_threads());
@@ -38,11 +39,14 @@ pub fn run_ranks<T: Send, E: Display + From<Error> + Send>(
         outcomes.with(|outcomes| outcomes.push((index, outcome)));
         reason.inspect(|reason| comm.abort(reason));
         drop(comm);
-        finished.update(|finished| *finished += 1);
+        // The watchdog's timer must not make the clock jump once the last rank has gone.
+        finished.update(|finished| {
+            *finished += 1;
+            if *finished == count {
+                watchdog.stop();
+            }
+        });
     };
-    // Every thread is enrolled before any starts, or the clock could jump while a rank has yet to
-    // start.
-    let participants = Vec::from_iter(ranks.iter().map(|_| Participant::enrol(&runtime)));
     std::thread::scope(|scope| {
         for (index, (comm, participant)) in ranks.into_iter().zip(participants).enumerate() {
             let thread = std::thread::Builder::new().name(format!("rank {}", comm.rank()));

@@ -1,20 +1,32 @@
 //! One device's resources, as owning handles over the runtime's calls. Nothing here knows of ranks.
 //!
-//! Lowest first: `sync` (locks that a virtual clock can see), `handle` (the open device), `buffer`,
-//! `notify`, `kernel`, `stream`, and `task` (the checked tasks that the host queues on a stream).
+//! Lowest first:
+//! - `sync` has locks that a virtual clock can see, and `watchdog` the thread that polls.
+//! - `handle` is the open device, and `buffer`, `notify`, `kernel` and `raw_stream` its resources.
+//! - `watcher` is how a stream reaches the ranks whose work is on it.
+//! - `stream` queues work, `discard` gives it up, and `wait` waits for it.
+//! - `task` has the checked tasks that the host queues on a stream.
 
 mod buffer;
+mod discard;
 mod handle;
 mod kernel;
 mod notify;
+mod raw_stream;
 mod stream;
 mod sync;
 mod task;
+mod wait;
+mod watchdog;
+mod watcher;
 
 pub use buffer::{Buffer, Origin, Region};
 pub use handle::Device;
 pub use kernel::LoadedKernel;
 pub use notify::{CountNotify, Notify};
-pub use stream::{KeepAlive, RawStream, Stream, StreamInner, Watcher, poll_interval};
-pub use sync::{Guard, Lock, Monitor, Participant, sleep};
+pub use raw_stream::RawStream;
+pub use stream::{KeepAlive, Stream, StreamInner};
+pub use sync::{Guard, Lock, Monitor, sleep};
 pub use task::{HostTask, TaskInfo, TaskKind, issue_interleaved};
+pub use watchdog::{Participant, Watchdog, poll_interval};
+pub use watcher::{StreamOwner, Watcher};

@@ -111,28 +111,3 @@ impl<T> Drop for Guard<'_, T> {
         self.lock.0.update(|slot| *slot = self.value.take());
     }
 }
-
-/// Registers an OS thread with the clock, from before it starts until this is dropped. A virtual
-/// clock jumps ahead only while all such threads are blocked in the runtime.
-pub struct Participant {
-    runtime: Runtime,
-    number: u64,
-}
-
-impl Participant {
-    pub fn enrol(runtime: &Runtime) -> Self {
-        Self { runtime: runtime.clone(), number: runtime.clock().enrol() }
-    }
-
-    /// Runs `body` on the calling thread as this participant.
-    pub fn run<R>(self, body: impl FnOnce() -> R) -> R {
-        self.runtime.clock().enter(self.number);
-        body()
-    }
-}
-
-impl Drop for Participant {
-    fn drop(&mut self) {
-        self.runtime.clock().leave(self.number);
-    }
-}

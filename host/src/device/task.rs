@@ -124,6 +124,7 @@ impl HostTask {
 impl Stream {
     /// Queues a copy between two buffers of this device.
     pub fn copy<T: Element>(&self, destination: &Buffer<T>, source: &Buffer<T>) -> Result {
+        self.inner.note_own_work();
         HostTask::copy(self.device(), &destination.region, &source.region, None)?.issue(self)
     }
 }

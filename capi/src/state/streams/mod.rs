@@ -1,0 +1,256 @@
+//! The program's streams and events.
+//!
+//! Like CANN's, these calls poll nothing, and see only what the runtime sees. A library that
+//! discards a stream's work can give the reason with [`explain_failure`].
+//!
+//! `table` is the state behind them.
+
+mod table;
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use aicpu_host::runtime::{
+    Calls, DeviceId, EventHandle, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
+};
+use parking_lot::Mutex;
+
+use self::table::{Key, Record, TABLE, Table, is_reached};
+use super::staging;
+use crate::ffi::failure;
+
+/// How often a wait that depends on an event checks whether the event's record has been discarded.
+const EVENT_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// A stream that has failed takes this many more tasks, a little less than fill it.
+const MAX_BACKLOG: u32 = 2000;
+
+/// The functions that are told what happens to the program's streams.
+pub struct Callbacks {
+    pub on_error: fn(DeviceId, u64, RuntimeError),
+    pub before_abort: fn(DeviceId, u64),
+    pub before_destroy: fn(DeviceId, u64),
+}
+
+pub static CALLBACKS: OnceLock<Callbacks> = OnceLock::new();
+
+pub fn is_host_stream(device: DeviceId, handle: u64) -> bool {
+    TABLE.lock().streams.contains_key(&(device, handle))
+}
+
+/// Gives the code and the message for the failure that the caller is about to cause on a stream.
+/// `None` takes back one that no call has returned.
+pub fn explain_failure(runtime: &dyn Calls, stream: Key, error: Option<RuntimeError>) {
+    match error {
+        Some(error) => TABLE.lock().fail(runtime, stream, &error),
+        None => TABLE.lock().clear_failure(stream),
+    }
+}
+
+/// Forgets every handle.
+pub fn clear() {
+    let all = Vec::from_iter(TABLE.lock().streams.keys().copied());
+    for (device, handle) in all {
+        CALLBACKS.get().inspect(|callbacks| (callbacks.before_destroy)(device, handle));
+    }
+    *TABLE.lock() = Table::EMPTY;
+}
+
+pub fn create(runtime: &dyn Calls, device: DeviceId, side: Side) -> Result<u64> {
+    let StreamHandle(handle) = runtime.create_stream(device, side)?;
+    if side == Side::Host {
+        TABLE.lock().streams.entry((device, handle)).or_default();
+    }
+    Ok(handle)
+}
+
+/// Waits for every stream of a device, even after one has failed, and returns the first failure.
+pub fn wait_for_device(runtime: &dyn Calls, device: DeviceId) -> Result {
+    let all = Vec::from_iter(TABLE.lock().streams.keys().copied());
+    let own = all.into_iter().filter(|key| key.0 == device);
+    let waits = own.map(|(_, handle)| AclStream { runtime, device, handle }.wait(None).map(drop));
+    Vec::from_iter(waits).into_iter().collect()
+}
+
+/// Repeats `wait` with short limits until it returns `true` or `limit` has run out.
+fn in_slices(limit: Option<Duration>, wait: impl Fn(Duration) -> Result<bool>) -> Result<bool> {
+    let mut left = limit.unwrap_or(Duration::MAX);
+    while left > EVENT_CHECK_INTERVAL {
+        if wait(EVENT_CHECK_INTERVAL)? {
+            return Ok(true);
+        }
+        left -= EVENT_CHECK_INTERVAL;
+    }
+    wait(left)
+}
+
+/// Waits for the last record of an event. It returns `false` if `limit` ran out first.
+pub fn wait_for_event(
+    runtime: &dyn Calls,
+    device: DeviceId,
+    event: u64,
+    limit: Option<Duration>,
+) -> Result<bool> {
+    let reached = in_slices(limit, |slice| {
+        let reached = runtime.synchronize_event(device, EventHandle(event), slice)?;
+        let lost = TABLE.lock().records.get(&(device, event)).and_then(|last| last.error.clone());
+        lost.map_or(Ok(reached), Err)
+    })?;
+    staging::complete_finished(runtime).map(|()| reached)
+}
+
+pub fn destroy_event(runtime: &dyn Calls, device: DeviceId, event: u64) -> Result {
+    let mut table = TABLE.lock();
+    // A stream that still waits for the event can still fail through it.
+    if table.followers((device, event)).next().is_none() || is_reached(runtime, device, event) {
+        table.records.remove(&(device, event));
+        table.streams.values_mut().for_each(|state| _ = state.awaited.remove(&event));
+    }
+    runtime.destroy_event(device, EventHandle(event))
+}
+
+/// An `aclrtStream`, with the runtime and the device that it belongs to.
+#[derive(Clone, Copy)]
+pub struct AclStream<'a> {
+    pub runtime: &'a dyn Calls,
+    pub device: DeviceId,
+    pub handle: u64,
+}
+
+/// Resolves a stream argument. Null is the device's default stream, which is created on first use.
+pub fn resolve(runtime: &dyn Calls, device: DeviceId, handle: u64) -> Result<AclStream<'_>> {
+    if handle != 0 {
+        return Ok(AclStream { runtime, device, handle });
+    }
+    let mut table = TABLE.lock();
+    let handle = match table.defaults.get(&device) {
+        Some(&handle) => handle,
+        None => runtime.create_stream(device, Side::Host)?.0,
+    };
+    table.defaults.insert(device, handle);
+    table.streams.entry((device, handle)).or_default();
+    Ok(AclStream { runtime, device, handle })
+}
+
+impl AclStream<'_> {
+    fn key(self) -> Key {
+        (self.device, self.handle)
+    }
+
+    pub fn enqueue(self, task: StreamTask) -> Result {
+        let mut table = TABLE.lock();
+        if let Some(state) = table.streams.get_mut(&self.key()) {
+            state.failure.backlog.iter_mut().for_each(|tasks| *tasks += 1);
+        }
+        let before = table.failure(self.key());
+        drop(table);
+        let queued = match before.unreported() {
+            Some(error) if before.backlog > Some(MAX_BACKLOG) => {
+                return Err(self.report(before.count, error));
+            }
+            _ => self.runtime.enqueue(self.device, StreamHandle(self.handle), task),
+        };
+        queued.map_err(|error| match error.code {
+            code::STREAM_ABORTED => self.report(before.count, error),
+            _ => error,
+        })
+    }
+
+    pub fn record_event(self, event: u64) -> Result {
+        self.enqueue(StreamTask::RecordEvent(EventHandle(event)))?;
+        let mut table = TABLE.lock();
+        let record = Record { stream: self.handle, error: table.failure(self.key()).unreported() };
+        table.records.insert((self.device, event), record);
+        Ok(())
+    }
+
+    pub fn wait_event(self, event: u64) -> Result {
+        let mut table = TABLE.lock();
+        table.streams.entry(self.key()).and_modify(|state| _ = state.awaited.insert(event));
+        let lost = table.records.get(&(self.device, event)).and_then(|last| last.error.clone());
+        if let Some(error) = lost {
+            table.fail_follower(self.runtime, self.key(), event, &error);
+            return Ok(());
+        }
+        drop(table);
+        self.enqueue(StreamTask::WaitEvent(EventHandle(event)))
+    }
+
+    /// Blocks until the queued work has run. It returns `false` if `limit` ran out first.
+    pub fn wait(self, limit: Option<Duration>) -> Result<bool> {
+        let table = TABLE.lock();
+        let count = table.failure(self.key()).count;
+        let awaited = table.streams.get(&self.key()).map(|state| state.awaited.clone());
+        drop(table);
+        let check = || {
+            let latest = TABLE.lock().failure(self.key());
+            let is_news = latest.count > count || latest.backlog.is_some();
+            latest.error.filter(|_| is_news).map_or(Ok(()), Err)
+        };
+        let wait = |limit| {
+            check()?;
+            let drained =
+                self.runtime.synchronize(self.device, StreamHandle(self.handle), limit)?;
+            check().map(|()| drained)
+        };
+        let awaited = awaited.unwrap_or_default();
+        let waited = if awaited.is_empty() {
+            wait(limit)
+        } else {
+            in_slices(limit, |slice| wait(Some(slice)))
+        };
+        let drained = waited.map_err(|error| self.report(count, error))?;
+        if let Some(state) = TABLE.lock().streams.get_mut(&self.key()).filter(|_| drained) {
+            state.awaited.retain(|event| !awaited.contains(event));
+        }
+        staging::complete_finished(self.runtime).map(|()| drained)
+    }
+
+    /// Returns the error for a call that began after `count` failures and has met `error`. If the
+    /// stream's work was discarded, so is what has been queued since, and the stream is usable again.
+    fn report(self, count: u64, error: RuntimeError) -> RuntimeError {
+        // No thread may go on to queue new work before the first has finished here.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _turn = ONE_AT_A_TIME.lock();
+        let known = TABLE.lock().failure(self.key());
+        if let Some(reported) =
+            known.error.filter(|_| known.count > count && known.backlog.is_none())
+        {
+            return reported;
+        }
+        CALLBACKS.get().inspect(|own| (own.on_error)(self.device, self.handle, error.clone()));
+        let Some(explained) = TABLE.lock().failure(self.key()).unreported() else { return error };
+        // The stream's failure is more useful to the caller than an error in this clean-up.
+        _ = self.discard(&explained, Calls::abort_stream);
+        TABLE.lock().clear_failure(self.key());
+        explained
+    }
+
+    pub fn abort(self) -> Result {
+        TABLE.lock().clear_failure(self.key());
+        CALLBACKS.get().inspect(|callbacks| (callbacks.before_abort)(self.device, self.handle));
+        self.discard(&failure(code::STREAM_ABORTED, "the stream was aborted"), Calls::abort_stream)
+    }
+
+    /// Destroys the stream without waiting for its work.
+    pub fn destroy(self) -> Result {
+        CALLBACKS.get().inspect(|callbacks| (callbacks.before_destroy)(self.device, self.handle));
+        let error =
+            failure(code::STREAM_ABORTED, "the stream was destroyed before its work had run");
+        self.discard(&error, Calls::destroy_stream)?;
+        TABLE.lock().streams.remove(&self.key());
+        Ok(())
+    }
+}
+
+impl<'a> AclStream<'a> {
+    /// Ends the queued work with `call`. The events that it would have recorded get `error`.
+    fn discard(
+        self,
+        error: &RuntimeError,
+        call: fn(&(dyn Calls + 'a), DeviceId, StreamHandle) -> Result,
+    ) -> Result {
+        TABLE.lock().fail_events(self.runtime, self.key(), error);
+        call(self.runtime, self.device, StreamHandle(self.handle))?;
+        staging::discard(self.runtime, self.device, self.handle)
+    }
+}
