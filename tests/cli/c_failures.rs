@@ -15,7 +15,7 @@ fn assert_waits_fail(ways: &[&str], reason: &str) {
     std::thread::scope(|scope| {
         for way in ways {
             let check = move || {
-                let ran = project.run(way, &[]).expect(0, reason);
+                let ran = project.run_failing(way, &[]).expect(0, reason);
                 let mut headlines = ran.stdout.lines().filter(|line| !line.starts_with(' '));
                 assert!(!ran.stdout.is_empty(), "no wait failed");
                 assert!(headlines.all(|line| line.contains(reason)), "{}", ran.stdout);
@@ -52,6 +52,6 @@ fn a_stream_that_the_program_gives_up_fails_its_communicator_and_its_followers()
 fn a_suspension_fails_a_wait_for_its_work_but_not_for_a_retry() {
     let project = discarded();
     for way in ["suspend", "retry"] {
-        project.run(way, &[]).expect(0, "");
+        project.run_failing(way, &[]).expect(0, "");
     }
 }

@@ -75,15 +75,25 @@ fn with_programs_stream(rig: &Rig, body: impl Fn(&Communicator, &Stream, StreamH
     .unwrap();
 }
 
+fn drop_and_then_wait(ranks: Vec<Communicator>) {
+    let (own, peer, stream) = stuck(ranks);
+    drop((peer, stream.clone(), own));
+    assert_absent(stream.synchronize());
+    stream.synchronize().unwrap();
+}
+
+#[test]
+fn dropping_a_rank_that_has_joined_waits_for_its_work_and_keeps_the_error() {
+    let rig = machine(Soc::A3, 2).direct();
+    drop_and_then_wait(joined(&rig));
+    // The checker does not see the order that the ranks' sockets give to a test of their link.
+    assert_eq!(rig.into_npu().usage(), Default::default());
+}
+
 on_both_backends! {
     fn a_wait_after_the_communicator_was_dropped_names_the_rank_that_left(backend) {
         let rig = machine(Soc::A3, 2).on(backend);
-        for ranks in [rig.create(&no_timeout()), joined(&rig)] {
-            let (own, peer, stream) = stuck(ranks);
-            drop((peer, stream.clone(), own));
-            assert_absent(stream.synchronize());
-            stream.synchronize().unwrap();
-        }
+        drop_and_then_wait(rig.create(&no_timeout()));
     }
 
     fn a_wait_after_a_resume_fails_unless_the_rank_has_started_again(backend) {

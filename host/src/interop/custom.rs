@@ -212,13 +212,15 @@ impl ChannelEnd {
     }
 }
 
-/// Makes a host thread copy or reduce between addresses that the caller has validated.
+/// Makes a host thread copy or reduce between addresses that the caller has validated. `is_local`
+/// says that neither is a peer's, and only then is the task reported to the profiler.
 pub fn transfer(
     comm: &Communicator,
     thread: ThreadId,
     [destination, source]: [u64; 2],
     bytes: u64,
     reduce: Option<(DataType, ReduceOp)>,
+    is_local: bool,
 ) -> Result {
     require!(
         destination.max(source).checked_add(bytes).is_some(),
@@ -226,7 +228,12 @@ pub fn transfer(
     );
     let [destination, source] =
         [destination, source].map(|at| Region::borrowed(comm.device(), at, bytes));
-    issue(comm, thread, &HostTask::copy(comm.device(), &destination, &source, reduce)?)
+    let task = HostTask::copy(comm.device(), &destination, &source, reduce)?;
+    if !is_local {
+        return issue(comm, thread, &task);
+    }
+    comm.status()?;
+    crate::tasks::issue_local(&comm.rank, thread, &task, &comm.threads().stream(thread)?)
 }
 
 fn issue(comm: &Communicator, thread: ThreadId, task: &HostTask) -> Result {

@@ -89,16 +89,23 @@ pub fn close_listener(job: &Job, options: &Options) {
 /// Serves the other ranks until none can need this one. It blocks on nothing but the socket.
 fn listen(responder: &Arc<dyn Responder>, mut incoming: Incoming) {
     let (job, session) = (responder.job(), session(&**responder));
-    let is_over = |state: &mut State| {
+    // The ranks of this process reach each other's memory by its address, with no import to keep it
+    // mapped. So even after a failure, this rank's must stay until their queues have stopped.
+    let own = &job.members[session.rank as usize];
+    let mut neighbours = Vec::from_iter(0..job.size());
+    neighbours.retain(|&rank| job.members[rank as usize].shares_process(own));
+    let is_over = |state: &State, neighbours: &[u32]| {
         let broken = state.failure.is_some() || state.lost_process.is_some();
-        state.finished[session.rank as usize] && (broken || !state.finished.contains(&false))
+        neighbours.iter().all(|&rank| state.finished[rank as usize])
+            && (broken || !state.finished.contains(&false))
     };
-    while !job.state.with(is_over) {
+    while !job.state.with(|state| is_over(state, &neighbours)) {
         match wire::receive(&mut incoming, MAX_MESSAGE_BYTES) {
             Ok(Down::From(from, body)) if from < job.size() => handle(responder, from, body),
             Ok(Down::Gone(rank)) if rank < job.size() => {
                 job.state.update(|state| on_disconnect(job, state, session.rank, rank));
                 session.deliver(|replies| _ = replies.gone.insert(rank));
+                neighbours.retain(|&other| other != rank);
             }
             _ => {
                 job.state.update(|state| {

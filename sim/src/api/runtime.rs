@@ -344,7 +344,7 @@ impl Calls for Process {
             call.announce_wait(None);
             let ((key, queued), actor, machine) =
                 (call.event(event.0, 0)?, call.host(), &mut call.machine);
-            if machine.signals[key].value < queued {
+            if machine.signals[key].value < queued && !limit.is_zero() {
                 let waiter = machine.engine.add_waiter(Some(nanos(limit)));
                 if let SignalKind::Event { host_waiters, .. } = &mut machine.signals[key].kind {
                     host_waiters.push(waiter);
