@@ -35,6 +35,7 @@ fn main() -> Result {
 
         // One launch queues all the communication, before any tile exists.
         comm.call(SumTiles { tiles: tiles.arg(), mc2: mc2.arg() })
+            .collective()
             .peers((0..RANKS).filter(|&peer| peer != rank))
             .launch(&stream)?;
         let share = SIZE / RANKS as usize;

@@ -13,7 +13,7 @@ fn main() -> Result {
         let (data, stream) =
             (comm.device().upload(&[comm.rank() as i32 + 1])?, comm.device().stream()?);
         let neighbours = (0..comm.ranks()).filter(|peer| peer.abs_diff(comm.rank()) == 1);
-        comm.call(PrefixSum { data: data.arg() }).peers(neighbours).launch(&stream)?;
+        comm.call(PrefixSum { data: data.arg() }).collective().peers(neighbours).launch(&stream)?;
         stream.synchronize()?;
         data.to_vec()
     })?;

@@ -17,6 +17,7 @@ fn main() -> Result {
         let input = device.upload(&whole[rank as usize * BLOCK..][..BLOCK])?;
         let output = device.alloc(whole.len())?;
         comm.call(RingAllGather { input: input.arg(), output: output.arg() })
+            .collective()
             .peers([(rank + 1) % RANKS, (rank + RANKS - 1) % RANKS])
             .launch(&stream)?;
         stream.synchronize()?;

@@ -57,6 +57,41 @@ wire_structs! {
         pub source: SourceLine,
     }
 
+    /// What the rings show of the signals on the channels. [`SignalReport`]s follow. An inspection
+    /// writes this to local range 1, if it has one.
+    pub struct SignalSummary {
+        /// The number of reports that follow.
+        pub reports: u64,
+        /// How far back the rings go: one of this type's constants, or 0 if nothing is known.
+        pub coverage: u64,
+        /// 1 if an operation is running, so that it may queue more.
+        pub running: u64,
+    }
+
+    /// The records and waits in the rings, finished or not, for one notify index of one channel.
+    pub struct SignalReport {
+        /// The rank at the channel's other end.
+        pub peer: u32,
+        /// The channel's lane.
+        pub lane: u32,
+        /// The notify's index at either end.
+        pub index: u32,
+        /// The records of the peer's notify.
+        pub records: u32,
+        /// Those of them that are certainly from the last operation.
+        pub recent_records: u32,
+        /// Those of them that have not run.
+        pub pending_records: u32,
+        /// The waits for this end's notify.
+        pub waits: u32,
+        /// Those of them that may be from the last operation.
+        pub recent_waits: u32,
+        /// A thread that has one of the records.
+        pub thread: ThreadId,
+        /// The source line that queued its last one, if the kernel is traced.
+        pub source: SourceLine,
+    }
+
     /// The location and message of a panic in a user's kernel.
     pub struct PanicNote {
         /// Where it panicked.
@@ -102,6 +137,8 @@ wire_structs! {
 pin_sizes!(
     Status = 168,
     QueueReport = 208,
+    SignalSummary = 24,
+    SignalReport = 168,
     Failure = 112,
     PanicNote = 384,
     LogCursor = 16,
@@ -112,6 +149,15 @@ pin_sizes!(
 impl Status {
     /// The stamp of this layout.
     pub const STAMP: Stamp = Stamp::of::<Self>("status");
+}
+
+impl SignalSummary {
+    /// The rings have lost the start of the last operation.
+    pub const LESS: u64 = 1;
+    /// The main thread's ring holds all of the last operation.
+    pub const LAST_OPERATION: u64 = 2;
+    /// No entry has been overwritten yet.
+    pub const EVERYTHING: u64 = 3;
 }
 
 impl SourceLine {

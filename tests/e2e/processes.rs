@@ -169,6 +169,7 @@ fn the_cann_back_end_exports_and_imports_memory_from_inside_a_page() {
     let task = StreamTask::Copy { destination: copy.address(), source, bytes: 40, reduce: None };
     runtime.enqueue(id, stream, task).and(runtime.synchronize(id, stream, None)).unwrap();
     assert_eq!(copy.to_vec().unwrap(), pattern(1, 2000)[1100..1110]);
+    runtime.destroy_stream(id, stream).unwrap();
     assert_eq!(
         [(); 3].map(|()| runtime.close_memory(id, &memory.key).is_ok()),
         [true, true, false]
@@ -328,4 +329,10 @@ fn ranks_can_join_through_the_programs_own_broadcast() {
         assert_eq!(all_reduce(&comm, rank, 4).unwrap(), sum_of(0..2, 4));
     });
     assert_error!(Join::exchange(1, 2, |_| Err("no MPI")), "no MPI");
+}
+
+#[test]
+fn a_stray_record_is_found_in_a_process_that_has_closed_the_communicator() {
+    let report = job(Soc::A3, 3).failure(&small(), crate::diagnosis::signal_the_wrong_peer);
+    crate::diagnosis::assert_wrong_peer(&report);
 }

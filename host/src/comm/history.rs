@@ -14,6 +14,8 @@ pub struct History {
     pub issued: u64,
     /// The sequence number of the last operation that goes through the kernel.
     pub launched: u64,
+    /// Whether any operation has been a launch of a user's kernel.
+    pub has_user_kernels: bool,
     recent: VecDeque<Issued>,
 }
 
@@ -25,6 +27,7 @@ pub struct Issued {
     pub peer: Option<u32>,
     pub at: Duration,
     pub stream: StreamHandle,
+    pub is_user_kernel: bool,
     /// The rank's epoch, once the stream has got our launch and the wait for its end.
     pub launched_in: Option<u64>,
 }
@@ -34,6 +37,7 @@ impl History {
         if self.recent.len() == KEPT {
             self.recent.pop_front();
         }
+        self.has_user_kernels |= operation.is_user_kernel;
         self.recent.push_back(operation);
         self.issued += 1;
     }

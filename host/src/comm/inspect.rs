@@ -1,69 +1,38 @@
 //! Takes a [`Snapshot`] of a rank: the kernel reports the entry at the head of each busy queue, and
 //! this says what each one waits for.
 
-use aicpu_shared::control;
+use std::sync::Arc;
+
+use aicpu_shared::control::{self, CHANNEL_NOTIFIES};
 use aicpu_shared::sqe::{CountOp, Task};
-use aicpu_shared::status::{Inspection, QueueReport};
+use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
+use parking_lot::Mutex;
 
 use super::Rank;
+use super::history::History;
 use super::world::Inspect;
-use crate::control::Tables;
-use crate::device::Region;
-use crate::diagnosis::{self, Awaits, Queue, Snapshot, StreamSharers, thread_name};
+use crate::control::{Context, Tables, ThreadTable};
+use crate::device::{Lock, Notify, Region};
+use crate::diagnosis::{
+    self, Awaits, Coverage, Queue, Signal, Signals, Snapshot, StreamSharers, notify_role,
+    thread_name,
+};
+use crate::transport::ChannelKey;
 use crate::{Fault, Result, ThreadId, Wait};
 
 /// The most busy queues of one rank that a diagnosis looks at.
 const MAX_QUEUES: u64 = 256;
 
+/// A channel, and the notifies at this rank's end of it.
+type ChannelEnd = (ChannelKey, Vec<Arc<Notify>>);
+
 impl Inspect for Rank {
     fn snapshot(&self) -> Result<Snapshot> {
-        let (header, stride) = (size_of::<Inspection>() as u64, size_of::<QueueReport>() as u64);
-        let answer = [Region::allocate(self.device(), header + MAX_QUEUES * stride)?];
-        let entry = (&control::Inspect {}).into();
-        let status = self.context.control_with(entry, Tables::of_locals(&answer))?;
-        let inspection: Inspection = answer[0].load(0)?;
-        let history = self.history.lock();
-        let (operation, behind) = (history.get(status.started), history.launched > status.started);
-        drop(history);
-        let mut snapshot = Snapshot {
-            issuing: inspection.issuing != 0,
-            started: status.started,
-            operation: operation.map_or_else(|| "set-up".into(), |operation| operation.describe()),
-            stream: operation.map(|operation| operation.stream),
-            called_at: operation.map(|operation| operation.at.as_nanos() as i64),
-            taken_at: self.device().now().as_nanos() as i64,
-            behind,
-            peers: self.endpoint().ends().map(|((peer, _), _)| peer).collect(),
-            ..Snapshot::default()
-        };
-        let (own, failure, generation) =
-            (self.number(), &status.failure, self.device().soc().generation());
-        let (fault, head) = (failure.fault.fault(), failure.head.decode(generation).ok());
-        let head = head.map(|decoded| decoded.task);
-        let expired = fault.and_then(|fault| diagnosis::expired_after(fault, failure, head));
-        for index in 0..inspection.queues {
-            let mut queue = describe(self, &snapshot, &answer[0].load(header + index * stride)?)?;
-            if queue.thread == failure.thread.0 {
-                queue.wait.timed_out_after = expired;
-                if let Some(Fault::QueueFull { .. }) = fault {
-                    queue.wait.awaits += ", with its queue full";
-                }
-            }
-            snapshot.queues.push(queue);
-        }
-        if let Some(fault) = fault.filter(|_| expired.is_none()) {
-            snapshot.fault = Some(match fault {
-                Fault::Panic {} => {
-                    diagnosis::describe_panic(own, &snapshot, failure, &self.context.panic_note()?)
-                }
-                _ => {
-                    diagnosis::describe_fault((own, generation), &snapshot, (fault, failure, head))
-                }
-            });
-        }
+        let ends = Vec::from_iter(self.endpoint().ends());
+        let mut snapshot = take_snapshot(&self.context, &self.history, &ends)?;
         if let Some(wait @ Wait { peer: Some(peer), .. }) = self.host_wait.lock().clone() {
             let (head_id, awaits) = (wait.sequence as u32, Awaits::Call(peer));
-            snapshot.queues.push(Queue { thread: u64::MAX, head_id, awaits, wait });
+            snapshot.queues.push(Queue { thread: u64::MAX, head_id, awaits, wait, channel: None });
         }
         Ok(snapshot)
     }
@@ -76,26 +45,165 @@ impl Inspect for Rank {
     }
 }
 
+/// What is kept of a rank that has launched a user's kernel and has been dropped. Another rank may
+/// yet get stuck because of a record in its rings.
+struct FinishedRank {
+    _threads: Arc<Lock<ThreadTable>>,
+    context: Arc<Context>,
+    history: Mutex<History>,
+    ends: Vec<ChannelEnd>,
+}
+
+impl Inspect for FinishedRank {
+    fn snapshot(&self) -> Result<Snapshot> {
+        take_snapshot(&self.context, &self.history, &self.ends)
+    }
+
+    fn stream_sharers(&self, _: u64) -> Option<StreamSharers> {
+        None
+    }
+}
+
+impl Drop for Rank {
+    fn drop(&mut self) {
+        let (world, history) = (&self.world, std::mem::take(self.history.get_mut()));
+        // A host thread's stream must not be kept, since dropping it is what waits for its work.
+        let is_needed = history.has_user_kernels
+            && world.job.ensure_healthy().is_ok()
+            && !self.health.get_mut().stopped
+            && self.threads.lock().host_streams().is_empty();
+        if is_needed {
+            let finished: Arc<dyn Inspect> = Arc::new(FinishedRank {
+                _threads: self.threads.clone(),
+                context: self.context.clone(),
+                history: Mutex::new(history),
+                ends: self.endpoint().ends().collect(),
+            });
+            world.ranks.lock().insert(self.number(), Arc::downgrade(&finished));
+            world.finished_ranks.lock().push(finished);
+        }
+    }
+}
+
+fn take_snapshot(
+    context: &Context,
+    history: &Mutex<History>,
+    ends: &[ChannelEnd],
+) -> Result<Snapshot> {
+    let (header, stride) = (size_of::<Inspection>() as u64, size_of::<QueueReport>() as u64);
+    let device = &context.device;
+    let mut answer = vec![Region::allocate(device, header + MAX_QUEUES * stride)?];
+    if history.lock().has_user_kernels {
+        let bytes =
+            size_of::<SignalSummary>() + ends.len() * CHANNEL_NOTIFIES * size_of::<SignalReport>();
+        answer.push(Region::with_bytes(device, &vec![0; bytes])?);
+    }
+    let entry = (&control::Inspect {}).into();
+    let status = context.control_with(entry, Tables::of_locals(&answer))?;
+    let inspection: Inspection = answer[0].load(0)?;
+    let history = history.lock();
+    let (operation, behind) = (history.get(status.started), history.launched > status.started);
+    drop(history);
+    let mut snapshot = Snapshot {
+        issuing: inspection.issuing != 0,
+        started: status.started,
+        operation: operation.map_or_else(|| "set-up".into(), |operation| operation.describe()),
+        stream: operation.map(|operation| operation.stream),
+        called_at: operation.map(|operation| operation.at.as_nanos() as i64),
+        taken_at: device.now().as_nanos() as i64,
+        behind,
+        peers: ends.iter().map(|((peer, _), _)| *peer).collect(),
+        is_user_kernel: operation.is_some_and(|operation| operation.is_user_kernel),
+        signals: answer.get(1).map(|signals| read_signals(signals, behind)).transpose()?,
+        ..Snapshot::default()
+    };
+    let (own, failure, generation) = (context.rank, &status.failure, device.soc().generation());
+    let (fault, head) = (failure.fault.fault(), failure.head.decode(generation).ok());
+    let head = head.map(|decoded| decoded.task);
+    let expired = fault.and_then(|fault| diagnosis::expired_after(fault, failure, head));
+    for index in 0..inspection.queues {
+        let mut queue =
+            describe(context, ends, &snapshot, &answer[0].load(header + index * stride)?)?;
+        if queue.thread == failure.thread.0 {
+            queue.wait.timed_out_after = expired;
+            if let Some(Fault::QueueFull { .. }) = fault {
+                queue.wait.awaits += ", with its queue full";
+            }
+        }
+        snapshot.queues.push(queue);
+    }
+    if let Some(fault) = fault.filter(|_| expired.is_none()) {
+        snapshot.fault = Some(match fault {
+            Fault::Panic {} => {
+                diagnosis::describe_panic(own, &snapshot, failure, &context.panic_note()?)
+            }
+            _ => diagnosis::describe_fault((own, generation), &snapshot, (fault, failure, head)),
+        });
+    }
+    Ok(snapshot)
+}
+
+/// Reads the kernel's counts. `behind` says that an operation has not reached the kernel.
+fn read_signals(answer: &Region, behind: bool) -> Result<Signals> {
+    let summary: SignalSummary = answer.load(0)?;
+    let read = |number| {
+        let offset = size_of::<SignalSummary>() as u64 + number * size_of::<SignalReport>() as u64;
+        let report: SignalReport = answer.load(offset)?;
+        Ok(Signal {
+            peer: report.peer,
+            lane: report.lane,
+            index: report.index,
+            records: report.records,
+            recent_records: report.recent_records,
+            pending_records: report.pending_records,
+            waits: report.waits,
+            recent_waits: report.recent_waits,
+            thread: thread_name(report.thread),
+            location: location(&report.source),
+        })
+    };
+    let coverage = match summary.coverage {
+        SignalSummary::EVERYTHING => Coverage::Everything,
+        SignalSummary::LAST_OPERATION => Coverage::LastOperation,
+        _ => Coverage::Less,
+    };
+    let is_final = summary.coverage != 0 && summary.running == 0 && !behind;
+    Ok(Signals { all: (0..summary.reports).map(read).collect::<Result<_>>()?, coverage, is_final })
+}
+
+fn location(source: &SourceLine) -> Option<String> {
+    (source.line != 0).then(|| source.to_string())
+}
+
 /// Says what the entry at the head of a queue waits for.
-fn describe(rank: &Rank, snapshot: &Snapshot, report: &QueueReport) -> Result<Queue> {
+fn describe(
+    context: &Context,
+    ends: &[ChannelEnd],
+    snapshot: &Snapshot,
+    report: &QueueReport,
+) -> Result<Queue> {
     let mut wait = Wait::default();
-    (wait.rank, wait.thread) = (rank.number(), thread_name(report.thread));
+    (wait.rank, wait.thread) = (context.rank, thread_name(report.thread));
     (wait.operation, wait.sequence) = (snapshot.operation.clone(), snapshot.started);
-    wait.location = (report.source.line != 0).then(|| report.source.to_string());
+    wait.location = location(&report.source);
     let local = |what: String| match report.recorder {
         ThreadId(0) => (Awaits::Unseen, format!("{what}, which no queued task records")),
         recorder => (Awaits::Thread(recorder.0), format!("{what} from {}", thread_name(recorder))),
     };
-    let generation = rank.device().soc().generation();
+    let (generation, mut channel) = (context.device.soc().generation(), None);
     let (awaits, words) = match report.head.decode(generation).map(|decoded| decoded.task) {
         Ok(Task::NotifyWait { notify_id: id, .. }) => {
-            let channel = rank.endpoint().ends().find_map(|((peer, _), notifies)| {
-                Some((peer, ["ACK", "DATA"][notifies.iter().position(|own| own.id == id)? % 2]))
+            let end = ends.iter().find_map(|(key, notifies)| {
+                Some((*key, notifies.iter().position(|own| own.id == id)? as u32))
             });
-            (wait.notify, wait.peer) = (Some(id), channel.map(|(peer, _)| peer));
-            match channel {
-                Some((peer, role)) => {
-                    (Awaits::Peer(peer), format!("notify {id} ({role}) from rank {peer}"))
+            (wait.notify, wait.peer) = (Some(id), end.map(|((peer, _), _)| peer));
+            match end {
+                Some(((peer, lane), index)) => {
+                    channel = Some((lane, index));
+                    (
+                        Awaits::Peer(peer),
+                        format!("notify {id} ({}) from rank {peer}", notify_role(index)),
+                    )
                 }
                 None => local(format!("notify {id}")),
             }
@@ -105,15 +213,15 @@ fn describe(rank: &Rank, snapshot: &Snapshot, report: &QueueReport) -> Result<Qu
             local(format!("{value:#x} on count notify {notify_id}"))
         }
         Ok(Task::CondWait { wait_addr, value_addr, .. }) => {
-            let read = |address| Region::borrowed(rank.device(), address, 2).load::<u16>(0);
+            let read = |address| Region::borrowed(&context.device, address, 2).load::<u16>(0);
             let (turn, held) = (read(value_addr)?, read(wait_addr)?);
             let words =
                 format!("turn {turn} at the commit counter {wait_addr:#x}, which holds {held}");
-            (Awaits::Commit, words)
+            (if held >= turn { Awaits::UnseenCommit } else { Awaits::Commit }, words)
         }
         Ok(task) => (Awaits::Nothing, task.display(generation).to_string()),
         Err(error) => (Awaits::Nothing, error.to_string()),
     };
     wait.awaits = words;
-    Ok(Queue { thread: report.thread.0, head_id: report.head.id(), awaits, wait })
+    Ok(Queue { thread: report.thread.0, head_id: report.head.id(), awaits, wait, channel })
 }

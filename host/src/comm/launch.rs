@@ -60,6 +60,8 @@ pub struct Operation<'a> {
     /// What a diagnosis calls the operation; see [`Issued`].
     pub name: &'static str,
     peer: Option<u32>,
+    /// Whether the kernel is the user's, so that a diagnosis must not trust its signals.
+    pub is_user_kernel: bool,
     /// Resources outside the launch's tables that must stay alive until it has run.
     pub held: Vec<KeepAlive>,
 }
@@ -79,7 +81,8 @@ impl<'a> Operation<'a> {
         rank.ensure_ready()?;
         rank.accept_work(epoch, stream)?;
         let sequence = rank.history.lock().issued + 1;
-        Ok(Self { rank, stream, last_stream, sequence, epoch, name, peer, held: Vec::new() })
+        let (is_user_kernel, held) = (false, Vec::new());
+        Ok(Self { rank, stream, last_stream, sequence, epoch, name, peer, is_user_kernel, held })
     }
 
     /// Announces `call` as this rank's next in `scope`, and lets the other ranks of that scope
@@ -171,10 +174,17 @@ impl<'a> Operation<'a> {
     /// Counts the operation, and orders its stream after the rank's previous operation. An
     /// operation that launches no kernel of ours calls this instead of [`launch`](Self::launch).
     pub fn begin(&mut self) -> Result {
-        let Self { rank, stream, name, peer, epoch, .. } = *self;
+        let Self { rank, stream, name, peer, epoch, is_user_kernel, .. } = *self;
         let at = rank.device().now();
         let handle = stream.inner.raw.handle;
-        rank.history.lock().push(Issued { name, peer, at, stream: handle, launched_in: None });
+        rank.history.lock().push(Issued {
+            name,
+            peer,
+            at,
+            stream: handle,
+            is_user_kernel,
+            launched_in: None,
+        });
         rank.watch_in(epoch, stream);
         if stream.is(&self.last_stream) {
             return Ok(());

@@ -18,14 +18,14 @@ type Channels = BTreeMap<ChannelKey, Arc<dyn Channel>>;
 
 // Fields drop in order: queues before what they use, and imports before the world's exports.
 pub struct Rank {
-    pub threads: Lock<ThreadTable>,
+    pub threads: Arc<Lock<ThreadTable>>,
     /// The channels that this rank has connected.
     pub channels: Lock<Channels>,
     /// The scratch memory of each of the user's entry points.
     pub scratch: Mutex<HashMap<&'static str, Region>>,
     /// The algorithms and plans of the collectives that this rank has called.
     pub choices: Choices,
-    pub context: Context,
+    pub context: Arc<Context>,
     pub world: Arc<World>,
     /// The stream of the last operation. The lock is held while an operation is being queued.
     pub(super) last_stream: Lock<Weak<StreamInner>>,
@@ -70,11 +70,11 @@ impl Rank {
             (world.endpoint(number), &world.job.runtime);
         let context = Context::new(device, kernel, options, world.kernel_init(number))?;
         Ok(Arc::new(Self {
-            threads: Lock::new(runtime, ThreadTable::new(&context)?),
+            threads: Arc::new(Lock::new(runtime, ThreadTable::new(&context)?)),
             channels: Lock::new(runtime, Channels::new()),
             scratch: Mutex::default(),
             choices: Choices::default(),
-            context,
+            context: Arc::new(context),
             world: world.clone(),
             last_stream: Lock::new(runtime, Weak::new()),
             health: Mutex::default(),

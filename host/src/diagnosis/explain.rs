@@ -5,6 +5,8 @@ use std::mem::discriminant;
 
 use super::graph::{End, Graph, Reachable};
 use super::shared_streams::find_cycle;
+use super::snapshot::Awaits;
+use super::user_kernels::explain_user_kernels;
 use super::{Evidence, rank_list};
 use crate::{Cause, CauseKind, Diagnosis};
 
@@ -68,8 +70,10 @@ fn explain_waits(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> D
     let waits = Vec::from_iter(reach.nodes.iter().map(|&node| graph.queue(node).wait.clone()));
     // A record that a link has lost looks like a cycle, or like a peer that never came.
     let links = waits.iter().filter_map(|wait| Some((wait.rank, wait.peer?)));
-    let cause =
-        broken_link(evidence, links).unwrap_or_else(|| explain_ends(evidence, graph, reach));
+    let nobody_works = reach.ends.iter().all(|end| matches!(end, End::Idle(_)));
+    let cause = broken_link(evidence, links)
+        .or_else(|| explain_user_kernels(graph, &reach.nodes).filter(|_| nobody_works))
+        .unwrap_or_else(|| explain_ends(evidence, graph, reach));
     let held_up = graph.held_up_by(
         |node| reach.nodes.contains(&node),
         |end| reach.ends.contains(end) && !matches!(end, End::Running(_)),
@@ -96,6 +100,16 @@ fn explain_ends(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Di
     let (ranks, left) = (Vec::from_iter(ranks), evidence.left());
     let (who, awaits) = (rank_list(&ranks), |node| &graph.queue(node).wait.awaits);
     let (kind, message) = match first {
+        End::NoCommit(node) if graph.queue(node).awaits == Awaits::UnseenCommit => {
+            let why = "so the commit came late or the queue read a stale cache line";
+            let needs = awaits(node);
+            (
+                Timeout,
+                format!(
+                    "{who} waited for {needs}: memory holds a newer value than the queue saw, {why}"
+                ),
+            )
+        }
         End::NoCommit(node @ (rank, _)) => {
             let needs = awaits(node);
             (

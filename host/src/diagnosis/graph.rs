@@ -66,7 +66,7 @@ impl Graph {
         let others = self.nodes_of(rank).filter(|&other| other != node);
         match queue.awaits {
             Awaits::Nothing => (Vec::new(), Some(End::Running(rank))),
-            Awaits::Commit => (Vec::new(), Some(End::NoCommit(node))),
+            Awaits::Commit | Awaits::UnseenCommit => (Vec::new(), Some(End::NoCommit(node))),
             Awaits::Thread(thread) => {
                 let recorder = Vec::from_iter(others.filter(|&o| self.queue(o).thread == thread));
                 let end = recorder.is_empty().then_some(End::Running(rank));

@@ -4,7 +4,8 @@
 //! here touches a device or a communicator, so it works on any back end and over any transport.
 //!
 //! Lowest first: `snapshot` (the data), `fault` (a kernel's fault in words), `graph` (who waits for
-//! whom), `evidence`, `shared_streams` (cycles through several communicators), and `explain`.
+//! whom), `evidence`, `shared_streams` (cycles through several communicators), `user_kernels`
+//! (wrong entry points and stray records), and `explain`.
 
 mod evidence;
 mod explain;
@@ -12,9 +13,13 @@ mod fault;
 mod graph;
 mod shared_streams;
 mod snapshot;
+mod user_kernels;
 
 pub use evidence::{Evidence, StreamSharers};
 pub use explain::{broken_link, explain_failure, find_stuck_waits};
 pub use fault::{describe_fault, describe_panic, expired_after};
 pub use graph::Graph;
-pub use snapshot::{Awaits, Queue, Snapshot, rank_list, thread_name};
+pub use snapshot::{
+    Awaits, Coverage, Queue, Signal, Signals, Snapshot, notify_role, odd_ranks, rank_list,
+    thread_name,
+};

@@ -1,5 +1,8 @@
 //! What one rank's queues are doing at one moment, as plain data.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use aicpu_shared::control::OPERATOR_THREADS;
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +30,50 @@ pub struct Snapshot {
     pub fault: Option<Cause>,
     /// The ranks that this one has channels to.
     pub peers: Vec<u32>,
+    /// Whether the last operation is a launch of a user's kernel.
+    #[serde(default)]
+    pub is_user_kernel: bool,
+    /// Only a rank that has launched a user's kernel reports these.
+    pub signals: Option<Signals>,
+}
+
+/// The records and waits on a rank's channels that its rings still hold.
+#[derive(Serialize, Deserialize)]
+pub struct Signals {
+    pub all: Vec<Signal>,
+    pub coverage: Coverage,
+    /// Whether every operation that has been called has queued all of its entries.
+    pub is_final: bool,
+}
+
+/// How far back a rank's rings go.
+#[derive(Serialize, Deserialize)]
+pub enum Coverage {
+    Everything,
+    LastOperation,
+    Less,
+}
+
+/// A [`SignalReport`](aicpu_shared::status::SignalReport), with its thread and line in words.
+#[derive(Serialize, Deserialize)]
+pub struct Signal {
+    pub peer: u32,
+    pub lane: u32,
+    pub index: u32,
+    pub records: u32,
+    pub recent_records: u32,
+    pub pending_records: u32,
+    pub waits: u32,
+    pub recent_waits: u32,
+    pub thread: String,
+    pub location: Option<String>,
+}
+
+impl Signals {
+    /// Finds a signal by its peer, lane and index.
+    pub fn find(&self, key: (u32, u32, u32)) -> Option<&Signal> {
+        self.all.iter().find(|signal| (signal.peer, signal.lane, signal.index) == key)
+    }
 }
 
 /// A queue that has unfinished entries.
@@ -38,6 +85,8 @@ pub struct Queue {
     pub head_id: u32,
     pub awaits: Awaits,
     pub wait: Wait,
+    /// For a wait on a channel, the channel's lane and the notify's index.
+    pub channel: Option<(u32, u32)>,
 }
 
 /// What the entry at the head of a queue waits for.
@@ -53,6 +102,8 @@ pub enum Awaits {
     Unseen,
     /// An MC2 commit from the compute side.
     Commit,
+    /// An MC2 commit that is in memory already.
+    UnseenCommit,
     /// The given rank's call. The waiter is an OS thread on the host, and not a device queue.
     Call(u32),
 }
@@ -63,6 +114,23 @@ pub fn thread_name(thread: ThreadId) -> String {
         slot @ ..OPERATOR_THREADS => format!("helper {slot}"),
         _ => format!("thread {:#x}", thread.0),
     }
+}
+
+/// What the operators use a channel's notify for.
+pub fn notify_role(index: u32) -> &'static str {
+    ["ACK", "DATA"][index as usize % 2]
+}
+
+/// Takes the ranks that hold each of at least two values. It returns the ranks outside the majority,
+/// or all if there is none, and who holds what in words.
+pub fn odd_ranks(groups: BTreeMap<String, Vec<u32>>) -> (Vec<u32>, String) {
+    let mut groups = Vec::from_iter(groups);
+    groups.sort_by_key(|(_, ranks)| (Reverse(ranks.len()), ranks[0]));
+    let majority = usize::from(groups[0].1.len() > groups[1].1.len());
+    let odd = groups[majority..].iter().flat_map(|(_, ranks)| ranks.iter().copied());
+    let claims =
+        groups.iter().rev().map(|(value, ranks)| format!("{value} on {}", rank_list(ranks)));
+    (odd.collect(), Vec::from_iter(claims).join(", but "))
 }
 
 /// "rank 1", "ranks 1, 2", or the first few of many.
@@ -85,6 +153,7 @@ impl Snapshot {
             };
             [Some(queue.wait.rank), queue.wait.peer, awaited]
         };
-        self.queues.iter().flat_map(of_queue).flatten().chain(self.peers.iter().copied())
+        let signalled = self.signals.iter().flat_map(|signals| &signals.all).map(|own| own.peer);
+        self.queues.iter().flat_map(of_queue).flatten().chain(self.peers.clone()).chain(signalled)
     }
 }

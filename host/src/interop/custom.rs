@@ -127,6 +127,7 @@ impl Attachment {
         if starts_kernel && !self.in_operation.swap(true, Ordering::Relaxed) {
             let mut operation = Operation::new(rank, &stream, "custom operator", None)?;
             operation.name = self.next_name.lock().take().unwrap_or(operation.name);
+            operation.is_user_kernel = true;
             operation.begin()?;
             let mut history = rank.history.lock();
             history.launched = history.issued;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::call::PostedCall;
-use crate::diagnosis::rank_list;
+use crate::diagnosis::{odd_ranks, rank_list};
 use crate::{CauseKind, Diagnosis, Timeout, Wait};
 
 /// Names the first field on which the calls differ, and blames the ranks outside the majority. With
@@ -19,19 +19,12 @@ pub fn mismatch(calls: &BTreeMap<u32, PostedCall>) -> Diagnosis {
     let Some(((_, field), groups)) = groups.into_iter().find(|(_, groups)| groups.len() > 1) else {
         return uneven_counts(calls);
     };
-    let mut groups = Vec::from_iter(groups);
-    groups.sort_by_key(|(_, ranks)| (Reverse(ranks.len()), ranks[0]));
-    let majority = usize::from(groups[0].1.len() > groups[1].1.len());
-    let odd = groups[majority..].iter().flat_map(|(_, ranks)| ranks.iter().copied());
-
-    let PostedCall { call, sequence, .. } = &calls[&groups[0].1[0]];
-    let claims = Vec::from_iter(
-        groups.iter().rev().map(|(value, ranks)| format!("{value} on {}", rank_list(ranks))),
-    );
+    let largest = groups.values().min_by_key(|ranks| (Reverse(ranks.len()), ranks[0]));
+    let PostedCall { call, sequence, .. } = &calls[&largest.expect("there are several groups")[0]];
+    let (odd, claims) = odd_ranks(groups);
     let message = format!(
-        "ranks disagree on the {field} of operation {sequence} ({}): {}",
-        call.operation,
-        claims.join(", but ")
+        "ranks disagree on the {field} of operation {sequence} ({}): {claims}",
+        call.operation
     );
     with_field(field, Diagnosis::plain(CauseKind::Mismatch, odd, message))
 }

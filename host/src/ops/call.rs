@@ -11,6 +11,7 @@ use super::mc2::Counters;
 use crate::comm::{Communicator, Operation, Rank, Threads};
 use crate::control::{Entry, Tables};
 use crate::device::{Buffer, CountNotify, KeepAlive, Region, Stream};
+use crate::job::{Call, MatchScope};
 use crate::transport::ChannelKey;
 use crate::{Arguments, Element, Result, require};
 
@@ -28,6 +29,7 @@ pub struct KernelCall<'a, A> {
     notifies: u32,
     channels: Vec<ChannelKey>,
     scratch_bytes: u64,
+    collective: bool,
 }
 
 impl Communicator {
@@ -43,11 +45,21 @@ impl Communicator {
             notifies: 0,
             channels: Vec::new(),
             scratch_bytes: 0,
+            collective: false,
         }
     }
 }
 
 impl<A: Arguments> KernelCall<'_, A> {
+    /// Declares that every rank launches this entry point at this place among its collectives.
+    ///
+    /// The launch is then compared with the other ranks' calls before it is queued, as a built-in
+    /// collective is, and a rank that calls anything else fails the communicator with a mismatch.
+    /// The arguments are not compared. Either all ranks declare this, or none.
+    pub fn collective(self) -> Self {
+        Self { collective: true, ..self }
+    }
+
     /// Asks for a channel to each of these ranks, for `Launch::channel` and the collectives.
     pub fn peers(mut self, peers: impl IntoIterator<Item = u32>) -> Self {
         self.channels.extend(peers.into_iter().map(|peer| (peer, COMMON_LANE)));
@@ -123,8 +135,13 @@ impl<A: Arguments> KernelCall<'_, A> {
         Threads::new(rank).top_up_operators(self.helpers, self.notifies)?;
 
         let mut operation = Operation::new(rank, stream, A::NAME, None)?;
+        operation.is_user_kernel = true;
         operation.held.extend(self.count_notifies.into_iter().map(|notify| notify.0 as KeepAlive));
         fields.counters.iter().try_for_each(|counters| counters.claim(rank, stream))?;
+        if self.collective {
+            let call = Call { operation: A::NAME, ..Call::default() };
+            operation.post(MatchScope::Collective, call, &[])?;
+        }
         let entry = Entry { symbol: A::ENTRY, stamp: A::STAMP, args: fields.words.as_bytes() };
         operation.launch(entry, tables)?;
         fields.counters.iter().for_each(|counters| counters.all_queued());

@@ -3,12 +3,14 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::control::{Inspect, Poll};
-use aicpu_shared::sqe::{Sqe, kind};
-use aicpu_shared::status::{Inspection, QueueReport, SourceLine};
+use aicpu_shared::sqe::{ADDRESS_BITS, Sqe, kind};
+use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
+use zerocopy::FromZeros;
 
 use super::control::{Control, poll};
+use crate::launch::context::Context;
 use crate::raw::thread_state::ThreadState;
-use crate::{Result, ThreadId};
+use crate::{Channel, Local, NotifyId, Result, ThreadId};
 
 /// See [`Inspect`]. From these reports the host works out which queue waits for which.
 pub fn inspect(control: &Control, _: &Inspect) -> Result {
@@ -30,16 +32,101 @@ pub fn inspect(control: &Control, _: &Inspect) -> Result {
         queues += u64::from(answer.store(offset, report).is_ok());
     }
     let issuing = context.health.mutex.is_locked() && !context.health.stalled.load(Relaxed);
+    if let Ok(signals) = control.buffer(1) {
+        // If the reports do not fit, the summary stays zero, which says that nothing is known.
+        let _ = count_signals(context, signals);
+    }
     answer.store(0, Inspection { queues, issuing: issuing.into() })
 }
 
 /// Whether the queue of `thread` holds the record that would end `wait`.
 fn will_record(thread: &ThreadState, wait: &Sqe) -> bool {
-    // The notify's id, and the bit that tells count notifies from plain ones.
-    let notify = |sqe: &Sqe| sqe.0[1] as u32 & 0x7FFF_FFFF;
     let ring = &thread.ring.view;
     let Ok((head, tail)) = ring.head_and_tail() else { return false };
     let end = if tail < head { tail + ring.depth } else { tail };
     let mut entries = (head..end).map(|slot| ring.entry(slot));
-    entries.any(|sqe| sqe.kind() == kind::RECORD && notify(&sqe) == notify(wait))
+    entries.any(|sqe| sqe.kind() == kind::RECORD && notify_of(&sqe) == notify_of(wait))
+}
+
+/// Counts the records and waits that the rings still hold, for each notify of each channel.
+fn count_signals(context: &Context, answer: Local) -> Result {
+    let mut summary = SignalSummary {
+        reports: 0,
+        coverage: SignalSummary::EVERYTHING,
+        running: context.health.mutex.is_locked().into(),
+    };
+    let lanes = context.channels.iter().flat_map(|lanes| lanes.iter().enumerate());
+    for (lane, state) in lanes.filter_map(|(lane, state)| Some((lane, state.get()?))) {
+        let end = Channel(state).end();
+        for (index, (&id, &address)) in
+            end.local_notifies.iter().zip(&end.remote_notifies).enumerate()
+        {
+            let mut report = SignalReport {
+                peer: end.peer,
+                lane: lane as u32,
+                index: index as u32,
+                ..SignalReport::new_zeroed()
+            };
+            for thread in context.threads.with_queues() {
+                let coverage = count_on_thread(context, thread, (id, address), &mut report)?;
+                summary.coverage = summary.coverage.min(coverage);
+            }
+            if report.records + report.waits > 0 {
+                let offset = size_of::<SignalSummary>() as u64
+                    + summary.reports * size_of::<SignalReport>() as u64;
+                answer.store(offset, report)?;
+                summary.reports += 1;
+            }
+        }
+    }
+    answer.store(0, summary)
+}
+
+/// Adds one ring's waits for the notify `id` and records of the notify at `address` to `report`,
+/// newest first. It returns how far back the ring goes, as a [`SignalSummary::coverage`].
+fn count_on_thread(
+    context: &Context,
+    thread: &ThreadState,
+    (id, address): (NotifyId, u64),
+    report: &mut SignalReport,
+) -> Result<u64> {
+    let (ring, is_main) = (&thread.ring.view, thread.id.slot() == 0);
+    let (head, tail) = ring.head_and_tail()?;
+    let pending = if tail < head { tail + ring.depth - head } else { tail - head };
+    // Only the main thread shows where an operation begins: at its wait for `go`.
+    let mut is_recent = true;
+    for age in 1..ring.depth {
+        let sqe = ring.entry(tail + ring.depth - age);
+        let waits_for = |id: NotifyId| sqe.kind() == kind::WAIT && notify_of(&sqe) == id.0;
+        if sqe.kind() == 0 {
+            // No entry has this type, so the slot has never been written.
+            return Ok(SignalSummary::EVERYTHING);
+        } else if waits_for(id) {
+            report.waits += 1;
+            report.recent_waits += u32::from(is_recent);
+        } else if writes_to(sqe, address) {
+            if report.records == 0 {
+                (report.thread, report.source) =
+                    (thread.id, SourceLine::new(thread.lines.of(&sqe)));
+            }
+            report.records += 1;
+            report.recent_records += u32::from(is_recent && is_main);
+            report.pending_records += u32::from(age <= pending);
+        } else if waits_for(context.go) {
+            is_recent = false;
+        }
+    }
+    Ok(if is_main && is_recent { SignalSummary::LESS } else { SignalSummary::LAST_OPERATION })
+}
+
+/// Whether an entry records a peer's notify: by writing a value, or between servers by a copy.
+fn writes_to(mut sqe: Sqe, address: u64) -> bool {
+    let written = sqe.0[2] & ((1 << ADDRESS_BITS) - 1);
+    sqe.kind() == kind::WRITE_VALUE && written == address
+        || sqe.sdma_addresses_mut().is_some_and(|[_, destination]| *destination == address)
+}
+
+/// The notify's id in a record or a wait, with the bit that tells count notifies from plain ones.
+fn notify_of(sqe: &Sqe) -> u32 {
+    sqe.0[1] as u32 & 0x7FFF_FFFF
 }
