@@ -48,10 +48,10 @@ export! {
         let ids = runtime.queue_ids(device, StreamHandle(stream))?;
         write_out(cq, || Ok(ids.cq)).and(write_out(logical_cq, || Ok(ids.logical_cq)))
     };
-    fn aclrtSynchronizeStream(stream: u64) with runtime, device => resolve(runtime, device, stream)?.wait(None).map(drop);
-    fn aclrtStreamQuery(stream: u64, busy: Option<&mut u32>) with runtime, device => write_out(busy, || Ok((!resolve(runtime, device, stream)?.wait(Some(Duration::ZERO))?).into()));
+    fn aclrtSynchronizeStream(stream: u64) with runtime, device => resolve(runtime, device, stream)?.synchronize(None).map(drop);
+    fn aclrtStreamQuery(stream: u64, busy: Option<&mut u32>) with runtime, device => write_out(busy, || Ok((!resolve(runtime, device, stream)?.query()?).into()));
     fn aclrtSynchronizeStreamWithTimeout(stream: u64, millis: i32) with runtime, device => {
-        let drained = resolve(runtime, device, stream)?.wait(timeout(millis))?;
+        let drained = resolve(runtime, device, stream)?.synchronize(timeout(millis))?;
         if drained { Ok(()) } else { Err(expired(code::SYNCHRONIZE_TIMED_OUT, millis, "the stream still has work")) }
     };
     fn aclrtStreamAbort(stream: u64) with runtime, device => resolve(runtime, device, stream)?.abort();

@@ -137,10 +137,22 @@ fn take_snapshot(
             Fault::Panic {} => {
                 diagnosis::describe_panic(own, &snapshot, failure, &context.panic_note()?)
             }
+            Fault::PollTimeout { address, bytes, .. } => {
+                let now = read_word(context, address, bytes);
+                diagnosis::describe_poll_timeout(own, &snapshot, (fault, failure), now)
+            }
             _ => diagnosis::describe_fault((own, generation), &snapshot, (fault, failure, head)),
         });
     }
     Ok(snapshot)
+}
+
+/// Reads a little-endian word of at most 8 bytes with a host copy.
+fn read_word(context: &Context, address: u64, bytes: u64) -> Option<u64> {
+    let mut word = [0; 8];
+    let part = word.get_mut(..bytes as usize)?;
+    context.device.call(|runtime, id| runtime.download(id, address, part)).ok()?;
+    Some(u64::from_le_bytes(word))
 }
 
 /// Reads the kernel's counts. `behind` says that an operation has not reached the kernel.

@@ -100,7 +100,8 @@ impl StreamInner {
     fn leave_failing_task(&self, watcher: &Arc<dyn Watcher>) -> Result {
         watcher.enqueue_failure(&self.raw)?;
         let (device, start) = (&self.raw.device, self.raw.device.now());
-        while !self.raw.is_drained()? {
+        // A runtime that stops at the first failure reports it to a query too.
+        while !self.raw.is_drained().unwrap_or(true) {
             let waited = device.now() - start;
             if waited > FAILING_TASK_LIMIT {
                 tracing::warn!("a stream is still busy after its abort, so a kernel stays loaded");

@@ -116,6 +116,7 @@ impl Watchlist {
 pub struct Watchdog {
     list: Arc<Watchlist>,
     thread: Option<JoinHandle<()>>,
+    is_participant: bool,
 }
 
 impl Watchdog {
@@ -149,6 +150,7 @@ impl Watchdog {
         list: Arc<Watchlist>,
         participant: Option<Participant>,
     ) -> Result<Self> {
+        let is_participant = participant.is_some();
         let (own_list, own_runtime) = (list.clone(), runtime.clone());
         let body = move || match participant {
             Some(participant) => participant.run(|| own_list.serve(&own_runtime)),
@@ -158,7 +160,7 @@ impl Watchdog {
         let thread = thread.map_err(|error| {
             Error::Invalid(format!("the watchdog's thread cannot start: {error}"))
         })?;
-        Ok(Self { list, thread: Some(thread) })
+        Ok(Self { list, thread: Some(thread), is_participant })
     }
 
     /// The list for work that the calling thread queues: that of its group, or else this one's.
@@ -178,7 +180,8 @@ impl Drop for Watchdog {
         // The watchdog itself drops the last rank if that was kept alive only by queued work.
         let other = self.thread.take().filter(|own| own.thread().id() != thread::current().id());
         if let Some(thread) = other {
-            self.list.0.wait(|state| state.stopped.then_some(()));
+            // Waiting on the clock for any other thread would let the clock jump meanwhile.
+            self.list.0.wait(|state| (state.stopped || !self.is_participant).then_some(()));
             let _ = thread.join();
         }
     }

@@ -28,6 +28,25 @@ pub fn describe_panic(
     cause
 }
 
+/// Describes a poll of device memory that timed out. `now` is what a copy by the host reads there.
+pub fn describe_poll_timeout(
+    rank: u32,
+    snapshot: &Snapshot,
+    (fault, failure): (Fault, &Failure),
+    now: Option<u64>,
+) -> Cause {
+    let place = operation(snapshot, failure);
+    let mut message = format!("the kernel of rank {rank} stopped in {place}: {fault}");
+    if let (Fault::PollTimeout { seen, .. }, Some(now)) = (fault, now)
+        && now != seen
+    {
+        message += &format!(
+            "; memory now holds the newer value {now:#x}, so the write came late or the AICPU read a stale cache line"
+        );
+    }
+    Diagnosis::plain(CauseKind::Timeout, [rank], message).cause
+}
+
 /// Describes any other fault of the kernel of `rank`. `head` is the entry at which its queue
 /// stopped.
 pub fn describe_fault(

@@ -17,7 +17,7 @@ mod user_kernels;
 
 pub use evidence::{Evidence, StreamSharers};
 pub use explain::{broken_link, explain_failure, find_stuck_waits};
-pub use fault::{describe_fault, describe_panic, expired_after};
+pub use fault::{describe_fault, describe_panic, describe_poll_timeout, expired_after};
 pub use graph::Graph;
 pub use snapshot::{
     Awaits, Coverage, Queue, Signal, Signals, Snapshot, notify_role, odd_ranks, rank_list,

@@ -28,11 +28,13 @@ impl Cann {
         limit: Option<Duration>,
     ) -> Result<bool> {
         let drained = || self.query_stream(device, stream);
-        if !limit.map_or(Ok(true), |limit| self.query_until(limit, drained))? {
-            return Ok(false);
+        let queried = limit.map_or(Ok(true), |limit| self.query_until(limit, drained));
+        if queried == Ok(false) {
+            return queried;
         }
-        // A query does not report a task that has failed.
-        call!(self.on(device).acl.aclrtSynchronizeStream(stream.0 as _)).map(|()| true)
+        // Only this call takes the error of a task that has failed. A query need not even show it.
+        let synchronized = call!(self.on(device).acl.aclrtSynchronizeStream(stream.0 as _));
+        queried.and(synchronized.map(|()| true))
     }
 
     pub(super) fn wait_for_event(

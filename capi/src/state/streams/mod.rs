@@ -67,7 +67,8 @@ pub fn create(runtime: &dyn Calls, device: DeviceId, side: Side) -> Result<u64> 
 pub fn wait_for_device(runtime: &dyn Calls, device: DeviceId) -> Result {
     let all = Vec::from_iter(TABLE.lock().streams.keys().copied());
     let own = all.into_iter().filter(|key| key.0 == device);
-    let waits = own.map(|(_, handle)| AclStream { runtime, device, handle }.wait(None).map(drop));
+    let waits =
+        own.map(|(_, handle)| AclStream { runtime, device, handle }.synchronize(None).map(drop));
     Vec::from_iter(waits).into_iter().collect()
 }
 
@@ -173,6 +174,23 @@ impl AclStream<'_> {
         }
         drop(table);
         self.enqueue(StreamTask::WaitEvent(EventHandle(event)))
+    }
+
+    /// Returns whether the stream has drained.
+    pub fn query(self) -> Result<bool> {
+        self.wait(Some(Duration::ZERO)).inspect_err(|error| {
+            if let Some(state) = TABLE.lock().streams.get_mut(&self.key()) {
+                let is_explained = state.failure.error.as_ref() == Some(error);
+                state.queried_error = (!is_explained).then(|| error.clone());
+            }
+        })
+    }
+
+    /// Like [`wait`](Self::wait), but it also returns an error that a query has seen.
+    pub fn synchronize(self, limit: Option<Duration>) -> Result<bool> {
+        let queried =
+            TABLE.lock().streams.get_mut(&self.key()).and_then(|state| state.queried_error.take());
+        queried.map_or_else(|| self.wait(limit), Err)
     }
 
     /// Blocks until the queued work has run. It returns `false` if `limit` ran out first.

@@ -29,6 +29,8 @@ pub struct StreamState {
     /// The events that it has been told to wait for since it was last seen to drain.
     pub awaited: BTreeSet<u64>,
     pub failure: Failure,
+    /// The error of a task that only a query has returned. CANN keeps it for the next wait.
+    pub queried_error: Option<RuntimeError>,
 }
 
 /// Why a stream's work was last discarded.
@@ -73,7 +75,9 @@ impl Table {
 
     /// Notes that the next wait for a stream has no earlier failure to return.
     pub fn clear_failure(&mut self, stream: Key) {
-        self.streams.entry(stream).and_modify(|state| state.failure.backlog = None);
+        self.streams
+            .entry(stream)
+            .and_modify(|state| (state.failure.backlog, state.queried_error) = (None, None));
     }
 
     /// Fails the events that a stream has yet to record, and the streams that wait for them.
