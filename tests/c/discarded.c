@@ -2,6 +2,7 @@
  * argv[1] names, and whoever waits for it must get an error. */
 #include "rig.h"
 
+#include <glob.h>
 #include <threads.h>
 
 static HcclComm comms[2];
@@ -41,6 +42,22 @@ static void await_failure(void) {
     OK(HcclGetCommName(comms[0], name));
     for (HcclCommStatus status = HCCL_COMM_STATUS_READY; status == HCCL_COMM_STATUS_READY; pause_for(5))
         OK(HcclCommGetStatus(name, &status));
+}
+
+/* Counts this process's watchdog threads. */
+static int watchdogs(void) {
+    glob_t names;
+    int count = 0;
+    OK(glob("/proc/self/task/*/comm", 0, NULL, &names));
+    for (size_t index = 0; index < names.gl_pathc; index++) {
+        char name[32];
+        FILE *file = fopen(names.gl_pathv[index], "r");
+        if (!file) continue;
+        count += fgets(name, sizeof name, file) && strcmp(name, "aicpu-watchdog\n") == 0;
+        fclose(file);
+    }
+    globfree(&names);
+    return count;
 }
 
 static void follow(void) {
@@ -155,11 +172,26 @@ int main(int argc, char **argv) {
         pthread_t other;
         aclError theirs;
         OK(pthread_create(&other, NULL, wait_on_thread, &theirs));
-        pause_for(300);
         OK(HcclCommDestroy(comms[1]));
         FAILS(aclrtSynchronizeStream(stream));
         OK(pthread_join(other, NULL));
         EXPECT(ACL_ERROR_RT_TS_ERROR, theirs);
+    }
+    WAY("second-thread") {
+        pthread_t other;
+        aclError theirs;
+        destroy_both();
+        FAILS(aclrtSynchronizeStream(stream));
+        OK(pthread_create(&other, NULL, wait_on_thread, &theirs));
+        OK(pthread_join(other, NULL));
+        EXPECT(ACL_ERROR_RT_TS_ERROR, theirs);
+        OK(aclrtSynchronizeStream(stream));
+    }
+    WAY("watchdog-ends") {
+        for (int tries = 0; watchdogs() != 1; pause_for(5)) EXPECT(true, ++tries < 2000);
+        destroy_both();
+        FAILS(aclrtSynchronizeStream(stream));
+        for (int tries = 0; watchdogs() != 0; pause_for(5)) EXPECT(true, ++tries < 2000);
     }
     WAY("unwatched") {
         OK(HcclCommDestroy(comms[1]));

@@ -39,8 +39,13 @@ fn what_was_queued_behind_discarded_work_fails_too() {
 }
 
 #[test]
-fn the_watchdog_finds_a_failure_whether_two_threads_wait_or_none() {
-    assert_waits_fail(&["two-threads", "unwatched"], LEFT);
+fn every_thread_that_waits_gets_the_error() {
+    assert_waits_fail(&["two-threads", "second-thread"], LEFT);
+}
+
+#[test]
+fn the_watchdog_finds_a_failure_while_nobody_waits_and_ends_with_the_communicators() {
+    assert_waits_fail(&["unwatched", "watchdog-ends"], LEFT);
 }
 
 #[test]

@@ -175,12 +175,15 @@ fn every_thread_that_waits_for_a_stream_gets_its_error() {
     let (own, _peer, stream) = stuck(rig.create(&no_timeout()));
     std::thread::scope(|scope| {
         let waits = [(); 3].map(|()| scope.spawn(|| stream.synchronize()));
-        std::thread::sleep(25 * MOMENT);
+        std::thread::sleep(MOMENT);
         own.abort("out of disk");
         for wait in waits {
             assert_error!(wait.join().unwrap(), "out of disk");
         }
     });
+    // This thread starts to wait only after the others have got the error.
+    assert_error!(stream.synchronize(), "out of disk");
+    stream.synchronize().unwrap();
 }
 
 #[test]

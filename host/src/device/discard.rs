@@ -4,6 +4,7 @@
 //! returned it, and on the program's own stream a failing task is left for the runtime's waits.
 
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
 
 use super::stream::{Loss, Losses, Pending, StreamInner};
@@ -80,7 +81,7 @@ impl StreamInner {
                 loss.watchers.extend(earlier.watchers);
                 loss.had_own_work |= earlier.had_own_work;
             }
-            (losses.last, losses.unreported) = (Some(loss), true);
+            (losses.last, losses.unreported, losses.told) = (Some(loss), true, None);
             losses.count += 1;
             losses.in_progress += 1;
             Some(work)
@@ -142,7 +143,26 @@ impl StreamInner {
 
     /// Notes that a wait for this stream has returned an error to the program.
     pub fn mark_reported(&self) {
-        self.settled_losses(|losses| losses.unreported = false);
+        self.settled_losses(|losses| {
+            if std::mem::take(&mut losses.unreported) {
+                losses.told = Some(Vec::new());
+            }
+            let own = thread::current().id();
+            losses
+                .told
+                .iter_mut()
+                .filter(|told| !told.contains(&own))
+                .for_each(|told| told.push(own));
+        });
+    }
+
+    /// The loss of the stream's latest work, if only other threads have been told of it.
+    pub(super) fn loss_told_to_others(&self) -> Option<Loss> {
+        let is_news = |told: &Vec<_>| !told.contains(&thread::current().id());
+        let loss = self.losses.with(|losses| {
+            losses.told.as_ref().filter(|told| is_news(told)).and(losses.last.clone())
+        });
+        loss.filter(|loss| !loss.is_superseded())
     }
 
     fn settled_losses<R>(&self, action: impl Fn(&mut Losses) -> R) -> R {

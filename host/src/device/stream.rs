@@ -4,6 +4,7 @@ use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
+use std::thread::ThreadId;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -109,6 +110,8 @@ pub(super) struct Losses {
     pub last: Option<Loss>,
     /// Whether the program has yet to learn of `last` from a wait for this stream.
     pub unreported: bool,
+    /// Once a wait has returned `last`, and until new work is queued: the threads that know of it.
+    pub told: Option<Vec<ThreadId>>,
 }
 
 /// Why work was discarded, and whose it was.
@@ -168,6 +171,9 @@ impl StreamInner {
     /// Queues `task`, and keeps `held` alive until it has run. The caller has made room for it.
     pub fn enqueue(&self, task: StreamTask, held: impl IntoIterator<Item = KeepAlive>) -> Result {
         let turn = self.queueing.lock();
+        if self.losses.with(|losses| losses.told.take()).is_some() {
+            self.owner.withdraw_failure();
+        }
         let is_full = self.pending.lock().latest.tasks == SEGMENT_TASKS;
         let finished = is_full.then(|| self.end_segment()).transpose()?;
         // This blocks if the program has filled a stream of its own. The watchdog polls meanwhile.

@@ -21,10 +21,13 @@ type Waited<T = bool> = std::result::Result<T, Loss>;
 impl Stream {
     /// Blocks until all queued work has run. If any of it fails, the rest is discarded.
     ///
-    /// If work was discarded before this call, by any thread, the call fails too. Until it has, the
-    /// stream refuses new operations.
+    /// Work that was discarded before this call fails it too. Until some call has returned that
+    /// error, the stream refuses new operations. Each other thread then gets the error once as well,
+    /// unless new work has been queued.
     pub fn synchronize(&self) -> Result {
-        self.inner.synchronize().inspect_err(|_| self.inner.mark_reported())
+        let stream = &self.inner;
+        let told = || stream.loss_told_to_others().map_or(Ok(()), |loss| Err(loss.report()));
+        stream.synchronize().and_then(|()| told()).inspect_err(|_| stream.mark_reported())
     }
 }
 

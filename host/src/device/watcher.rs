@@ -38,7 +38,7 @@ pub trait StreamOwner: Send + Sync {
         tracing::warn!("the work on a stream is discarded: {error}");
     }
 
-    /// Notes that the last failure no longer applies, although no wait has returned it.
+    /// Notes that the last failure no longer applies to any wait.
     fn withdraw_failure(&self) {}
 }
 

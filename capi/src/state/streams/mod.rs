@@ -15,7 +15,7 @@ use aicpu_host::runtime::{
 };
 use parking_lot::Mutex;
 
-use self::table::{Key, Record, TABLE, Table, is_reached};
+use self::table::{Key, Record, StreamState, TABLE, Table, is_reached};
 use super::staging;
 use crate::ffi::failure;
 
@@ -137,9 +137,15 @@ impl AclStream<'_> {
         (self.device, self.handle)
     }
 
+    /// Uses the state of this stream, unless it is not a host stream.
+    fn state<T>(self, action: impl FnOnce(&mut StreamState) -> Option<T>) -> Option<T> {
+        TABLE.lock().streams.get_mut(&self.key()).and_then(action)
+    }
+
     pub fn enqueue(self, task: StreamTask) -> Result {
         let mut table = TABLE.lock();
         if let Some(state) = table.streams.get_mut(&self.key()) {
+            state.failure.told = None;
             state.failure.backlog.iter_mut().for_each(|tasks| *tasks += 1);
         }
         let before = table.failure(self.key());
@@ -178,6 +184,7 @@ impl AclStream<'_> {
 
     /// Returns whether the stream has drained.
     pub fn query(self) -> Result<bool> {
+        self.state(|state| state.failure.tell_this_thread()).map_or(Ok(()), Err)?;
         self.wait(Some(Duration::ZERO)).inspect_err(|error| {
             if let Some(state) = TABLE.lock().streams.get_mut(&self.key()) {
                 let is_explained = state.failure.error.as_ref() == Some(error);
@@ -186,11 +193,12 @@ impl AclStream<'_> {
         })
     }
 
-    /// Like [`wait`](Self::wait), but it also returns an error that a query has seen.
+    /// Like [`wait`](Self::wait), but it also returns an error that only a query or another thread
+    /// has got.
     pub fn synchronize(self, limit: Option<Duration>) -> Result<bool> {
-        let queried =
-            TABLE.lock().streams.get_mut(&self.key()).and_then(|state| state.queried_error.take());
-        queried.map_or_else(|| self.wait(limit), Err)
+        let earlier = self
+            .state(|state| state.queried_error.take().or_else(|| state.failure.tell_this_thread()));
+        earlier.map_or_else(|| self.wait(limit), Err)
     }
 
     /// Blocks until the queued work has run. It returns `false` if `limit` ran out first.
@@ -233,13 +241,17 @@ impl AclStream<'_> {
         if let Some(reported) =
             known.error.filter(|_| known.count > count && known.backlog.is_none())
         {
+            self.state(|state| state.failure.tell_this_thread());
             return reported;
         }
         CALLBACKS.get().inspect(|own| (own.on_error)(self.device, self.handle, error.clone()));
         let Some(explained) = TABLE.lock().failure(self.key()).unreported() else { return error };
         // The stream's failure is more useful to the caller than an error in this clean-up.
         _ = self.discard(&explained, Calls::abort_stream);
-        TABLE.lock().clear_failure(self.key());
+        self.state(|state| {
+            (state.failure.backlog, state.failure.told) = (None, Some(Vec::new()));
+            state.failure.tell_this_thread()
+        });
         explained
     }
 

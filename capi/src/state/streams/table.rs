@@ -5,6 +5,7 @@
 //! waits for it, and so does every stream that waits for it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use aicpu_host::runtime::{Calls, DeviceId, EventHandle, RuntimeError, StreamHandle, StreamTask};
@@ -41,6 +42,8 @@ pub struct Failure {
     pub count: u64,
     /// How many tasks have been queued since. It is `None` once a call has returned the error.
     pub backlog: Option<u32>,
+    /// From then until new work is queued: the threads that have got the error.
+    pub told: Option<Vec<ThreadId>>,
 }
 
 pub struct Record {
@@ -53,6 +56,13 @@ impl Failure {
     /// The error, unless a call has returned it.
     pub fn unreported(&self) -> Option<RuntimeError> {
         self.backlog.and(self.error.clone())
+    }
+
+    /// Notes that the calling thread gets the error. It returns the error if only others had.
+    pub fn tell_this_thread(&mut self) -> Option<RuntimeError> {
+        let own = thread::current().id();
+        self.told.as_mut().filter(|told| !told.contains(&own))?.push(own);
+        self.error.clone()
     }
 }
 
@@ -68,16 +78,16 @@ impl Table {
     pub fn fail(&mut self, runtime: &dyn Calls, stream: Key, error: &RuntimeError) {
         if let Some(StreamState { failure, .. }) = self.streams.get_mut(&stream) {
             let (error, count) = (Some(error.clone()), failure.count + 1);
-            *failure = Failure { error, count, backlog: Some(0) };
+            *failure = Failure { error, count, backlog: Some(0), told: None };
         }
         self.fail_events(runtime, stream, error);
     }
 
-    /// Notes that the next wait for a stream has no earlier failure to return.
+    /// Notes that no wait for a stream has an earlier failure to return.
     pub fn clear_failure(&mut self, stream: Key) {
-        self.streams
-            .entry(stream)
-            .and_modify(|state| (state.failure.backlog, state.queried_error) = (None, None));
+        if let Some(StreamState { failure, queried_error, .. }) = self.streams.get_mut(&stream) {
+            (failure.backlog, failure.told, *queried_error) = (None, None, None);
+        }
     }
 
     /// Fails the events that a stream has yet to record, and the streams that wait for them.
