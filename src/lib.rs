@@ -23,6 +23,9 @@
 //!
 //! For real devices, [`Runtime::cann`] takes the place of `npu.runtime()`. Nothing here has run on one.
 
+#[cfg(doctest)]
+mod needs_unsafe;
+
 pub use aicpu_host::*;
 pub use aicpu_shared::sqe;
 pub use aicpu_sim as sim;
@@ -34,7 +37,9 @@ macro_rules! include_kernel {
     ($name:literal) => {{
         static KERNEL: ::std::sync::LazyLock<$crate::Kernel> = ::std::sync::LazyLock::new(|| {
             let library = include_bytes!(concat!(env!("OUT_DIR"), "/lib", $name, ".so"));
-            $crate::Kernel::new($name, library.as_slice()).expect("the build script has checked it")
+            // SAFETY: the calling crate's own build script made the library.
+            unsafe { $crate::Kernel::from_bytes($name, library.as_slice()) }
+                .expect("the build script has checked it")
         });
         KERNEL.clone()
     }};
@@ -51,6 +56,7 @@ pub fn default_runtime() -> Result<Runtime> {
 /// A kernel of your own has these operators too. The feature `own-kernel-only` then saves building
 /// this one and [`traced_kernel`].
 #[cfg(any(feature = "cli", not(feature = "own-kernel-only")))]
+#[allow(unsafe_code)]
 pub fn standard_kernel() -> Kernel {
     include_kernel!("aicpu_standard")
 }
@@ -58,6 +64,7 @@ pub fn standard_kernel() -> Kernel {
 /// A slower build of [`standard_kernel`] that writes the same entries, and lets a [`Diagnosis`]
 /// name the kernel's file and line.
 #[cfg(any(feature = "cli", not(feature = "own-kernel-only")))]
+#[allow(unsafe_code)]
 pub fn traced_kernel() -> Kernel {
     include_kernel!("aicpu_traced")
 }

@@ -1,5 +1,7 @@
 //! Runs the HCCL interface of `aicpu-hccl` on the stand-in runtime.
 
+use aicpu_host::Runtime;
+
 use crate::state::{machine, streams};
 use crate::{embedded, ffi};
 
@@ -9,8 +11,8 @@ use crate::{embedded, ffi};
 static ON_LOAD: extern "C" fn() = install_platform;
 
 extern "C" fn install_platform() {
-    aicpu_hccl::Platform::install(aicpu_hccl::Platform {
-        runtime: machine::runtime,
+    let platform = aicpu_hccl::Platform {
+        runtime: || machine::runtime().map(Runtime::over),
         current_device: machine::current_device,
         is_host_stream: streams::is_host_stream,
         explain_failure: |device, stream, error| {
@@ -20,7 +22,9 @@ extern "C" fn install_platform() {
         report: ffi::report,
         standard_kernel: embedded::STANDARD_KERNEL,
         ccl_kernel: embedded::CCL_KERNEL,
-    });
+    };
+    // SAFETY: the build script made both kernels.
+    unsafe { aicpu_hccl::Platform::install(platform) };
     _ = streams::CALLBACKS.set(streams::Callbacks {
         on_error: aicpu_hccl::on_stream_error,
         before_abort: aicpu_hccl::on_stream_abort,

@@ -30,7 +30,10 @@ impl Platform {
     /// Makes this the process's platform, unless it already has one.
     ///
     /// Any HCCL function can be a program's first call, so call this when the library is loaded.
-    pub fn install(self) {
+    ///
+    /// # Safety
+    /// Its kernels must be our builds of those libraries.
+    pub unsafe fn install(self) {
         _ = INSTALLED.set(self);
     }
 }

@@ -44,7 +44,9 @@ pub fn wrap(device: &Device, handle: u64) -> Result<Stream> {
     }
     let is_stream = (platform().is_host_stream)(id, handle);
     ensure!(is_stream, Para, "{handle:#x} is not a stream of device {}", id.0);
-    let new = foreign::stream_of(Box::new(Reporter(id, handle)), device, StreamHandle(handle))?;
+    let reporter = Box::new(Reporter(id, handle));
+    // SAFETY: it is the program's stream, and the platform calls us before it discards its work.
+    let new = unsafe { foreign::stream(reporter, device, StreamHandle(handle)) }?;
     Ok(WRAPPERS.lock().entry((id, handle)).or_insert(new).clone())
 }
 

@@ -26,6 +26,7 @@ mod comm;
 mod control;
 mod device;
 mod diagnosis;
+#[allow(unsafe_code)]
 mod interop;
 mod job;
 mod ops;

@@ -2,7 +2,8 @@
 //! as their arguments.
 //!
 //! It is for our own back ends, and may change in any release. Like CANN, it trusts its caller:
-//! nothing here keeps memory alive while queued work uses it.
+//! nothing here keeps memory alive while queued work uses it. So the only way to a back end's
+//! implementation is the `unsafe` [`Runtime::calls`](crate::Runtime::calls).
 
 #![allow(missing_docs, reason = "fields and handles are named for what they hold")]
 

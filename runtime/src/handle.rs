@@ -1,15 +1,15 @@
 //! The handle through which programs use a back end.
 
-use std::ops::Deref;
 use std::sync::Arc;
 
-use crate::calls::Calls;
-use crate::{Error, Result};
+use crate::calls::{Calls, Clock};
+use crate::profiler::Profiler;
+use crate::{Error, Kernel, Result};
 
 /// A handle to the devices of one machine: real ones from [`Runtime::cann`], or those of a virtual
 /// NPU. Its clones refer to the same devices.
 #[derive(Clone)]
-pub struct Runtime(#[doc(hidden)] pub Arc<dyn Calls>);
+pub struct Runtime(Arc<dyn Calls>);
 
 impl Runtime {
     /// How many devices this process can open.
@@ -19,11 +19,37 @@ impl Runtime {
 }
 
 #[doc(hidden)]
-impl Deref for Runtime {
-    type Target = dyn Calls;
+impl Runtime {
+    pub fn over(calls: Arc<dyn Calls>) -> Self {
+        Self(calls)
+    }
 
-    fn deref(&self) -> &Self::Target {
-        &*self.0
+    /// Returns the back end, whose calls take addresses and handles on trust.
+    ///
+    /// # Safety
+    /// The caller must pass those calls only what it owns, and keep that until the device has
+    /// finished with it.
+    #[allow(unsafe_code)]
+    pub unsafe fn calls(&self) -> &Arc<dyn Calls> {
+        &self.0
+    }
+
+    /// A number that this runtime's clones share, and no other live runtime has.
+    pub fn identity(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
+    /// Finds the build of `kernel`'s sources that these devices can run.
+    pub fn device_build(&self, kernel: &Kernel) -> Result<Kernel> {
+        self.0.device_build(kernel)
+    }
+
+    pub fn clock(&self) -> &dyn Clock {
+        self.0.clock()
+    }
+
+    pub fn profiler(&self) -> &dyn Profiler {
+        self.0.profiler()
     }
 }
 

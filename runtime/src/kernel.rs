@@ -13,8 +13,7 @@ use crate::{Error, Result, require};
 /// `aicpu-linker` exports a symbol with this prefix, followed by a digest of the sources.
 const SOURCES_MARKER: &str = "aicpu_sources_";
 
-/// A kernel library that `aicpu-linker` built. It is native code that the virtual NPU runs in
-/// this process, so trust it as you would any library.
+/// A kernel library that `aicpu-linker` built. `aicpu::include_kernel!` embeds one.
 #[derive(Clone)]
 pub struct Kernel(Arc<Library>);
 
@@ -27,9 +26,22 @@ struct Library {
     entry_points: Vec<String>,
 }
 
+#[allow(unsafe_code)]
 impl Kernel {
-    /// Reads a kernel from the bytes of its library. `name` is 1 to 64 letters, digits and `._-`.
+    /// Does what [`from_bytes`](Self::from_bytes) does, and has the same conditions.
+    #[deprecated = "it takes native code on trust; use `include_kernel!` or `Kernel::from_bytes`"]
     pub fn new(name: &str, bytes: impl Into<Cow<'static, [u8]>>) -> Result<Self> {
+        // SAFETY: nothing ensures this, which is why the function is deprecated.
+        unsafe { Self::from_bytes(name, bytes) }
+    }
+
+    /// Reads a kernel from the bytes of its library. `name` is 1 to 64 letters, digits and `._-`.
+    ///
+    /// # Safety
+    /// If the kernel is ever loaded, its code runs with access to all of the device's memory, and
+    /// on the virtual NPU to all of this process's. It must be a sound library that `aicpu-linker`
+    /// built.
+    pub unsafe fn from_bytes(name: &str, bytes: impl Into<Cow<'static, [u8]>>) -> Result<Self> {
         let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         require!(
             plain && (1..=64).contains(&name.len()),

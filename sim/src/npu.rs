@@ -66,7 +66,7 @@ impl VirtualNpu {
 
     /// Returns the runtime on which to open its devices and create communicators.
     pub fn runtime(&self) -> Runtime {
-        Runtime(self.0.clone())
+        Runtime::over(self.0.clone())
     }
 
     /// Lets other processes of this user [`connect`](crate::connect) to it, as `aicpu launch` does.
@@ -168,9 +168,23 @@ impl VirtualNpu {
         self.0.machine().failing_call = Some((call, after));
     }
 
-    /// Passes each entry and its device to `tamper` before it is executed. Returning `None` skips
+    /// Passes each entry and its device to `rewrite` before it is executed. Returning `None` skips
     /// the entry.
+    ///
+    /// # Safety
+    /// An entry that `rewrite` returns must not write to a kernel's own state or queues. The kernel
+    /// runs in this process, and trusts the pointers that it keeps there.
+    #[allow(unsafe_code)]
+    pub unsafe fn rewrite_entries(
+        &self,
+        rewrite: impl FnMut(u32, Sqe) -> Option<Sqe> + Send + 'static,
+    ) {
+        self.0.machine().rewrite = Some(Box::new(rewrite));
+    }
+
+    /// Does what [`rewrite_entries`](Self::rewrite_entries) does, and has the same conditions.
+    #[deprecated = "it takes addresses on trust; use `rewrite_entries`"]
     pub fn tamper(&self, tamper: impl FnMut(u32, Sqe) -> Option<Sqe> + Send + 'static) {
-        self.0.machine().tamper = Some(Box::new(tamper));
+        self.0.machine().rewrite = Some(Box::new(tamper));
     }
 }

@@ -59,7 +59,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let library = build.run(*traced, toolchain, &scratch.path().join("work"));
     let library = library.map_err(|error| Failure::failed("build", &[], error))?;
 
-    let package = Package { kernel: Kernel::new(&name, library)? };
+    // SAFETY: the kernel is packed and never loaded.
+    #[allow(unsafe_code)]
+    let package = Package { kernel: unsafe { Kernel::from_bytes(&name, library) }? };
     let archive = tar_gz(&Files::from([
         (format!("{FOLDER}/"), Vec::new()),
         (format!("{FOLDER}/{MANIFEST}"), package.manifest().into()),
@@ -113,7 +115,9 @@ pub fn read(folder: &Path) -> anyhow::Result<(Package, Vec<u8>)> {
     let read = || {
         let archive = fs::read(&path)?;
         ensure!(package::sha256(&archive) == digest, "its SHA-256 is not the one in {RECORD}");
-        let package = Package::parse(&name, archive.as_slice())?;
+        // SAFETY: the kernel is checked and copied, and never loaded.
+        #[allow(unsafe_code)]
+        let package = unsafe { Package::parse(&name, archive.as_slice()) }?;
         aicpu_linker::check(package.kernel.bytes())?;
         Ok((package, archive))
     };

@@ -81,6 +81,13 @@ impl From<Output> for RunResult {
     }
 }
 
+/// Reads a library that one of this project's builds made.
+#[allow(unsafe_code)]
+fn kernel_from(name: &str, library: Vec<u8>) -> aicpu::Kernel {
+    // SAFETY: the sources are ours.
+    unsafe { aicpu::Kernel::from_bytes(name, library) }.unwrap()
+}
+
 fn aicpu(arguments: &str) -> RunResult {
     aicpu_in(&std::env::temp_dir(), arguments, &[], b"")
 }

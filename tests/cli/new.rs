@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
-use aicpu::Kernel;
 use aicpu::runtime::package::Package;
 
 use crate::{RunResult, aicpu_in};
@@ -112,7 +111,7 @@ fn built_digest(project: &Path) -> String {
     let outputs = files_in(project.join("target/debug/build"));
     let libraries = outputs.map(|folder| folder.join("out/libshift_kernel.so"));
     let newest = libraries.max_by_key(|path| path.metadata().and_then(|file| file.modified()).ok());
-    sources_digest(Kernel::new("shift", fs::read(newest.unwrap()).unwrap()).unwrap().file_name())
+    sources_digest(crate::kernel_from("shift", fs::read(newest.unwrap()).unwrap()).file_name())
 }
 
 /// These steps share one test, because the first build of a project takes most of the time.
@@ -181,6 +180,8 @@ fn features_reach_the_kernel_and_its_package(project: &Path) {
     let made = package("short").expect(0, "").json();
     assert_eq!(sources_digest(made["package"]["library"].as_str().unwrap()), built_digest(project));
     let archive = fs::read(project.join("out/aicpu_rs_shift_kernel.tar.gz")).unwrap();
-    let kernel = Package::parse("shift_kernel", archive.as_slice()).unwrap().kernel;
+    // SAFETY: the kernel is never loaded.
+    #[allow(unsafe_code)]
+    let kernel = unsafe { Package::parse("shift_kernel", archive.as_slice()) }.unwrap().kernel;
     assert!(kernel.bytes().windows(8).any(|bytes| bytes == b"too long"));
 }

@@ -2,8 +2,6 @@
 
 use std::env::consts::ARCH;
 
-use aicpu::Kernel;
-
 use crate::sandbox::{ARCHIVES, LIST, Sandbox};
 
 const RUN: &str = "run allreduce --backend cann --size 4K -v";
@@ -93,7 +91,7 @@ fn a_package_from_other_sources_or_for_another_machine_is_named() {
     let mut foreign = aicpu::standard_kernel().bytes().to_vec();
     // Change the architecture in the ELF header's `e_machine`.
     foreign[18] = if ARCH == "aarch64" { 62 } else { 183 };
-    let foreign = Kernel::new("foreign", foreign).unwrap();
+    let foreign = crate::kernel_from("foreign", foreign);
     for (kernel, message) in
         [(fixtures::script_kernel(), "is from other sources"), (foreign, ".tar.gz is for ")]
     {

@@ -6,8 +6,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use aicpu::Kernel;
-
 use crate::c_programs::{FINDING, checked_machine};
 use crate::{RunResult, aicpu_in};
 
@@ -66,7 +64,7 @@ impl Sandbox {
     /// Packs a library into the folder `name` with the system's tools. `tamper` is a script that
     /// runs once the manifest is written.
     pub fn pack(&self, name: &str, library: &[u8], tamper: &str) {
-        let file = Kernel::new(name, library.to_vec()).unwrap().file_name().to_owned();
+        let file = crate::kernel_from(name, library.to_vec()).file_name().to_owned();
         self.write(&format!("{name}/aicpu_kernels_device/{file}"), library);
         self.shell(&format!(
             r#"cd {name}

@@ -16,7 +16,7 @@ const REPORT: &str = "report.json";
 /// nothing, and that every resource has been released.
 pub struct Installation {
     library: &'static Library,
-    root: tempfile::TempDir,
+    pub root: tempfile::TempDir,
     _lock: MutexGuard<'static, ()>,
 }
 
@@ -49,7 +49,8 @@ impl Installation {
     /// Opens the CANN back end in load mode 2, which needs no installed package. Mode 0 reads the
     /// process's environment, so the command line's tests cover it.
     pub fn runtime(&self) -> Runtime {
-        Runtime::cann_with(Some(self.root.path()), LoadMode::Memory).unwrap()
+        // SAFETY: the libraries there are ours.
+        unsafe { Runtime::cann_at(self.root.path(), LoadMode::Memory) }.unwrap()
     }
 
     /// Profiles `body` with these `ACL_PROF_*` switches, and returns the reports.
@@ -111,8 +112,9 @@ fn the_old_library_name_is_tried_second_and_a_missing_one_is_named() {
     assert_eq!(installation.runtime().device_count().unwrap(), 3);
 
     let elsewhere = tempfile::tempdir().unwrap();
-    let error =
-        Runtime::cann_with(Some(elsewhere.path()), LoadMode::Installed).err().unwrap().to_string();
+    // SAFETY: there is nothing to load.
+    let refused = unsafe { Runtime::cann_at(elsewhere.path(), LoadMode::Installed) };
+    let error = refused.unwrap_err().to_string();
     assert!(
         error.contains(elsewhere.path().join("lib64/libascendcl.so").to_str().unwrap()),
         "{error}"

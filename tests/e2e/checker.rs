@@ -15,7 +15,7 @@ use aicpu::{
 use script_kernel::Do;
 
 use crate::collectives::{Case, KINDS, Kind};
-use crate::rig::{Machine, Rig, Step, machine, scaled, script};
+use crate::rig::{Machine, Rig, Step, calls, machine, rewrite_entries, scaled, script};
 
 /// Runs a script and returns the checker's findings. The first must be of the same kind under every
 /// schedule.
@@ -110,7 +110,7 @@ fn the_host_must_wait_before_it_reads_and_a_task_must_not_use_freed_memory() {
         stream.synchronize()?;
 
         // Safe code cannot free too early, so this goes to the runtime itself.
-        let (runtime, device, stale) = (&rig.runtime, DeviceId(0), source.address());
+        let (runtime, device, stale) = (calls(&rig.runtime), DeviceId(0), source.address());
         drop(source);
         let raw = runtime.create_stream(device, Side::Host).unwrap();
         runtime
@@ -149,7 +149,7 @@ fn mutant(
 ) -> (usize, HashSet<FindingKind>) {
     let (rig, waits) = (Rig::new(machine.config()), Arc::new(AtomicUsize::new(0)));
     let seen = waits.clone();
-    rig.npu().tamper(move |device, sqe| {
+    rewrite_entries(rig.npu(), move |device, sqe| {
         let task = sqe.decode(machine.soc.generation()).unwrap().task;
         let is_wait =
             device == 1 && matches!(task, Task::NotifyWait { .. } | Task::CondWait { .. });

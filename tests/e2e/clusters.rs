@@ -12,7 +12,7 @@ use proptest::prelude::*;
 use script_kernel::typed::Survey;
 
 use crate::messages::send_checked;
-use crate::rig::{Machine, Rig, SOCS, cluster, diagnosis, pattern, seeded};
+use crate::rig::{Machine, Rig, SOCS, calls, cluster, diagnosis, pattern, seeded};
 
 /// Runs AllReduce, ReduceScatter and AllGather, and compares their results with plain loops.
 fn three_collectives<T: Element + PartialEq + std::fmt::Debug + From<i32>>(
@@ -113,8 +113,9 @@ fn the_cann_back_end_refuses_servers_that_need_a_nic() {
 #[test]
 fn across_a_super_pod_a_record_is_a_copy_so_that_a_broken_link_fails_it() {
     let rig = Rig::new(cluster(Soc::A3, "2x1").config().trace(true));
-    let ids = [0, 1].map(|device| rig.runtime.open_device(DeviceId(device)).unwrap().physical_id);
-    (0..2).for_each(|device| rig.runtime.close_device(DeviceId(device)).unwrap());
+    let ids =
+        [0, 1].map(|device| calls(&rig.runtime).open_device(DeviceId(device)).unwrap().physical_id);
+    (0..2).for_each(|device| calls(&rig.runtime).close_device(DeviceId(device)).unwrap());
     assert_eq!(ids[0], ids[1]);
     let barrier = |comm: &Communicator| {
         comm.device().stream().and_then(|stream| comm.barrier(&stream).and(stream.synchronize()))

@@ -9,7 +9,7 @@ use aicpu::{
     Timeout, foreign,
 };
 
-use crate::rig::{Machine, Rig, diagnosis, machine};
+use crate::rig::{Machine, Rig, calls, diagnosis, machine};
 
 const MOMENT: Duration = Duration::from_millis(20);
 const HOUR: Duration = Duration::from_secs(3600);
@@ -64,12 +64,14 @@ fn with_programs_stream(rig: &Rig, body: impl Fn(&Communicator, &Stream, StreamH
             comm.device().sleep(HOUR);
             return Ok(());
         }
-        let handle = rig.runtime.create_stream(DEVICE, Side::Host).unwrap();
-        let stream = foreign::stream(comm.device(), handle)?;
+        let handle = calls(&rig.runtime).create_stream(DEVICE, Side::Host).unwrap();
+        // SAFETY: the stream is ours. Tests that destroy it early check that this is noticed.
+        #[allow(unsafe_code)]
+        let stream = unsafe { foreign::stream(Box::new(()), comm.device(), handle) }?;
         all_reduce(comm, &stream)?;
         body(comm, &stream, handle);
         drop(stream);
-        let _ = rig.runtime.destroy_stream(DEVICE, handle);
+        let _ = calls(&rig.runtime).destroy_stream(DEVICE, handle);
         Ok(())
     })
     .unwrap();
@@ -148,7 +150,7 @@ on_both_backends! {
         for (delay, expected) in [(Duration::ZERO, code::STREAM_ABORTED), (HOUR * 2 / 3, code::KERNEL_FAILED)] {
             with_programs_stream(&rig, |comm, _, handle| {
                 comm.device().sleep(delay);
-                assert_eq!(rig.runtime.synchronize(DEVICE, handle, None).unwrap_err().code, expected);
+                assert_eq!(calls(&rig.runtime).synchronize(DEVICE, handle, None).unwrap_err().code, expected);
                 assert_absent(comm.status());
             });
         }
@@ -160,8 +162,8 @@ on_both_backends! {
             with_programs_stream(&rig, |comm, _, handle| {
                 comm.device().sleep(Duration::from_secs(5));
                 match destroys {
-                    true => rig.runtime.destroy_stream(DEVICE, handle).unwrap(),
-                    false => rig.runtime.abort_stream(DEVICE, handle).unwrap(),
+                    true => calls(&rig.runtime).destroy_stream(DEVICE, handle).unwrap(),
+                    false => calls(&rig.runtime).abort_stream(DEVICE, handle).unwrap(),
                 }
                 assert_error!(await_failure(comm, MOMENT), "rank 0 lost its queued work");
             });

@@ -7,7 +7,7 @@ use script_kernel::polling::Beside;
 use script_kernel::{Do, Script};
 
 use crate::polling::after_work;
-use crate::rig::{Rig, SOCS, diagnosis, machine, script, words};
+use crate::rig::{Rig, SOCS, diagnosis, machine, rewrite_entries, script, words};
 
 /// The `file:line` of the first line of a test kernel's file that has `text`.
 macro_rules! line_of {
@@ -142,7 +142,7 @@ fn the_time_in_a_join_goes_to_the_tasks_that_it_waits_for() {
 fn a_thread_that_nothing_joins_is_found_however_soon_it_ends() {
     for copies in [1, 50] {
         let rig = machine(Soc::A3, 1).direct();
-        rig.npu().tamper(|_, sqe| {
+        rewrite_entries(rig.npu(), |_, sqe| {
             let task = sqe.decode(Soc::A3.generation()).unwrap().task;
             (!matches!(task, Task::NotifyWait { timeout: 0, .. })).then_some(sqe)
         });

@@ -134,9 +134,9 @@ fn the_traced_kernel_writes_the_same_entries() {
 
 #[test]
 fn bad_kernels_and_launches_are_refused_on_the_host() {
-    assert_error!(Kernel::new("text", b"not a library".as_slice()), "not a shared library");
+    assert_error!(unloaded_kernel("text", b"not a library"), "not a shared library");
     assert_error!(
-        Kernel::new("../escape", aicpu::standard_kernel().bytes().to_vec()),
+        unloaded_kernel("../escape", aicpu::standard_kernel().bytes()),
         "letters, digits"
     );
 
@@ -148,4 +148,10 @@ fn bad_kernels_and_launches_are_refused_on_the_host() {
     assert_error!(script(&scripted[0], &[], &[]).notifies(65).launch(&stream), "the limit is 64");
     assert_error!(script(&scripted[0], &[], &[]).words(0..9000).launch(&stream), "limit of 65536");
     assert_error!(script(&scripted[0], &[], &[]).helpers(8).launch(&stream), "7 helper threads");
+}
+
+#[allow(unsafe_code)]
+fn unloaded_kernel(name: &str, library: &[u8]) -> aicpu::Result<Kernel> {
+    // SAFETY: no test loads it.
+    unsafe { Kernel::from_bytes(name, library.to_vec()) }
 }

@@ -14,6 +14,7 @@ mod cases;
 mod checker;
 mod clusters;
 mod collectives;
+mod deprecated;
 mod diagnosis;
 mod discarded_work;
 mod findings;

@@ -7,7 +7,7 @@ use std::sync::{Barrier, Mutex};
 use std::time::Duration;
 
 use aicpu::runtime::wire::Address;
-use aicpu::runtime::{DeviceId, Importer, Runtime, Side, StreamTask};
+use aicpu::runtime::{Calls, DeviceId, Importer, Runtime, Side, StreamTask};
 use aicpu::sim::{Server, Usage};
 use aicpu::{
     CauseKind, Communicator, Device, Join, Mc2, Options, Protocol, ReduceOp, Result, RootInfo, Soc,
@@ -15,7 +15,7 @@ use aicpu::{
 };
 use script_kernel::Do;
 
-use crate::rig::{Backend, Rig, SOCS, diagnosis, machine, pattern, script};
+use crate::rig::{Backend, Rig, SOCS, calls, diagnosis, machine, pattern, script};
 
 // The server is dropped first, and waits until the processes' resources have been released.
 struct Job {
@@ -41,7 +41,7 @@ fn join(runtime: &Runtime, device: u32, join: Join, options: &Options) -> Result
     Communicator::join(&Device::open(runtime, device)?, join, &fixtures::script_kernel(), options)
 }
 
-fn importer(runtime: &Runtime) -> Importer {
+fn importer(runtime: &dyn Calls) -> Importer {
     Importer { process: runtime.process_id(DeviceId(0)).unwrap(), pod_device: None }
 }
 
@@ -159,11 +159,12 @@ on_both_backends! {
 #[test]
 fn the_cann_back_end_exports_and_imports_memory_from_inside_a_page() {
     let rig = machine(Soc::A3, 1).on(Backend::CLibraries);
-    let (device, runtime, id) = (Device::open(&rig.runtime, 0).unwrap(), &rig.runtime, DeviceId(0));
+    let (device, runtime, id) =
+        (Device::open(&rig.runtime, 0).unwrap(), calls(&rig.runtime), DeviceId(0));
     let (source, copy) =
         (device.upload(&pattern(1, 2000)).unwrap(), device.alloc::<i32>(10).unwrap());
     let memory = runtime.export_memory(id, source.address() + 4400, 40).unwrap();
-    runtime.allow_memory(id, &memory.key, importer(runtime)).unwrap();
+    runtime.allow_memory(id, &memory.key, importer(&*runtime)).unwrap();
     let source = runtime.import_memory(id, &memory.key).unwrap() + memory.offset;
     let stream = runtime.create_stream(id, Side::Host).unwrap();
     let task = StreamTask::Copy { destination: copy.address(), source, bytes: 40, reduce: None };
@@ -179,7 +180,7 @@ fn the_cann_back_end_exports_and_imports_memory_from_inside_a_page() {
 #[test]
 fn a_process_reaches_only_what_it_was_allowed_to_import_and_its_end_frees_all() {
     let (job, id) = (job(Soc::A3, 1), DeviceId(0));
-    let [owner, other] = [job.process(), job.process()];
+    let [owner, other] = [(); 2].map(|()| calls(&job.process()));
     let _ = [&owner, &other].map(|runtime| runtime.open_device(id).unwrap());
     let [secret, own] = [&owner, &other].map(|runtime| runtime.allocate(id, 8).unwrap());
     let stream = other.create_stream(id, Side::Host).unwrap();
@@ -200,7 +201,7 @@ fn a_process_reaches_only_what_it_was_allowed_to_import_and_its_end_frees_all() 
         other.import_notify(id, &owner.export_notify(id, notify).unwrap(), Side::Host),
         "allow-list"
     );
-    owner.allow_memory(id, &key, importer(&other)).unwrap();
+    owner.allow_memory(id, &key, importer(&*other)).unwrap();
     let imported = other.import_memory(id, &key).unwrap();
     owner.free(id, secret).unwrap();
     assert_error!(copy(imported), "no process shares");

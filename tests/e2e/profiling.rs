@@ -7,7 +7,7 @@ use aicpu::{
 };
 use serde_json::{Value, json};
 
-use crate::rig::{Rig, machine};
+use crate::rig::{Rig, calls, machine};
 
 /// Runs `body` with profiling at `detail`. Returns all reports since the last call.
 fn profile(rig: &Rig, detail: Detail, body: impl FnOnce()) -> Vec<Value> {
@@ -16,7 +16,8 @@ fn profile(rig: &Rig, detail: Detail, body: impl FnOnce()) -> Vec<Value> {
         let switches = [0x1, 0x800, 0x2][detail as usize];
         return installation.profile(switches, body).as_array().unwrap().clone();
     }
-    let recorder = Recorder::of(&*rig.runtime).unwrap();
+    let backend = calls(&rig.runtime);
+    let recorder = Recorder::of(&*backend).unwrap();
     recorder.set_detail(detail);
     body();
     recorder.set_detail(Detail::Off);

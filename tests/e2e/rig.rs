@@ -1,7 +1,10 @@
 //! The test rig: a virtual NPU for one test, and helpers that most tests use.
 
-use aicpu::runtime::Runtime;
+use std::sync::Arc;
+
+use aicpu::runtime::{Calls, Runtime};
 use aicpu::sim::{Config, Schedule, Topology, Usage, VirtualNpu};
+use aicpu::sqe::Sqe;
 use aicpu::{Buffer, Communicator, Diagnosis, Error, KernelCall, LinkType, Options, Result, Soc};
 use proptest::test_runner::RngSeed;
 use script_kernel::{Do, Script};
@@ -178,6 +181,22 @@ impl Drop for Rig {
             assert_eq!(npu.usage(), Usage::default());
         }
     }
+}
+
+/// The back end of `runtime`, for tests that make its calls as a C program would.
+#[allow(unsafe_code)]
+pub fn calls(runtime: &Runtime) -> Arc<dyn Calls> {
+    // SAFETY: it is a virtual NPU, which checks addresses, and no test names a kernel's own memory.
+    unsafe { runtime.calls() }.clone()
+}
+
+#[allow(unsafe_code)]
+pub fn rewrite_entries(
+    npu: &VirtualNpu,
+    rewrite: impl FnMut(u32, Sqe) -> Option<Sqe> + Send + 'static,
+) {
+    // SAFETY: no test aims an entry at a kernel's own memory.
+    unsafe { npu.rewrite_entries(rewrite) }
 }
 
 /// The diagnosis of a result that must be a communicator's failure.

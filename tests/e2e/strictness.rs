@@ -15,14 +15,14 @@ use script_kernel::Do;
 use crate::collectives::{Case, Kind, run_cases};
 use crate::messages::send_checked;
 use crate::processes::on_threads;
-use crate::rig::{Rig, SOCS, machine, pattern, script};
+use crate::rig::{Rig, SOCS, calls, machine, pattern, script};
 
 /// Opens every device until the result is dropped, and returns their physical ids too.
 fn open_all(runtime: &Runtime) -> (Vec<Device>, Vec<PhysicalId>) {
     let open = |number| {
         let (device, id) = (Device::open(runtime, number).unwrap(), DeviceId(number));
-        let physical_id = runtime.open_device(id).unwrap().physical_id;
-        runtime.close_device(id).unwrap();
+        let physical_id = calls(runtime).open_device(id).unwrap().physical_id;
+        calls(runtime).close_device(id).unwrap();
         (device, physical_id)
     };
     (0..runtime.device_count().unwrap()).map(open).unzip()
@@ -31,7 +31,8 @@ fn open_all(runtime: &Runtime) -> (Vec<Device>, Vec<PhysicalId>) {
 /// The peers to which device 1 can enable access.
 fn pairable(rig: &Rig) -> Vec<usize> {
     let (_devices, ids) = open_all(&rig.runtime);
-    let set = |peer: usize, enabled| rig.runtime.set_peer_access(DeviceId(1), ids[peer], enabled);
+    let set =
+        |peer: usize, enabled| calls(&rig.runtime).set_peer_access(DeviceId(1), ids[peer], enabled);
     (0..ids.len()).filter(|&peer| set(peer, true).and_then(|()| set(peer, false)).is_ok()).collect()
 }
 
@@ -44,7 +45,7 @@ on_both_backends! {
 
     fn an_a5_shares_only_exported_notifies_and_cannot_reset_those(backend) {
         let rig = machine(Soc::A5, 2).on(backend);
-        let (runtime, _open, own, peer) = (&rig.runtime, open_all(&rig.runtime), DeviceId(0), DeviceId(1));
+        let (runtime, _open, own, peer) = (calls(&rig.runtime), open_all(&rig.runtime), DeviceId(0), DeviceId(1));
         let notify = runtime.create_notify(own, Side::Device).unwrap();
         assert_error!(runtime.notify_address(peer, notify), "has not been exported");
         runtime.reset_notifies(own, &[notify]).unwrap();
@@ -104,7 +105,8 @@ fn resuming_clears_the_notifies_that_peers_record() {
 fn closing_a_key_closes_the_oldest_mapping_of_it() {
     let npu = machine(Soc::A3, 1).direct().into_npu();
     let (server, device, _open) = (npu.serve().unwrap(), DeviceId(0), open_all(&npu.runtime()));
-    let (owner, user) = (npu.runtime(), aicpu::sim::connect(&server.address(), None).unwrap());
+    let [owner, user] = [npu.runtime(), aicpu::sim::connect(&server.address(), None).unwrap()]
+        .map(|runtime| calls(&runtime));
     user.open_device(device).unwrap();
     let memory = owner.allocate(device, 8).unwrap();
     owner.upload(device, memory, &[1; 8]).unwrap();

@@ -7,7 +7,7 @@ use example_kernel::ring_all_gather::RingAllGather;
 use proptest::prelude::*;
 use script_kernel::Do;
 
-use crate::rig::{Machine, Rig, cluster, machine, pattern, script, seeded};
+use crate::rig::{Machine, Rig, cluster, machine, pattern, rewrite_entries, script, seeded};
 
 fn input<T: Element>(npu: &VirtualNpu, comm: &Communicator, len: usize) -> Result<Buffer<T>> {
     comm.device().alloc(len).inspect(|buffer| npu.symbolic_input(comm.rank(), buffer))
@@ -44,7 +44,7 @@ fn every_algorithm_is_proved_on_the_engine_and_on_the_aicpu() {
 fn a_dropped_reduction_is_named_by_its_range_and_its_missing_input() {
     let rig = machine(Soc::A3, 4).direct();
     let mut dropped = false;
-    rig.npu().tamper(move |device, sqe: Sqe| {
+    rewrite_entries(rig.npu(), move |device, sqe: Sqe| {
         let reduces = matches!(
             sqe.decode(Soc::A3.generation()).unwrap().task,
             Task::Sdma { reduce: Some(_), .. }

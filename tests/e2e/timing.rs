@@ -11,7 +11,7 @@ use aicpu::{
 use example_kernel::ring_all_gather::RingAllGather;
 use script_kernel::Do;
 
-use crate::rig::{Step, script};
+use crate::rig::{Step, calls, script};
 
 /// Figures that are round and all different. Writing an entry takes no time.
 fn figures() -> Figures {
@@ -265,6 +265,7 @@ fn timing_events_give_modelled_time_to_other_processes() {
             Communicator::join(&device, join, &aicpu::standard_kernel(), &Options::default())
                 .unwrap();
         comm.barrier(&device.stream().unwrap()).unwrap();
+        let runtime = calls(&runtime);
         let stream = runtime.create_stream(id, Side::Host).unwrap();
         let data = device.alloc::<i32>(20 * MEGABYTE).unwrap();
         let [start, end] = [(); 2].map(|()| runtime.create_timing_event(id).unwrap());

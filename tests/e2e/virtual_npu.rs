@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::collectives::{Case, Kind, run_cases};
 use crate::mc2::paced_exchange;
 use crate::messages::send_checked;
-use crate::rig::{Machine, Rig, diagnosis, machine, scaled};
+use crate::rig::{Machine, Rig, diagnosis, machine, rewrite_entries, scaled};
 
 on_both_backends! {
     fn a_rank_that_is_merely_slow_makes_no_timeout_fire(backend) {
@@ -71,7 +71,7 @@ fn send_with_copy_replaced(
     mut replace: impl FnMut(Sqe) -> Sqe + Send + 'static,
 ) -> aicpu::Result<Duration> {
     let npu = VirtualNpu::new(Config::new(soc, 2)).unwrap();
-    npu.tamper(move |device, sqe| {
+    rewrite_entries(&npu, move |device, sqe| {
         Some(if device == 0 && sqe.kind() == kind::SDMA { replace(sqe) } else { sqe })
     });
     let ranks = aicpu::Communicator::create(

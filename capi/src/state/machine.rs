@@ -1,8 +1,9 @@
 //! The process's one virtual NPU, and each thread's current device.
 
 use std::cell::Cell;
+use std::sync::Arc;
 
-use aicpu_host::runtime::{DeviceId, Result, Runtime, code};
+use aicpu_host::runtime::{Calls, DeviceId, Result, code};
 use parking_lot::RwLock;
 
 use super::spec::Spec;
@@ -13,7 +14,7 @@ enum Phase {
     /// The first call starts the runtime, because programs may use it without `aclInit`.
     /// `initialised` says whether `aclInit` has been called.
     Running {
-        runtime: Runtime,
+        runtime: Arc<dyn Calls>,
         initialised: bool,
     },
     Finalised,
@@ -26,14 +27,18 @@ thread_local! {
 }
 
 /// Connects to the virtual NPU of `aicpu launch`. Outside a launch, it starts one in this process.
-fn start(spec: Option<&str>) -> Result<Runtime> {
-    if let Some(shared) = aicpu_sim::launched() {
-        return shared.map_err(|error| failure(code::INTERNAL, error));
-    }
-    let from_env = std::env::var("AICPU_SIM").ok();
-    let spec: Spec = serde_json::from_str(spec.or(from_env.as_deref()).unwrap_or("{}"))
-        .map_err(|error| invalid(format!("AICPU_SIM: {error}")))?;
-    spec.start().map_err(invalid)
+fn start(spec: Option<&str>) -> Result<Arc<dyn Calls>> {
+    let runtime = match aicpu_sim::launched() {
+        Some(shared) => shared.map_err(|error| failure(code::INTERNAL, error))?,
+        None => {
+            let from_env = std::env::var("AICPU_SIM").ok();
+            let spec: Spec = serde_json::from_str(spec.or(from_env.as_deref()).unwrap_or("{}"))
+                .map_err(|error| invalid(format!("AICPU_SIM: {error}")))?;
+            spec.start().map_err(invalid)?
+        }
+    };
+    // SAFETY: this library is CANN's interface, whose callers answer for what they pass.
+    Ok(unsafe { runtime.calls() }.clone())
 }
 
 /// Does the work of `aclInit`. A `spec` overrides `AICPU_SIM`.
@@ -55,7 +60,7 @@ pub fn finalise() {
 }
 
 /// Returns the runtime, and starts it on first use.
-pub fn runtime() -> Result<Runtime> {
+pub fn runtime() -> Result<Arc<dyn Calls>> {
     if let Phase::Running { runtime, .. } = &*PHASE.read() {
         return Ok(runtime.clone());
     }

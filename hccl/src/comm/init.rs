@@ -24,7 +24,9 @@ type Output = &'static mut HcclComm;
 const NO_SUB_COMMUNICATOR: u64 = 0xFFFF_FFFF;
 
 static KERNEL: LazyLock<Kernel> = LazyLock::new(|| {
-    Kernel::new("aicpu_standard", platform().standard_kernel).expect("it was checked when built")
+    // SAFETY: whoever installed the platform vouches for the library.
+    unsafe { Kernel::from_bytes("aicpu_standard", platform().standard_kernel) }
+        .expect("it was checked when built")
 });
 
 /// Creates a communicator with `rendezvous`, which blocks until every rank has joined. Inside a

@@ -24,7 +24,9 @@ fn register(comm: &Comm, tag: &CStr, CommMem { kind, range }: CommMem) -> Result
     let mut all = resources::of(comm).registered.lock();
     let tag_is_new = all.values().all(|known| known.tag() != tag);
     ensure!(tag_is_new, Para, "memory is already registered under {tag:?}");
-    let memory = Registered::new(comm, tag, range).map_err(|error| Code::Para.because(error))?;
+    // SAFETY: HCCL's interface makes the program keep the memory that it registers.
+    let memory = unsafe { Registered::new(comm, tag, range) };
+    let memory = memory.map_err(|error| Code::Para.because(error))?;
     let handle = NEXT_HANDLE.fetch_add(1, Ordering::Relaxed);
     all.insert(handle, memory);
     Ok(handle)

@@ -48,7 +48,8 @@ fn transfer(thread: Handle, to: u64, from: u64, remote: Option<Remote>, what: Pa
             "{bytes} bytes at {address:#x} are not in the peer's HCCL buffer or registered memory"
         );
     }
-    Ok(custom::transfer(&comm, thread, [to, from], bytes, reduce, remote.is_none())?)
+    // SAFETY: a peer's range has just been checked, and the C program answers for its own.
+    Ok(unsafe { custom::transfer(&comm, thread, [to, from], bytes, reduce, remote.is_none()) }?)
 }
 
 fn host_channel(comm: &Comm, handle: Handle) -> Result<Arc<Channel>> {

@@ -72,6 +72,7 @@ impl UserBuffer {
 
     /// Borrows the range as a [`Buffer`] on the communicator's device.
     pub fn on<T: Element>(self, comm: &Comm) -> Buffer<T> {
-        foreign::buffer(comm.device(), self.address, self.bytes)
+        // SAFETY: HCCL's interface makes the program keep its buffers until the operation has run.
+        unsafe { foreign::buffer(comm.device(), self.address, self.bytes) }
     }
 }

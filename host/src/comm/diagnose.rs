@@ -39,7 +39,7 @@ pub fn check_for_hang(world: &World, rank: u32, waited: Duration) {
         };
         // The ranks are read one after the other, so one reading can show waits that never
         // overlapped.
-        sleep(&*job.runtime, SETTLING_TIME);
+        sleep(&job.runtime, SETTLING_TIME);
         let faultless = |graph: &Graph| graph.0.iter().all(|snapshot| snapshot.fault.is_none());
         let (diagnosis, again) =
             find_stuck_waits(world, world.snapshots().ok().filter(faultless)?)?;

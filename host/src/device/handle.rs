@@ -19,6 +19,7 @@ pub struct Device(Arc<Open>);
 
 struct Open {
     runtime: Runtime,
+    calls: Arc<dyn Calls>,
     id: DeviceId,
     physical_id: PhysicalId,
     soc: Soc,
@@ -38,12 +39,16 @@ impl Device {
     /// Opens device `ordinal` of `runtime`, counted from 0.
     pub fn open(runtime: &Runtime, ordinal: u32) -> Result<Self> {
         let failed = |error| Error::runtime(ordinal, error);
-        let count = runtime.0.device_count().map_err(failed)?;
+        // SAFETY: every address and handle that this crate passes comes from a value that owns it,
+        // and a stream keeps those values until its work has run.
+        #[allow(unsafe_code)]
+        let calls = unsafe { runtime.calls() };
+        let count = calls.device_count().map_err(failed)?;
         require!(ordinal < count, "there is no device {ordinal}: this machine has {count}");
         let id = DeviceId(ordinal);
-        let info = runtime.open_device(id).map_err(failed)?;
+        let info = calls.open_device(id).map_err(failed)?;
         let Some(soc) = Soc::from_name(&info.soc_name) else {
-            runtime.close_device(id).map_err(failed)?;
+            calls.close_device(id).map_err(failed)?;
             return Err(Error::Unsupported(format!(
                 "device {ordinal} is an {}, not an A2, A3 or A5",
                 info.soc_name
@@ -51,6 +56,7 @@ impl Device {
         };
         Ok(Self(Arc::new(Open {
             runtime: runtime.clone(),
+            calls: calls.clone(),
             id,
             physical_id: info.physical_id,
             soc,
@@ -76,7 +82,7 @@ impl Device {
 
     /// Blocks the calling OS thread for `duration` on that clock.
     pub fn sleep(&self, duration: Duration) {
-        sync::sleep(&*self.0.runtime, duration);
+        sync::sleep(&self.0.runtime, duration);
     }
 
     pub(crate) fn runtime(&self) -> &Runtime {
@@ -96,7 +102,7 @@ impl Device {
     }
 
     pub(crate) fn shares_runtime(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.runtime().0, &other.runtime().0)
+        self.runtime().identity() == other.runtime().identity()
     }
 
     /// Refuses a resource that belongs to another device. `what` names it, and `owner` is its
@@ -117,7 +123,7 @@ impl Device {
         &self,
         call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result<T>,
     ) -> Result<T> {
-        call(&*self.0.runtime, self.0.id).map_err(|error| self.error(error))
+        call(&*self.0.calls, self.0.id).map_err(|error| self.error(error))
     }
 
     /// Makes a runtime call that releases a resource. A failure is only logged, as `Drop` cannot
@@ -179,7 +185,7 @@ impl Device {
 
 impl Open {
     fn release(&self, call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result) {
-        if let Err(error) = call(&*self.runtime, self.id) {
+        if let Err(error) = call(&*self.calls, self.id) {
             tracing::warn!(device = self.id.0, "{error}");
         }
     }

@@ -9,14 +9,14 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::runtime::{Calls, Runtime};
+use crate::runtime::Runtime;
 
 fn new_token() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
-pub fn sleep(runtime: &dyn Calls, duration: Duration) {
+pub fn sleep(runtime: &Runtime, duration: Duration) {
     runtime.clock().park(new_token(), Some(duration));
 }
 

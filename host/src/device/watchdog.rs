@@ -123,7 +123,7 @@ impl Watchdog {
     /// Returns the watchdog that the communicators of `runtime` share, and starts it if necessary.
     pub fn shared(runtime: &Runtime) -> Result<Arc<Self>> {
         static RUNNING: Mutex<Vec<(usize, Weak<Watchdog>)>> = Mutex::new(Vec::new());
-        let (key, mut running) = (Arc::as_ptr(&runtime.0).addr(), RUNNING.lock());
+        let (key, mut running) = (runtime.identity(), RUNNING.lock());
         running.retain(|(_, watchdog)| watchdog.strong_count() > 0);
         let own = running.iter().filter(|(other, _)| *other == key);
         if let Some(watchdog) = own.filter_map(|(_, watchdog)| watchdog.upgrade()).next() {

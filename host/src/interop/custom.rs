@@ -66,7 +66,11 @@ impl Drop for DeviceLibrary {
 
 impl Attachment {
     /// Loads `library`, and registers the communicator with it under `name`.
-    pub fn new(comm: &Communicator, name: &[u8], library: &[u8]) -> Result<Self> {
+    ///
+    /// # Safety
+    /// `library` must be our build of `libccl_kernel`. The C kernels that use it pass addresses,
+    /// for which the caller answers.
+    pub unsafe fn new(comm: &Communicator, name: &[u8], library: &[u8]) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         let entry_points = &[Attach::ENTRY, Detach::ENTRY, OpenWindows::ENTRY].map(String::from);
         let image = KernelImage { file_name: LIBRARY, bytes: library, entry_points };
@@ -213,9 +217,12 @@ impl ChannelEnd {
     }
 }
 
-/// Makes a host thread copy or reduce between addresses that the caller has validated. `is_local`
-/// says that neither is a peer's, and only then is the task reported to the profiler.
-pub fn transfer(
+/// Makes a host thread copy or reduce between two addresses. `is_local` says that neither is a
+/// peer's, and only then is the task reported to the profiler.
+///
+/// # Safety
+/// The caller must be entitled to both ranges until the task has run.
+pub unsafe fn transfer(
     comm: &Communicator,
     thread: ThreadId,
     [destination, source]: [u64; 2],

@@ -8,13 +8,13 @@ use crate::device::{RawStream, Region};
 use crate::runtime::{PhysicalId, Pod, RuntimeError, StreamHandle};
 use crate::{Buffer, Communicator, Device, Element, Error, Figures, Result, Stream};
 
-/// Wraps a stream that the caller created on `device`, and will destroy.
-pub fn stream(device: &Device, handle: StreamHandle) -> Result<Stream> {
-    stream_of(Box::new(()), device, handle)
-}
-
-/// Like [`stream`], with an owner that is told why the stream's work is discarded.
-pub fn stream_of(
+/// Wraps a stream that the caller created on `device`, and will destroy. `owner` is told why the
+/// stream's work is discarded.
+///
+/// # Safety
+/// The stream must be the caller's own. Before it is aborted or destroyed, the caller must call
+/// [`abandon`].
+pub unsafe fn stream(
     owner: Box<dyn StreamOwner>,
     device: &Device,
     handle: StreamHandle,
@@ -24,9 +24,11 @@ pub fn stream_of(
     Ok(Stream::over(RawStream { device: device.clone(), handle, owned: false }, owner))
 }
 
-/// Wraps memory that the caller allocated on `device`, and keeps until the work that uses it has
-/// run. It need not be aligned.
-pub fn buffer<T: Element>(device: &Device, address: u64, bytes: u64) -> Buffer<T> {
+/// Wraps memory that the caller allocated on `device`. It need not be aligned.
+///
+/// # Safety
+/// The caller must own the memory, and keep it until the work that uses it has run.
+pub unsafe fn buffer<T: Element>(device: &Device, address: u64, bytes: u64) -> Buffer<T> {
     Buffer::new(Region::borrowed(device, address, bytes))
 }
 

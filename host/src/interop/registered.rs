@@ -21,7 +21,10 @@ pub struct Registered {
 
 impl Registered {
     /// Registers `range`, which must lie within one allocation on this rank's device.
-    pub fn new(comm: &Communicator, tag: &CStr, range: Range) -> Result<Self> {
+    ///
+    /// # Safety
+    /// The caller must own the memory, and keep it while any peer may use it.
+    pub unsafe fn new(comm: &Communicator, tag: &CStr, range: Range) -> Result<Self> {
         let device = comm.device();
         device.call(|runtime, id| {
             runtime.close_memory(id, &runtime.export_memory(id, range.address, range.len)?.key)

@@ -40,7 +40,7 @@ struct Listeners {
 }
 
 fn key(job: &Job) -> usize {
-    Arc::as_ptr(&job.runtime.0).addr()
+    job.runtime.identity()
 }
 
 fn session(responder: &dyn Responder) -> &Session {

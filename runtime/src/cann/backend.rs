@@ -43,19 +43,33 @@ impl Runtime {
     ///
     /// This has never run on a device.
     pub fn cann() -> Result<Self> {
-        Self::cann_with(None, LoadMode::from_env()?)
+        Self::cann_with_mode(LoadMode::from_env()?)
     }
 
-    /// Like [`cann`](Self::cann), but with the given load mode, and with the libraries in
-    /// `root/lib64` if `root` is given. CANN still takes installed packages from
-    /// `$ASCEND_HOME_PATH`.
+    /// Like [`cann`](Self::cann), but with the given load mode.
+    pub fn cann_with_mode(mode: LoadMode) -> Result<Self> {
+        Cann::start(None, mode)
+    }
+
+    /// Like [`cann_with_mode`](Self::cann_with_mode), but with the libraries in `root/lib64`. CANN
+    /// still takes installed packages from `$ASCEND_HOME_PATH`.
+    ///
+    /// # Safety
+    /// Those libraries run in this process. They must be CANN's, or those of `aicpu sysroot`.
+    pub unsafe fn cann_at(root: &Path, mode: LoadMode) -> Result<Self> {
+        Cann::start(Some(root), mode)
+    }
+
+    /// Does what [`cann_at`](Self::cann_at) does if `root` is given, and has the same conditions.
+    /// Otherwise it does what [`cann_with_mode`](Self::cann_with_mode) does.
+    #[deprecated = "it takes native code on trust; use `cann_with_mode` or `cann_at`"]
     pub fn cann_with(root: Option<&Path>, mode: LoadMode) -> Result<Self> {
-        Ok(Self(Arc::new(Cann::start(root, mode)?)))
+        Cann::start(root, mode)
     }
 }
 
 impl Cann {
-    fn start(root: Option<&Path>, mode: LoadMode) -> Result<Self> {
+    fn start(root: Option<&Path>, mode: LoadMode) -> Result<Runtime> {
         let api = match root.map(PathBuf::from).or_else(allow_list::root_from_env) {
             Some(root) => std::path::absolute(&root)
                 .map_err(|error| format!("{}: {error}", root.display()))
@@ -88,7 +102,7 @@ impl Cann {
             cann.check("aclInit", status).map_err(|error| Error::NoCann(error.to_string()))?;
         }
         cann.api.profiler.iter().for_each(Msprof::subscribe);
-        Ok(cann)
+        Ok(Runtime::over(Arc::new(cann)))
     }
 
     /// Turns the status code of `call` into a result, with CANN's own message.

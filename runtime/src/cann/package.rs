@@ -97,11 +97,15 @@ pub struct Package {
 
 impl Package {
     /// Reads and checks the archive of the kernel `name`.
-    pub fn parse(name: &str, archive: impl Read) -> io::Result<Self> {
+    ///
+    /// # Safety
+    /// As for [`Kernel::from_bytes`].
+    pub unsafe fn parse(name: &str, archive: impl Read) -> io::Result<Self> {
         let files = Vec::from_iter(unpack(archive)?);
         let [(file_name, bytes)] =
             files.try_into().map_err(|_| io::Error::other("it must have exactly one library"))?;
-        let kernel = Kernel::new(name, bytes).map_err(io::Error::other)?;
+        // SAFETY: the caller vouches for the library.
+        let kernel = unsafe { Kernel::from_bytes(name, bytes) }.map_err(io::Error::other)?;
         if kernel.file_name() != file_name {
             let reason = format!("its library is named {file_name:?}, not {kernel:?}");
             return Err(io::Error::other(reason));
@@ -111,7 +115,8 @@ impl Package {
 
     pub(super) fn read(path: &Path) -> Result<Self, String> {
         std::fs::File::open(path)
-            .and_then(|file| Self::parse(name_of(path).unwrap_or_default(), file))
+            // SAFETY: packages come from where the environment says, like any shared library.
+            .and_then(|file| unsafe { Self::parse(name_of(path).unwrap_or_default(), file) })
             .map_err(|error| format!("{} is damaged: {error}", path.display()))
     }
 

@@ -50,8 +50,9 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
         QueueKind::Ring(ring) => {
             let (slot, batch) = (ring.pages.slot_address(ring.head), ring.take_from_batch());
             let written = ring.pages.entry(ring.head);
-            let tamper = machine.tamper.as_mut();
-            let sqe = tamper.map_or(Some(written), |tamper| tamper(owner.device as u32, written));
+            let rewrite = machine.rewrite.as_mut();
+            let sqe =
+                rewrite.map_or(Some(written), |rewrite| rewrite(owner.device as u32, written));
             let op = sqe.as_ref().map(|sqe| decode::decode(machine, &machine.queues[key], sqe));
             (op.unwrap_or(Op::Nothing), sqe, Some(slot), batch)
         }

@@ -44,7 +44,7 @@ pub struct KernelRun {
     pub block: Vec<u8>,
 }
 
-type Tamper = Box<dyn FnMut(u32, Sqe) -> Option<Sqe> + Send>;
+type Rewrite = Box<dyn FnMut(u32, Sqe) -> Option<Sqe> + Send>;
 
 pub struct Machine {
     pub config: Config,
@@ -69,7 +69,7 @@ pub struct Machine {
     /// An injected fault: the name of a runtime call, and how many more times it succeeds.
     pub failing_call: Option<(&'static str, u32)>,
     /// An injected fault: changes or drops each entry before it is decoded.
-    pub tamper: Option<Tamper>,
+    pub rewrite: Option<Rewrite>,
 
     pub observers: Observers,
     /// Only the counts are kept here. [`Machine::statistics`] adds the times.
@@ -103,7 +103,7 @@ impl Machine {
             polled: BTreeSet::new(),
             next_kernel: None,
             failing_call: None,
-            tamper: None,
+            rewrite: None,
             observers: Observers::default(),
             counts: Statistics::default(),
             first_launch: None,

@@ -58,6 +58,9 @@ fn fuzz_topologies() {
         assert!(devices.is_none_or(|devices| devices == topology.devices().into()), "{topology:?}");
         // Whatever is accepted makes a machine, on which a copy ends.
         let runtime = VirtualNpu::new(Config::cluster(Soc::A3, &topology)).unwrap().runtime();
+        // SAFETY: the copy stays inside its own allocation.
+        #[allow(unsafe_code)]
+        let runtime = unsafe { runtime.calls() };
         let last = DeviceId(topology.devices() - 1);
         let source = runtime.open_device(last).and(runtime.allocate(last, 128)).unwrap();
         let copy = StreamTask::Copy { destination: source + 64, source, bytes: 64, reduce: None };

@@ -59,7 +59,7 @@ pub fn run_here(flags: &ProbeFlags, probe: ProbeName, journal: &Path) -> Outcome
 
 fn start(flags: &ProbeFlags, probe: ProbeName) -> Result<Runtime> {
     if flags.backend == Some(Backend::Cann) {
-        return Ok(Runtime::cann_with(None, probe.load_mode())?);
+        return Ok(Runtime::cann_with_mode(probe.load_mode())?);
     }
     if probe.load_mode() != LoadMode::Installed {
         bail!(probes::Skip("only --backend cann has load modes".into()));

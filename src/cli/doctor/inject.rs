@@ -4,6 +4,7 @@
 use std::str::FromStr;
 
 use aicpu::sim::VirtualNpu;
+use aicpu::sqe::Sqe;
 use clap::ValueEnum;
 
 use super::order::ProbeName;
@@ -48,17 +49,24 @@ impl FromStr for Injection {
 
 impl Injection {
     pub fn apply(&self, probe: ProbeName, npu: &VirtualNpu) {
+        let drop_entries = |dropped: Box<dyn Fn(Sqe) -> bool + Send>| {
+            // SAFETY: no entry is changed.
+            #[allow(unsafe_code)]
+            unsafe {
+                npu.rewrite_entries(move |_, sqe| (!dropped(sqe)).then_some(sqe));
+            }
+        };
         match self.fault {
             _ if probe != self.probe => {}
-            Fault::Drop(kind) => npu.tamper(move |_, sqe| (sqe.kind() != kind).then_some(sqe)),
+            Fault::Drop(kind) => drop_entries(Box::new(move |sqe| sqe.kind() == kind)),
             Fault::Refuse(call) => npu.refuse_call(call, 0),
             Fault::Link => npu.break_link(0, 1),
-            Fault::Crash => npu.tamper(|_, _| std::process::abort()),
-            Fault::Hang => npu.tamper(|_, _| {
+            Fault::Crash => drop_entries(Box::new(|_| std::process::abort())),
+            Fault::Hang => drop_entries(Box::new(|_| {
                 loop {
                     std::thread::park();
                 }
-            }),
+            })),
         }
     }
 }

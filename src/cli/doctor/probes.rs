@@ -129,13 +129,15 @@ fn count_devices(runtime: &Runtime, journal: &Journal) -> Result<()> {
 }
 
 fn load(runtime: &Runtime, journal: &Journal) -> Result<()> {
-    let id = DeviceId(0);
+    // SAFETY: the only handle that is passed is that of the binary loaded here.
+    #[allow(unsafe_code)]
+    let (calls, id) = (unsafe { runtime.calls() }, DeviceId(0));
     // Opening a device is also what sends it the installed archives.
-    let info = runtime.open_device(id)?;
+    let info = calls.open_device(id)?;
     journal.note("chip", info.soc_name)?;
     journal.note("physical_id", info.physical_id.0)?;
     let device = Device::open(runtime, 0)?;
-    runtime.close_device(id)?;
+    calls.close_device(id)?;
     journal.note("family", format!("{:?}", device.soc()))?;
     let data = pattern(0, BYTES);
     verify(&device.upload(&data)?, &data, "a copy to the device and back")?;
@@ -144,9 +146,9 @@ fn load(runtime: &Runtime, journal: &Journal) -> Result<()> {
     journal.note("kernel", kernel.file_name())?;
     let entry_points = &[Init::ENTRY.to_owned()];
     let image = KernelImage { file_name: kernel.file_name(), bytes: kernel.bytes(), entry_points };
-    let binary = runtime.load_binary(id, image)?;
-    runtime.function(id, binary, Init::ENTRY)?;
-    Ok(runtime.unload_binary(id, binary)?)
+    let binary = calls.load_binary(id, image)?;
+    calls.function(id, binary, Init::ENTRY)?;
+    Ok(calls.unload_binary(id, binary)?)
 }
 
 /// Runs one copy entry. It checks the memory before the stream, to tell a copy that never ran from

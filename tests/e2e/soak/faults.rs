@@ -10,7 +10,7 @@ use fastrand::Rng;
 
 use super::{Footprint, in_own_process, size};
 use crate::collectives::{Case, Kind, run_cases};
-use crate::rig::{Machine, SOCS, diagnosis, machine};
+use crate::rig::{Machine, SOCS, diagnosis, machine, rewrite_entries};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Fault {
@@ -100,7 +100,7 @@ impl Plan {
             RefusedCall => npu.refuse_call(self.call, detail % 4),
             DamagedEntry => {
                 let mut seen = 0;
-                npu.tamper(move |device, mut sqe| {
+                rewrite_entries(&npu, move |device, mut sqe| {
                     seen += u32::from(device == victim);
                     if device == victim && seen == 1 + detail % 12 {
                         match sqe.kind() {

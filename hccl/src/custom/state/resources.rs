@@ -50,7 +50,8 @@ pub fn attachment(comm: &Comm) -> Result<Arc<Attachment>> {
     if let Some(attachment) = &*cached {
         return Ok(attachment.clone());
     }
-    let attachment = Attachment::new(comm, comm.name.to_bytes(), platform().ccl_kernel)?;
+    // SAFETY: whoever installed the platform vouches for the library.
+    let attachment = unsafe { Attachment::new(comm, comm.name.to_bytes(), platform().ccl_kernel) }?;
     Ok(cached.insert(Arc::new(attachment)).clone())
 }
 

@@ -3,7 +3,6 @@
 use std::fmt::Display;
 use std::sync::{Arc, Weak};
 
-use aicpu_runtime::calls::Calls;
 use aicpu_runtime::wire::Address;
 use aicpu_runtime::{Error, Result, Runtime};
 use parking_lot::Mutex;
@@ -12,12 +11,14 @@ use super::connection::{Client, VARIABLE};
 
 /// Returns the virtual NPU of `aicpu launch`, if this process runs under that command.
 pub fn launched() -> Option<Result<Runtime>> {
-    static SHARED: Mutex<Option<Weak<dyn Calls>>> = Mutex::new(None);
+    static SHARED: Mutex<Weak<Client>> = Mutex::new(Weak::new());
     let (address, mut shared) = (std::env::var(VARIABLE).ok()?, SHARED.lock());
-    let known = shared.as_ref().and_then(Weak::upgrade).map(Runtime);
     let rank = aicpu_runtime::env::launcher_ranks().ok().map(|[rank, ..]| rank);
-    let runtime = known.map_or_else(|| connect(&address, rank), Ok);
-    Some(runtime.inspect(|runtime| *shared = Some(Arc::downgrade(&runtime.0))))
+    let client = shared.upgrade().map_or_else(|| new_client(&address, rank), Ok);
+    Some(client.map(|client| {
+        *shared = Arc::downgrade(&client);
+        Runtime::over(client)
+    }))
 }
 
 /// Connects to the virtual NPU at a [`Server`](crate::Server)'s address. The machine treats the
@@ -27,10 +28,14 @@ pub fn launched() -> Option<Result<Runtime>> {
 /// With a `rank`, the process runs on the server that has the device of that number, and sees only
 /// that server's devices. Without one it sees all devices.
 pub fn connect(address: &str, rank: Option<u32>) -> Result<Runtime> {
+    Ok(Runtime::over(new_client(address, rank)?))
+}
+
+fn new_client(address: &str, rank: Option<u32>) -> Result<Arc<Client>> {
     let unusable = |reason: &dyn Display| {
         Error::Rendezvous(format!("the virtual NPU at {address:?} cannot be used: {reason}"))
     };
     let local = Address::parse(address).filter(|address| matches!(address, Address::Local(_)));
     let address = local.ok_or_else(|| unusable(&"that is no server's address"))?;
-    Ok(Runtime(Arc::new(Client::connect(address, rank).map_err(|error| unusable(&error))?)))
+    Client::connect(address, rank).map(Arc::new).map_err(|error| unusable(&error))
 }
