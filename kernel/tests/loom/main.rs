@@ -1,5 +1,5 @@
-//! Runs the kernel's lock, lease, slots and ring under `loom`, which tries every interleaving of
-//! their threads and every reordering that the memory model allows.
+//! Runs the kernel's lock, lease, slots and ring under `loom`, which tries the interleavings of
+//! their threads and the reorderings that the memory model allows.
 //!
 //! The files under test are compiled here unchanged. `raw` gives them loom's atomics, and a driver
 //! whose queue is run by another thread.
@@ -23,6 +23,14 @@ use raw::lease::Lease;
 use raw::lock::{LaunchLock, Stopped};
 use raw::ring::Ring;
 use raw::slot::Slot;
+
+/// Tries the interleavings with at most `preemptions` forced switches, for a model that has too many
+/// to try them all.
+fn bounded_model(preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+    let mut builder = loom::model::Builder::new();
+    builder.preemption_bound = Some(preemptions);
+    builder.check(model);
+}
 
 /// Stands for whatever a protocol protects. Loom fails the test if two touches are not ordered.
 #[derive(Default)]
@@ -130,7 +138,7 @@ fn a_lease_keeps_other_workers_out() {
 
 #[test]
 fn a_slot_has_one_owner_at_a_time() {
-    loom::model(|| {
+    bounded_model(3, || {
         let slots = Arc::new([(); 2].map(|()| Slot::new(Protected::default())));
         // Slots are statics, so their atomics are made on first use, which must come first here.
         assert!(Slot::own(&*slots).is_none());
@@ -152,7 +160,7 @@ fn a_slot_has_one_owner_at_a_time() {
 fn the_scheduler_reads_each_entry_whole_once_and_in_order() {
     const ENTRIES: u64 = 4;
     for start in 0..3 {
-        loom::model(move || {
+        bounded_model(3, move || {
             let queue = HardwareQueue::with_slots(3, start);
             let scheduler = thread::spawn(move || {
                 for number in 1..=ENTRIES {
