@@ -262,11 +262,11 @@ on_both_backends! {
         for soc in SOCS {
             let rig = machine(soc, 2).on(backend);
             rig.each_rank(|comm| block_a_kernel(comm, 1500));
-            // Rank 0's AICPU waits for its operand for a day.
+            // Rank 0's AICPU waits for its operand for two hours.
             rig.run(&Options::default().timeout(Timeout::Never), |comm| {
                 let (device, stream) = (comm.device(), comm.device().stream()?);
                 let data = device.upload(&[u64::from(comm.rank()) + 3])?;
-                device.sleep(Duration::from_secs(86_400 * u64::from(comm.rank())));
+                device.sleep(Duration::from_secs(7200 * u64::from(comm.rank())));
                 comm.all_reduce(&data, &data, ReduceOp::Prod, &stream)?;
                 stream.synchronize()?;
                 assert_eq!(data.to_vec()?, [12]);
