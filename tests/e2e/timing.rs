@@ -158,7 +158,6 @@ fn the_defaults_come_near_the_published_scatter() {
     let peers = Vec::from_iter(1..16);
     for (bytes, published) in [(512 << 10, 38.0), (400 << 20, 1160.0), (512 << 20, 1460.0)] {
         let found = time_of_fan_out(config(Soc::A5, "2x8"), &peers, bytes / 16 / 4);
-        println!("{bytes} bytes: {found} us");
         // The published kernel is in C, so its launch does not join the threads a second time.
         assert_near(found - FINAL_JOIN_US, published, 0.05);
     }

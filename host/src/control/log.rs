@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use aicpu_shared::control::layout;
 use aicpu_shared::status::{LOG_RECORDS, LogCursor, LogRecord};
 use defmt_decoder::Table;
+use object::elf::SHN_ABS;
 use object::{Object, ObjectSection, ObjectSymbol};
 
 use crate::device::Region;
@@ -89,19 +90,25 @@ impl LogReader {
 /// also covers the ids of nested formats inside a frame.
 fn table_as_loaded(library: &[u8], loaded_start: u64) -> Option<Table> {
     const SYMBOL_BYTES: usize = 24;
+    const SECTION_OFFSET: usize = 6;
     const VALUE_OFFSET: usize = 8;
     let elf = object::File::parse(library).ok()?;
     let strings = elf.section_by_name(".defmt")?;
     let (symbols, _) = elf.section_by_name(".symtab")?.file_range()?;
     let mut moved = library.to_vec();
-    // Larger symbols are bitflags values, which the decoder reads by address.
-    for symbol in elf
-        .symbols()
-        .filter(|symbol| symbol.section_index() == Some(strings.index()) && symbol.size() == 1)
-    {
-        let id = (symbol.address() - strings.address()).wrapping_add(loaded_start) & 0xFFFF;
-        let value = symbols as usize + symbol.index().0 * SYMBOL_BYTES + VALUE_OFFSET;
-        moved.get_mut(value..value + 8)?.copy_from_slice(&id.to_le_bytes());
+    for symbol in elf.symbols().filter(|symbol| symbol.section_index() == Some(strings.index())) {
+        let start = symbols as usize + symbol.index().0 * SYMBOL_BYTES;
+        let entry = moved.get_mut(start..start + SYMBOL_BYTES)?;
+        match symbol.size() {
+            // The bounds of an empty section next to the strings, which the decoder would refuse.
+            0 => entry[SECTION_OFFSET..][..2].copy_from_slice(&SHN_ABS.to_le_bytes()),
+            1 => {
+                let id = (symbol.address() - strings.address()).wrapping_add(loaded_start) & 0xFFFF;
+                entry[VALUE_OFFSET..][..8].copy_from_slice(&id.to_le_bytes());
+            }
+            // Larger symbols are bitflags values, which the decoder reads by address.
+            _ => {}
+        }
     }
     Table::parse(&moved).ok()?
 }
