@@ -17,7 +17,7 @@ needs_unsafe! {
     raw_calls(runtime: &Runtime) => runtime.calls().free(runtime::DeviceId(0), 64);
     foreign_buffer(device: &Device) => foreign::buffer::<u8>(device, 64, 64);
     foreign_stream(device: &Device) => foreign::stream(Box::new(()), device, runtime::StreamHandle(1));
-    registered_memory(comm: &Communicator) => custom::Registered::new(comm, c"tag", Default::default());
+    registered_memory(comm: &Communicator, range: aicpu_shared::launch::Range) => custom::Registered::new(comm, c"tag", range);
     attached_library(comm: &Communicator) => custom::Attachment::new(comm, b"name", b"code");
     kernel_library() => Kernel::from_bytes("name", vec![0]);
     cann_libraries() => Runtime::cann_at("/".as_ref(), LoadMode::Memory);

@@ -258,21 +258,20 @@ impl<'l> QueueSteps<'l, '_> {
         reads: &mut PerPeer<Read<'l>>,
     ) -> Result<u64> {
         reads.clear();
-        let most_left = self.each_remainder(&exchange.wanted, round, |channel, to| {
-            reads.push(Read { channel, from: channel.outbox(), to }).is_ok()
-        })?;
         let Blocks { ranks, split, .. } = exchange.offered;
         let own_index = self.launch.rank().wrapping_sub(ranks.first);
+        let own_slot = slot(split, own_index, round);
+        let most_left = self.each_remainder(&exchange.wanted, round, |channel, remainder| {
+            let to = remainder.chunk(0, round.piece);
+            reads
+                .push(Read { channel, from: channel.outbox().chunk(own_slot, to.len()), to })
+                .is_ok()
+        })?;
         if self.direct(exchange) == Direct::Never {
-            let own_slot = slot(split, own_index, round);
-            for read in reads {
-                read.to = read.to.chunk(0, round.piece);
-                read.from = read.from.chunk(own_slot, read.to.len());
-            }
             return Ok(most_left);
         }
         for read in reads {
-            let (peer, to) = (read.channel.peer(), read.to.chunk(0, round.piece));
+            let (peer, to) = (read.channel.peer(), read.to);
             // The launch has every rank's input, and then every rank's output.
             let remote = |first: u32| self.launch.remote((first + peer) as usize, peer);
             let (buffer, offset) = match (exchange.direct, split) {
@@ -284,7 +283,7 @@ impl<'l> QueueSteps<'l, '_> {
                 (_, Split::Listed(_)) => (remote(0)?, round.offset),
                 _ => (self.block(remote(0)?, split, own_index)?, round.offset),
             };
-            (read.to, read.from) = (to, buffer.slice(offset, to.len())?);
+            read.from = buffer.slice(offset, to.len())?;
         }
         Ok(most_left)
     }
@@ -321,7 +320,7 @@ impl<'l> QueueSteps<'l, '_> {
             if block.len() > round.offset {
                 let remainder = block.chunk(round.offset, u64::MAX);
                 longest = longest.max(remainder.len());
-                if !push(launch.channel(rank)?, remainder) {
+                if !launch.channel(rank).is_ok_and(|channel| push(channel, remainder)) {
                     return Err(Fault::NoSuchChannel {
                         peer: rank.into(),
                         lane: COMMON_LANE.into(),
