@@ -76,7 +76,15 @@ impl Ranks {
     #[inline(always)]
     pub fn others(self, own: u32) -> impl Iterator<Item = u32> {
         let except = self.except.unwrap_or(own);
-        (self.first..self.first + self.count).filter(move |&rank| rank != own && rank != except)
+        let (mut next, end) = (self.first, self.first + self.count);
+        // A filtered range would take three more instructions for each rank.
+        core::iter::from_fn(move || {
+            while next == own || next == except {
+                next += 1;
+            }
+            next += 1;
+            (next <= end).then_some(next - 1)
+        })
     }
 }
 
