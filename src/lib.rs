@@ -36,9 +36,10 @@ pub use aicpu_sim as sim;
 macro_rules! include_kernel {
     ($name:literal) => {{
         static KERNEL: ::std::sync::LazyLock<$crate::Kernel> = ::std::sync::LazyLock::new(|| {
+            let name = $name;
             let library = include_bytes!(concat!(env!("OUT_DIR"), "/lib", $name, ".so"));
             // SAFETY: the calling crate's own build script made the library.
-            unsafe { $crate::Kernel::from_bytes($name, library.as_slice()) }
+            unsafe { $crate::Kernel::from_bytes(name, library.as_slice()) }
                 .expect("the build script has checked it")
         });
         KERNEL.clone()

@@ -100,7 +100,7 @@ impl Plan {
             RefusedCall => npu.refuse_call(self.call, detail % 4),
             DamagedEntry => {
                 let mut seen = 0;
-                rewrite_entries(&npu, move |device, mut sqe| {
+                rewrite_entries(npu, move |device, mut sqe| {
                     seen += u32::from(device == victim);
                     if device == victim && seen == 1 + detail % 12 {
                         match sqe.kind() {
