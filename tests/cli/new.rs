@@ -148,8 +148,8 @@ fn mistakes_are_reported_as_the_tutorial_shows(project: &Path) {
         fs::write(&kernel, source).unwrap();
         let (passed, text) = cargo_test(project);
         let shown = TUTORIAL.lines().find(|line| line.contains(start)).unwrap();
-        // Addresses differ between runs, and any rank may be the first to panic.
-        let varies = |word: &&str| word.starts_with("0x") || word.len() == 1;
+        // Any rank may be the first to race or to panic.
+        let varies = |word: &&str| word.trim_end_matches("'s").len() == 1;
         let gist =
             |text: &str| String::from_iter(text.split_whitespace().filter(|word| !varies(word)));
         assert!(!passed && gist(&text).contains(&gist(shown)), "{text}");
