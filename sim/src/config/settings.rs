@@ -106,8 +106,8 @@ impl Config {
         Self { check, ..self }
     }
 
-    /// Records every executed task, for the timeline and the critical path. Each record takes about
-    /// 150 bytes.
+    /// Records every executed task, for the timeline and the critical path. Each record takes a few
+    /// hundred bytes.
     pub fn trace(self, trace: bool) -> Self {
         Self { trace, ..self }
     }
