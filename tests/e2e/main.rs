@@ -20,6 +20,7 @@ mod discarded_work;
 mod findings;
 #[path = "../fuzz/json.rs"]
 mod json;
+mod kernel_mistakes;
 mod kernels;
 mod launch_context;
 mod lifecycle;

@@ -334,6 +334,6 @@ fn ranks_can_join_through_the_programs_own_broadcast() {
 
 #[test]
 fn a_stray_record_is_found_in_a_process_that_has_closed_the_communicator() {
-    let report = job(Soc::A3, 3).failure(&small(), crate::diagnosis::signal_the_wrong_peer);
-    crate::diagnosis::assert_wrong_peer(&report);
+    let report = job(Soc::A3, 3).failure(&small(), crate::kernel_mistakes::signal_the_wrong_peer);
+    crate::kernel_mistakes::assert_wrong_peer(&report);
 }

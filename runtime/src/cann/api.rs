@@ -14,7 +14,7 @@ use super::abi::{
 macro_rules! functions {
     ($(#[$doc:meta])* $table:ident { $($name:ident($($argument:ty),*) $(-> $result:ty)?;)* } optional { $($optional:ident($($parameter:ty),*) $(-> $output:ty)?;)* }) => {
         $(#[$doc])*
-        #[allow(non_snake_case, dead_code)]
+        #[allow(non_snake_case)]
         pub struct $table {
             $(pub $name: unsafe extern "C" fn($($argument),*) -> functions!(@result $($result)?),)*
             $(pub $optional: Option<unsafe extern "C" fn($($parameter),*) -> functions!(@result $($output)?)>,)*
@@ -66,12 +66,10 @@ functions! {
         aclrtDestroyStreamForce(Handle);
         aclrtStreamGetId(Handle, *mut i32);
         aclrtSynchronizeStream(Handle);
-        aclrtSynchronizeStreamWithTimeout(Handle, i32);
         aclrtStreamQuery(Handle, *mut u32);
         aclrtStreamAbort(Handle);
         aclrtStreamStop(Handle);
         aclrtCreateEventExWithFlag(*mut Handle, u32);
-        aclrtSynchronizeEventWithTimeout(Handle, i32);
         aclrtQueryEventStatus(Handle, *mut u32);
         aclrtEventElapsedTime(*mut f32, Handle, Handle);
         aclrtDestroyEvent(Handle);

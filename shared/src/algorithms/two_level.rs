@@ -47,7 +47,12 @@ fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
 
 fn reduce_scatter(call: &Call, steps: &mut dyn Steps) -> Result {
     let (team, block) = (Mesh::of_team(call), call.output.len);
-    team.reduce_scatter(steps, team_blocks(call, call.input, block, call.rank), Split::Even(block), call.output)?;
+    team.reduce_scatter(
+        steps,
+        team_blocks(call, call.input, block, call.rank),
+        Split::Even(block),
+        call.output,
+    )?;
 
     // This team's sum for a counterpart waits in the staging buffer, a piece at a time.
     let piece = piece_bytes(call.partial_bytes, call.data_type)?;
@@ -78,7 +83,8 @@ fn all_gather(call: &Call, steps: &mut dyn Steps) -> Result {
 /// The root's counterpart in each team reduces that team's inputs, a piece at a time.
 fn reduce(call: &Call, steps: &mut dyn Steps) -> Result {
     let root = call.checked_root()?;
-    let (leader, piece) = (counterpart(call, root, call.rank), piece_bytes(call.partial_bytes, call.data_type)?);
+    let (leader, piece) =
+        (counterpart(call, root, call.rank), piece_bytes(call.partial_bytes, call.data_type)?);
     steps.for_each_piece(call.input.len, piece, &|steps, offset| {
         let own = call.input.chunk(offset, piece);
         let sum = match call.rank == root {
@@ -87,7 +93,8 @@ fn reduce(call: &Call, steps: &mut dyn Steps) -> Result {
         };
         Mesh::of_team(call).reduce(steps, leader, own, sum)?;
         if call.rank == root {
-            counterparts(call).try_for_each(|(_, from)| steps.reduce(&fetch(call, from, sum), sum, Order::Any))
+            counterparts(call)
+                .try_for_each(|(_, from)| steps.reduce(&fetch(call, from, sum), sum, Order::Any))
         } else if call.rank == leader {
             steps.reduce(&offer(call, root, sum), Blocks::NONE.buffer, Order::Any)
         } else {
@@ -112,7 +119,8 @@ fn broadcast(call: &Call, steps: &mut dyn Steps) -> Result {
 /// Each rank of the root's team passes its counterparts' blocks on to them, a piece at a time.
 fn scatter(call: &Call, steps: &mut dyn Steps) -> Result {
     let (root, block) = (call.checked_root()?, call.output.len);
-    let (relay, piece) = (counterpart(call, call.rank, root), piece_bytes(call.partial_bytes, DataType::U8)?);
+    let (relay, piece) =
+        (counterpart(call, call.rank, root), piece_bytes(call.partial_bytes, DataType::U8)?);
     if call.rank != relay {
         return steps.for_each_piece(block, piece, &|steps, offset| {
             steps.gather(&fetch(call, relay, call.output.chunk(offset, piece)))
@@ -122,11 +130,21 @@ fn scatter(call: &Call, steps: &mut dyn Steps) -> Result {
     for (to, _) in counterparts(call) {
         steps.for_each_piece(block, piece, &|steps, offset| {
             let partial = Span::new(Memory::Partial, piece.min(block - offset));
-            team.scatter(steps, root, team_pieces(call, call.input, block, to, offset, partial.len), partial)?;
+            team.scatter(
+                steps,
+                root,
+                team_pieces(call, call.input, block, to, offset, partial.len),
+                partial,
+            )?;
             steps.gather(&offer(call, to, partial))
         })?;
     }
-    team.scatter(steps, root, (team_blocks(call, call.input, block, root), Split::Even(block)), call.output)
+    team.scatter(
+        steps,
+        root,
+        (team_blocks(call, call.input, block, root), Split::Even(block)),
+        call.output,
+    )
 }
 
 /// A rank reads all that a counterpart has for its team, a piece at a time, and hands it out there.
@@ -141,10 +159,15 @@ fn all_to_all(call: &Call, steps: &mut dyn Steps) -> Result {
             let len = piece.min(block - offset);
             let partial = Span::new(Memory::Partial, len * size);
             for place in 0..call.team_size {
-                let sent = team_blocks(call, call.input, block, to).block(block, place).chunk(offset, len);
+                let sent =
+                    team_blocks(call, call.input, block, to).block(block, place).chunk(offset, len);
                 steps.gather(&across(call, to, sent, from, partial.block(len, place)))?;
             }
-            team.all_to_all(steps, (partial, Split::Even(len)), team_pieces(call, call.output, block, from, offset, len))
+            team.all_to_all(
+                steps,
+                (partial, Split::Even(len)),
+                team_pieces(call, call.output, block, from, offset, len),
+            )
         })
     })
 }
@@ -153,7 +176,8 @@ fn all_to_all(call: &Call, steps: &mut dyn Steps) -> Result {
 fn barrier(call: &Call, steps: &mut dyn Steps) -> Result {
     let size = call.team_size.max(1);
     let ahead = |distance| counterpart(call, call.rank + distance, call.rank);
-    distances(size).try_for_each(|distance| steps.handshake(ahead(distance), ahead(size - distance)))?;
+    distances(size)
+        .try_for_each(|distance| steps.handshake(ahead(distance), ahead(size - distance)))?;
     counterparts(call).try_for_each(|(to, from)| steps.handshake(to, from))
 }
 
@@ -163,7 +187,14 @@ fn team_blocks(call: &Call, buffer: Span, block: u64, rank: u32) -> Span {
 }
 
 /// The `len` bytes at `offset` in each of those blocks.
-fn team_pieces(call: &Call, buffer: Span, block: u64, rank: u32, offset: u64, len: u64) -> (Span, Split) {
+fn team_pieces(
+    call: &Call,
+    buffer: Span,
+    block: u64,
+    rank: u32,
+    offset: u64,
+    len: u64,
+) -> (Span, Split) {
     let pieces = Split::Strided { len: len as u32, stride: block };
     (team_blocks(call, buffer, block, rank).chunk(offset, u64::MAX), pieces)
 }
