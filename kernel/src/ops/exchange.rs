@@ -260,14 +260,15 @@ impl<'l> QueueSteps<'l, '_> {
         reads.clear();
         let Blocks { ranks, split, .. } = exchange.offered;
         let own_index = self.launch.rank().wrapping_sub(ranks.first);
-        let own_slot = slot(split, own_index, round);
+        let is_staged = self.direct(exchange) == Direct::Never;
+        let own_slot = if is_staged { slot(split, own_index, round) } else { 0 };
         let most_left = self.each_remainder(&exchange.wanted, round, |channel, remainder| {
             let to = remainder.chunk(0, round.piece);
             reads
                 .push(Read { channel, from: channel.outbox().chunk(own_slot, to.len()), to })
                 .is_ok()
         })?;
-        if self.direct(exchange) == Direct::Never {
+        if is_staged {
             return Ok(most_left);
         }
         for read in reads {
