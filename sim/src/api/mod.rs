@@ -8,10 +8,12 @@
 //! - `running`: a machine together with the worker threads that run it.
 //! - `call`: checks the arguments of one runtime call, and finds what its handles name.
 //! - `process`: one process's view of a machine.
+//! - `clock`: the virtual clock, as a process reads it and waits on it.
 //! - `runtime`: the runtime's calls.
 //! - `remote`: those calls from other processes, over a local socket.
 
 mod call;
+mod clock;
 #[allow(unsafe_code)]
 mod driver;
 #[allow(unsafe_code)]

@@ -560,29 +560,3 @@ fn resolve(process: &Process, call: &mut Call, task: StreamTask) -> CallResult<O
         _ => return Err((code::UNSUPPORTED, "the virtual NPU does not know this task".into())),
     })
 }
-
-impl Clock for Process {
-    fn now(&self) -> Duration {
-        Duration::from_nanos(self.machine().engine.agenda.now())
-    }
-
-    fn park(&self, token: u64, limit: Option<Duration>) {
-        Engine::park(&mut self.machine(), token, limit.map(nanos));
-    }
-
-    fn unpark(&self, token: u64) {
-        self.machine().engine.unpark(token);
-    }
-
-    fn enrol(&self) -> u64 {
-        handle(self.machine().engine.register())
-    }
-
-    fn enter(&self, participant: u64) {
-        Engine::enter(&mut self.machine(), KeyData::from_ffi(participant).into());
-    }
-
-    fn leave(&self, participant: u64) {
-        self.machine().engine.leave(KeyData::from_ffi(participant).into());
-    }
-}
