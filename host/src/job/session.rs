@@ -126,7 +126,7 @@ impl Session {
         }
     }
 
-    /// Starts the rendezvous of a sub-communicator, where this session's ranks can reach it.
+    /// Starts the rendezvous of a sub-communicator, where the hub's other ranks can reach it.
     pub fn start_rendezvous(&self) -> Result<RootInfo> {
         RootInfo::at(&Address::beside(&self.socket))
     }
