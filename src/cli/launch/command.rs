@@ -52,6 +52,9 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     let mut command = Command::new(program);
     command.args(&arguments.command[1..]);
     command.envs([server.variable(), ("AICPU_TOKEN", wire::secret())]);
+    if arguments.check {
+        command.env("AICPU_CHECK", "1");
+    }
     add_c_libraries(&mut command, root.path())?;
     if as_json {
         // Standard output must hold only our JSON object.
