@@ -14,6 +14,7 @@
 //! - `state`: the virtual NPU, and the streams, memory and kernels that the program holds on it.
 //! - `api`: the exported `acl*` and `rt*` functions.
 //! - `hccl`: connects `aicpu-hccl` to this runtime.
+//! - `prove`: wraps HCCL's operators for `aicpu launch --symbolic`.
 //! - `installation`: lays a folder out as a CANN installation, for tests.
 
 // The whole crate is a C boundary, and its functions have CANN's names.
@@ -25,6 +26,7 @@ mod embedded;
 mod ffi;
 mod hccl;
 mod installation;
+mod prove;
 mod state;
 
 #[doc(hidden)]

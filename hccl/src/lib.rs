@@ -13,6 +13,7 @@
 //! - `ffi`: result codes, pointer checks and the macro that exports a function.
 //! - `streams`: the wrapper behind each `aclrtStream`.
 //! - `registry`: the communicator behind each `HcclComm`.
+//! - `identity`: names a communicator in the same way on all its ranks.
 //! - `ops`: collectives, Send and Recv, and group calls.
 //! - `comm`: creating, querying and destroying communicators.
 //! - `custom`: the resources and primitives that custom operators use.
@@ -26,12 +27,15 @@
 mod comm;
 mod custom;
 mod ffi;
+mod identity;
 mod ops;
 mod platform;
 mod registry;
 mod streams;
 mod unsupported;
 
+#[doc(hidden)]
+pub use identity::{Identity, identify};
 #[doc(hidden)]
 pub use streams::{on_stream_abort, on_stream_destroy, on_stream_error};
 #[doc(hidden)]

@@ -27,4 +27,6 @@ pub use observe::{
     ExecutedSqe, Finding, FindingKind, Formula, LinkUse, PathStep, Summary, WrongRange,
 };
 #[doc(hidden)]
+pub use observe::{Proof, Proofs, ReadBack, Refutation};
+#[doc(hidden)]
 pub use recorder::Recorder;

@@ -12,7 +12,9 @@ use serde::Serialize;
 use crate::api::{Process, Server};
 use crate::config::Config;
 use crate::hw::{AccessKind, Actor, Event, Machine, SignalKind, Statistics};
-use crate::observe::{Checker, ExecutedSqe, Finding, Formula, Summary, Trace, Tracker, WrongRange};
+use crate::observe::{
+    Checker, ExecutedSqe, Finding, Formula, Proofs, Prover, Summary, Trace, Tracker, WrongRange,
+};
 
 /// A machine with virtual devices. Clones refer to the same machine, and machines share nothing.
 ///
@@ -56,7 +58,7 @@ impl VirtualNpu {
     pub fn new(config: Config) -> Result<Self> {
         let mut machine = Machine::new(config).map_err(Error::Invalid)?;
         if machine.config.check {
-            machine.observers.get_or_add(|| Checker::new(machine.engine.id, machine.devices.len()));
+            machine.observers.get_or_add(|| Checker::new(machine.devices.len()));
         }
         if machine.config.trace {
             machine.observers.get_or_add(Trace::default);
@@ -73,6 +75,33 @@ impl VirtualNpu {
     #[doc(hidden)]
     pub fn serve(&self) -> Result<Server> {
         Server::start(self.0.clone())
+    }
+
+    /// Keeps the real speed of other processes out of modelled time from the start, and not only
+    /// once one of them has recorded a timing event.
+    #[doc(hidden)]
+    pub fn run_in_rounds(&self) {
+        self.0.machine().gate.always = true;
+    }
+
+    /// Returns the devices whose hosts were so late that the others went on without them.
+    #[doc(hidden)]
+    pub fn late_devices(&self) -> Vec<usize> {
+        Vec::from_iter(self.0.machine().gate.missed.iter().copied())
+    }
+
+    /// From now on, moves no data, and proves what other processes claim of their operators.
+    #[doc(hidden)]
+    pub fn start_proving(&self) {
+        let machine = &mut self.0.machine();
+        machine.memory.share_patterns();
+        machine.observers.get_or_add(Prover::new);
+    }
+
+    /// Returns what has come of [`start_proving`](Self::start_proving).
+    #[doc(hidden)]
+    pub fn proofs(&self) -> Option<Proofs> {
+        self.0.machine().observers.get().map(Prover::proofs)
     }
 
     /// Returns what it has done so far.
@@ -141,7 +170,9 @@ impl VirtualNpu {
         if let Some(found) = machine.memory.find(address, len) {
             let actor = Actor::Host(found.owner.device);
             machine.emit(Event::Accessed { actor, kind: AccessKind::Write, address, len });
-            machine.observers.get_or_add(Tracker::default).set_input(number, address, len);
+            let Machine { observers, memory, .. } = &mut **machine;
+            let tracker = observers.get_or_add(Tracker::default);
+            tracker.set_input(memory, address..address + len, number, 0);
         }
     }
 

@@ -63,6 +63,11 @@ impl Failure {
         Self { status, ..Self::refused(message) }
     }
 
+    /// Prints the message, for a command that ends with another failure.
+    pub fn mention(&self) {
+        say!("error: {}", self.message);
+    }
+
     /// Adds a field to the JSON.
     pub fn with(mut self, key: &str, value: Value) -> Self {
         self.json[key] = value;

@@ -206,3 +206,21 @@ fn the_commands_status_is_passed_on_and_its_orphans_are_killed() {
         assert!(!Path::new("/proc").join(orphan.trim()).exists(), "{}", ran.stderr);
     }
 }
+
+#[test]
+fn the_next_launch_removes_the_folder_of_a_killed_one_but_not_of_a_running_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let temporary = folder.path().join("tmp");
+    fs::create_dir_all(temporary.join("aicpu-launch-of-the-user")).unwrap();
+    let run = |script: &str| {
+        let mut command = Command::new("sh");
+        let launch = r#"launch() { $AICPU_TEST_RUNNER "$AICPU" launch -- "$@"; }; "#;
+        command.args(["-c", &format!("{launch}{script}")]).current_dir(&folder);
+        command.env("AICPU", env!("CARGO_BIN_EXE_aicpu")).env("TMPDIR", &temporary);
+        let status = command.env_remove("ASCEND_HOME_PATH").output().unwrap().status;
+        (status.code(), fs::read_dir(&temporary).unwrap().count())
+    };
+    assert_eq!(run("launch sh -c 'kill -9 $PPID'; exit $?"), (Some(137), 2));
+    let nested = r#"$AICPU_TEST_RUNNER "$AICPU" launch true && test -d "$ASCEND_HOME_PATH/lib64""#;
+    assert_eq!(run(&format!("launch sh -c '{nested}'")), (Some(0), 1));
+}

@@ -19,7 +19,7 @@ const HOST_TO_BUFFER_TO_DEVICE: u32 = 5;
 const INSIDE_DEVICE: u32 = 6;
 const BETWEEN_DEVICES: u32 = 7;
 
-/// A copy or fill that goes through the host moves this much at a time.
+/// A copy that goes through the host moves this much at a time.
 const CHUNK_BYTES: usize = 4 << 20;
 
 /// An address, and whose memory it is in.
@@ -101,11 +101,7 @@ pub unsafe fn fill(runtime: &dyn Calls, to: Location, value: u8, count: usize) -
     match to {
         // SAFETY: the caller guarantees it.
         Host(to) => unsafe { (to as *mut u8).write_bytes(value, count) },
-        Device(device, to) => {
-            let chunk = vec![value; count.min(CHUNK_BYTES)];
-            chunks(count)
-                .try_for_each(|(at, len)| runtime.upload(device, to + at, &chunk[..len]))?
-        }
+        Device(device, to) => runtime.fill(device, to, value, count as u64)?,
     }
     Ok(())
 }
@@ -172,7 +168,7 @@ unsafe fn enqueue_staged(
     prepare: impl FnOnce(u64) -> Result<[u64; 2]>,
 ) -> Result {
     let AclStream { runtime, device, handle } = stream;
-    staging::complete_finished(runtime)?;
+    staging::complete_on(runtime, device, handle)?;
     let done = runtime.create_event(device)?;
     let buffer =
         runtime.allocate(device, bytes).inspect_err(|_| _ = runtime.destroy_event(device, done))?;

@@ -46,12 +46,23 @@ pub fn will_write(range: Range<u64>) -> bool {
 
 /// Completes the copies that have run: it writes their data to the host and frees their buffers.
 pub fn complete_finished(runtime: &dyn Calls) -> Result {
+    complete_some(runtime, |_| true)
+}
+
+/// Like [`complete_finished`], for one stream. A host that queues many copies uses this, or the
+/// virtual NPU would take its queries for a wait by the hosts of the other streams.
+pub fn complete_on(runtime: &dyn Calls, device: DeviceId, stream: u64) -> Result {
+    complete_some(runtime, |copy| (copy.device, copy.stream) == (device, stream))
+}
+
+fn complete_some(runtime: &dyn Calls, is_wanted: impl Fn(&StagedCopy) -> bool) -> Result {
     // Holding the lock keeps another thread's wait from returning before its bytes are written.
     let mut pending = PENDING.lock();
     let (mut busy_streams, mut outcome) = (BTreeSet::new(), Ok(()));
     pending.retain(|copy| {
         let StagedCopy { device, stream, buffer, done, host: Range { start, end } } = *copy;
-        if busy_streams.contains(&stream)
+        if !is_wanted(copy)
+            || busy_streams.contains(&stream)
             || runtime.synchronize_event(device, done, Duration::ZERO) != Ok(true)
         {
             busy_streams.insert(stream);

@@ -1,5 +1,6 @@
-//! Builds `libhccl.so` and `libhcomm.so`. They have no code of their own: each function `NAME`
-//! jumps to `aicpu_hccl_NAME` or `aicpu_hcomm_NAME` in the real library.
+//! Builds `libhccl.so`, `libhcomm.so` and `libaicpu_prove.so`. They have no code of their own: each
+//! function `NAME` jumps to `aicpu_hccl_NAME`, `aicpu_hcomm_NAME` or `aicpu_prove_NAME` in the real
+//! library.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,9 +16,13 @@ use crate::sources::Files;
 /// The file name of the library that holds the code of all the C libraries.
 pub const REAL_LIBRARY: &str = "libaicpu_capi.so";
 
+/// The file name of the library that `aicpu launch --symbolic` preloads.
+pub const PROVING_LIBRARY: &str = "libaicpu_prove.so";
+
 /// Each forwarder, and the earlier ones that it depends on. It exports their functions too, or a
 /// program that links only `hccl` would not find them.
-const FORWARDERS: [(&str, &[&str]); 2] = [("hcomm", &[]), ("hccl", &["hcomm"])];
+const FORWARDERS: [(&str, &[&str]); 3] =
+    [("hcomm", &[]), ("hccl", &["hcomm"]), ("aicpu_prove", &[])];
 
 /// Holds the C compiler's command line, with tabs between the words.
 const C_COMPILER: &str = "AICPU_C_COMPILER";
@@ -49,7 +54,8 @@ pub fn forwarders(real: &Path) -> Result<Files> {
     let mut files = Files::new();
     for (library, needed) in FORWARDERS {
         let mut source = String::from(".text\n");
-        for prefix in needed.iter().chain([&library]).map(|owner| format!("aicpu_{owner}_")) {
+        for owner in needed.iter().chain([&library]) {
+            let prefix = format!("aicpu_{}_", owner.trim_start_matches("aicpu_"));
             let names = exports.iter().flat_map(|export| str::from_utf8(export.name()));
             for name in names.filter_map(|name| name.strip_prefix(&prefix)) {
                 source += &format!(

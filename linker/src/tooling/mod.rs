@@ -9,6 +9,6 @@ mod forwarders;
 pub use archive::tar_gz;
 pub use copy::copy_crate;
 pub use device::{DeviceBuild, Toolchain};
-pub use forwarders::{REAL_LIBRARY, forwarders, pass_on_c_compiler};
+pub use forwarders::{PROVING_LIBRARY, REAL_LIBRARY, forwarders, pass_on_c_compiler};
 
 pub use crate::sources::Files;

@@ -7,6 +7,7 @@
 //! - `driver`: calls a kernel, and serves its driver calls.
 //! - `running`: a machine together with the worker threads that run it.
 //! - `call`: checks the arguments of one runtime call, and finds what its handles name.
+//! - `notes`: queues what a program says that its operators will do.
 //! - `process`: one process's view of a machine.
 //! - `clock`: the virtual clock, as a process reads it and waits on it.
 //! - `runtime`: the runtime's calls.
@@ -21,6 +22,7 @@ mod hooks;
 mod load_loop;
 #[allow(unsafe_code)]
 mod loader;
+mod notes;
 mod process;
 mod remote;
 mod running;

@@ -34,12 +34,24 @@ pub enum Action {
     TimeOut(QueueKey),
     /// Ends a queue's transfer. The number changes whenever the transfer's rate does.
     FinishFlow(QueueKey, u64),
-    /// Ends one idle period of the streams that are held before timing events.
+    /// Tells the timing gate that some real time has passed.
     GateTimer,
     /// Resumes the kernel on a worker. The number counts that worker's earlier resumptions.
     Resume(usize, u64),
     /// Wakes a host thread whose timeout has expired.
     Wake(WaiterKey),
+}
+
+/// How the model clock runs beside hosts that follow the real clock. The timing gate chooses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Pace {
+    /// Work runs as it comes.
+    #[default]
+    Free,
+    /// The hosts wait, and timeouts follow the model clock for as long as there is work.
+    Round,
+    /// Work takes no modelled time.
+    Paused,
 }
 
 /// A deadline, and a serial number that keeps equal deadlines in order.
@@ -53,6 +65,7 @@ pub struct Agenda {
     timeouts: Time,
     /// While the timeout clock follows the real one, the moment at which it last caught up.
     real_since: Option<Instant>,
+    pace: Pace,
     serial: u64,
     work: BinaryHeap<Reverse<(Time, u64, Action)>>,
     timers: BTreeMap<Timer, Action>,
@@ -67,7 +80,8 @@ impl Agenda {
     pub fn now(&mut self) -> Time {
         if let Some(since) = &mut self.real_since {
             let now = Instant::now();
-            self.timeouts += nanos(now - std::mem::replace(since, now));
+            let passed = nanos(now - std::mem::replace(since, now));
+            self.timeouts += if self.pace == Pace::Round { 0 } else { passed };
         }
         self.timeouts
     }
@@ -87,6 +101,15 @@ impl Agenda {
         self.real_since.is_some()
     }
 
+    pub fn pace(&self) -> Pace {
+        self.pace
+    }
+
+    pub(super) fn set_pace(&mut self, pace: Pace) {
+        self.now();
+        self.pace = pace;
+    }
+
     pub fn next_work(&self) -> Option<Action> {
         self.work.peek().map(|Reverse((.., action))| *action)
     }
@@ -97,6 +120,7 @@ impl Agenda {
     }
 
     pub fn add_work(&mut self, duration: Time, action: Action) {
+        let duration = if self.pace == Pace::Paused { 0 } else { duration };
         self.serial += 1;
         self.work.push(Reverse((self.model.saturating_add(duration), self.serial, action)));
     }
@@ -120,9 +144,10 @@ impl Agenda {
     }
 
     /// Takes the next action and advances the clocks to it. The timeout clock jumps ahead only if
-    /// all participants are blocked.
+    /// all participants are blocked, or in a round.
     pub fn pop(&mut self, all_blocked: bool) -> Option<Action> {
-        let (now, may_jump) = (self.now(), all_blocked && self.real_since.is_none());
+        let in_round = self.pace == Pace::Round && !self.work.is_empty();
+        let (now, may_jump) = (self.now(), in_round || all_blocked && self.real_since.is_none());
         let to_work = self.work.peek().map(|Reverse((time, ..))| time.saturating_sub(self.model));
         let to_timer =
             self.timers.keys().next().map(|Timer(deadline, _)| deadline.saturating_sub(now));

@@ -14,7 +14,7 @@ use parking_lot::{Condvar, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SlotMap;
 
-use super::agenda::{Action, Agenda, MICROSECOND, Time, Timer, WaiterKey};
+use super::agenda::{Action, Agenda, MICROSECOND, Pace, Time, Timer, WaiterKey};
 use super::workers::Workers;
 use crate::config::Schedule;
 
@@ -66,11 +66,13 @@ struct Watch {
 #[derive(Default)]
 pub struct Engine {
     /// Distinguishes this engine from others in the process. It is never 0.
-    pub id: u64,
+    id: u64,
     pub agenda: Agenda,
     pub workers: Workers,
     /// Varies the order of threads and the durations of tasks under a seeded schedule.
     pub random: Option<fastrand::Rng>,
+    /// Holds that generator between rounds, because real time decides what runs then.
+    paused_random: Option<fastrand::Rng>,
     lockstep: bool,
     waiters: SlotMap<WaiterKey, Waiter>,
     participants: usize,
@@ -99,6 +101,13 @@ impl Engine {
         }
         engine.agenda.follow_real_clock(true);
         engine
+    }
+
+    pub fn set_pace(&mut self, pace: Pace) {
+        if (pace == Pace::Paused) != (self.agenda.pace() == Pace::Paused) {
+            std::mem::swap(&mut self.random, &mut self.paused_random);
+        }
+        self.agenda.set_pace(pace);
     }
 
     /// Whether the schedule lets the devices run now.

@@ -5,7 +5,7 @@ use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANS
 use slotmap::KeyData;
 
 use crate::engine::{Action, QueueKey};
-use crate::hw::{AccessKind, Actor, Event, Machine, TaskFailure, Transfer};
+use crate::hw::{AccessKind, Actor, CallResult, Event, Machine, TaskFailure, Transfer, invalid};
 
 /// Checks that a queue's task may access a range, and reports the access.
 pub fn check(
@@ -38,6 +38,18 @@ pub fn check(
     }
     machine.emit(Event::Accessed { actor, kind, address, len });
     Ok(())
+}
+
+/// Reads a range that the caller has checked, for the host.
+pub fn load(machine: &mut Machine, address: u64, bytes: &mut [u8]) -> CallResult {
+    let (Machine { memory, observers, .. }, len) = (machine, bytes.len() as u64);
+    if observers.elided(address, len).is_none_or(|parts| parts[0] != (address..address + len)) {
+        memory.read(address, bytes);
+    }
+    match observers.supply(memory, address, bytes) {
+        true => Ok(()),
+        false => invalid("that memory is symbolic, so it has no bytes to read"),
+    }
 }
 
 /// Stores bytes to a range that the caller has checked.

@@ -30,6 +30,9 @@ pub fn run(guard: &mut MutexGuard<Machine>, me: usize) -> Next {
         while machine.engine.agenda.next_work().is_some_and(|action| is_stale(machine, action)) {
             machine.engine.agenda.skip_work();
         }
+        if machine.engine.agenda.next_work().is_none() && executor::work_the_gate(machine) {
+            continue;
+        }
         let engine = &mut machine.engine;
         match engine.next_action() {
             Some(Action::Attempt(queue, epoch)) => executor::attempt(machine, queue, epoch),
@@ -38,9 +41,8 @@ pub fn run(guard: &mut MutexGuard<Machine>, me: usize) -> Next {
                 executor::attempt(machine, queue, machine.queues[queue].epoch);
             }
             Some(Action::GateTimer) => {
-                if machine.gate.timer_expired(engine, &machine.devices) {
-                    executor::open_gate(machine);
-                }
+                let (gate, _, hosts) = machine.gate_and_hosts();
+                gate.tick(hosts);
             }
             Some(Action::TimeOut(queue)) => executor::time_out(machine, queue),
             Some(Action::Wake(waiter)) => engine.wake(waiter),

@@ -35,14 +35,21 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
     if machine.queues[key].active.is_some() || machine.queues[key].halted {
         return;
     }
-    if machine.gate.holds(&machine.queues, key) {
-        machine.gate.restart_timer(&mut machine.engine);
-        return open_gate_if_all_arrived(machine);
+    if machine.gate.stops(machine.engine.agenda.pace(), key, &machine.queues[key]) {
+        return;
     }
     let queue = &mut machine.queues[key];
     let owner = queue.owner;
     let (mut op, sqe, slot, batch) = match &mut queue.kind {
         QueueKind::Host(host) => match host.tasks.pop_front() {
+            Some(Op::Note(note)) => {
+                let time = machine.engine.agenda.model_time();
+                if host.tasks.len() + 1 >= HOST_DEPTH {
+                    wake_host_waiters(machine, key);
+                }
+                machine.emit(Event::Noted { note: &note, time });
+                return advance(machine, key);
+            }
             Some(op) => (op, None, None, None),
             None => return wake_host_waiters(machine, key),
         },
@@ -132,7 +139,7 @@ pub fn attempt(machine: &mut Machine, key: QueueKey, epoch: u64) {
 
 fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
     match *op {
-        Op::Nothing | Op::Returned(0) => Ok(Progress::Done),
+        Op::Nothing | Op::Note(_) | Op::Returned(0) => Ok(Progress::Done),
         Op::Returned(status) => {
             let reason = format!("a kernel returned {status}");
             Err(TaskFailure::new(ErrorType::EXCEPTION, reason).with_status(code::KERNEL_FAILED))
@@ -168,6 +175,8 @@ fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
                 access::check(machine, key, AccessKind::Read, destination, len)?;
             }
             access::check(machine, key, AccessKind::Write, destination, len)?;
+            let about_to = Event::Transferring { queue: &machine.queues[key], transfer: copy };
+            machine.observers.emit(about_to, &machine.memory);
             access::transfer(machine, Actor::Queue(key), copy);
             machine.counts.bytes_moved += len;
             Ok(Progress::Done)
@@ -236,7 +245,7 @@ fn record(
     match &mut machine.signals[target].kind {
         SignalKind::Notify { id, .. } => notify = Some((owner, *id)),
         SignalKind::Event { host_waiters, .. } => {
-            host_waiters.drain(..).for_each(|waiter| machine.engine.wake(waiter))
+            machine.gate.wake(&mut machine.engine, None, host_waiters.drain(..))
         }
         _ => {}
     }
@@ -402,7 +411,7 @@ fn take_active_task(machine: &mut Machine, key: QueueKey) -> Option<ActiveTask> 
 
 fn wake_host_waiters(machine: &mut Machine, key: QueueKey) {
     if let QueueKind::Host(host) = &mut machine.queues[key].kind {
-        host.waiters.drain(..).for_each(|waiter| machine.engine.wake(waiter));
+        machine.gate.wake(&mut machine.engine, Some(key), host.waiters.drain(..));
     }
 }
 
@@ -410,6 +419,7 @@ fn wake_host_waiters(machine: &mut Machine, key: QueueKey) {
 pub fn halt(machine: &mut Machine, key: QueueKey) {
     take_active_task(machine, key);
     machine.queues[key].halted = true;
+    machine.gate.note_halt();
     machine.emit(Event::QueueHalted(key));
     machine.engine.wake_spinners(machine.queues[key].owner.device);
 }
@@ -422,6 +432,7 @@ pub fn abort(machine: &mut Machine, key: QueueKey) {
         host.error = None;
         host.aborts += 1;
         machine.queues[key].halted = false;
+        machine.gate.note_abort(key);
         wake_host_waiters(machine, key);
     }
 }
@@ -443,16 +454,11 @@ pub fn destroy(machine: &mut Machine, key: QueueKey) {
     machine.emit(Event::QueueDestroyed(key));
 }
 
-pub fn open_gate_if_all_arrived(machine: &mut Machine) {
-    if machine.gate.all_arrived(&machine.queues, &machine.devices) {
-        open_gate(machine);
-    }
-}
-
-/// Restarts the streams that are held before timing events.
-pub fn open_gate(machine: &mut Machine) {
-    for key in machine.gate.open(&mut machine.engine, &machine.queues, &machine.devices) {
-        advance(machine, key);
-    }
-    machine.engine.workers.wake();
+/// Lets the timing gate end or begin a round, now that the devices have nothing to do. Returns
+/// whether it has.
+pub fn work_the_gate(machine: &mut Machine) -> bool {
+    let (gate, engine, hosts) = machine.gate_and_hosts();
+    let Some(queues) = gate.next(engine, hosts) else { return false };
+    queues.into_iter().for_each(|key| advance(machine, key));
+    true
 }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::ops::Range;
 
+use aicpu_runtime::claim::Note;
 use aicpu_shared::status::SourceLine;
 
 use super::device::SignalKey;
@@ -73,6 +74,10 @@ pub enum Event<'a> {
     TaskStarted { queue: QueueKey, slot: Option<u64> },
     /// A task has completed or failed, at the modelled time `end`.
     TaskEnded { key: QueueKey, queue: &'a Queue, task: &'a ActiveTask, end: Time, failed: bool },
+    /// A host thread has queued a note.
+    NoteQueued(&'a Note),
+    /// A stream has reached a note, at this modelled time.
+    Noted { note: &'a Note, time: Time },
     /// A host thread or a kernel has learnt how far a queue has run.
     ProgressSeen(Actor, QueueKey),
     /// A queue has recorded a signal. For a one-bit notify, `notify` is its device and its id.
@@ -92,6 +97,8 @@ pub enum Event<'a> {
     Faulted { actor: Actor, address: u64, len: u64 },
     /// The host or a task has written new data, and not a copy of other device memory.
     Stored { actor: Actor, address: u64, len: u64 },
+    /// A queue is about to make a copy or a reduction.
+    Transferring { queue: &'a Queue, transfer: Transfer },
     /// A copy or a reduction has finished.
     Transferred(Actor, Transfer),
     /// An MC2 program has seen the counter at `address` reach `threshold`.
@@ -108,9 +115,15 @@ pub trait Observer: Any + Send {
     fn observe(&mut self, event: &Event, memory: &Memory);
 
     /// Returns, in order, the parts of a range whose contents this observer tracks in place of
-    /// their bytes. The hardware moves no bytes out of them, and the host cannot read them.
+    /// their bytes. The hardware moves no bytes out of them.
     fn elided(&self, _address: u64, _len: u64) -> Vec<Range<u64>> {
         Vec::new()
+    }
+
+    /// Computes the elided parts of `bytes`, which the host reads from `address`. Returns whether
+    /// it could.
+    fn supply(&mut self, _memory: &Memory, address: u64, bytes: &mut [u8]) -> bool {
+        self.elided(address, bytes.len() as u64).is_empty()
     }
 }
 
@@ -134,6 +147,11 @@ impl Observers {
     #[inline]
     pub fn elided(&self, address: u64, len: u64) -> Option<Vec<Range<u64>>> {
         self.0.iter().map(|observer| observer.elided(address, len)).find(|parts| !parts.is_empty())
+    }
+
+    /// See [`Observer::supply`].
+    pub fn supply(&mut self, memory: &Memory, address: u64, bytes: &mut [u8]) -> bool {
+        self.0.iter_mut().all(|observer| observer.supply(memory, address, bytes))
     }
 
     /// Returns the observer of type `T`, if there is one.

@@ -16,7 +16,7 @@ use super::memory::Memory;
 use super::queue::{ActiveTask, HostStream, Queue, QueueKind, Ring};
 use super::signal::{Signal, mapped_address, register_address, split_address};
 use super::task::EntryPoint;
-use super::timing_gate::TimingGate;
+use super::timing_gate::{Hosts, TimingGate};
 use crate::config::{Config, Topology};
 use crate::engine::{Engine, QueueKey, Time};
 
@@ -116,6 +116,11 @@ impl Machine {
     #[inline(always)]
     pub fn emit(&mut self, event: Event) {
         self.observers.emit(event, &self.memory);
+    }
+
+    pub fn gate_and_hosts(&mut self) -> (&mut TimingGate, &mut Engine, Hosts<'_>) {
+        let Self { gate, engine, devices, queues, signals, memory, .. } = self;
+        (gate, engine, Hosts { devices, queues, signals, memory })
     }
 
     pub fn statistics(&self) -> Statistics {

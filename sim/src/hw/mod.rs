@@ -5,7 +5,7 @@
 //! - `device`: one device, and the ids of its resources.
 //! - `memory`, `links`, `signal`: allocations, shared bandwidth, and notifies and events.
 //! - `task`, `queue`: what a queue runs, and the two kinds of queue.
-//! - `ipc`, `timing_gate`: what processes export to each other, and how their timed loops line up.
+//! - `ipc`, `timing_gate`: what processes export to each other, and the rounds that line them up.
 //! - `event`: the [`Event`] stream and its [`Observer`] trait.
 //! - `machine`: all of these together.
 
@@ -28,7 +28,7 @@ pub use event::{AccessKind, Actor, Event, KernelWait, Labelled, Observer};
 pub use ipc::FIRST_PROCESS;
 pub use links::{Links, Load, Resource, Route, from_micros};
 pub use machine::{KernelRun, Machine, Statistics};
-pub use memory::{Memory, Reduction, Transfer};
+pub use memory::{Memory, Reduction, Snapshot, Transfer, reduce_bytes};
 pub use queue::{ActiveTask, Batch, HOST_DEPTH, Queue, QueueKind};
 pub use signal::{Claim, Signal, SignalKind, is_register, mapped_address, register_address};
 pub use task::{EntryPoint, Op, Program};

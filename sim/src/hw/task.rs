@@ -1,5 +1,6 @@
 //! The tasks that queues run.
 
+use aicpu_runtime::claim::Note;
 use aicpu_shared::Timeout;
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::CountOp;
@@ -34,6 +35,8 @@ pub enum Op {
     Program(Box<Program>),
     /// Runs a kernel. `block` is taken out when the kernel gets a core.
     Launch { entry: EntryPoint, block: Vec<u8>, limit: Timeout },
+    /// Tells the observers that the stream has come this far. It never becomes the active task.
+    Note(Box<Note>),
     /// Ends a launch whose kernel has returned this status.
     Returned(u32),
     /// Fails with this type of error and this reason.

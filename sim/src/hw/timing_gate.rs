@@ -1,26 +1,53 @@
-//! Timing events, and the gate that lines up the streams that record them.
+//! Timing events, and the gate that keeps the hosts' real speed out of modelled time.
 //!
-//! Processes reach their timed loops at different real moments, and the model would count one's
-//! late start as time that the others spent. So while timeouts follow the real clock, a stream is
-//! held before each record of a timing event. The gate opens when every open device has a stream
-//! there whose host waits for it, or when nothing has arrived for a while.
+//! Hosts that the engine does not schedule queue their work at arbitrary real moments. So once
+//! somebody can see modelled time, the devices run in rounds. A round begins when the host of every
+//! open device waits for it, and ends when no task can go on. Only then are hosts woken. What a
+//! round does therefore depends on what was queued, and not on when.
+//!
+//! Work that involves neither another device nor a timing event, such as a launch that sets up a
+//! channel, runs between the rounds and takes no modelled time.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use slotmap::{SecondaryMap, SlotMap};
 
 use super::device::{Device, SignalKey};
-use super::queue::Queue;
+use super::memory::Memory;
+use super::queue::{Queue, QueueKind};
+use super::signal::{Signal, SignalKind};
 use super::task::Op;
-use crate::engine::{Action, Engine, MICROSECOND, QueueKey, Time, Timer};
+use crate::engine::{
+    Action, Caller, Engine, MICROSECOND, Pace, QueueKey, SECOND, Time, Timer, WaiterKey,
+};
 
-/// The gate opens after this much real time with no arrival.
-const IDLE_PERIOD: Time = 300_000 * MICROSECOND;
-/// While a device is still expected, the gate waits for up to this many periods, because on a busy
-/// computer its process may only be slow.
-const MAX_IDLE_PERIODS: u32 = 16;
+/// A round begins without the missing hosts once none has done anything for this much real time,
+/// because they may be waiting for the others in a way that we cannot see.
+const PATIENCE: Time = 5 * SECOND;
+/// Each round in a row that begins like that quarters the patience, up to this many times.
+const MAX_MISSES: u32 = 5;
+/// The patience is quartered this often for a device that has neither notifies nor timing events,
+/// and for a program in which hosts are missing again and again.
+const MISSES_IF_UNLIKELY: u32 = 2;
+/// Hosts that keep allocating or copying delay a round for at most this long.
+const LONGEST_DELAY: Time = 120 * SECOND;
+/// How often the gate looks at the hosts while it holds work.
+const TICK: Time = 50_000 * MICROSECOND;
+/// A host that has queried its work this often is taken to be waiting for it.
+const QUERIES_OF_A_WAIT: u32 = 100;
+/// Timing events wait for at most this many rounds of other hosts' earlier work.
+const MAX_POSTPONEMENTS: u32 = 1000;
 
 type Queues = SlotMap<QueueKey, Queue>;
+
+/// The parts of the machine in which the gate sees what the hosts are doing.
+#[derive(Clone, Copy)]
+pub struct Hosts<'a> {
+    pub devices: &'a [Device],
+    pub queues: &'a Queues,
+    pub signals: &'a SlotMap<SignalKey, Signal>,
+    pub memory: &'a Memory,
+}
 
 #[derive(Default)]
 pub struct TimingEvent {
@@ -33,102 +60,319 @@ pub struct TimingEvent {
     pub released: u32,
 }
 
+/// A host stream whose work runs in rounds, until it has drained.
+struct PacedStream {
+    /// Orders the streams of one device. Their keys depend on the order in which processes started.
+    serial: u64,
+    /// How many of its last tasks belong to the next round.
+    held: usize,
+    /// Whether its host has blocked on it. That stays true between the slices of a wait.
+    awaited: bool,
+}
+
+/// How long the gate has been waiting for the missing hosts.
+#[derive(Default)]
+struct Patience {
+    timer: Option<Timer>,
+    /// The real time since a host last queued work, and the part of it since one last did anything.
+    waited: Time,
+    idle: Time,
+    /// Changes when a host creates a resource or copies much data.
+    activity: [usize; 4],
+    /// How many rounds in a row have begun without some host.
+    misses: u32,
+    /// How many such rows have ended.
+    rows: u32,
+    /// The real time to wait for the hosts that are missing now.
+    limit: Time,
+    has_run_out: bool,
+}
+
 #[derive(Default)]
 pub struct TimingGate {
     pub events: SecondaryMap<SignalKey, TimingEvent>,
-    /// The streams that have a record which may not pass yet, and whether their hosts wait for
-    /// them.
-    gated: BTreeMap<QueueKey, bool>,
-    /// The devices of those streams whose hosts have since waited for anything.
-    arrived: BTreeSet<usize>,
-    /// The devices that had not arrived when the gate last opened. They are no longer expected.
-    absent: BTreeSet<usize>,
-    timer: Option<Timer>,
-    idle_periods: u32,
+    /// Whether there are rounds even while no timing event has been recorded.
+    pub always: bool,
+    /// The devices that had queued nothing when a round began without them.
+    pub missed: BTreeSet<usize>,
+    paced: BTreeMap<QueueKey, PacedStream>,
+    serial: u64,
+    /// The streams that have recorded a timing event.
+    timed: SecondaryMap<QueueKey, ()>,
+    /// The events that paced streams have yet to record.
+    pending_events: BTreeSet<SignalKey>,
+    /// The queues that have a task which may not start yet, in the order in which they asked.
+    stopped: Vec<QueueKey>,
+    /// The host threads to wake when the round ends.
+    to_wake: Vec<WaiterKey>,
+    /// For each device, how often its host has asked about the work that it last queued.
+    queries: BTreeMap<usize, u32>,
+    /// For each device, the thread that last queued work for a round.
+    drivers: BTreeMap<usize, Caller>,
+    postponements: u32,
+    patience: Patience,
 }
 
+/// What hosts and queues tell the gate.
 impl TimingGate {
-    fn stops(&self, op: Option<&Op>) -> bool {
-        let Some(&Op::RecordEvent(event, number)) = op else { return false };
-        self.events.get(event).is_some_and(|event| number > event.released)
-    }
-
-    /// Notes that the host is adding `op` to a stream.
-    pub fn note_enqueue(&mut self, engine: &mut Engine, key: QueueKey, op: &Op) {
-        if self.stops(Some(op)) && engine.agenda.follows_real_clock() {
-            self.gated.entry(key).or_default();
+    /// Notes that the host of `device` is adding `op` to a stream.
+    pub fn note_enqueue(
+        &mut self,
+        engine: &mut Engine,
+        memory: &Memory,
+        (device, key): (usize, QueueKey),
+        op: &Op,
+    ) {
+        let is_timing = self.is_unreleased_record(op);
+        if engine.agenda.pace() == Pace::Free {
+            if !(engine.agenda.follows_real_clock() && (is_timing || self.always)) {
+                return;
+            }
+            // What is already running is the first round.
+            engine.set_pace(Pace::Round);
         }
-        if self.gated.contains_key(&key) {
-            self.restart_timer(engine);
+        if is_timing {
+            self.timed.insert(key, ());
+        }
+        let is_own = |at| memory.find(at, 1).is_some_and(|found| found.owner.device == device);
+        let is_timed = |event: &TimingEvent| event.device == device && event.queued > 0;
+        let needs_round = match op {
+            _ if self.paced.contains_key(&key) || self.timed.contains_key(key) => true,
+            Op::Launch { .. } | Op::RecordEvent(..) => false,
+            Op::Copy(copy) if is_own(copy.source) && is_own(copy.destination) => {
+                self.events.values().any(is_timed)
+            }
+            _ => true,
+        };
+        if let Op::RecordEvent(event, _) = *op {
+            self.pending_events.insert(event);
+        }
+        if needs_round {
+            self.serial += 1;
+            let new = PacedStream { serial: self.serial, held: 0, awaited: false };
+            let stream = self.paced.entry(key).or_insert(new);
+            (stream.held, stream.awaited) = (stream.held + 1, false);
+            self.queries.remove(&device);
+            self.drivers.insert(device, Caller::current());
+            self.patience.renew();
         }
     }
 
     /// Notes that the host of `device` is about to wait for `stream`, or for an event if `None`.
-    pub fn note_host_wait(&mut self, queues: &Queues, device: usize, stream: Option<QueueKey>) {
-        for (&key, host_waits) in &mut self.gated {
-            if queues.get(key).is_some_and(|queue| queue.owner.device == device) {
-                self.arrived.insert(device);
-                *host_waits |= stream.is_none_or(|stream| stream == key);
-            }
+    /// With a limit of zero, that is only a query.
+    pub fn note_host_wait(&mut self, device: usize, stream: Option<QueueKey>) {
+        if stream.map_or(!self.paced.is_empty(), |key| self.paced.contains_key(&key)) {
+            let queries = self.queries.entry(device).or_default();
+            *queries = queries.saturating_add(1);
         }
     }
 
-    /// Whether a stream is idle, and its next task is a record that may not pass yet.
-    pub fn holds(&self, queues: &Queues, key: QueueKey) -> bool {
-        let idle = || queues.get(key).filter(|queue| queue.active.is_none());
-        self.gated.contains_key(&key)
-            && self.stops(idle().and_then(|queue| queue.pending()?.front()))
+    /// Notes that a queue has failed or been aborted. Its hosts then go separate ways, and must not
+    /// wait long for each other.
+    pub fn note_halt(&mut self) {
+        self.patience.misses = MAX_MISSES;
     }
 
-    /// Whether every open device has a held stream that its host waits for.
-    pub fn all_arrived(&self, queues: &Queues, devices: &[Device]) -> bool {
-        let held = self.gated.iter().filter(|&(&key, &waits)| waits && self.holds(queues, key));
-        let held = Vec::from_iter(held.map(|(&key, _)| queues[key].owner.device));
-        !self.gated.is_empty()
-            && (0..devices.len()).all(|index| !devices[index].is_open() || held.contains(&index))
+    /// Notes that a stream's tasks have been discarded.
+    pub fn note_abort(&mut self, key: QueueKey) {
+        self.paced.remove(&key);
     }
 
-    /// Returns the open devices that have a timing event but have not arrived.
-    fn missing(&self, devices: &[Device]) -> impl Iterator<Item = usize> {
-        let owners = self.events.values().map(|event| event.device);
-        owners.filter(|device| devices[*device].is_open() && !self.arrived.contains(device))
-    }
-
-    pub fn restart_timer(&mut self, engine: &mut Engine) {
-        self.idle_periods = 0;
-        engine.agenda.cancel(self.timer);
-        self.timer = Some(engine.agenda.add_timer(IDLE_PERIOD, Action::GateTimer));
-        engine.workers.wake();
-    }
-
-    /// Handles the end of an idle period, and returns whether the gate should open.
-    pub fn timer_expired(&mut self, engine: &mut Engine, devices: &[Device]) -> bool {
-        let periods = self.idle_periods + 1;
-        let expects_more = engine.agenda.next_work().is_some()
-            || self.missing(devices).any(|device| !self.absent.contains(&device));
-        let keeps_waiting = expects_more && periods < MAX_IDLE_PERIODS;
-        if keeps_waiting {
-            self.restart_timer(engine);
-            self.idle_periods = periods;
-        }
-        !keeps_waiting
-    }
-
-    /// Lets every queued record pass, and returns the streams that the caller must now advance.
-    pub fn open(
+    /// Wakes the threads that wait for `stream`, or for an event, but not in the middle of a round.
+    pub fn wake(
         &mut self,
         engine: &mut Engine,
-        queues: &Queues,
-        devices: &[Device],
-    ) -> Vec<QueueKey> {
-        self.absent = self.missing(devices).collect();
-        self.arrived.clear();
-        engine.agenda.cancel(self.timer.take());
-        self.events.values_mut().for_each(|event| event.released = event.queued);
-        let mut streams = Vec::from_iter(std::mem::take(&mut self.gated).into_keys());
-        streams.retain(|&key| queues.contains_key(key));
-        // The order of the keys depends on the order in which the processes happened to start.
-        streams.sort_by_key(|&key| queues[key].owner.device);
-        streams
+        stream: Option<QueueKey>,
+        waiters: impl Iterator<Item = WaiterKey>,
+    ) {
+        if let Some(stream) = stream.and_then(|key| self.paced.get_mut(&key)) {
+            stream.awaited = false;
+        }
+        match engine.agenda.pace() {
+            Pace::Round => self.to_wake.extend(waiters),
+            _ => waiters.for_each(|waiter| engine.wake(waiter)),
+        }
+    }
+
+    /// Whether an idle queue's next task must wait. If so, [`next`](Self::next) returns the queue
+    /// when it is worth trying again.
+    pub fn stops(&mut self, pace: Pace, key: QueueKey, queue: &Queue) -> bool {
+        let stops = match (&queue.kind, pace) {
+            (_, Pace::Free) => false,
+            (QueueKind::Ring(ring), _) => pace == Pace::Paused && ring.head != ring.tail,
+            (QueueKind::Host(host), _) => host.tasks.front().is_some_and(|next| {
+                self.paced.get(&key).map_or(pace == Pace::Round, |stream| {
+                    host.tasks.len() <= stream.held || self.is_unreleased_record(next)
+                })
+            }),
+        };
+        if stops && !self.stopped.contains(&key) {
+            self.stopped.push(key);
+        }
+        stops
+    }
+
+    fn is_unreleased_record(&self, op: &Op) -> bool {
+        let Op::RecordEvent(event, number) = *op else { return false };
+        self.events.get(event).is_some_and(|event| number > event.released)
+    }
+}
+
+/// Rounds.
+impl TimingGate {
+    /// Ends or begins a round if it is time to, and then returns the queues to advance. The caller
+    /// has found that the devices have nothing to do.
+    pub fn next(&mut self, engine: &mut Engine, hosts: Hosts) -> Option<Vec<QueueKey>> {
+        let pace = engine.agenda.pace();
+        if pace == Pace::Free {
+            return None;
+        }
+        self.stopped.retain(|&key| hosts.queues.get(key).is_some_and(has_next_task));
+        self.paced.retain(|&key, _| {
+            hosts.queues.get(key).is_some_and(|it| it.active.is_some() || has_next_task(it))
+        });
+        let is_timed = self.always || self.events.values().any(|event| event.queued > 0);
+        if pace == Pace::Round {
+            self.end_round(engine, hosts);
+        } else if !(is_timed && engine.agenda.follows_real_clock()) {
+            engine.set_pace(Pace::Free);
+            self.paced.clear();
+            self.timed.clear();
+        } else if self.stopped.is_empty() || !self.may_begin(engine, hosts) {
+            return None;
+        } else {
+            self.begin_round(engine, hosts);
+        }
+        Some(std::mem::take(&mut self.stopped))
+    }
+
+    fn end_round(&mut self, engine: &mut Engine, hosts: Hosts) {
+        engine.set_pace(Pace::Paused);
+        if !self.to_wake.is_empty() {
+            self.patience.renew();
+        }
+        self.to_wake.drain(..).for_each(|waiter| engine.wake(waiter));
+        self.queries.clear();
+        for (&key, stream) in &mut self.paced {
+            stream.held = hosts.queues[key].pending().map_or(0, |tasks| tasks.len());
+        }
+    }
+
+    fn may_begin(&mut self, engine: &mut Engine, hosts: Hosts) -> bool {
+        let waiting = self.waiting_devices(engine, hosts);
+        let is_missing = |at: &usize| hosts.devices[*at].is_open() && !waiting.contains(at);
+        let mut missing = (0..hosts.devices.len()).filter(is_missing).peekable();
+        if missing.peek().is_none() {
+            self.patience.note_all_present();
+        } else if self.patience.has_run_out {
+            let busy = BTreeSet::from_iter(self.paced.keys().map(|&key| hosts.device_of(key)));
+            self.missed.extend(missing.filter(|device| !busy.contains(device)));
+        } else {
+            let timed = BTreeSet::from_iter(self.events.values().map(|event| event.device));
+            let is_likely =
+                |at: usize| timed.contains(&at) || !hosts.devices[at].notifies.used.is_empty();
+            self.patience.start_timer(engine, missing.any(is_likely));
+            return false;
+        }
+        true
+    }
+
+    /// The devices whose hosts can do nothing until the next round has run.
+    fn waiting_devices(&mut self, engine: &Engine, hosts: Hosts) -> BTreeSet<usize> {
+        let is_blocked = |waiters: &[WaiterKey]| waiters.iter().any(|&key| engine.is_blocked(key));
+        let polling = self.queries.iter().filter(|&(_, &queries)| queries >= QUERIES_OF_A_WAIT);
+        let mut waiting = BTreeSet::from_iter(polling.map(|(&device, _)| device));
+        for (key, queue) in hosts.queues {
+            let mut awaited = matches!(&queue.kind, QueueKind::Host(it) if is_blocked(&it.waiters));
+            if let Some(stream) = self.paced.get_mut(&key) {
+                stream.awaited |= awaited;
+                awaited = stream.awaited;
+            }
+            waiting.extend(awaited.then_some(queue.owner.device));
+        }
+        self.pending_events.retain(|&key| {
+            let Some(Signal { owner, kind, value, .. }) = hosts.signals.get(key) else {
+                return false;
+            };
+            let SignalKind::Event { records_queued, host_waiters } = kind else { return false };
+            waiting.extend(is_blocked(host_waiters).then_some(owner.device));
+            value < records_queued
+        });
+        // One thread may drive several devices, and it can wait for only one of them.
+        let blocked = BTreeSet::from_iter(waiting.iter().filter_map(|at| self.drivers.get(at)));
+        let driven = self.drivers.iter().filter(|(_, driver)| blocked.contains(driver));
+        waiting.extend(driven.map(|(&device, _)| device));
+        waiting
+    }
+
+    fn begin_round(&mut self, engine: &mut Engine, hosts: Hosts) {
+        engine.set_pace(Pace::Round);
+        engine.agenda.cancel(self.patience.timer.take());
+        self.paced.values_mut().for_each(|stream| stream.held = 0);
+        // The work that is ahead of the timing events goes first, so that they all start together.
+        let is_at_record = |&key: &QueueKey| {
+            let next = hosts.queues[key].pending().and_then(|tasks| tasks.front());
+            next.is_some_and(|op| self.is_unreleased_record(op))
+        };
+        let at_records = self.stopped.iter().filter(|key| is_at_record(key)).count();
+        self.postponements += u32::from(at_records > 0);
+        if at_records == self.stopped.len() || self.postponements > MAX_POSTPONEMENTS {
+            self.postponements = 0;
+            self.events.values_mut().for_each(|event| event.released = event.queued);
+        }
+        let serial = |key: QueueKey| self.paced.get(&key).map(|stream| stream.serial);
+        self.stopped.sort_by_key(|&key| (hosts.device_of(key), serial(key)));
+    }
+
+    /// Handles [`Action::GateTimer`].
+    pub fn tick(&mut self, hosts: Hosts) {
+        let Hosts { queues, signals, memory, .. } = hosts;
+        let activity = [queues.len(), signals.len(), memory.allocations(), memory.bulk_copies()];
+        self.patience.tick(activity);
+    }
+}
+
+impl Hosts<'_> {
+    fn device_of(&self, key: QueueKey) -> usize {
+        self.queues[key].owner.device
+    }
+}
+
+fn has_next_task(queue: &Queue) -> bool {
+    !queue.halted
+        && match &queue.kind {
+            QueueKind::Host(host) => !host.tasks.is_empty(),
+            QueueKind::Ring(ring) => ring.head != ring.tail,
+        }
+}
+
+impl Patience {
+    fn note_all_present(&mut self) {
+        let fewest = |rows: u32| MISSES_IF_UNLIKELY.min(rows / 3);
+        self.rows = self.rows.saturating_add(u32::from(self.misses > fewest(self.rows)));
+        self.misses = fewest(self.rows);
+    }
+
+    fn renew(&mut self) {
+        (self.waited, self.idle, self.has_run_out) = (0, 0, false);
+    }
+
+    fn start_timer(&mut self, engine: &mut Engine, is_likely: bool) {
+        let misses = if is_likely { self.misses } else { self.misses.max(MISSES_IF_UNLIKELY) };
+        self.limit = PATIENCE >> (2 * misses);
+        let delay = self.limit.min(TICK);
+        self.timer.get_or_insert_with(|| engine.agenda.add_timer(delay, Action::GateTimer));
+    }
+
+    /// Counts ticks and not the clock, so that a computer which stalls uses up no patience.
+    fn tick(&mut self, activity: [usize; 4]) {
+        let (step, was_idle) = (self.limit.min(TICK), self.activity == activity);
+        (self.timer, self.activity) = (None, activity);
+        self.waited += step;
+        self.idle = if was_idle { self.idle + step } else { 0 };
+        if self.idle >= self.limit || self.waited >= LONGEST_DELAY {
+            self.has_run_out = true;
+            self.misses = MAX_MISSES.min(self.misses + 1);
+        }
     }
 }

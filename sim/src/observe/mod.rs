@@ -14,5 +14,5 @@ mod trace;
 
 pub use checker::{Checker, Finding, FindingKind};
 pub use summary::{LinkUse, PathStep, Summary};
-pub use symbolic::{Formula, Tracker, WrongRange};
+pub use symbolic::{Formula, Proof, Proofs, Prover, ReadBack, Refutation, Tracker, WrongRange};
 pub use trace::{ExecutedSqe, Trace};

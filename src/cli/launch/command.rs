@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use aicpu::runtime::wire;
-use aicpu::sim::VirtualNpu;
+use aicpu::sim::{Schedule, VirtualNpu};
+use aicpu_linker::tooling::PROVING_LIBRARY;
 use anyhow::Context;
 use serde_json::json;
 
-use super::supervisor;
+use super::folder::Folder;
+use super::{proofs, supervisor};
 use crate::files::Output;
 use crate::machine::SimFlags;
 use crate::outcome::{Failure, Outcome, Success, report_findings};
@@ -32,6 +34,12 @@ pub struct Arguments {
     /// Print the critical path and the links' use, in modelled time
     #[arg(long)]
     summary: bool,
+    /// Move no data, and prove each call of an HCCL operator right for any input
+    #[arg(long)]
+    symbolic: bool,
+    /// Run the queues in a random order that this seed makes repeatable
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -42,11 +50,17 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     let topology = arguments.sim.topology_file();
     trace.iter().try_for_each(|trace| trace.protect_topology("--trace", topology))?;
     let config = arguments.sim.config(arguments.devices.unwrap_or(8), false);
-    let npu =
-        VirtualNpu::new(config.check(arguments.check).trace(trace.is_some() || arguments.summary))?;
+    let config = config.schedule(arguments.seed.map_or(Schedule::Free, Schedule::Seeded));
+    let traces = trace.is_some() || arguments.summary;
+    let npu = VirtualNpu::new(config.check(arguments.check).trace(traces))?;
+    if traces || arguments.symbolic || arguments.seed.is_some() {
+        npu.run_in_rounds();
+    }
+    if arguments.symbolic {
+        npu.start_proving();
+    }
     let server = npu.serve()?;
-    let root = tempfile::Builder::new().prefix("aicpu-launch-").tempdir();
-    let root = root.context("cannot make a folder for the C libraries")?;
+    let root = Folder::new().context("cannot make a folder for the C libraries")?;
 
     let program = Path::new(&arguments.command[0]);
     let mut command = Command::new(program);
@@ -56,6 +70,9 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
         command.env("AICPU_CHECK", "1");
     }
     add_c_libraries(&mut command, root.path())?;
+    if arguments.symbolic {
+        preload_wrappers(&mut command);
+    }
     if as_json {
         // Standard output must hold only our JSON object.
         command.stdout(std::io::stderr());
@@ -67,19 +84,40 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     let traced = trace.map(|file| file.write(|out| npu.write_trace(out, &[]))?.commit());
     let (findings, summary) = (npu.findings(), arguments.summary.then(|| npu.summary()));
     let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
+    let (sqes, late) = (npu.statistics().sqes, npu.late_devices());
+    let json = json!({"status": status, "sqes": sqes, "findings": findings, "summary": summary, "late_devices": late});
+    let mut results = Success { lines: Vec::new(), json };
+    let unproved = npu.proofs().and_then(|proofs| proofs::report(&proofs, &mut results));
+    results.lines.extend(summary.iter().map(ToString::to_string));
     let verdict = if ended.success() {
         let traced = traced.transpose().map_err(|error| Failure::failed("output", &[], error));
-        traced.and_then(|_| report_findings(&findings))
+        if !late.is_empty() {
+            say!(
+                "note: work began without the hosts of devices {late:?}, which had queued nothing. \
+                 If they were only slow, this run's order and modelled times may not repeat."
+            );
+        }
+        let checked = traced.and_then(|_| report_findings(&findings));
+        checked
+            .inspect_err(|_| unproved.iter().for_each(Failure::mention))
+            .and(unproved.map_or(Ok(()), Err))
     } else {
-        // The checker's findings may explain the failure, so the first is printed with it.
+        // A finding or a wrong range may explain the failure, so they are printed with it.
+        unproved.iter().for_each(Failure::mention);
         findings.first().inspect(|finding| say!("checker: {finding}"));
         traced.and_then(Result::err).inspect(|error| say!("error: {error:#}"));
         Err(Failure::exited(status as u8, format!("{} ended with {ended}", program.display())))
     };
-    let lines = summary.iter().map(ToString::to_string).collect();
-    let sqes = npu.statistics().sqes;
-    let json = json!({"status": status, "sqes": sqes, "findings": findings, "summary": summary});
-    Success { lines, json }.unless(verdict.err())
+    results.unless(verdict.err())
+}
+
+/// Puts our wrappers of HCCL's operators in front of whoever implements them. The library is found
+/// on the library path, because `LD_PRELOAD` cannot hold a path with a space. The user's own
+/// libraries come first, as a sanitizer's must.
+fn preload_wrappers(command: &mut Command) {
+    let mut libraries = env::var_os("LD_PRELOAD").unwrap_or_default();
+    libraries.push(format!(" {PROVING_LIBRARY}"));
+    command.env("LD_PRELOAD", libraries);
 }
 
 /// Writes our C libraries into `root`, and puts them on the command's library path.

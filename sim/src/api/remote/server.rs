@@ -11,10 +11,12 @@ use aicpu_runtime::Error;
 use aicpu_runtime::calls::ProcessId;
 use aicpu_runtime::wire::{self, Address, Socket};
 use parking_lot::{Condvar, Mutex};
+use serde::Deserialize;
 
 use super::calls::{Request, answer};
 use super::connection::{Greeting, MAX_LINE_BYTES, Reply, VARIABLE};
 use crate::api::process::Process;
+use crate::engine::Caller;
 
 /// The largest payload, which limits the size of a kernel library.
 const MAX_PAYLOAD_BYTES: usize = 256 << 20;
@@ -106,9 +108,15 @@ impl Shared {
     }
 }
 
+/// A request, the length of its payload, and the client's thread that makes it.
+#[derive(Deserialize)]
+struct Line(Request, usize, #[serde(default)] u64);
+
 fn answer_all(npu: &Process, reader: &mut BufReader<&Socket>) -> io::Result<()> {
     loop {
-        let (request, len): (Request, usize) = wire::receive(reader, MAX_LINE_BYTES)?;
+        let Line(request, len, thread) = wire::receive(reader, MAX_LINE_BYTES)?;
+        // A client's threads share their connections.
+        Caller { process: Some(npu.id.0), thread }.impersonate();
         let wanted = if let Request::Download(.., wanted) = request { wanted } else { 0 };
         if len.max(wanted) > MAX_PAYLOAD_BYTES {
             return Err(io::ErrorKind::InvalidData.into());

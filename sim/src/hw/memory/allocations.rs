@@ -3,14 +3,18 @@
 //! Device addresses are real addresses in this process, because kernels dereference them. Every
 //! other access is first checked against the live allocations.
 
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::{Arc, Weak};
 
 use aicpu_runtime::calls::ProcessId;
-use aicpu_shared::sqe::Sqe;
-use memmap2::{Advice, MmapOptions, MmapRaw, UncheckedAdvice};
+use memmap2::{Advice, UncheckedAdvice};
 use rustc_hash::FxHashSet;
 
 use super::arithmetic::{self, Reduction};
+use super::pages::Pages;
+use super::patterns::{BLOCK, Patterns};
+use super::snapshot::Snapshot;
 use crate::hw::device::Owner;
 
 /// Allocations up to this size are filled with junk. Larger ones stay untouched, and so cost
@@ -18,6 +22,8 @@ use crate::hw::device::Owner;
 const JUNK_LIMIT: u64 = 4096;
 /// Writes of at least this size ask for huge pages.
 const HUGE_WRITE: usize = 4 << 20;
+/// A host's copy of at least this size is data, and not a kernel's status.
+const BULK_BYTES: usize = 64 << 10;
 /// This many freed allocations keep their addresses reserved, so that a stale address is caught.
 const QUARANTINE: usize = 256;
 
@@ -30,46 +36,9 @@ pub struct Transfer {
     pub reduce: Option<Reduction>,
 }
 
-/// Pages that are backed only once they are touched.
-pub struct Pages(MmapRaw);
-
-impl Pages {
-    pub fn new(bytes: u64) -> std::io::Result<Self> {
-        Ok(Self(MmapOptions::new().len(bytes as usize).no_reserve_swap().map_anon()?.into()))
-    }
-
-    pub fn address(&self) -> u64 {
-        self.0.as_mut_ptr() as u64
-    }
-
-    pub fn holds(&self, address: u64, len: u64) -> bool {
-        let end = address.checked_sub(self.address()).and_then(|offset| offset.checked_add(len));
-        end.is_some_and(|end| end <= self.0.len() as u64)
-    }
-
-    /// Returns the address of a slot, if these pages are a submission queue.
-    pub fn slot_address(&self, slot: u32) -> u64 {
-        self.address() + u64::from(slot) * size_of::<Sqe>() as u64
-    }
-
-    pub fn entry(&self, slot: u32) -> Sqe {
-        let address = self.slot_address(slot);
-        assert!(self.holds(address, size_of::<Sqe>() as u64));
-        // SAFETY: it is inside the pages, and no kernel runs while the scheduler does.
-        unsafe { (address as *const Sqe).read_volatile() }
-    }
-
-    #[cfg(test)]
-    pub fn set_entry(&mut self, slot: u32, sqe: Sqe) {
-        let address = self.slot_address(slot);
-        assert!(self.holds(address, size_of::<Sqe>() as u64));
-        // SAFETY: it is inside the pages, which are borrowed.
-        unsafe { (address as *mut Sqe).write_volatile(sqe) }
-    }
-}
-
 pub struct Allocation {
-    pages: Pages,
+    pages: Arc<Pages>,
+    snapshots: RefCell<Vec<Weak<Snapshot>>>,
     pub owner: Owner,
     /// The peers that it has been mapped for.
     pub mapped_for: FxHashSet<usize>,
@@ -85,9 +54,23 @@ impl Allocation {
 pub struct Memory {
     live: BTreeMap<u64, Allocation>,
     freed: VecDeque<Pages>,
+    /// The freed allocations that snapshots may still read.
+    retained: Vec<Arc<Pages>>,
+    patterns: Option<RefCell<Patterns>>,
+    bulk_copies: Cell<usize>,
 }
 
 impl Memory {
+    /// Makes blocks that repeat a short pattern take no memory, from now on.
+    pub fn share_patterns(&mut self) {
+        self.patterns.get_or_insert_default();
+    }
+
+    /// How many large reads and writes there have been.
+    pub fn bulk_copies(&self) -> usize {
+        self.bulk_copies.get()
+    }
+
     pub fn allocations(&self) -> usize {
         self.live.len()
     }
@@ -99,7 +82,8 @@ impl Memory {
             // SAFETY: the pages are this long, and nobody else knows them yet.
             unsafe { pages.0.as_mut_ptr().write_bytes(0xA5, bytes as usize) };
         }
-        self.live.insert(address, Allocation { pages, owner, mapped_for: FxHashSet::default() });
+        let (pages, (snapshots, mapped_for)) = (Arc::new(pages), Default::default());
+        self.live.insert(address, Allocation { pages, snapshots, owner, mapped_for });
         Ok(address)
     }
 
@@ -112,7 +96,13 @@ impl Memory {
     pub fn free(&mut self, address: u64) -> Option<(Owner, u64)> {
         let allocation = self.live.remove(&address)?;
         let freed = (allocation.owner, allocation.pages.0.len() as u64);
-        self.quarantine(allocation.pages);
+        self.retained.push(allocation.pages);
+        for pages in std::mem::take(&mut self.retained) {
+            match Arc::try_unwrap(pages) {
+                Ok(pages) => self.quarantine(pages),
+                Err(pages) => self.retained.push(pages),
+            }
+        }
         Some(freed)
     }
 
@@ -120,6 +110,7 @@ impl Memory {
     pub fn quarantine(&mut self, pages: Pages) {
         // SAFETY: nothing borrows the pages. If the advice fails, they only stay resident longer.
         let _ = unsafe { pages.0.unchecked_advise(UncheckedAdvice::DontNeed) };
+        self.patterns.iter_mut().for_each(|patterns| patterns.get_mut().forget(&pages));
         self.freed.push_back(pages);
         if self.freed.len() > QUARANTINE {
             self.freed.pop_front();
@@ -127,7 +118,8 @@ impl Memory {
     }
 
     pub fn was_freed(&self, address: u64) -> bool {
-        self.freed.iter().any(|pages| pages.holds(address, 1))
+        let retained = self.retained.iter().map(|pages| &**pages);
+        self.freed.iter().chain(retained).any(|pages| pages.holds(address, 1))
     }
 
     /// Finds the allocation that holds the whole of a range.
@@ -144,47 +136,86 @@ impl Memory {
     }
 
     /// Callers have checked the range, so a miss is a bug in the virtual NPU and not a bad address.
-    fn pointer(&self, address: u64, len: usize) -> *mut u8 {
-        assert!(self.find(address, len as u64).is_some(), "an unchecked range reached memory");
-        address as *mut u8
+    fn checked(&self, address: u64, len: usize) -> &Allocation {
+        self.find(address, len as u64).expect("an unchecked range reached memory")
     }
 
-    /// Like `pointer`, but asks for huge pages before a long write, because they fault and copy
-    /// faster.
-    fn destination(&self, address: u64, len: usize) -> *mut u8 {
-        if len >= HUGE_WRITE
-            && let Some(found) = self.find(address, len as u64)
-        {
-            // If the advice fails, the write is only slower.
-            let offset = (address - found.address()) as usize;
-            let _ = found.pages.0.advise_range(Advice::HugePage, offset, len);
-        }
-        self.pointer(address, len)
+    /// Keeps the bytes that a range has now. They are copied only when they are overwritten.
+    pub fn snapshot(&self, address: u64, len: u64) -> Arc<Snapshot> {
+        let found = self.checked(address, len as usize);
+        let snapshot = Arc::new(Snapshot::new(found.pages.clone(), address..address + len));
+        let mut snapshots = found.snapshots.borrow_mut();
+        snapshots.retain(|snapshot| snapshot.strong_count() > 0);
+        snapshots.push(Arc::downgrade(&snapshot));
+        snapshot
+    }
+
+    /// Reads a snapshot's bytes, from the address that they had.
+    pub fn read_snapshot(&self, snapshot: &Snapshot, address: u64, bytes: &mut [u8]) {
+        snapshot.read(address, bytes);
+        self.after_read(address, bytes.len());
     }
 
     pub fn read(&self, address: u64, bytes: &mut [u8]) {
-        let from = self.pointer(address, bytes.len());
+        self.checked(address, bytes.len());
         // SAFETY: the range is live while `self` is borrowed, and `bytes` is host memory.
-        unsafe { arithmetic::apply(bytes.as_mut_ptr(), from, bytes.len(), None) }
+        unsafe { arithmetic::apply(bytes.as_mut_ptr(), address as _, bytes.len(), None) }
+        self.after_read(address, bytes.len());
+    }
+
+    fn after_read(&self, address: u64, len: usize) {
+        self.bulk_copies.set(self.bulk_copies() + usize::from(len >= BULK_BYTES));
+        if let Some(patterns) = &self.patterns {
+            // SAFETY: the pages of every block that it knows are live or retained.
+            unsafe { patterns.borrow_mut().release(address..address + len as u64) }
+        }
     }
 
     pub fn write(&mut self, address: u64, bytes: &[u8]) {
-        let to = self.destination(address, bytes.len());
-        // SAFETY: as for `read`.
-        unsafe { arithmetic::apply(to, bytes.as_ptr(), bytes.len(), None) }
+        *self.bulk_copies.get_mut() += usize::from(bytes.len() >= BULK_BYTES);
+        self.apply(address, bytes, None);
     }
 
     pub fn transfer(&mut self, Transfer { destination, source, len, reduce }: Transfer) {
-        let (to, mut from) =
-            (self.destination(destination, len as usize), self.pointer(source, len as usize));
         // It is not known what hardware does with an overlap. Here the source is read first.
-        let mut copy = Vec::<u64>::new();
         if destination.abs_diff(source) < len {
-            copy.resize(len.div_ceil(8) as usize, 0);
-            self.read(source, &mut zerocopy::IntoBytes::as_mut_bytes(&mut *copy)[..len as usize]);
-            from = copy.as_mut_ptr().cast();
+            let mut copy = vec![0_u64; len.div_ceil(8) as usize];
+            let copy = &mut zerocopy::IntoBytes::as_mut_bytes(&mut *copy)[..len as usize];
+            self.read(source, copy);
+            return self.apply(destination, copy, reduce);
         }
-        // SAFETY: both ranges are live while `self` is borrowed, and they do not overlap.
-        unsafe { arithmetic::apply(to, from, len as usize, reduce) }
+        self.checked(source, len as usize);
+        // SAFETY: the range is live while `self` is borrowed, and the destination is outside it.
+        let from = unsafe { std::slice::from_raw_parts(source as *const u8, len as usize) };
+        self.apply(destination, from, reduce);
+        self.after_read(source, from.len());
+    }
+
+    /// Copies or reduces `from` into a range that does not overlap it.
+    fn apply(&mut self, address: u64, from: &[u8], reduce: Option<Reduction>) {
+        let found = self.checked(address, from.len());
+        for snapshot in found.snapshots.borrow().iter().filter_map(Weak::upgrade) {
+            snapshot.preserve(address..address + from.len() as u64);
+        }
+        let offset = (address - found.address()) as usize;
+        let apply = |address: u64, from: &[u8]| {
+            // SAFETY: the range is live while `self` is borrowed.
+            unsafe { arithmetic::apply(address as _, from.as_ptr(), from.len(), reduce) }
+        };
+        let Some(patterns) = self.patterns.as_ref().filter(|_| reduce.is_none()) else {
+            if from.len() >= HUGE_WRITE {
+                // Huge pages fault and copy faster. If the advice fails, the write is only slower.
+                let _ = found.pages.0.advise_range(Advice::HugePage, offset, from.len());
+            }
+            return apply(address, from);
+        };
+        let (head, rest) = from.split_at(from.len().min(offset.next_multiple_of(BLOCK) - offset));
+        apply(address, head);
+        for (at, block) in (address + head.len() as u64..).step_by(BLOCK).zip(rest.chunks(BLOCK)) {
+            // SAFETY: the block starts at a page of a live allocation, and lies inside it.
+            if !unsafe { patterns.borrow_mut().share(at, block) } {
+                apply(at, block);
+            }
+        }
     }
 }

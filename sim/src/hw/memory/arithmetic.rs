@@ -23,7 +23,7 @@ pub unsafe fn apply(to: *mut u8, from: *const u8, len: usize, reduce: Option<Red
     let (to, from) =
         unsafe { (std::slice::from_raw_parts_mut(to, len), std::slice::from_raw_parts(from, len)) };
     let run = |to: &mut [u8], from: &[u8]| match reduce {
-        Some((data_type, op)) => reduce_fastest(to, from, data_type, op),
+        Some(reduction) => reduce_bytes(to, from, reduction),
         None => to.copy_from_slice(from),
     };
     if len < PARALLEL_BYTES {
@@ -40,7 +40,9 @@ pub unsafe fn apply(to: *mut u8, from: *const u8, len: usize, reduce: Option<Red
     });
 }
 
-fn reduce_fastest(to: &mut [u8], from: &[u8], data_type: DataType, op: ReduceOp) {
+/// Reduces `from` into `to`, which both hold whole and aligned elements. It knows every type and
+/// operator, as the AICPU does. Entries can name only those of the SDMA engine.
+pub fn reduce_bytes(to: &mut [u8], from: &[u8], (data_type, op): Reduction) {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") {
         #[target_feature(enable = "avx2")]
@@ -53,7 +55,6 @@ fn reduce_fastest(to: &mut [u8], from: &[u8], data_type: DataType, op: ReduceOp)
     reduce(to, from, data_type, op);
 }
 
-/// The SDMA engine has no product, and supports only the types that are named here and `f32`.
 #[inline(always)]
 fn reduce(to: &mut [u8], from: &[u8], data_type: DataType, op: ReduceOp) {
     macro_rules! integers {
@@ -61,6 +62,7 @@ fn reduce(to: &mut [u8], from: &[u8], data_type: DataType, op: ReduceOp) {
             match op {
                 ReduceOp::Max => zip(elements(to, from), <$type>::max),
                 ReduceOp::Min => zip(elements(to, from), <$type>::min),
+                ReduceOp::Prod => zip(elements(to, from), <$type>::wrapping_mul),
                 _ => zip(elements(to, from), <$type>::wrapping_add),
             }
         };
@@ -69,6 +71,18 @@ fn reduce(to: &mut [u8], from: &[u8], data_type: DataType, op: ReduceOp) {
         DataType::I8 => integers!(i8),
         DataType::I16 => integers!(i16),
         DataType::I32 => integers!(i32),
+        DataType::I64 => integers!(i64),
+        DataType::U8 => integers!(u8),
+        DataType::U16 => integers!(u16),
+        DataType::U32 => integers!(u32),
+        DataType::U64 => integers!(u64),
+        DataType::F64 => zip(elements(to, from), |a: f64, b| match op {
+            ReduceOp::Sum => a + b,
+            ReduceOp::Prod => a * b,
+            _ if a.is_nan() || b.is_nan() => f64::NAN,
+            _ if a.total_cmp(&b).is_gt() == (op == ReduceOp::Max) => a,
+            _ => b,
+        }),
         DataType::F16 => halves(elements(to, from), op),
         DataType::Bf16 => floats(
             elements(to, from),
@@ -113,6 +127,7 @@ fn floats<T: Copy>(
         ReduceOp::Min => {
             zip(slices, |a, b| narrow(pick(widen(a), widen(b), std::cmp::Ordering::Less)))
         }
+        ReduceOp::Prod => zip(slices, |a, b| narrow(widen(a) * widen(b))),
         _ => zip(slices, |a, b| narrow(widen(a) + widen(b))),
     }
 }

@@ -3,9 +3,9 @@
 use std::ops::Range;
 
 use super::finding::FindingKind;
-use super::order::{Checker, LAST_DEVICE};
+use super::order::Checker;
 use super::shadow::Access;
-use crate::engine::QueueKey;
+use crate::engine::{Caller, QueueKey};
 use crate::hw::{AccessKind, Actor, Memory};
 
 impl Checker {
@@ -163,8 +163,7 @@ impl Checker {
         // counts for this check, but does not order the peer's host.
         let mut known = self.actors[device].clock.clone();
         known.join(&shadow.closed);
-        let (machine, last) = LAST_DEVICE.get();
-        if machine == self.machine {
+        if let Some(&last) = self.last_devices.get(&Caller::current()) {
             known.join(&self.actors[last].clock);
         }
         if let Some((access, _)) = shadow.first_unordered(&(start..u64::MAX), &known, true) {

@@ -3,7 +3,6 @@
 //! Each queue, and each device's host side, is an actor with a vector clock. A kernel counts as the
 //! stream that launched it.
 
-use std::cell::Cell;
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
@@ -14,17 +13,12 @@ use slotmap::SecondaryMap;
 use super::clock::{Step, VectorClock};
 use super::finding::{Finding, FindingKind};
 use super::shadow::{Access, Shadow};
-use crate::engine::QueueKey;
+use crate::engine::{Caller, QueueKey};
 use crate::hw::{Actor, Queue, QueueKind, SignalKey};
 use crate::observe::names::Names;
 
 /// Only this many findings are kept, because later ones mostly follow from the first.
 const MAX_FINDINGS: usize = 100;
-
-thread_local! {
-    /// The machine and the device that this host thread last worked with.
-    pub(super) static LAST_DEVICE: Cell<(u64, usize)> = const { Cell::new((0, 0)) };
-}
 
 /// A launch: the actor of its stream, and its number among that stream's tasks.
 type Launch = (usize, u64);
@@ -71,7 +65,8 @@ struct SignalState {
 
 #[derive(Default)]
 pub struct Checker {
-    pub(super) machine: u64,
+    /// The device that each host thread last worked with.
+    pub(super) last_devices: FxHashMap<Caller, usize>,
     /// One actor for each device's host, followed by the queues.
     pub(super) actors: Vec<ActorState>,
     pub(super) queues: SecondaryMap<QueueKey, usize>,
@@ -87,8 +82,8 @@ pub struct Checker {
 }
 
 impl Checker {
-    pub fn new(machine: u64, devices: usize) -> Self {
-        let mut checker = Self { machine, spare: vec![Vec::new(); devices], ..Self::default() };
+    pub fn new(devices: usize) -> Self {
+        let mut checker = Self { spare: vec![Vec::new(); devices], ..Self::default() };
         for device in 0..devices {
             checker.add_actor(device, format!("the host of device {device}"));
         }
@@ -127,8 +122,8 @@ impl Checker {
             Actor::Queue(key) | Actor::Kernel(key) => self.queues.get(key).copied(),
             Actor::Host(device) => {
                 // A thread that moves from one device to another orders the two devices' hosts.
-                let (machine, last) = LAST_DEVICE.replace((self.machine, device));
-                if machine == self.machine && last != device {
+                let last = self.last_devices.insert(Caller::current(), device);
+                if let Some(last) = last.filter(|&last| last != device) {
                     let known = self.release(last);
                     self.actors[device].clock.join(&known);
                 }

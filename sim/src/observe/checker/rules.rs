@@ -65,6 +65,9 @@ impl Observer for Checker {
             | Event::Stored { .. }
             | Event::Transferred(..)
             | Event::Labelled { .. }
+            | Event::NoteQueued(_)
+            | Event::Noted { .. }
+            | Event::Transferring { .. }
             | Event::KernelWaited(..) => {}
         }
         // This comes last, so that a finding about a free still has the memory's name.

@@ -6,7 +6,7 @@ use std::ops::Range;
 use aicpu_shared::{Element, ReduceOp};
 
 use super::tracker::Tracker;
-use super::value::{Term, Value};
+use super::value::{Term, Value, numbered};
 
 /// The expected contents of an output, in terms of the
 /// [symbolic inputs](crate::VirtualNpu::symbolic_input).
@@ -58,32 +58,37 @@ impl Formula {
             times: 1,
         });
         let expected = Value::new(self.op.map(|op| (T::DATA_TYPE, op)), terms);
-
-        let mut wrong = tracker.pieces(start, len).into_iter().filter_map(|(range, found)| {
-            let found = found.map(|(value, shift)| value.shifted(range.start.wrapping_add(shift)));
-            let bytes = range.start - start..range.end - start;
-            let matches = found == Some(expected.shifted(bytes.start)) && !tracker.was_read;
-            (!matches).then_some((bytes, found))
-        });
-        let Some((mut bytes, found)) = wrong.next() else { return Ok(()) };
-        // Adjacent pieces that are wrong in the same way are reported as one range.
-        for (next, also) in wrong {
-            let continued = found.as_ref().map(|found| found.shifted(next.start - bytes.start));
-            if next.start != bytes.end || also != continued {
-                break;
-            }
-            bytes.end = next.end;
-        }
-        let found = match found {
-            _ if tracker.was_read => {
-                "unknown: a kernel has read symbolic memory, and may have acted on junk".into()
-            }
-            Some(found) => found.describe(size),
-            None => "made of no input".into(),
-        };
-        let elements = (bytes.start / size) as usize..bytes.end.div_ceil(size) as usize;
-        Err(WrongRange { elements, expected: expected.shifted(bytes.start).describe(size), found })
+        compare(tracker, start..start + len, &expected, size, |first, last| {
+            numbered("input", first, last)
+        })
     }
+}
+
+/// Compares a range, which holds elements of `size` bytes, with a value. `name` names a range of
+/// inputs.
+pub fn compare(
+    tracker: &Tracker,
+    range: Range<u64>,
+    expected: &Value,
+    size: u64,
+    name: impl Fn(u32, u32) -> String,
+) -> Result<(), WrongRange> {
+    let is_wrong = |(bytes, found): &(Range<u64>, Option<Value>)| {
+        tracker.was_read || *found != Some(expected.shifted(bytes.start))
+    };
+    let Some((bytes, found)) = tracker.runs(range).into_iter().find(is_wrong) else {
+        return Ok(());
+    };
+    let found = match found {
+        _ if tracker.was_read => {
+            "unknown: a kernel has read symbolic memory, and may have acted on junk".into()
+        }
+        Some(found) => found.describe(size, &name),
+        None => "made of no input".into(),
+    };
+    let elements = (bytes.start / size) as usize..bytes.end.div_ceil(size) as usize;
+    let expected = expected.shifted(bytes.start).describe(size, &name);
+    Err(WrongRange { elements, expected, found })
 }
 
 /// The first range of elements that does not match a [`Formula`].

@@ -73,8 +73,9 @@ impl Value {
         }
     }
 
-    /// Describes the value in words, for elements of `size` bytes.
-    pub fn describe(&self, size: u64) -> String {
+    /// Describes the value in words, for elements of `size` bytes, or of unknown size if that is 0.
+    /// `name` names a range of inputs.
+    pub fn describe(&self, size: u64, name: impl Fn(u32, u32) -> String) -> String {
         let (operator, terms) = match self {
             Self::Terms(operator, terms) => (operator, terms),
             Self::Other(what) => return (*what).into(),
@@ -84,12 +85,9 @@ impl Value {
         };
         let part = |run: &[Term]| {
             let Term { input, offset, times } = run[0];
-            let inputs = match run {
-                [_] => format!("input {input}"),
-                _ => format!("inputs {input} to {}", run[run.len() - 1].input),
-            };
-            let from = match offset % size {
-                0 => format!("element {}", offset / size),
+            let inputs = name(input, run[run.len() - 1].input);
+            let from = match offset.checked_rem(size) {
+                Some(0) => format!("element {}", offset / size),
                 _ => format!("byte {offset}"),
             };
             let times = if times == 1 { String::new() } else { format!(" {times} times") };
@@ -98,4 +96,9 @@ impl Value {
         let parts = Vec::from_iter(terms.chunk_by(in_a_row).map(part)).join(" and ");
         operator.map_or(parts.clone(), |(data_type, op)| format!("the {data_type} {op} of {parts}"))
     }
+}
+
+/// Names a range of numbered things, as in `input 3` or `inputs 0 to 7`.
+pub fn numbered(noun: &str, first: u32, last: u32) -> String {
+    if first == last { format!("{noun} {first}") } else { format!("{noun}s {first} to {last}") }
 }
