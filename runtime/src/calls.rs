@@ -13,6 +13,7 @@ use aicpu_shared::sqe::Opcode;
 use aicpu_shared::{LinkType, Timeout};
 use serde::{Deserialize, Serialize};
 
+pub use crate::claim;
 pub use crate::clock::{Clock, RealClock};
 pub use crate::error::RuntimeError;
 pub use crate::kernel::KernelImage;
@@ -192,6 +193,18 @@ pub trait Calls: Send + Sync {
     fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result;
     /// `aclrtMemcpy` from the device. It waits for no stream.
     fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result;
+    /// `aclrtMemset`. It waits for no stream.
+    fn fill(&self, device: DeviceId, address: u64, value: u8, bytes: u64) -> Result {
+        let chunk = vec![value; bytes.min(4 << 20) as usize];
+        (0..bytes).step_by(4 << 20).try_for_each(|at| {
+            let len = chunk.len().min((bytes - at) as usize);
+            self.upload(device, address.wrapping_add(at), &chunk[..len])
+        })
+    }
+    /// Queues a note for the virtual NPU's prover. A real device has none.
+    fn annotate(&self, _: DeviceId, _: StreamHandle, _: &claim::Note) -> Result {
+        Ok(())
+    }
     /// `aclrtMemP2PMap`, which A5 needs before `accessor` can reach memory of `device`.
     fn map_for_peer(
         &self,

@@ -2,8 +2,8 @@
 //! virtual NPU, in `aicpu-sim`, is the other implementation. Programs use all this through the
 //! `aicpu` crate.
 //!
-//! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error` and `kernel` are the data
-//! that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
+//! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error`, `kernel` and `claim` are
+//! the data that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
 //! and `handle` is the [`Runtime`] that programs hold. `cann` is the back end for real devices.
 //! Beside them, `env` reads environment variables and `wire` has the sockets between processes.
 
@@ -11,6 +11,8 @@
 pub mod calls;
 #[allow(unsafe_code)]
 mod cann;
+#[doc(hidden)]
+pub mod claim;
 mod clock;
 mod diagnosis;
 #[doc(hidden)]

@@ -5,7 +5,6 @@ use parking_lot::MutexGuard;
 use slotmap::{Key, KeyData};
 
 use crate::engine::{Engine, QueueKey, Time};
-use crate::exec::executor;
 use crate::hw::{
     AccessKind, Actor, CallError, CallResult, Device, Event, Machine, Owner, Signal, SignalKey,
     SignalKind, invalid,
@@ -134,8 +133,7 @@ impl Call<'_> {
     pub fn announce_wait(&mut self, stream: Option<QueueKey>) {
         let machine = &mut *self.machine;
         machine.engine.detect_unregistered_caller();
-        machine.gate.note_host_wait(&machine.queues, self.owner.device, stream);
-        executor::open_gate_if_all_arrived(machine);
+        machine.gate.note_host_wait(self.owner.device, stream);
     }
 
     /// Blocks until a host stream drains, fails or has room, or for `limit`. An abort is an error.

@@ -8,6 +8,7 @@ use aicpu_runtime::calls::{
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
     Pod, ProcessId, QueueIds, Result, Side, StreamHandle, StreamTask, code,
 };
+use aicpu_runtime::claim::Note;
 use aicpu_runtime::profiler::Profiler;
 use aicpu_shared::LinkType;
 use aicpu_shared::control::NotifyDescriptor;
@@ -15,6 +16,7 @@ use aicpu_shared::launch::MAX_BLOCK_BYTES;
 use slotmap::KeyData;
 
 use super::call::{Call, handle};
+use super::notes;
 use super::process::Process;
 use crate::engine::{Engine, nanos};
 use crate::exec::{access, executor};
@@ -142,13 +144,13 @@ impl Calls for Process {
 
     fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
         self.call("aclrtMemcpy", device, |call| {
-            if call.machine.observers.elided(address, bytes.len() as u64).is_some() {
-                return invalid("that memory is symbolic, so it has no bytes to read");
-            }
             call.check_copy(AccessKind::Read, address, bytes.len() as u64)?;
-            call.machine.memory.read(address, bytes);
-            Ok(())
+            access::load(&mut call.machine, address, bytes)
         })
+    }
+
+    fn annotate(&self, device: DeviceId, stream: StreamHandle, note: &Note) -> Result {
+        self.call("aicpu launch --symbolic", device, |call| notes::queue(call, stream, note))
     }
 
     fn map_for_peer(&self, device: DeviceId, address: u64, bytes: u64, peer: DeviceId) -> Result {
@@ -245,7 +247,8 @@ impl Calls for Process {
             let QueueKind::Host(host) = &mut machine.queues[key].kind else {
                 return invalid("only a kernel queues tasks on a device-only stream");
             };
-            machine.gate.note_enqueue(&mut machine.engine, key, &op);
+            let stream = (call.owner.device, key);
+            machine.gate.note_enqueue(&mut machine.engine, &machine.memory, stream, &op);
             host.tasks.push_back(op);
             machine.emit(Event::Submitted { actor, queue: key, tasks: 1 });
             executor::advance(machine, key);

@@ -7,6 +7,7 @@ use aicpu_runtime::calls::{
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
     ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
+use aicpu_runtime::claim::Note;
 use aicpu_runtime::profiler::Profiler;
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, LinkType, Timeout};
@@ -158,6 +159,8 @@ plain_calls! {
     peer_access_ready(device: DeviceId, peer: PhysicalId) -> bool;
     allocate(device: DeviceId, bytes: u64) -> u64;
     free(device: DeviceId, address: u64) -> ();
+    fill(device: DeviceId, address: u64, value: u8, bytes: u64) -> ();
+    annotate(device: DeviceId, stream: StreamHandle, note: &Note as Note) -> ();
     map_for_peer(device: DeviceId, address: u64, bytes: u64, accessor: DeviceId) -> ();
     export_memory(device: DeviceId, address: u64, bytes: u64) -> MemoryKey;
     allow_memory(device: DeviceId, key: &str as String, importer: Importer) -> ();

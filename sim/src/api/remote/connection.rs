@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::engine::Caller;
 use crate::recorder::Recorder;
 
 /// The environment variable that gives the server's address to the processes under `aicpu launch`.
@@ -98,7 +99,7 @@ impl Client {
                 Some(connection) => connection,
                 None => open(&self.address, Some(self.process), None)?.0,
             };
-            wire::send(connection.get_ref(), &(&request, payload.len()))?;
+            wire::send(connection.get_ref(), &(&request, payload.len(), Caller::current().thread))?;
             connection.get_ref().write_all(payload)?;
             let reply: Reply = wire::receive(&mut connection, MAX_LINE_BYTES)?;
             if reply.is_ok() {
