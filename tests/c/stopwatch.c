@@ -51,6 +51,8 @@ static void run(Rank me) {
         OK(aclrtEventElapsedTime(&millis, start, end));
         printf("%s %.2f\n", crosses ? "network" : "copy", millis * 1000);
     }
+    /* No rank may free its buffer while the other still writes to it. */
+    OK(HcclBarrier(me.comm, me.stream));
 }
 
 int main(void) {
