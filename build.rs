@@ -69,11 +69,14 @@ mod command {
         Ok(())
     }
 
-    /// Lists `libccl_kernel` and every crate's `src/include` for `include!`, by their paths in a
-    /// sysroot. They are not compressed, since every `aicpu launch` writes them.
+    /// Lists `libccl_kernel`, `libc_sec` and every crate's `src/include` for `include!`, by their
+    /// paths in a sysroot. They are not compressed, since every `aicpu launch` writes them.
     fn list_sysroot_files(sources: &Files, out: &Path) -> Result {
-        let ccl_kernel = env::var("DEP_AICPU_CAPI_CCL_KERNEL")?;
-        let mut list = format!("(\"lib64/libccl_kernel.so\", include_bytes!({ccl_kernel:?})),\n");
+        let mut list = String::new();
+        for library in ["ccl_kernel", "c_sec"] {
+            let path = env::var(format!("DEP_AICPU_CAPI_{}", library.to_uppercase()))?;
+            list += &format!("(\"lib64/lib{library}.so\", include_bytes!({path:?})),\n");
+        }
         for (path, bytes) in sources {
             if let Some((_, header)) = path.split_once("/src/include/") {
                 let text = str::from_utf8(bytes)?;

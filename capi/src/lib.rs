@@ -6,6 +6,8 @@
 //!
 //! This crate has no Rust API. `aicpu sysroot` writes the libraries and their headers.
 //!
+//! `support/` is the C source of `libc_sec.so`, which has the `securec` functions and CANN's log.
+//!
 //! The modules, from lowest to highest:
 //!
 //! - `abi`: CANN's C types and constants.

@@ -19,7 +19,7 @@ mod recorder;
 mod tests;
 
 #[doc(hidden)]
-pub use api::{Server, connect, launched};
+pub use api::{Server, connect, launched, needed_libraries};
 pub use config::{Config, Schedule, Topology};
 pub use hw::Statistics;
 pub use npu::{Usage, VirtualNpu};

@@ -3,13 +3,13 @@
 use std::cell::RefCell;
 use std::ffi::c_char;
 
-use aicpu_host::runtime::{BinaryHandle, DeviceId, FunctionHandle, Result, StreamTask};
+use aicpu_host::runtime::{DeviceId, Result, StreamTask};
 use aicpu_shared::Timeout;
 
 use super::export::export;
 use crate::abi::{self, LaunchAttribute, List, LoadOption};
 use crate::ffi::{c_slice, c_str, check_fits, ensure, write_out};
-use crate::state::{binaries, streams::resolve};
+use crate::state::{binaries, images::Image, streams::resolve};
 
 /// The timeout of a launch that does not set one.
 const DEFAULT_LAUNCH_SECONDS: u32 = 1091;
@@ -31,23 +31,20 @@ unsafe fn attributes<T>(list: Option<&List<T>>) -> Result<&[T]> {
 export! {
     fn aclrtBinaryLoadFromFile(path: *const c_char, options: Option<&List<LoadOption>>, binary: Option<&mut u64>) with runtime, device => {
         let (path, options) = (c_str(path)?, attributes(options)?);
-        write_out(binary, || Ok(binaries::load_file(runtime, device, path.as_ref(), options)?.0))
+        write_out(binary, || binaries::load(runtime, device, Image::from_description(path.as_ref(), options)?))
     };
     fn aclrtBinaryLoadFromData(bytes: *const u8, count: usize, options: Option<&List<LoadOption>>, binary: Option<&mut u64>) with runtime, device => {
         let (bytes, options) = (c_slice(bytes, count)?, attributes(options)?);
-        write_out(binary, || Ok(binaries::load_data(runtime, device, bytes, options)?.0))
+        write_out(binary, || binaries::load(runtime, device, Image::from_data(bytes, options)?))
     };
     fn aclrtRegisterCpuFunc(binary: u64, symbol: *const c_char, _name: *const c_char, function: Option<&mut u64>) with runtime, device => {
         let symbol = c_str(symbol)?;
-        write_out(function, || {
-            ensure!(!binaries::has_description(BinaryHandle(binary)), "only a kernel that was loaded in mode 2 can register functions");
-            Ok(runtime.function(device, BinaryHandle(binary), symbol)?.0)
-        })
+        write_out(function, || binaries::register(runtime, device, binary, symbol))
     };
-    fn aclrtBinaryUnLoad(binary: u64) with runtime, device => binaries::unload(runtime, device, BinaryHandle(binary));
+    fn aclrtBinaryUnLoad(binary: u64) with runtime, device => binaries::unload(runtime, device, binary);
     fn aclrtBinaryGetFunction(binary: u64, name: *const c_char, function: Option<&mut u64>) with runtime, device => {
-        let (binary, name) = (BinaryHandle(binary), c_str(name)?);
-        write_out(function, || Ok(runtime.function(device, binary, &binaries::symbol_of(binary, name)?)?.0))
+        let name = c_str(name)?;
+        write_out(function, || binaries::described(runtime, device, binary, name))
     };
 
     // The limit is the process's, so a program may set it before it has chosen a device.
@@ -70,6 +67,7 @@ export! {
         ensure!(blocks == 1 && arguments == function, "an AICPU kernel runs as one block, with arguments that were made for it");
         let limit = attributes(config)?.iter().find(|attribute| attribute.id == abi::LAUNCH_TIMEOUT);
         let limit = Timeout::from_wire(limit.map_or(DEFAULT_LAUNCH_SECONDS, |attribute| attribute.timeout_seconds.into()));
-        ARGUMENTS.with_borrow(|block| resolve(runtime, device, stream)?.enqueue(StreamTask::Launch { function: FunctionHandle(function), block, limit }))
+        let function = binaries::resolve(runtime, device, function)?;
+        ARGUMENTS.with_borrow(|block| resolve(runtime, device, stream)?.enqueue(StreamTask::Launch { function, block, limit }))
     };
 }

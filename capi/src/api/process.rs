@@ -8,7 +8,7 @@ use aicpu_host::runtime::{Clock, Result};
 
 use super::export::export;
 use crate::ffi::{c_str, last_error};
-use crate::state::{audit, machine, memory, packages, profiler, staging, streams};
+use crate::state::{audit, binaries, machine, memory, packages, profiler, staging, streams};
 
 /// Releases everything. Streams go first, so that no communicator waits for their queued work.
 fn finalise() -> Result {
@@ -17,6 +17,7 @@ fn finalise() -> Result {
     aicpu_hccl::destroy_all_communicators();
     staging::clear();
     memory::clear();
+    binaries::clear();
     packages::clear();
     machine::finalise();
     audit::finish()

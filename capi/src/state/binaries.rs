@@ -1,123 +1,129 @@
-//! Loads kernel libraries, in each of CANN's three CPU kernel modes.
+//! The program's binaries and functions. Their handles belong to the process, and a device loads a
+//! binary when it first uses it.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use aicpu_host::LoadMode;
-use aicpu_host::runtime::{BinaryHandle, Calls, DeviceId, KernelImage, Result, package};
-use aicpu_shared::{hcomm, launch};
+use aicpu_host::runtime::{
+    BinaryHandle, Calls, DeviceId, FunctionHandle, KernelImage, Result, RuntimeError, code,
+};
 use parking_lot::Mutex;
-use serde::Deserialize;
 
-use super::packages;
-use crate::abi::{self, LoadOption};
-use crate::embedded::CCL_KERNEL;
-use crate::ffi::{ensure, invalid};
+use super::images::{Entry, Image};
+use crate::ffi::{ensure, failure, invalid};
 
-/// For each binary that was loaded from a JSON description, the symbol of each kernel name.
-static SYMBOLS: Mutex<BTreeMap<BinaryHandle, BTreeMap<String, String>>> =
-    Mutex::new(BTreeMap::new());
+/// Handles are never reused, so a stale one is always detected.
+static NEXT_HANDLE: AtomicU64 = AtomicU64::new(0xB1_0000);
+static BINARIES: Mutex<BTreeMap<u64, Binary>> = Mutex::new(BTreeMap::new());
 
-/// One kernel's entry in a JSON description.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Description {
-    op_info: Info,
+struct Binary {
+    image: Image,
+    /// The runtime's handle of each library that has kernels, by device and file name.
+    loaded: BTreeMap<(DeviceId, String), BinaryHandle>,
+    functions: BTreeMap<u64, Entry>,
+    /// The runtime's handle of each function, on the devices that have used it.
+    resolved: BTreeMap<(DeviceId, u64), FunctionHandle>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Info {
-    op_kernel_lib: String,
-    kernel_so: String,
-    function_name: String,
+impl Binary {
+    /// Loads the libraries on `device`, unless it has them.
+    fn load(&mut self, runtime: &dyn Calls, device: DeviceId) -> Result {
+        if self.loaded.keys().any(|(loader, _)| *loader == device) {
+            return Ok(());
+        }
+        let Image { libraries, kernels } = &self.image;
+        for (index, (file_name, bytes)) in libraries.iter().enumerate() {
+            let handle =
+                runtime.load_binary(device, KernelImage { file_name, bytes, entry_points: &[] })?;
+            let has_kernels = kernels.as_ref().map_or(index + 1 == libraries.len(), |kernels| {
+                kernels.values().any(|(library, _)| library == file_name)
+            });
+            if has_kernels {
+                self.loaded.insert((device, file_name.clone()), handle);
+            } else {
+                // A device keeps a library once it is loaded, so this one needs no handle.
+                runtime.unload_binary(device, handle)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn look_up(
+        &mut self,
+        runtime: &dyn Calls,
+        device: DeviceId,
+        (library, symbol): Entry,
+    ) -> Result<FunctionHandle> {
+        self.load(runtime, device)?;
+        let handle = self.loaded.get(&(device, library)).ok_or_else(bad_handle)?;
+        runtime.function(device, *handle, &symbol)
+    }
+
+    /// Returns the handle of a function, after checking that it exists.
+    fn function(&mut self, runtime: &dyn Calls, device: DeviceId, entry: Entry) -> Result<u64> {
+        if let Some((&handle, _)) = self.functions.iter().find(|(_, known)| **known == entry) {
+            return Ok(handle);
+        }
+        let resolved = self.look_up(runtime, device, entry.clone())?;
+        let handle = NEXT_HANDLE.fetch_add(1, Ordering::Relaxed);
+        self.functions.insert(handle, entry);
+        self.resolved.insert((device, handle), resolved);
+        Ok(handle)
+    }
 }
 
-fn cpu_kernel_mode(options: &[LoadOption]) -> Result<i32> {
-    let option = options.iter().find(|option| option.kind == abi::LOAD_CPU_KERNEL_MODE);
-    option.map(|option| option.cpu_kernel_mode).ok_or_else(|| {
-        invalid("without a CPU kernel mode it is an AIV or AI Core kernel, and aicpu runs only AICPU kernels")
-    })
+fn bad_handle() -> RuntimeError {
+    failure(code::BAD_HANDLE, "the handle names nothing that is loaded")
 }
 
-/// Loads a library under `file_name`. One that is not installed is named after its contents.
-fn load(
-    runtime: &dyn Calls,
-    device: DeviceId,
-    file_name: Option<&str>,
-    bytes: &[u8],
-) -> Result<BinaryHandle> {
-    let file_name =
-        file_name.map_or_else(|| format!("{:016x}.so", launch::hash(bytes)), From::from);
-    let image = |file_name, bytes| KernelImage { file_name, bytes, entry_points: &[] };
-    // A real device always has `libccl_kernel`. A virtual one keeps a library once it is loaded.
-    runtime
-        .unload_binary(device, runtime.load_binary(device, image(hcomm::LIBRARY, CCL_KERNEL))?)?;
-    runtime.load_binary(device, image(&file_name, bytes))
+/// Loads `image` on `device`, and returns its `aclrtBinHandle`.
+pub fn load(runtime: &dyn Calls, device: DeviceId, image: Image) -> Result<u64> {
+    let (loaded, functions, resolved) = Default::default();
+    let mut binary = Binary { image, loaded, functions, resolved };
+    binary.load(runtime, device)?;
+    let handle = NEXT_HANDLE.fetch_add(1, Ordering::Relaxed);
+    BINARIES.lock().insert(handle, binary);
+    Ok(handle)
 }
 
-/// Loads a library from memory, which is mode 2.
-pub fn load_data(
-    runtime: &dyn Calls,
-    device: DeviceId,
-    bytes: &[u8],
-    options: &[LoadOption],
-) -> Result<BinaryHandle> {
-    let mode = cpu_kernel_mode(options)?;
-    ensure!(mode == 2, "a kernel in memory needs CPU kernel mode 2");
-    load(runtime, device, None, bytes)
+/// Unloads a binary from every device. The others may be closed, so `device` makes the calls.
+pub fn unload(runtime: &dyn Calls, device: DeviceId, binary: u64) -> Result {
+    let binary = BINARIES.lock().remove(&binary).ok_or_else(bad_handle)?;
+    binary.loaded.into_values().try_for_each(|handle| runtime.unload_binary(device, handle))
 }
 
-/// Loads the library that a JSON description names. Mode 0 takes it from the installed packages,
-/// and mode 1 from the `.so` file beside the description.
-pub fn load_file(
-    runtime: &dyn Calls,
-    device: DeviceId,
-    path: &Path,
-    options: &[LoadOption],
-) -> Result<BinaryHandle> {
-    let mode = match cpu_kernel_mode(options)? {
-        0 => LoadMode::Installed,
-        1 => LoadMode::File,
-        _ => return Err(invalid("a description needs CPU kernel mode 0 or 1")),
-    };
-    let read = |path: &Path| {
-        std::fs::read(path).map_err(|error| invalid(format!("{}: {error}", path.display())))
-    };
-    let kernels: BTreeMap<String, Description> = serde_json::from_slice(&read(path)?)
-        .map_err(|error| invalid(format!("{}: {error}", path.display())))?;
-    let infos = || kernels.values().map(|kernel| &kernel.op_info);
-    let first = infos().next().ok_or_else(|| invalid("the description names no kernel"))?;
-    let (file_name, kind) = (&first.kernel_so, package::library_kind(mode));
-    let one_file = infos().all(|info| info.kernel_so == *file_name) && !file_name.contains('/');
-    ensure!(one_file, "every kernelSo of a description must be the same plain file name");
-    let one_kind = infos().all(|info| info.op_kernel_lib == kind);
-    ensure!(one_kind, "in this mode every opKernelLib must be {kind}");
-
-    let binary = if mode == LoadMode::File {
-        load(runtime, device, None, &read(&path.with_extension("so"))?)?
-    } else {
-        let libraries = packages::libraries()?;
-        let absent = || invalid(format!("no archive on the allow-list has {file_name}"));
-        load(runtime, device, Some(file_name), libraries.get(file_name).ok_or_else(absent)?)?
-    };
-    let symbols = kernels.into_iter().map(|(name, kernel)| (name, kernel.op_info.function_name));
-    SYMBOLS.lock().insert(binary, symbols.collect());
-    Ok(binary)
+/// Returns the function that the binary's description gives for a kernel name.
+pub fn described(runtime: &dyn Calls, device: DeviceId, binary: u64, name: &str) -> Result<u64> {
+    let mut all = BINARIES.lock();
+    let binary = all.get_mut(&binary).ok_or_else(bad_handle)?;
+    let entry = binary.image.kernels.as_ref().and_then(|kernels| kernels.get(name).cloned());
+    let entry = entry.ok_or_else(|| invalid(format!("the description has no kernel {name}")))?;
+    binary.function(runtime, device, entry)
 }
 
-pub fn unload(runtime: &dyn Calls, device: DeviceId, binary: BinaryHandle) -> Result {
-    SYMBOLS.lock().remove(&binary);
-    runtime.unload_binary(device, binary)
+/// Returns a function of a binary that was loaded from memory.
+pub fn register(runtime: &dyn Calls, device: DeviceId, binary: u64, symbol: &str) -> Result<u64> {
+    let mut all = BINARIES.lock();
+    let binary = all.get_mut(&binary).ok_or_else(bad_handle)?;
+    let Image { libraries, kernels } = &binary.image;
+    ensure!(kernels.is_none(), "only a kernel that was loaded in mode 2 can register functions");
+    let (library, _) = libraries.last().expect("an image has a library");
+    binary.function(runtime, device, (library.clone(), symbol.into()))
 }
 
-/// Returns the symbol that the binary's description gives for a kernel name.
-pub fn symbol_of(binary: BinaryHandle, name: &str) -> Result<String> {
-    let symbol = SYMBOLS.lock().get(&binary).and_then(|symbols| symbols.get(name).cloned());
-    symbol.ok_or_else(|| invalid(format!("the description has no kernel {name}")))
+/// Returns the runtime's handle of an `aclrtFuncHandle` on `device`.
+pub fn resolve(runtime: &dyn Calls, device: DeviceId, function: u64) -> Result<FunctionHandle> {
+    let mut all = BINARIES.lock();
+    let binary = all.values_mut().find(|binary| binary.functions.contains_key(&function));
+    let binary = binary.ok_or_else(bad_handle)?;
+    if let Some(&resolved) = binary.resolved.get(&(device, function)) {
+        return Ok(resolved);
+    }
+    let resolved = binary.look_up(runtime, device, binary.functions[&function].clone())?;
+    binary.resolved.insert((device, function), resolved);
+    Ok(resolved)
 }
 
-/// Whether the binary was loaded from a description, which is so in modes 0 and 1.
-pub fn has_description(binary: BinaryHandle) -> bool {
-    SYMBOLS.lock().contains_key(&binary)
+pub fn clear() {
+    BINARIES.lock().clear();
 }

@@ -4,7 +4,8 @@
 //!
 //! - `audit`: the checker's findings, and the report that `aclFinalize` writes.
 //! - `spec` and `machine`: the description of the virtual NPU, and the running one.
-//! - `packages` and `binaries`: the installed kernel libraries, and the loaded ones.
+//! - `packages`, `images` and `binaries`: the installed kernel libraries, those that one binary
+//!   needs, and the loaded ones.
 //! - `profiler`: whether profiling is on, and where its reports go.
 //! - `staging`: the queued copies to and from host memory.
 //! - `streams`: the program's streams and events.
@@ -13,6 +14,7 @@
 pub mod audit;
 pub mod binaries;
 pub mod copies;
+pub mod images;
 pub mod machine;
 pub mod memory;
 pub mod packages;

@@ -46,6 +46,9 @@ pub fn forwarders(real: &Path) -> Result<Files> {
     })?;
     let jump = if architecture == Architecture::Aarch64 { "b" } else { "jmp" };
 
+    // Operators use `libc_sec` without linking it, so the forwarders load it. An empty one will do
+    // to link against.
+    assemble("", "libc_sec.so", &[], &work)?;
     let mut files = Files::new();
     for (library, needed) in FORWARDERS {
         let mut source = String::from(".text\n");
@@ -59,7 +62,8 @@ pub fn forwarders(real: &Path) -> Result<Files> {
             }
         }
         let file = format!("lib{library}.so");
-        files.insert(file.clone(), assemble(&source, &file, needed, &work)?);
+        let needed = [needed, &["c_sec"]].concat();
+        files.insert(file.clone(), assemble(&source, &file, &needed, &work)?);
     }
     fs::remove_dir_all(&work).map_err(at(&work)).map(|()| files)
 }

@@ -26,5 +26,6 @@ mod remote;
 mod running;
 mod runtime;
 
+pub use loader::needed_libraries;
 pub use process::Process;
 pub use remote::{Server, connect, launched};

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "../acl/acl.h"
+#include "hccl_res.h"
 #include "hccl_types.h"
 
 #ifdef __cplusplus

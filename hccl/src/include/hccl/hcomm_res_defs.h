@@ -2,10 +2,15 @@
 #ifndef AICPU_HCCL_HCOMM_RES_DEFS_H
 #define AICPU_HCCL_HCOMM_RES_DEFS_H
 
-#include <netinet/in.h>
+#include <arpa/inet.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
+
+/* Operators count on CANN's headers to include this. */
+#if __has_include(<securec.h>)
+#include <securec.h>
+#endif
 
 #ifdef __cplusplus
 extern "C" {

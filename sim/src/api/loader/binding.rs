@@ -1,89 +1,106 @@
-//! Makes a C kernel bind to the symbols that it would find on a device.
+//! Makes a library bind to the symbols that it would find on a device.
 //!
-//! Each device has its own `libccl_kernel`, and none of the host program's symbols. Here the
+//! Each device has its own copy of each library, and none of the host program's symbols. Here the
 //! dynamic linker would give all devices one copy, and would prefer the program's symbols, which
 //! include `libhcomm`'s primitives. `RTLD_DEEPBIND` solves only the second problem, and crashes a
-//! kernel that uses `std::cout`. So the names are rewritten in the library's bytes before it is
-//! loaded.
+//! kernel that uses `std::cout`. So we link a device's libraries to each other ourselves, in their
+//! bytes, and leave only the system's libraries to the dynamic linker.
 
-use aicpu_shared::hcomm::{LIBRARY, PREFIXES};
-use object::Endianness;
-use object::elf::{DT_NEEDED, DT_SONAME, FileHeader64, SHT_DYNSYM, STV_PROTECTED, Sym64};
+use object::elf::{
+    DT_CHECKSUM, DT_NEEDED, DT_SONAME, FileHeader64, SHN_ABS, SHT_DYNSYM, STB_LOCAL, STT_TLS,
+    STV_PROTECTED, Sym64,
+};
 use object::read::elf::{Dyn, FileHeader, SectionHeader, Sym};
+use object::{LittleEndian as LE, U16, U64, pod};
 
-/// Replaces the `Hc` that begins each of [`PREFIXES`]. It has the same GNU hash, so the library's
-/// hash table still finds each name.
-const DEVICE_PREFIX: &str = "IB";
-
-/// Puts the original names back into an error message from the dynamic linker.
-pub fn restore_names(message: String) -> String {
-    PREFIXES.iter().fold(message, |message, prefix| {
-        message.replace(&prefix.replacen("Hc", DEVICE_PREFIX, 1), prefix)
-    })
-}
-
-/// Returns a name for one device's copy of [`LIBRARY`], of the same length.
-pub fn random_library_name() -> String {
-    std::iter::repeat_with(fastrand::alphanumeric).take(LIBRARY.len()).collect()
-}
-
-/// The file offsets of the names and symbols that must be rewritten.
+/// The names in a library's dynamic tables, each with the file offset of its entry.
 #[derive(Default)]
-pub struct Patches {
-    /// Each place where the file names [`LIBRARY`], as itself or as a dependency.
-    library: Vec<usize>,
-    /// The names of the primitives that it defines or imports.
-    primitives: Vec<usize>,
-    /// The visibility of each symbol that it defines.
-    definitions: Vec<usize>,
+pub struct Linkage<'a> {
+    bytes: &'a [u8],
+    soname: Option<usize>,
+    /// The libraries that it links. Those with symbol versions are left out, as the system's.
+    pub needed: Vec<(&'a str, usize)>,
+    pub imports: Vec<(&'a str, usize)>,
+    pub exports: Vec<(&'a str, usize)>,
 }
 
-impl Patches {
-    /// Returns `None` if the file is not a library, or neither is nor uses `libccl_kernel`.
-    pub fn find(bytes: &[u8], is_the_library: bool) -> Option<Self> {
-        let header = FileHeader64::<Endianness>::parse(bytes).ok()?;
-        let endian = header.endian().ok()?;
-        let sections = header.sections(endian, bytes).ok()?;
-        let symbols = sections.symbols(endian, bytes, SHT_DYNSYM).ok()?;
-        let start = |index| Some(sections.section(index).ok()?.sh_offset(endian) as usize);
-        let (table, strings) = (start(symbols.section())?, start(symbols.string_section())?);
+impl<'a> Linkage<'a> {
+    /// Finds nothing in a file that is not a library. The dynamic linker says what is wrong with it.
+    pub fn of(bytes: &'a [u8]) -> Self {
+        Self::parse(bytes).unwrap_or(Self { bytes, ..Self::default() })
+    }
 
-        let mut patches = Self::default();
-        for entry in sections.dynamic(endian, bytes).ok()??.0 {
-            if matches!(entry.tag32(endian), Some(DT_NEEDED | DT_SONAME))
-                && entry.string(endian, symbols.strings()) == Ok(LIBRARY.as_bytes())
-            {
-                patches.library.push(strings + entry.d_val(endian) as usize);
+    fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let sections = FileHeader64::<LE>::parse(bytes).ok()?.sections(LE, bytes).ok()?;
+        let symbols = sections.symbols(LE, bytes, SHT_DYNSYM).ok()?;
+        let strings = symbols.strings();
+        let text = |name: object::Result<&'a [u8]>| str::from_utf8(name.ok()?).ok();
+        let mut linkage = Self { bytes, ..Self::default() };
+
+        let mut versioned = Vec::new();
+        if let Some((mut files, _)) = sections.gnu_verneed(LE, bytes).ok()? {
+            while let Some((file, _)) = files.next().ok()? {
+                versioned.push(text(file.file(LE, strings))?);
             }
         }
+        for entry in sections.dynamic(LE, bytes).ok()??.0 {
+            let at = std::ptr::from_ref(entry).addr() - bytes.as_ptr().addr();
+            match entry.tag32(LE) {
+                Some(DT_SONAME) => linkage.soname = Some(at),
+                Some(DT_NEEDED) => linkage.needed.push((text(entry.string(LE, strings))?, at)),
+                _ => {}
+            }
+        }
+        linkage.needed.retain(|(name, _)| !versioned.contains(name));
+
+        let table = sections.section(symbols.section()).ok()?.sh_offset(LE) as usize;
         for (index, symbol) in symbols.iter().enumerate() {
-            let (name, defined) =
-                (symbols.symbol_name(endian, symbol).ok()?, !symbol.is_undefined(endian));
-            let is_primitive = PREFIXES.iter().any(|prefix| name.starts_with(prefix.as_bytes()));
-            if is_primitive && defined == is_the_library {
-                patches.primitives.push(strings + symbol.st_name(endian) as usize);
-            }
-            if defined {
-                let visibility = std::mem::offset_of!(Sym64<Endianness>, st_other);
-                patches.definitions.push(table + index * size_of_val(symbol) + visibility);
+            let entry = (text(symbol.name(LE, strings))?, table + index * size_of_val(symbol));
+            match symbol.is_undefined(LE) {
+                _ if symbol.st_bind() == STB_LOCAL => {}
+                // A thread-local has no one address to bind to.
+                true if symbol.st_type() == STT_TLS => {}
+                true => linkage.imports.push(entry),
+                false => linkage.exports.push(entry),
             }
         }
-        (!patches.library.is_empty() || !patches.primitives.is_empty()).then_some(patches)
+        Some(linkage)
     }
 
-    /// Returns the file, rewritten to use the copy of the library called `library_name` and to
-    /// prefer its own definitions of all other symbols.
-    pub fn bind(&self, bytes: &[u8], library_name: &str) -> Result<Vec<u8>, String> {
-        if self.library.is_empty() {
-            return Err("it calls Hcomm primitives, but was not linked with -lccl_kernel".into());
+    /// Returns the file, rewritten to prefer its own definitions, and to use the addresses that
+    /// `resolve` gives for its imports. It no longer needs the libraries that `is_on_device`.
+    pub fn bind(
+        &self,
+        is_on_device: impl Fn(&str) -> bool,
+        resolve: impl Fn(&str) -> Option<usize>,
+    ) -> Vec<u8> {
+        let mut bytes = self.bytes.to_vec();
+        // Without its name, this copy cannot be mistaken for a library that the host asks for.
+        let linked = self.needed.iter().filter(|(name, _)| is_on_device(name)).map(|&(_, at)| at);
+        for at in linked.chain(self.soname) {
+            // The dynamic linker ignores this tag.
+            bytes[at..][..8].copy_from_slice(&u64::from(DT_CHECKSUM).to_le_bytes());
         }
-        let mut bytes = bytes.to_vec();
-        for (patches, name) in [(&self.library, library_name), (&self.primitives, DEVICE_PREFIX)] {
-            for &at in patches {
-                bytes[at..][..name.len()].copy_from_slice(name.as_bytes());
-            }
+        for &(_, at) in &self.exports {
+            symbol_at(&mut bytes, at).st_other |= STV_PROTECTED;
         }
-        self.definitions.iter().for_each(|&at| bytes[at] |= STV_PROTECTED);
-        Ok(bytes)
+        for &(name, at) in &self.imports {
+            let Some(address) = resolve(name) else { continue };
+            // A local symbol is not looked up, and an absolute one is not moved with the library.
+            let symbol = symbol_at(&mut bytes, at);
+            symbol.set_st_info(STB_LOCAL, symbol.st_type());
+            (symbol.st_shndx, symbol.st_value) =
+                (U16::new(LE, SHN_ABS), U64::new(LE, address as u64));
+        }
+        bytes
     }
+}
+
+fn symbol_at(bytes: &mut [u8], at: usize) -> &mut Sym64<LE> {
+    pod::from_bytes_mut(&mut bytes[at..]).expect("the symbol was parsed from these bytes").0
+}
+
+/// The libraries that the library in `bytes` links, other than the system's.
+pub fn needed_libraries(bytes: &[u8]) -> Vec<&str> {
+    Linkage::of(bytes).needed.into_iter().map(|(name, _)| name).collect()
 }

@@ -1,15 +1,13 @@
 //! The loaded libraries, and the handles of their binaries and functions.
 
-use std::io::Write;
 use std::sync::OnceLock;
 
 use aicpu_runtime::calls::{BinaryHandle, FunctionHandle, KernelImage, ProcessId, code};
-use aicpu_shared::hcomm::LIBRARY;
-use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LOCAL, RTLD_NOW};
+use libloading::os::unix::{Library, RTLD_GLOBAL};
 use rustc_hash::FxHashMap;
 use slotmap::{Key, KeyData, SlotMap};
 
-use super::binding;
+use super::device::{DeviceLibraries, Opened};
 use crate::hw::{CallError, CallResult, EntryPoint, Owner, invalid};
 
 /// The function to which the shim forwards a kernel's driver calls.
@@ -22,37 +20,18 @@ slotmap::new_key_type! {
 
 #[derive(Default)]
 pub struct Libraries {
-    /// Keyed by device and file name. As on a device, a library is never unloaded.
-    loaded: FxHashMap<(usize, String), Library>,
-    /// The name of each device's copy of `libccl_kernel`.
-    library_names: FxHashMap<usize, String>,
+    devices: FxHashMap<usize, DeviceLibraries>,
     /// Each binary's library, and the process that loaded it.
     binaries: SlotMap<BinaryKey, ((usize, String), ProcessId)>,
     functions: SlotMap<FunctionKey, (BinaryKey, EntryPoint)>,
-}
-
-/// Loads a library from a new temporary file, because the dynamic linker loads each file only once.
-fn open(bytes: &[u8], scope: i32) -> Result<Library, String> {
-    let write = || {
-        let mut file =
-            tempfile::Builder::new().prefix("aicpu-").suffix(".so").rand_bytes(12).tempfile()?;
-        file.write_all(bytes).map(|()| file)
-    };
-    let file =
-        write().map_err(|error| format!("cannot write it to the temporary folder: {error}"))?;
-    // SAFETY: running the user's kernel in this process is the purpose; see
-    // `aicpu_runtime::Kernel`.
-    let library = unsafe { Library::open(Some(file.path()), RTLD_NOW | scope) };
-    library.map_err(|error| {
-        std::error::Error::source(&error).map_or_else(|| error.to_string(), ToString::to_string)
-    })
 }
 
 /// Loads the shim, and returns its function that chooses who serves this thread's driver calls.
 pub fn shim() -> Result<extern "C" fn(Serve), String> {
     static BIND: OnceLock<Result<extern "C" fn(Serve), String>> = OnceLock::new();
     let load = || {
-        open(include_bytes!(concat!(env!("OUT_DIR"), "/shim.so")), RTLD_GLOBAL)?.into_raw();
+        let shim = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+        Opened::new(shim, RTLD_GLOBAL)?.library.into_raw();
         // A process may hold this crate twice. Kernels bind to the first shim, and so must we.
         // SAFETY: the type is that in shim.c, and a shim is never unloaded.
         let bind = unsafe { Library::this().get("aicpuShimBind") };
@@ -71,30 +50,10 @@ impl Libraries {
     }
 
     pub fn load(&mut self, owner: Owner, image: KernelImage) -> CallResult<BinaryHandle> {
+        let loaded = shim().and_then(|_| self.devices.entry(owner.device).or_default().load(image));
+        loaded.or_else(|reason| invalid(format!("cannot load {}: {reason}", image.file_name)))?;
         let name = (owner.device, image.file_name.to_owned());
-        if !self.loaded.contains_key(&name) {
-            match shim().and_then(|_| self.open_on(owner.device, image)) {
-                Ok(library) => _ = self.loaded.insert(name.clone(), library),
-                Err(reason) => {
-                    return invalid(format!("cannot load {}: {reason}", image.file_name));
-                }
-            }
-        }
         Ok(BinaryHandle(self.binaries.insert((name, owner.process)).data().as_ffi()))
-    }
-
-    fn open_on(&mut self, device: usize, image: KernelImage) -> Result<Library, String> {
-        let is_the_library = image.file_name == LIBRARY;
-        let Some(patches) = binding::Patches::find(image.bytes, is_the_library) else {
-            return open(image.bytes, RTLD_LOCAL);
-        };
-        if is_the_library {
-            self.library_names.insert(device, binding::random_library_name());
-        }
-        let name = self.library_names.get(&device);
-        let name =
-            name.ok_or_else(|| format!("it needs {LIBRARY}, which only the C libraries load"))?;
-        open(&patches.bind(image.bytes, name)?, RTLD_LOCAL).map_err(binding::restore_names)
     }
 
     pub fn unload(&mut self, binary: BinaryHandle) -> CallResult {
@@ -116,13 +75,14 @@ impl Libraries {
     ) -> CallResult<FunctionHandle> {
         let binary = KeyData::from_ffi(binary.0).into();
         let found = self.binaries.get(binary).filter(|((owner, _), _)| *owner == device);
-        let (name, _) = found.ok_or_else(bad_handle)?;
+        let ((_, name), _) = found.ok_or_else(bad_handle)?;
+        let library = self.devices[&device].get(name).expect("a library is never unloaded");
         // SAFETY: entry points have this type, and the library outlives the machine's workers.
-        match unsafe { self.loaded[name].get::<EntryPoint>(symbol) } {
+        match unsafe { library.get::<EntryPoint>(symbol) } {
             Ok(entry) => {
                 Ok(FunctionHandle(self.functions.insert((binary, *entry)).data().as_ffi()))
             }
-            Err(_) => invalid(format!("{} does not export {symbol}", name.1)),
+            Err(_) => invalid(format!("{name} does not export {symbol}")),
         }
     }
 

@@ -2,10 +2,14 @@
 //!
 //! From lowest to highest:
 //! - `shim.c`: defines the driver's functions, which kernels import.
-//! - `binding`: rewrites a C kernel's symbols so that it binds as it would on a device.
-//! - `libraries`: the loaded libraries, and the handles of their binaries and functions.
+//! - `dlopen.c`: the `dlopen` that kernels get.
+//! - `binding`: rewrites a library's symbols so that it binds as it would on a device.
+//! - `device`: the libraries that one device has loaded.
+//! - `libraries`: those of all devices, and the handles of their binaries and functions.
 
 mod binding;
+mod device;
 mod libraries;
 
+pub use binding::needed_libraries;
 pub use libraries::{Libraries, shim};
