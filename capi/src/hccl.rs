@@ -1,8 +1,9 @@
 //! Runs the HCCL interface of `aicpu-hccl` on the stand-in runtime.
 
 use aicpu_host::Runtime;
+use aicpu_host::runtime::StreamTask;
 
-use crate::state::{machine, streams};
+use crate::state::{binaries, machine, streams};
 use crate::{embedded, ffi};
 
 /// The dynamic loader calls this when it loads the library, so it runs before any HCCL function.
@@ -18,6 +19,12 @@ extern "C" fn install_platform() {
         explain_failure: |device, stream, error| {
             _ = machine::runtime()
                 .map(|own| streams::explain_failure(&*own, (device, stream), error))
+        },
+        launch: |device, stream, name, block, limit| {
+            let runtime = &*machine::runtime()?;
+            let function = binaries::find(runtime, device, name)?;
+            let task = StreamTask::Launch { function, block, limit };
+            streams::resolve(runtime, device, stream)?.enqueue(task)
         },
         report: ffi::report,
         standard_kernel: embedded::STANDARD_KERNEL,

@@ -13,6 +13,7 @@
 //! - `ffi`: result codes, pointer checks and the macro that exports a function.
 //! - `streams`: the wrapper behind each `aclrtStream`.
 //! - `registry`: the communicator behind each `HcclComm`.
+//! - `callbacks`: what libraries want to be told about a communicator.
 //! - `ops`: collectives, Send and Recv, and group calls.
 //! - `comm`: creating, querying and destroying communicators.
 //! - `custom`: the resources and primitives that custom operators use.
@@ -23,6 +24,7 @@
 // The whole crate is a C boundary, and its functions have HCCL's names.
 #![allow(unsafe_code, non_snake_case)]
 
+mod callbacks;
 mod comm;
 mod custom;
 mod ffi;

@@ -2,6 +2,7 @@
 
 use std::sync::OnceLock;
 
+use aicpu_host::Timeout;
 use aicpu_host::runtime::{DeviceId, Result, Runtime, RuntimeError};
 
 static INSTALLED: OnceLock<Platform> = OnceLock::new();
@@ -18,6 +19,9 @@ pub struct Platform {
     /// a failing task. `None` takes them back. If this does nothing, the program's wait still fails,
     /// with the runtime's own code.
     pub explain_failure: fn(DeviceId, u64, Option<RuntimeError>),
+    /// Launches a kernel of a binary that the program has loaded, given the stream, the kernel's
+    /// name, its arguments and its timeout.
+    pub launch: fn(DeviceId, u64, &str, &[u8], Timeout) -> Result,
     /// Tells the user why a function failed, given the function's name and the reason.
     pub report: fn(&str, &str),
     /// The bytes of the kernel library that holds the built-in operators.

@@ -30,15 +30,13 @@ unsupported! { "hccl", not_implemented(), NOT_SUPPORT;
 // These include zero-copy ranges, symmetric windows, teams, NIC switching, and the resources that
 // need no communicator. Some of the `Hcomm*` primitives here work in kernels, but not on the host.
 unsupported! { "hcomm", not_implemented(), NOT_SUPPORT;
-    HcclAicpuKernelLaunch HcclChannelAcquireWithConfig HcclChannelConfigCreate
-    HcclChannelConfigDestroy HcclChannelConfigSetInt HcclChannelConfigSetStr HcclChannelDestroy
-    HcclChannelQuery HcclCommActivateCommMemory HcclCommAddExchangeInfo HcclCommDeactivateCommMemory
-    HcclCommGetExchangeInfo HcclCommRegCommStateCallback HcclCommResetExchangeInfo
-    HcclCommSetMemoryRange HcclCommSymWinDeregister HcclCommSymWinGet HcclCommSymWinRegister
-    HcclCommUnsetMemoryRange HcclCommWorkingDevNicSet HcclConfigGetInfo HcclDedicatedThreadAcquire
-    HcclDevMemAcquire HcclGetHcclBufferCleared HcclGetRemoteIpcHcclBuf HcclSubTeamCreate
-    HcclSymWinGetPeerPointer HcclTaskRegister HcclTaskUnRegister HcclTeamChannelsCreate
-    HcclTeamDestroy HcclTeamWindowDeregister HcclTeamWindowRegister HcclThreadResGetInfo
+    HcclChannelAcquireWithConfig HcclChannelConfigCreate HcclChannelConfigDestroy
+    HcclChannelConfigSetInt HcclChannelConfigSetStr HcclChannelDestroy HcclChannelQuery
+    HcclCommActivateCommMemory HcclCommDeactivateCommMemory HcclCommSetMemoryRange
+    HcclCommSymWinDeregister HcclCommSymWinRegister HcclCommUnsetMemoryRange
+    HcclCommWorkingDevNicSet HcclDevMemAcquire HcclGetHcclBufferCleared HcclGetRemoteIpcHcclBuf
+    HcclSubTeamCreate HcclSymWinGetPeerPointer HcclTaskRegister HcclTaskUnRegister
+    HcclTeamChannelsCreate HcclTeamDestroy HcclTeamWindowDeregister HcclTeamWindowRegister
     HcclWorldTeamCreate HcommAclrtNotifyRecordOnThread HcommAclrtNotifyWaitOnThread HcommAcquireComm
     HcommAicpuTsTaskCacheClear HcommAicpuTsTaskCacheEnd HcommAicpuTsTaskCacheExecute
     HcommAicpuTsTaskCacheLookup HcommAicpuTsTaskCacheStart HcommBatchTransferOnThread
@@ -50,10 +48,13 @@ unsupported! { "hcomm", not_implemented(), NOT_SUPPORT;
     HcommFenceOnThread HcommMemAlloc HcommMemExport HcommMemFree HcommMemImport HcommMemReg
     HcommMemUnimport HcommMemUnreg HcommReadNbi HcommReadNbiOnThread HcommReleaseComm
     HcommThreadAlloc HcommThreadAllocWithConfig HcommThreadFree HcommThreadJoin
-    HcommThreadResAcquireTimeOut HcommThreadResGetInfo HcommWriteNbi HcommWriteNbiOnThread
+    HcommThreadResAcquireTimeOut HcommWriteNbi HcommWriteNbiOnThread
     HcommWriteReduceWithNotifyOnThread HcommWriteWithNotifyNbi HcommWriteWithNotifyNbiOnThread
     HcommWriteWithNotifyOnThread
 }
+
+// Graph mode.
+unsupported! { "hcomm", not_implemented(), NOT_SUPPORT; HcomGetCommHandleByGroup }
 
 // The CCU. `CCU_E_NOT_SUPPORT` has the same value as `HCCL_E_NOT_SUPPORT`. The vendor's C++ classes
 // call the functions whose names do not begin with `Hc`.

@@ -110,7 +110,7 @@ impl Thread<'_, '_> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait_peer(self, channel: Channel, index: NotifyIndex) -> Result {
-        self.0.wait(notify_at(&channel.end().local_notifies, index)?)
+        self.0.wait(channel.end().notify(index)?.0)
     }
 
     /// Copies to the peer's memory.
@@ -160,7 +160,7 @@ impl Thread<'_, '_> {
     /// Queues `steps` in order. If one of them is invalid, it queues none.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn transfer(self, channel: Channel, steps: &[Primitive]) -> Result {
-        steps.iter().try_for_each(|step| step.parts().and(step.check_peer(channel.peer())))?;
+        steps.iter().try_for_each(|step| channel.check(step))?;
         channel.transport().submit(self.0, channel.end(), steps)
     }
 

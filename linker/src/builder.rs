@@ -93,8 +93,7 @@ pub fn build_ccl_kernel() -> Result<PathBuf> {
     let archive = work.join("kernel.a");
     compile::static_library(&compile::find_crates(None)?, &features, &archive)?;
     let mut cc = link::c_compiler(&mut cc::Build::new())?;
-    // The virtual NPU renames the primitives in a way that keeps only their GNU hashes valid.
-    cc.args(["-u", "aicpu_attach", "-Wl,-soname,libccl_kernel.so,--hash-style=gnu"]);
+    cc.args(["-u", "aicpu_attach", "-Wl,-soname,libccl_kernel.so"]);
     let exports = "{ global: aicpu_*; Hcomm*; HcclDfx*; local: *; };\n";
     let library = link::library(cc, &archive, exports, &work)?;
     check_exporting(&library, "aicpu_attach", "Hc")?;

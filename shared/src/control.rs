@@ -22,7 +22,9 @@ pub mod layout {
     /// The kernel's table of channels.
     pub const CHANNELS: u64 = STATE + (32 << 10);
     /// Room for one channel in that table.
-    pub const CHANNEL_BYTES: u64 = 128;
+    pub const CHANNEL_BYTES: u64 = 144;
+    /// Room for the kernel's state of the notifies that are added to one channel.
+    pub const ADDED_NOTIFIES_BYTES: u64 = 1536;
     /// Room for the kernel's state of one thread, before its table of `u32` notify ids.
     pub const THREAD_BYTES: u64 = 320;
 
@@ -39,9 +41,12 @@ pub mod layout {
 pub const TRACED_MARKER: &str = "aicpu_traced";
 /// The number of channels between one pair of ranks. Each kind of traffic has its own, so that
 /// unrelated calls can never complete each other's handshakes.
-pub const LANES: u32 = 5;
-/// The number of notifies at each end of a channel, which allows two handshakes at a time.
+pub const LANES: u32 = 6;
+/// The number of notifies that each end of a channel starts with, which allows two handshakes at a
+/// time.
 pub const CHANNEL_NOTIFIES: usize = 4;
+/// The most notifies at each end of a channel.
+pub const MAX_CHANNEL_NOTIFIES: usize = 64;
 /// The number of slots in a communicator's table of threads, more than a device has streams.
 pub const THREAD_SLOTS: usize = 2048;
 /// The first slots are for the operators: the main thread, and then its helpers.
@@ -101,7 +106,7 @@ wire_structs! {
     /// Removes the threads whose ids are the launch's words.
     pub struct CloseThreads {}
 
-    /// Adds channels.
+    /// Adds channels, or notifies to channels that it has added before.
     pub struct Connect {
         /// The address of an array of [`ChannelDescriptor`].
         pub descriptors: u64,
@@ -182,6 +187,10 @@ wire_structs! {
         pub local: [NotifyDescriptor; CHANNEL_NOTIFIES],
         /// The peer's notifies, which this end records.
         pub remote: [NotifyDescriptor; CHANNEL_NOTIFIES],
+        /// For each further notify, a [`NotifyDescriptor`] of this end's and one of the peer's.
+        pub added: Range,
+        /// The address of [`layout::ADDED_NOTIFIES_BYTES`] for the kernel, if `added` is not empty.
+        pub added_state: u64,
     }
 }
 pin_sizes!(
@@ -195,7 +204,7 @@ pin_sizes!(
     Abort = 8,
     NotifyDescriptor = 32,
     ThreadDescriptor = 56,
-    ChannelDescriptor = 304,
+    ChannelDescriptor = 328,
 );
 entry_points! {
     Init => "aicpu_init",

@@ -1,12 +1,11 @@
 //! The types that `libhcomm` on the host and `libccl_kernel` on the device share.
 
+use crate::control::LANES;
 use crate::launch::{Range, entry_points};
 use crate::{DataType, Fault, ReduceOp, ThreadId};
 
 /// The device's library, which C kernels link.
 pub const LIBRARY: &str = "libccl_kernel.so";
-/// The prefixes of the functions that both libraries export.
-pub const PREFIXES: [&str; 2] = ["Hcomm", "HcclDfx"];
 /// The size of a device's table of the communicators that C kernels can use.
 pub const MAX_COMMUNICATORS: usize = 256;
 
@@ -34,6 +33,18 @@ wire_structs! {
         pub newest: u64,
     }
 
+    /// The argument of the two kernels that `HcclAicpuKernelLaunch` puts around the caller's.
+    /// `aicpu_hand_over` makes `thread` record the notify `index` of `target`, or wait for its own
+    /// if `target` is 0.
+    pub struct HandOver {
+        /// An AICPU thread.
+        pub thread: Handle,
+        /// A host thread, or 0.
+        pub target: Handle,
+        /// The notify's index.
+        pub index: u64,
+    }
+
     /// A range of memory that a peer has registered. Windows form a linked list in device memory
     /// that only grows, so a kernel can walk it while the host adds to it.
     pub struct Window {
@@ -50,11 +61,12 @@ wire_structs! {
     #[derive(Hash, PartialOrd, Ord)]
     pub struct Handle(pub u64);
 }
-pin_sizes!(Attach = 16, Detach = 8, OpenWindows = 16, Window = 32, Handle = 8);
+pin_sizes!(Attach = 16, Detach = 8, OpenWindows = 16, HandOver = 24, Window = 32, Handle = 8);
 entry_points! {
     Attach => "aicpu_attach",
     Detach => "aicpu_detach",
     OpenWindows => "aicpu_open_windows",
+    HandOver => "aicpu_hand_over",
 }
 
 impl Handle {
@@ -66,10 +78,14 @@ impl Handle {
         Self((comm_index as u64) << 56 | thread.0)
     }
 
-    /// The handle of the channel to `peer`, for host threads or for kernels.
-    pub const fn of_channel(comm_index: u8, serial: u64, peer: u16, on_host: bool) -> Self {
-        let side = if on_host { Self::HOST_CHANNEL } else { 0 };
-        Self((comm_index as u64) << 56 | Self::CHANNEL | side | serial << 16 | peer as u64)
+    /// The handle of the channel to `peer` on `lane`. The lane after the kernel's is for host threads.
+    pub const fn of_channel(comm_index: u8, serial: u64, peer: u32, lane: u32) -> Self {
+        let place = if lane < LANES {
+            (peer * LANES + lane) as u64
+        } else {
+            Self::HOST_CHANNEL | peer as u64
+        };
+        Self((comm_index as u64) << 56 | Self::CHANNEL | serial << 16 | place)
     }
 
     /// The index of its communicator.
@@ -89,10 +105,12 @@ impl Handle {
         self.0 & Self::HOST_CHANNEL != 0
     }
 
-    /// The rank at the other end, if this is a channel's handle.
+    /// Its place in the kernel's table of channels, if it is the handle of a channel for kernels in
+    /// that communicator.
     #[inline(always)]
-    pub const fn peer(self) -> u16 {
-        self.0 as u16
+    pub const fn channel_slot(self, comm_index: u8, serial: u64) -> Option<usize> {
+        let slot = self.0 ^ Self::of_channel(comm_index, serial, 0, 0).0;
+        if slot >> 16 == 0 { Some(slot as usize) } else { None }
     }
 }
 

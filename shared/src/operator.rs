@@ -66,6 +66,8 @@ pub const fn batch_lane(sender: u32, receiver: u32) -> u32 {
 
 /// The channel of collectives and of users' kernels, for both directions.
 pub const COMMON_LANE: u32 = 4;
+/// The lane of a C operator's second channel to a peer on its own server, which is in layer 1.
+pub const NETWORK_LANE: u32 = 5;
 
 wire_structs! {
     /// One Send or Recv.

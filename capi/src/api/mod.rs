@@ -8,6 +8,7 @@
 
 mod device;
 mod export;
+mod features;
 mod ipc;
 mod kernel;
 mod memory;

@@ -124,6 +124,15 @@ pub fn resolve(runtime: &dyn Calls, device: DeviceId, function: u64) -> Result<F
     Ok(resolved)
 }
 
+/// Returns the runtime's handle on `device` of the kernel `name`, in the newest binary that has it.
+pub fn find(runtime: &dyn Calls, device: DeviceId, name: &str) -> Result<FunctionHandle> {
+    let has_it = |binary: &Binary| binary.image.kernels.iter().any(|all| all.contains_key(name));
+    let found =
+        BINARIES.lock().iter().rfind(|(_, binary)| has_it(binary)).map(|(&handle, _)| handle);
+    let binary = found.ok_or_else(|| invalid(format!("no loaded binary has a kernel {name}")))?;
+    resolve(runtime, device, described(runtime, device, binary, name)?)
+}
+
 pub fn clear() {
     BINARIES.lock().clear();
 }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use aicpu_host::{Communicator, Device, Join, Kernel, RankTable, RootInfo};
 
 use super::config::{Config, ConfigHeader};
+use crate::callbacks::{self, Change};
 use crate::ffi::{Result, c_slice, c_str, ensure, export, non_null};
 use crate::ops::group;
 use crate::platform::platform;
@@ -123,6 +124,7 @@ export! { "hcomm":
     }
 
     fn HcclCommDestroy(comm: HcclComm) {
-        registry::remove(comm).map(drop)
+        registry::communicator(comm)?;
+        callbacks::around(comm, Change::Destroy, || registry::remove(comm).map(drop))
     }
 }

@@ -4,6 +4,7 @@ use std::ffi::c_char;
 
 use aicpu_host::{Error, foreign};
 
+use crate::callbacks::{self, Change};
 use crate::ffi::{Code, c_str, export, non_null, write_out};
 use crate::registry::{HcclComm, communicator, handle_by_name};
 
@@ -55,6 +56,7 @@ export! { "hcomm":
     }
 
     fn HcclCommResume(comm: HcclComm) {
-        Ok(communicator(comm)?.resume()?)
+        let rank = communicator(comm)?;
+        callbacks::around(comm, Change::Resume, || Ok(rank.resume()?))
     }
 }

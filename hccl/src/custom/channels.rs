@@ -1,12 +1,12 @@
 //! Acquires channels, and returns the staging buffers (HCCL buffers) at their two ends.
 
 use aicpu_host::Engine;
-use aicpu_host::custom::{self, Registered};
-use aicpu_shared::control::CHANNEL_NOTIFIES;
+use aicpu_host::custom::{self, ChannelRequest, Registered};
+use aicpu_shared::control::MAX_CHANNEL_NOTIFIES;
 use aicpu_shared::hcomm::Handle;
 
 use super::abi::{AbiHeader, engine};
-use super::state::links::{Endpoint, protocol, protocol_between};
+use super::state::links::{Endpoint, layers_between, protocol, protocol_in};
 use super::state::{channel::Channel, resources};
 use crate::ffi::{Code, Result, c_slice, ensure, export, write_out_array, write_out_range};
 use crate::registry::{Comm, HcclComm, communicator};
@@ -30,24 +30,29 @@ const _: () = assert!(size_of::<ChannelDesc>() == 496);
 impl ChannelDesc {
     const MAGIC: u32 = 0x0f0f_0f0f;
 
-    /// Checks the request, and returns the peer and the registered memory that it may access.
+    /// Checks the request, and decodes it.
     ///
     /// # Safety
     /// `memories` is null, or points to `memory_count` handles.
-    unsafe fn check(&self, comm: &Comm) -> Result<(u32, Vec<Registered>)> {
+    unsafe fn check(&self, comm: &Comm) -> Result<ChannelRequest> {
         use protocol::{HCCS, HCCS_ONLY, LAST, PCIE, ROCE, SIO};
         let Self { peer, protocol: wanted, notifies, .. } = *self;
         self.header.check(Self::MAGIC, "HcclChannelDescInit")?;
         ensure!((0..=LAST).contains(&wanted), Para, "{wanted} is not a CommProtocol");
-        let actual = protocol_between(comm, [comm.rank(), peer])?;
+        // The description has no layer, but its endpoint names one if it comes from a link.
+        let (ranks, [own_end, _]) = ([comm.rank(), peer], &self.endpoints);
+        let layers = layers_between(comm, ranks)?;
+        let named = own_end.layer(comm, comm.rank()).ok().filter(|layer| layers.contains(layer));
+        let layer = named.unwrap_or(*layers.start());
+        let actual = protocol_in(comm, layer, ranks)?;
         // Operators use any of these four names for a link over mapped memory.
         let mapped = matches!(wanted, HCCS | PCIE | SIO | HCCS_ONLY);
         let usable = wanted == actual || (mapped && actual != ROCE);
         ensure!(usable, NotSupport, "the link to rank {peer} has protocol {actual}, not {wanted}");
         ensure!(
-            notifies as usize <= CHANNEL_NOTIFIES,
-            NotSupport,
-            "a channel has at most {CHANNEL_NOTIFIES} notifies, not {notifies}"
+            notifies as usize <= MAX_CHANNEL_NOTIFIES,
+            Para,
+            "a channel has at most {MAX_CHANNEL_NOTIFIES} notifies, not {notifies}"
         );
         let handles = match self.memory_count {
             0 => &[],
@@ -55,7 +60,8 @@ impl ChannelDesc {
             count => unsafe { c_slice("memHandles", self.memories, count as usize) }?,
         };
         let memories = handles.iter().map(|&handle| registered_memory(comm, handle));
-        Ok((peer, memories.collect::<Result<_>>()?))
+        let (is_second, memories) = (layer > *layers.start(), memories.collect::<Result<_>>()?);
+        Ok(ChannelRequest { peer, is_second, notifies, memories })
     }
 }
 
@@ -66,18 +72,20 @@ fn registered_memory(comm: &Comm, handle: u64) -> Result<Registered> {
     })
 }
 
-fn acquire(comm: &Comm, engine: Engine, peers: &[(u32, Vec<Registered>)]) -> Result<Vec<Handle>> {
+fn acquire(comm: &Comm, engine: Engine, requests: &[ChannelRequest]) -> Result<Vec<Handle>> {
     let on_host = matches!(engine, Engine::Cpu | Engine::CpuTs);
-    let (attachment, ends) = (resources::attachment(comm)?, custom::connect(comm, peers, on_host)?);
-    let handle = |&(peer, _): &(u32, _)| {
-        Handle::of_channel(attachment.comm_index, attachment.serial, peer as u16, on_host)
-    };
-    let handles = Vec::from_iter(peers.iter().map(handle));
-    let mut channels = resources::of(comm).channels.lock();
-    for (&handle, end) in handles.iter().zip(ends) {
+    let (attachment, own) = (resources::attachment(comm)?, resources::of(comm));
+    let note = std::mem::take(&mut own.exchange.lock().own);
+    let ends = custom::connect(comm, requests, &note, on_host)?;
+    own.exchange.lock().unread.extend(ends.iter().map(|end| (end.key.0, end.clone())));
+    let mut channels = own.channels.lock();
+    let add = |end: custom::ChannelEnd| {
+        let (peer, lane) = end.key;
+        let handle = Handle::of_channel(attachment.comm_index, attachment.serial, peer, lane);
         channels.entry(handle).or_insert_with(|| Channel::new(end).into());
-    }
-    Ok(handles)
+        handle
+    };
+    Ok(ends.into_iter().map(add).collect())
 }
 
 export! { "hcomm":
@@ -89,8 +97,8 @@ export! { "hcomm":
         ensure!((1..=MAX_PER_CALL).contains(&count), Para, "one call takes 1 to {MAX_PER_CALL} channels, not {count}");
         let descriptions = c_slice("the array of descriptions", descriptions, count as usize)?;
         let (comm, engine) = (communicator(comm)?, engine(kind)?);
-        let peers = descriptions.iter().map(|description| description.check(&comm)).collect::<Result<Vec<_>>>()?;
-        write_out_array(channels, || acquire(&comm, engine, &peers))
+        let requests = descriptions.iter().map(|description| description.check(&comm)).collect::<Result<Vec<_>>>()?;
+        write_out_array(channels, || acquire(&comm, engine, &requests))
     }
 
     fn HcclChannelGetHcclBuffer(comm: HcclComm, channel: Handle, address: Option<&mut u64>, bytes: Option<&mut u64>) {

@@ -7,9 +7,13 @@
 mod abi;
 mod channels;
 mod contexts;
+mod exchange;
+mod launch;
 mod memory;
 mod op_info;
 mod primitives;
+mod profiling;
 mod rank_graph;
+mod settings;
 mod state;
 mod threads;

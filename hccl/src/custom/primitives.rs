@@ -8,7 +8,6 @@ use std::ffi::{CString, c_char};
 use std::sync::Arc;
 
 use aicpu_host::{Fault, ThreadId, Timeout, custom};
-use aicpu_shared::control::CHANNEL_NOTIFIES;
 use aicpu_shared::hcomm::{Handle, reduction, timeout};
 
 use super::state::channel::Channel;
@@ -58,8 +57,8 @@ fn host_channel(comm: &Comm, handle: Handle) -> Result<Arc<Channel>> {
     Ok(channel)
 }
 
-fn channel_notify(index: u32) -> Result<usize> {
-    let (index, count) = (u64::from(index), CHANNEL_NOTIFIES as u64);
+fn channel_notify(channel: &Channel, index: u32) -> Result<usize> {
+    let (index, count) = (u64::from(index), channel.end.notifies() as u64);
     ensure!(index < count, Para, "{}", Fault::NoSuchChannelNotify { index, count });
     Ok(index as usize)
 }
@@ -125,12 +124,14 @@ export! { "hcomm":
 
     fn HcommChannelNotifyRecordOnThread(thread: Handle, channel: Handle, index: u32) {
         let (comm, thread) = resources::thread(thread)?;
-        Ok(host_channel(&comm, channel)?.end.record(&comm, thread, channel_notify(index)?)?)
+        let channel = host_channel(&comm, channel)?;
+        Ok(channel.end.record(&comm, thread, channel_notify(&channel, index)?)?)
     }
 
     fn HcommChannelNotifyWaitOnThread(thread: Handle, channel: Handle, index: u32, seconds: u32) {
         let (comm, thread) = resources::thread(thread)?;
-        Ok(host_channel(&comm, channel)?.end.wait(&comm, thread, channel_notify(index)?, Timeout::from_wire(seconds))?)
+        let channel = host_channel(&comm, channel)?;
+        Ok(channel.end.wait(&comm, thread, channel_notify(&channel, index)?, Timeout::from_wire(seconds))?)
     }
 
     fn HcommChannelFenceOnThread(thread: Handle, channel: Handle) {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use aicpu_host::{Soc, foreign};
 
-use super::state::links::{Endpoint, Link, layer_between};
+use super::state::links::{Endpoint, Link, are_linked};
 use super::state::resources;
 use crate::ffi::{Code, Result, ensure, export, non_null, write_out, write_out_array};
 use crate::registry::{Comm, HcclComm, communicator};
@@ -140,9 +140,9 @@ export! { "hcomm":
         let (comm, ranks) = (Layer::of(comm, layer)?.comm, [source, destination]);
         let (links, count) = (non_null("the output for the links", links)?, non_null("the output for the count", count)?);
         ensure!(source != destination || comm.device().soc() != Soc::A5, Para, "rank {source} has no link to itself");
-        let (link, connected) = (Link::new(&comm, ranks)?, source != destination && layer_between(&comm, ranks)? == layer);
+        let (connected, link) = (are_linked(&comm, layer, ranks)?, Link::new(&comm, layer, ranks)?);
         let mut returned = resources::of(&comm).links.lock();
-        (*links, *count) = (&raw const **returned.entry(ranks).or_insert(link.into()), connected.into());
+        (*links, *count) = (&raw const **returned.entry((layer, ranks)).or_insert(link.into()), connected.into());
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use aicpu_shared::control::{self, CHANNEL_NOTIFIES};
+use aicpu_shared::control;
 use aicpu_shared::sqe::{CountOp, Task};
 use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
 use parking_lot::Mutex;
@@ -94,8 +94,8 @@ fn take_snapshot(
     let device = &context.device;
     let mut answer = vec![Region::allocate(device, header + MAX_QUEUES * stride)?];
     if history.lock().has_user_kernels {
-        let bytes =
-            size_of::<SignalSummary>() + ends.len() * CHANNEL_NOTIFIES * size_of::<SignalReport>();
+        let notifies: usize = ends.iter().map(|(_, notifies)| notifies.len()).sum();
+        let bytes = size_of::<SignalSummary>() + notifies * size_of::<SignalReport>();
         answer.push(Region::with_bytes(device, &vec![0; bytes])?);
     }
     let entry = (&control::Inspect {}).into();

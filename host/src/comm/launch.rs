@@ -48,6 +48,15 @@ impl Rank {
         }
         Ok(())
     }
+
+    /// Gives a connected channel at least `count` notifies at each end.
+    pub fn ensure_channel_notifies(&self, key @ (peer, _): ChannelKey, count: u32) -> Result {
+        let (channels, transport) = (self.channels.lock(), self.endpoint().transport(peer));
+        if transport.add_notifies(key, count as usize, &*self.world)? {
+            self.install(&[(key, channels[&key].clone())].into())?;
+        }
+        Ok(())
+    }
 }
 
 /// A rank's next operation, while it is being queued. No other can start on that rank meanwhile.

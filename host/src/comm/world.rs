@@ -121,10 +121,15 @@ impl World {
 }
 
 impl Bootstrap for World {
-    fn accept(&self, rank: u32, key @ (peer, lane): ChannelKey) -> Result<ConnectInfo> {
+    fn accept(
+        &self,
+        rank: u32,
+        key @ (peer, lane): ChannelKey,
+        notifies: usize,
+    ) -> Result<ConnectInfo> {
         match self.endpoints.get(&rank) {
-            Some(own) => own.transport(peer).accept(key, &own.staging),
-            None => self.job.ask(rank, Question::Channel { lane }),
+            Some(own) => own.transport(peer).accept(key, notifies, &own.staging),
+            None => self.job.ask(rank, Question::Channel { lane, notifies }),
         }
     }
 
@@ -180,8 +185,8 @@ impl Responder for World {
     fn answer(&self, own: u32, asker: u32, question: Question) -> Result<Value> {
         Ok(match question {
             Question::Alive => Value::Null,
-            Question::Channel { lane } if lane <= HOST_LANE => {
-                json!(self.accept(own, (asker, lane))?)
+            Question::Channel { lane, notifies } if lane <= HOST_LANE => {
+                json!(self.accept(own, (asker, lane), notifies)?)
             }
             Question::Snapshot => json!(self.snapshot(own)?),
             Question::LinkIsDown { peer } if peer < self.size() => {

@@ -4,9 +4,11 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use aicpu_shared::hcomm::{Attach, Detach, LIBRARY, MAX_COMMUNICATORS, OpenWindows, Window};
+use aicpu_shared::hcomm::{
+    Attach, Detach, HandOver, LIBRARY, MAX_COMMUNICATORS, OpenWindows, Window,
+};
 use aicpu_shared::launch::{Args, Range, hash};
-use aicpu_shared::operator::COMMON_LANE;
+use aicpu_shared::operator::{COMMON_LANE, NETWORK_LANE};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
@@ -16,8 +18,9 @@ use crate::comm::{Communicator, Operation, Rank};
 use crate::control::Tables;
 use crate::device::{HostTask, RawStream, Region};
 use crate::runtime::{BinaryHandle, KernelImage, Side, StreamTask};
+pub use crate::tasks::{profiler_time, report_since};
 use crate::transport::{Channel, ChannelKey, HOST_LANE};
-use crate::{DataType, Error, NotifyIndex, ReduceOp, Result, ThreadId, Timeout, require};
+use crate::{DataType, Error, NotifyIndex, ReduceOp, Result, Stream, ThreadId, Timeout, require};
 
 /// Added to the host's wait at the end of an operation, so that an equal wait on the device runs
 /// out first. Only a wait on the device leaves a trace of who waited for whom.
@@ -72,7 +75,8 @@ impl Attachment {
     /// for which the caller answers.
     pub unsafe fn new(comm: &Communicator, name: &[u8], library: &[u8]) -> Result<Self> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
-        let entry_points = &[Attach::ENTRY, Detach::ENTRY, OpenWindows::ENTRY].map(String::from);
+        let entry_points =
+            &[Attach::ENTRY, Detach::ENTRY, OpenWindows::ENTRY, HandOver::ENTRY].map(String::from);
         let image = KernelImage { file_name: LIBRARY, bytes: library, entry_points };
         let binary = comm.device().call(|runtime, id| runtime.load_binary(id, image))?;
         let library = DeviceLibrary { rank: comm.rank.clone(), binary };
@@ -99,8 +103,7 @@ impl Attachment {
         channel: &ChannelEnd,
         known: usize,
     ) -> Result<Vec<Registered>> {
-        let (peer, lane) = channel.key;
-        let taken = registered::take(comm, peer, lane, known)?;
+        let ((peer, _), taken) = (channel.key, registered::take(comm, channel.key, known)?);
         let mut windows = self.windows.lock();
         let newest = |windows: &[(Region, _)]| windows.last().map_or(0, |(entry, _)| entry.address);
         for memory in &taken {
@@ -115,6 +118,15 @@ impl Attachment {
             )?;
         }
         Ok(taken)
+    }
+
+    /// Launches the kernel that does one side of a hand-over between a stream and an AICPU thread.
+    pub fn launch_hand_over(&self, stream: &Stream, args: HandOver) -> Result {
+        let DeviceLibrary { rank, binary } = &self.library;
+        let function =
+            rank.device().call(|runtime, id| runtime.function(id, *binary, HandOver::ENTRY))?;
+        let (block, limit) = (args.as_bytes(), rank.context.options.host_limit());
+        stream.inner.enqueue(StreamTask::Launch { function, block, limit }, [])
     }
 
     /// Makes a host thread record a notify of `target`. A record for an AICPU thread begins an
@@ -164,25 +176,50 @@ impl Drop for Attachment {
     }
 }
 
+/// The runtime's handle of a host thread's stream.
+pub fn stream_handle(comm: &Communicator, thread: ThreadId) -> Result<u64> {
+    Ok(comm.threads().stream(thread)?.inner.raw.handle.0)
+}
+
 /// This rank's staging buffer.
 pub fn staging(comm: &Communicator) -> Range {
     comm.rank.endpoint().staging.inbox.range()
 }
 
-/// Connects the channels to `peers`, for host threads or for kernels, and offers each some memory.
+/// What a C operator asks of one channel.
+pub struct ChannelRequest {
+    /// The rank at the other end.
+    pub peer: u32,
+    /// Whether this is the second channel to a peer on the same server, which is in layer 1.
+    pub is_second: bool,
+    /// The number of notifies at each end.
+    pub notifies: u32,
+    /// The memory that the peer may access.
+    pub memories: Vec<Registered>,
+}
+
+/// Connects channels, for host threads or for kernels. It offers each peer its memory, and `note`.
 pub fn connect(
     comm: &Communicator,
-    peers: &[(u32, Vec<Registered>)],
+    requests: &[ChannelRequest],
+    note: &[u8],
     on_host: bool,
 ) -> Result<Vec<ChannelEnd>> {
-    for &(peer, _) in peers {
+    for &ChannelRequest { peer, .. } in requests {
         comm.rank.require_peer("peer", peer)?;
         require!(peer != comm.rank(), "rank {peer} cannot have a channel to itself");
     }
-    let lane = if on_host { HOST_LANE } else { COMMON_LANE };
-    let keys = peers.iter().map(|&(peer, _)| (peer, lane));
+    let keys = requests.iter().map(|request| match request.is_second {
+        _ if on_host => (request.peer, HOST_LANE),
+        true => (request.peer, NETWORK_LANE),
+        false => (request.peer, COMMON_LANE),
+    });
     comm.rank.ensure_resources(0, keys.clone())?;
-    registered::offer(comm, lane, peers)?;
+    for (key, request) in keys.clone().zip(requests) {
+        comm.rank.ensure_channel_notifies(key, request.notifies)?;
+    }
+    let offers = keys.clone().zip(requests).map(|(key, request)| (key, &request.memories[..]));
+    registered::offer(comm, offers, note)?;
     let channels = comm.rank.channels.lock();
     Ok(keys.map(|key| ChannelEnd { key, channel: channels[&key].clone() }).collect())
 }
@@ -190,7 +227,8 @@ pub fn connect(
 /// This rank's end of a connected channel.
 #[derive(Clone)]
 pub struct ChannelEnd {
-    key: ChannelKey,
+    /// The peer and the lane.
+    pub key: ChannelKey,
     channel: Arc<dyn Channel>,
 }
 
@@ -198,6 +236,17 @@ impl ChannelEnd {
     /// The peer's staging buffer, at the address that this rank can use.
     pub fn peer_staging(&self) -> Range {
         self.channel.peer_staging().inbox.range()
+    }
+
+    /// The number of notifies at each end.
+    pub fn notifies(&self) -> usize {
+        self.channel.notifies()
+    }
+
+    /// Waits until the peer has acquired this channel as often as this rank, and returns the note
+    /// that it offered that time.
+    pub fn peer_note(&self, comm: &Communicator) -> Result<Vec<u8>> {
+        registered::take_note(comm, self.key)
     }
 
     /// Makes a host thread record the peer's notify. The caller has checked `index`.

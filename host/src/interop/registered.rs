@@ -10,6 +10,7 @@ use aicpu_shared::launch::Range;
 
 use crate::device::Region;
 use crate::job::{Event, Offer, State};
+use crate::transport::ChannelKey;
 use crate::{CauseKind, Communicator, Diagnosis, Result};
 
 /// Device memory that a C caller owns, registered under a tag.
@@ -45,14 +46,18 @@ impl Registered {
     }
 }
 
-/// Announces that this rank has acquired its channel to each of `peers`, and offers each its
-/// memory.
-pub fn offer(comm: &Communicator, lane: u32, peers: &[(u32, Vec<Registered>)]) -> Result {
-    let offers = peers.iter().map(|&(peer, ref memories)| {
+/// Announces that this rank has acquired these channels, and offers each peer its memory
+/// and `note`.
+pub fn offer<'a>(
+    comm: &Communicator,
+    channels: impl Iterator<Item = (ChannelKey, &'a [Registered])>,
+    note: &[u8],
+) -> Result {
+    let offers = channels.map(|((peer, lane), memories)| {
         let memories = memories.iter().map(|Registered { tag, region }| {
             Ok((tag.clone(), comm.rank.endpoint().export(region, &[peer])?))
         });
-        Ok(Offer { peer, lane, memories: memories.collect::<Result<_>>()? })
+        Ok(Offer { peer, lane, memories: memories.collect::<Result<_>>()?, note: note.into() })
     });
     comm.rank
         .world
@@ -61,23 +66,36 @@ pub fn offer(comm: &Communicator, lane: u32, peers: &[(u32, Vec<Registered>)]) -
         .map(drop)
 }
 
-/// Waits for the memory that `peer` offers on a channel, and imports all but the first `known`
-/// regions.
-pub fn take(comm: &Communicator, peer: u32, lane: u32, known: usize) -> Result<Vec<Registered>> {
+/// Waits for what the peer offers on a channel. `what` is the part that the caller wants.
+fn wait_for_offer(comm: &Communicator, (peer, lane): ChannelKey, what: &str) -> Result<Offer> {
     let (job, own) = (&comm.rank.world.job, comm.rank());
     let settled = |state: &mut State| {
         let due = state.offered(peer, own, lane);
         (due.is_some() || state.left[peer as usize] || state.failure.is_some()).then_some(due)
     };
     let limit = comm.rank.context.options.connect_timeout;
-    let Some(due) = job.state.wait_for(Some(limit), settled).flatten() else {
+    job.state.wait_for(Some(limit), settled).flatten().ok_or_else(|| {
         let message = format!(
-            "rank {own} asked for the memory of rank {peer}, which has not acquired its end of \
+            "rank {own} asked for the {what} of rank {peer}, which has not acquired its end of \
              their channel as often"
         );
-        return Err(job.fail(Diagnosis::plain(CauseKind::Absent, vec![peer], message)));
-    };
+        job.fail(Diagnosis::plain(CauseKind::Absent, vec![peer], message))
+    })
+}
+
+/// Waits for the memory that the peer offers on a channel, and imports all but the first `known`
+/// regions.
+pub fn take(
+    comm: &Communicator,
+    key @ (peer, _): ChannelKey,
+    known: usize,
+) -> Result<Vec<Registered>> {
     let transport = comm.rank.endpoint().transport(peer);
     let map = |(tag, memory)| Ok(Registered { tag, region: transport.import(peer, &memory)? });
-    due.into_iter().skip(known).map(map).collect()
+    wait_for_offer(comm, key, "memory")?.memories.into_iter().skip(known).map(map).collect()
+}
+
+/// Waits for the note that the peer offers on a channel.
+pub fn take_note(comm: &Communicator, key: ChannelKey) -> Result<Vec<u8>> {
+    wait_for_offer(comm, key, "exchange information").map(|offer| offer.note)
 }

@@ -81,8 +81,8 @@ pub enum Body {
 pub enum Question {
     /// Answer, to show that your process is running.
     Alive,
-    /// Create your end of the channel to me on this lane, and describe it.
-    Channel { lane: u32 },
+    /// Create your end of the channel to me on this lane, with so many notifies, and describe it.
+    Channel { lane: u32, notifies: usize },
     /// Read your queues.
     Snapshot,
     /// Test your link to `peer`.

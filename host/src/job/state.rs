@@ -68,19 +68,22 @@ pub enum Receipt {
     HangCheckGranted,
 }
 
-/// The tagged memory that a rank offers to `peer` as it acquires one channel.
+/// The tagged memory and the note that a rank offers to `peer` as it acquires one channel.
 #[derive(Serialize, Deserialize)]
 pub struct Offer {
     #[serde(rename = "taker")]
     pub peer: u32,
     pub lane: u32,
     pub memories: Vec<(CString, ExportedMemory)>,
+    pub note: Vec<u8>,
 }
 
 /// All that one rank has offered on one channel.
 #[derive(Default)]
 struct Offered {
     acquisitions: u64,
+    /// The notes that the peer may still ask for, by the number of their acquisition.
+    notes: BTreeMap<u64, Vec<u8>>,
     /// Each memory, with the number of the acquisition that first offered it.
     memories: Vec<(u64, CString, ExportedMemory)>,
 }
@@ -138,27 +141,28 @@ impl State {
         Receipt::Nothing
     }
 
-    fn add_offer(&mut self, owner: u32, Offer { peer, lane, memories }: Offer) {
+    fn add_offer(&mut self, owner: u32, Offer { peer, lane, memories, note }: Offer) {
         let offered = self.offers.entry((owner, peer, lane)).or_default();
         offered.acquisitions += 1;
+        let number = offered.acquisitions;
+        offered.notes.extend((!note.is_empty()).then_some((number, note)));
         for (tag, memory) in memories {
             if offered.memories.iter().all(|(_, known, _)| *known != tag) {
-                offered.memories.push((offered.acquisitions, tag, memory));
+                offered.memories.push((number, tag, memory));
             }
+        }
+        if let Some(theirs) = self.offers.get_mut(&(peer, owner, lane)) {
+            theirs.notes.retain(|&earlier, _| earlier >= number);
         }
     }
 
     /// What `owner` has offered to `peer`, once it has acquired their channel as often as `peer`.
-    pub fn offered(
-        &self,
-        owner: u32,
-        peer: u32,
-        lane: u32,
-    ) -> Option<Vec<(CString, ExportedMemory)>> {
+    pub fn offered(&self, owner: u32, peer: u32, lane: u32) -> Option<Offer> {
         let asked = self.offers.get(&(peer, owner, lane))?.acquisitions;
         let offered = self.offers.get(&(owner, peer, lane))?;
         let due = offered.memories.iter().filter(|(number, ..)| *number <= asked);
         let due = due.map(|(_, tag, memory)| (tag.clone(), memory.clone()));
-        (offered.acquisitions >= asked).then(|| due.collect())
+        let note = offered.notes.get(&asked).cloned().unwrap_or_default();
+        (offered.acquisitions >= asked).then(|| Offer { peer, lane, memories: due.collect(), note })
     }
 }

@@ -4,6 +4,7 @@ use std::any::Any;
 use std::sync::Arc;
 
 use aicpu_shared::arguments::Writer;
+use aicpu_shared::control::MAX_CHANNEL_NOTIFIES;
 use aicpu_shared::operator::{COMMON_LANE, send_lane};
 use zerocopy::IntoBytes;
 
@@ -28,6 +29,7 @@ pub struct KernelCall<'a, A> {
     helpers: usize,
     notifies: u32,
     channels: Vec<ChannelKey>,
+    channel_notifies: u32,
     scratch_bytes: u64,
     collective: bool,
 }
@@ -44,6 +46,7 @@ impl Communicator {
             helpers: 0,
             notifies: 0,
             channels: Vec::new(),
+            channel_notifies: 0,
             scratch_bytes: 0,
             collective: false,
         }
@@ -64,6 +67,12 @@ impl<A: Arguments> KernelCall<'_, A> {
     pub fn peers(mut self, peers: impl IntoIterator<Item = u32>) -> Self {
         self.channels.extend(peers.into_iter().map(|peer| (peer, COMMON_LANE)));
         self
+    }
+
+    /// Asks for at least `notifies` notifies, at most 64, at each end of the channels to the
+    /// [`peers`](Self::peers). Without this a channel has four.
+    pub fn channel_notifies(self, notifies: u32) -> Self {
+        Self { channel_notifies: notifies, ..self }
     }
 
     /// Asks for the channels that the kernel's `ops::send` and `ops::recv` use with these ranks.
@@ -131,7 +140,14 @@ impl<A: Arguments> KernelCall<'_, A> {
         fields.locals.push(scratch(rank, A::ENTRY, self.scratch_bytes)?);
         let tables = Tables { locals: &fields.locals, remotes: &[], words: &self.words };
         tables.check_size(A::STAMP)?;
-        rank.ensure_resources(self.helpers, self.channels)?;
+        let wanted = self.channel_notifies;
+        require!(
+            wanted as usize <= MAX_CHANNEL_NOTIFIES,
+            "a channel has at most {MAX_CHANNEL_NOTIFIES} notifies, not {wanted}"
+        );
+        rank.ensure_resources(self.helpers, self.channels.iter().copied())?;
+        let mut common = self.channels.into_iter().filter(|&(_, lane)| lane == COMMON_LANE);
+        common.try_for_each(|key| rank.ensure_channel_notifies(key, wanted))?;
         Threads::new(rank).top_up_operators(self.helpers, self.notifies)?;
 
         let mut operation = Operation::new(rank, stream, A::NAME, None)?;

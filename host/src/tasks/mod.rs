@@ -12,4 +12,4 @@ mod profile;
 pub use launch_context::LaunchContext;
 pub use loader::TaskLoader;
 pub use loader_task::{LoaderTask, host_channels, resolve};
-pub use profile::issue_local;
+pub use profile::{issue_local, profiler_time, report_since};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::comm::{Rank, Threads};
 use crate::device::HostTask;
 use crate::runtime::profiler::{Detail, Operands, Profiler, Report, WORKERS_PER_REPORT};
-use crate::{Result, Stream, TaskKind, ThreadId};
+use crate::{Result, Runtime, Stream, TaskKind, ThreadId};
 
 /// The id by which the OS knows the calling thread.
 pub fn os_thread_id() -> u32 {
@@ -27,6 +27,20 @@ pub fn report_workers(rank: &Rank, ids: &[u32]) {
         for ids in ids.chunks(WORKERS_PER_REPORT) {
             report(profiler, Report::Workers { time, ids: ids.into() });
         }
+    }
+}
+
+/// Reads the clock that reports use.
+pub fn profiler_time(runtime: &Runtime) -> u64 {
+    runtime.profiler().now()
+}
+
+/// Reports that the calling thread has spent the time since `begin` on queueing `name`.
+pub fn report_since(runtime: &Runtime, name: &str, begin: u64) {
+    let profiler = runtime.profiler();
+    if profiler.detail() >= Detail::Workers {
+        let end = profiler.now();
+        report(profiler, Report::Queued { name: name.into(), master: true, begin, end });
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use aicpu_shared::control::CHANNEL_NOTIFIES;
 use serde::{Deserialize, Serialize};
 
 use crate::device::{Device, Notify, Region};
@@ -121,5 +120,5 @@ pub struct ExportedNotify {
 pub struct ConnectInfo {
     pub(super) inbox: ExportedMemory,
     pub(super) outbox: ExportedMemory,
-    pub(super) notifies: [ExportedNotify; CHANNEL_NOTIFIES],
+    pub(super) notifies: Vec<ExportedNotify>,
 }

@@ -28,15 +28,19 @@ pub trait Transport: Send + Sync {
     /// The link that carries the data to `peer`.
     fn link(&self, peer: u32) -> LinkType;
 
-    /// Creates this rank's end of a channel unless it exists, and describes it for the peer. It
-    /// runs on any OS thread when the peer connects, whether or not this rank has asked for the
-    /// channel.
-    fn accept(&self, key: ChannelKey, staging: &Staging) -> Result<ConnectInfo>;
+    /// Creates this rank's end of a channel unless it exists, and describes it and its first
+    /// `notifies` notifies for the peer. It runs on any OS thread when the peer connects, whether or
+    /// not this rank has asked for the channel.
+    fn accept(&self, key: ChannelKey, notifies: usize, staging: &Staging) -> Result<ConnectInfo>;
 
     /// Connects all the new channels that one operation needs, and returns them in order. They come
     /// in one call so that a transport whose set-up waits for its peers can start them together.
     /// One that host streams cannot drive refuses [`HOST_LANE`].
     fn connect(&self, keys: &[ChannelKey], peers: &dyn Bootstrap) -> Result<Vec<Arc<dyn Channel>>>;
+
+    /// Gives a connected channel at least `count` notifies at each end, and returns whether that
+    /// has added any.
+    fn add_notifies(&self, key: ChannelKey, count: usize, peers: &dyn Bootstrap) -> Result<bool>;
 
     /// Lets `peer` access `region`, and adds to `exported` what the peer needs for that.
     fn export(&self, region: &Region, peer: u32, exported: &mut ExportedMemory) -> Result;
@@ -66,6 +70,8 @@ pub trait Channel: Send + Sync {
     fn descriptor(&self) -> Result<ChannelDescriptor>;
     /// The peer's staging buffers, at addresses that this rank's tasks can use.
     fn peer_staging(&self) -> &Staging;
+    /// The number of notifies at each end.
+    fn notifies(&self) -> usize;
     /// The task with which a host stream records the peer's notify `index`.
     fn record(&self, index: usize) -> HostTask;
     /// The task with which a host stream waits for this end's notify `index`.
@@ -75,7 +81,7 @@ pub trait Channel: Send + Sync {
 /// The out-of-band path to a transport's peers, in this process or in another.
 pub trait Bootstrap {
     /// Runs [`Transport::accept`] on `rank`.
-    fn accept(&self, rank: u32, key: ChannelKey) -> Result<ConnectInfo>;
+    fn accept(&self, rank: u32, key: ChannelKey, notifies: usize) -> Result<ConnectInfo>;
     /// Replaces an error in reaching `peer` with the communicator's failure, if there is one. The
     /// real cause may be that the peer's process has just ended.
     fn root_cause(&self, peer: u32, error: Error) -> Error;

@@ -8,10 +8,12 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor};
+use aicpu_shared::control::{
+    CHANNEL_NOTIFIES, ChannelDescriptor, MAX_CHANNEL_NOTIFIES, NotifyDescriptor, layout,
+};
 use aicpu_shared::launch::Range;
 use parking_lot::Mutex;
-use zerocopy::FromZeros;
+use zerocopy::{FromZeros, IntoBytes};
 
 use super::handles::{ConnectInfo, ExportedMemory, ExportedNotify, PeerInfo, unmappable};
 use super::import::Import;
@@ -36,6 +38,7 @@ pub struct Mapped {
 }
 
 /// The notifies at both ends of a channel, as one of its ranks names them.
+#[derive(Clone, Default)]
 struct Notifies {
     local: Vec<Arc<Notify>>,
     remote: Vec<Arc<Notify>>,
@@ -76,33 +79,55 @@ impl Mapped {
         self.on_server(peer).map_or(Ok(()), |peer| self.device.enable_peer(peer.physical_id))
     }
 
-    /// The notifies at this end of a channel, which the first call creates.
-    fn local_notifies(&self, key @ (_, lane): ChannelKey) -> Result<Vec<Arc<Notify>>> {
+    /// The first `count` notifies at this end of a channel. Those that do not exist are created.
+    fn local_notifies(
+        &self,
+        key @ (_, lane): ChannelKey,
+        count: usize,
+    ) -> Result<Vec<Arc<Notify>>> {
         let mut ends = self.ends.lock();
-        if let Some(notifies) = ends.get(&key) {
-            return Ok(notifies.clone());
-        }
-        let notifies =
-            (0..CHANNEL_NOTIFIES).map(|_| Notify::create(&self.device, side_of(lane), true));
-        Ok(ends.entry(key).or_insert(notifies.collect::<Result<_>>()?).clone())
+        let missing = ends.get(&key).map_or(0, Vec::len)..count;
+        let new = missing.map(|_| Notify::create(&self.device, side_of(lane), true));
+        let new = new.collect::<Result<Vec<_>>>()?;
+        let end = ends.entry(key).or_default();
+        end.extend(new);
+        Ok(end[..count].to_vec())
     }
 
     fn open(&self, key @ (peer, lane): ChannelKey, peers: &dyn Bootstrap) -> Result<MappedChannel> {
         self.enable_peer_access(peer)?;
-        let far = peers.accept(peer, (self.rank, lane))?;
+        let far = peers.accept(peer, (self.rank, lane), CHANNEL_NOTIFIES)?;
         if let Some(peer) = self.on_server(peer) {
             self.device.wait_for_peer_access(peer.physical_id)?;
         }
         let import = |memory| self.import(peer, memory);
         let peer_staging = Staging { inbox: import(&far.inbox)?, outbox: import(&far.outbox)? };
-        let notifies = Arc::new(Mutex::new(self.notifies(key, far)?));
+        let notifies = Arc::new(Mutex::new(Notifies::default()));
+        self.pair_up(key, &mut notifies.lock(), far, CHANNEL_NOTIFIES)?;
         self.connected.lock().insert(key, Arc::downgrade(&notifies));
         let (device, rank, link) = (self.device.clone(), self.rank, self.link(peer));
-        Ok(MappedChannel { device, rank, key, link, notifies, peer_staging })
+        Ok(MappedChannel {
+            device,
+            rank,
+            key,
+            link,
+            notifies,
+            peer_staging,
+            added: Mutex::default(),
+        })
     }
 
-    /// Pairs this end's notifies with those of the end that `far` describes.
-    fn notifies(&self, key @ (peer, lane): ChannelKey, far: ConnectInfo) -> Result<Notifies> {
+    /// Pairs this end's first `count` notifies with those of the end that `far` describes, where
+    /// `paired` does not have them yet.
+    fn pair_up(
+        &self,
+        key @ (peer, lane): ChannelKey,
+        paired: &mut Notifies,
+        far: ConnectInfo,
+        count: usize,
+    ) -> Result {
+        let offered = far.notifies.len();
+        require!(offered == count, "rank {peer} offers {offered} notifies instead of {count}");
         // Within a process, an A5's kernel records a neighbour's notify through its owner's handle.
         let (side, near) = (side_of(lane), self.on_server(peer).is_some());
         let uses_handle = near && side == Side::Device && self.device.soc() == Soc::A5;
@@ -112,8 +137,24 @@ impl Mapped {
                 Notify::import(&self.device, &key.ok_or_else(|| not_exported(peer))?, side, notify)
             }
         };
-        let remote = far.notifies.into_iter().map(import).collect::<Result<_>>()?;
-        Ok(Notifies { local: self.local_notifies(key)?, remote })
+        let new = far.notifies.into_iter().skip(paired.remote.len()).map(import);
+        let new = new.collect::<Result<Vec<_>>>()?;
+        paired.local = self.local_notifies(key, count)?;
+        paired.remote.extend(new);
+        Ok(())
+    }
+
+    /// Asks the peer for `count` notifies, and pairs them up.
+    fn extend(
+        &self,
+        key @ (peer, lane): ChannelKey,
+        paired: &mut Notifies,
+        count: usize,
+        peers: &dyn Bootstrap,
+    ) -> Result {
+        let far = peers.accept(peer, (self.rank, lane), count);
+        far.and_then(|far| self.pair_up(key, paired, far, count))
+            .map_err(|error| peers.root_cause(peer, error))
     }
 }
 
@@ -122,9 +163,15 @@ impl Transport for Mapped {
         self.links[peer as usize]
     }
 
-    fn accept(&self, key @ (peer, _): ChannelKey, staging: &Staging) -> Result<ConnectInfo> {
+    fn accept(
+        &self,
+        key @ (peer, _): ChannelKey,
+        count: usize,
+        staging: &Staging,
+    ) -> Result<ConnectInfo> {
+        require!(count <= MAX_CHANNEL_NOTIFIES, "rank {peer} asks for {count} notifies");
         self.enable_peer_access(peer)?;
-        let notifies = self.local_notifies(key)?.into_iter().map(|notify| {
+        let notifies = self.local_notifies(key, count)?.into_iter().map(|notify| {
             if let Some(importer) = self.importer(peer) {
                 self.device
                     .call(|runtime, id| runtime.allow_notify(id, notify.handle, importer))?;
@@ -134,12 +181,7 @@ impl Transport for Mapped {
         let [mut inbox, mut outbox] = [&staging.inbox, &staging.outbox].map(ExportedMemory::new);
         self.export(&staging.inbox, peer, &mut inbox)?;
         self.export(&staging.outbox, peer, &mut outbox)?;
-        let notifies = notifies.collect::<Result<Vec<_>>>()?;
-        Ok(ConnectInfo {
-            inbox,
-            outbox,
-            notifies: notifies.try_into().expect("each end has CHANNEL_NOTIFIES notifies"),
-        })
+        Ok(ConnectInfo { inbox, outbox, notifies: notifies.collect::<Result<_>>()? })
     }
 
     fn connect(&self, keys: &[ChannelKey], peers: &dyn Bootstrap) -> Result<Vec<Arc<dyn Channel>>> {
@@ -149,6 +191,19 @@ impl Transport for Mapped {
         }
         let open = |&key| self.open(key, peers).map_err(|error| peers.root_cause(key.0, error));
         keys.iter().map(|key| Ok(Arc::new(open(key)?) as _)).collect()
+    }
+
+    fn add_notifies(&self, key: ChannelKey, count: usize, peers: &dyn Bootstrap) -> Result<bool> {
+        let notifies = self.connected.lock().get(&key).and_then(Weak::upgrade);
+        let notifies = notifies.expect("the channel is connected");
+        // The peer's answer may take time, during which no lock is held.
+        let mut paired = notifies.lock().clone();
+        let is_short = paired.local.len() < count;
+        if is_short {
+            self.extend(key, &mut paired, count, peers)?;
+            *notifies.lock() = paired;
+        }
+        Ok(is_short)
     }
 
     fn export(&self, region: &Region, peer: u32, exported: &mut ExportedMemory) -> Result {
@@ -204,14 +259,15 @@ impl Transport for Mapped {
 
     fn reconnect(&self, peers: &dyn Bootstrap) -> Result {
         let connected = self.connected.lock().clone();
-        for (key @ (peer, lane), notifies) in connected {
+        for (key, notifies) in connected {
             let Some(notifies) = notifies.upgrade() else { continue };
             // All ranks have the same chip, so the peer has given up its end exactly if we have.
             if notifies.lock().local.iter().all(|notify| notify.can_be_reset()) {
                 continue;
             }
-            let new = peers.accept(peer, (self.rank, lane)).and_then(|far| self.notifies(key, far));
-            *notifies.lock() = new.map_err(|error| peers.root_cause(peer, error))?;
+            let (mut new, count) = (Notifies::default(), notifies.lock().local.len());
+            self.extend(key, &mut new, count, peers)?;
+            *notifies.lock() = new;
         }
         Ok(())
     }
@@ -244,6 +300,28 @@ struct MappedChannel {
     link: LinkType,
     notifies: Arc<Mutex<Notifies>>,
     peer_staging: Staging,
+    /// Once notifies have been added, the kernel's state of them, followed by their descriptors.
+    added: Mutex<Option<Region>>,
+}
+
+impl MappedChannel {
+    /// Writes the descriptors of the added notifies to the device, and tells `channel` where.
+    fn describe_added(
+        &self,
+        pairs: &[[NotifyDescriptor; 2]],
+        channel: &mut ChannelDescriptor,
+    ) -> Result {
+        const STATE_BYTES: u64 = layout::ADDED_NOTIFIES_BYTES;
+        let room = size_of::<[[NotifyDescriptor; 2]; MAX_CHANNEL_NOTIFIES]>() as u64;
+        let mut added = self.added.lock();
+        let memory = match &*added {
+            Some(memory) => memory,
+            None => added.insert(Region::allocate(&self.device, STATE_BYTES + room)?),
+        };
+        let descriptors = memory.chunk(STATE_BYTES, size_of_val(pairs) as u64);
+        (channel.added, channel.added_state) = (descriptors.range(), memory.address);
+        descriptors.write(pairs.as_bytes())
+    }
 }
 
 impl Channel for MappedChannel {
@@ -259,15 +337,25 @@ impl Channel for MappedChannel {
             ..FromZeros::new_zeroed()
         };
         let Notifies { local, remote } = &*self.notifies.lock();
-        for index in 0..CHANNEL_NOTIFIES {
-            descriptor.local[index] = local[index].descriptor(&self.device, self.rank)?;
-            descriptor.remote[index] = remote[index].descriptor(&self.device, peer)?;
+        let pairs = local.iter().zip(remote).map(|(local, remote)| {
+            Ok([local.descriptor(&self.device, self.rank)?, remote.descriptor(&self.device, peer)?])
+        });
+        let pairs = pairs.collect::<Result<Vec<_>>>()?;
+        let (first, added) = pairs.split_at(CHANNEL_NOTIFIES);
+        descriptor.local = std::array::from_fn(|index| first[index][0]);
+        descriptor.remote = std::array::from_fn(|index| first[index][1]);
+        if !added.is_empty() {
+            self.describe_added(added, &mut descriptor)?;
         }
         Ok(descriptor)
     }
 
     fn peer_staging(&self) -> &Staging {
         &self.peer_staging
+    }
+
+    fn notifies(&self) -> usize {
+        self.notifies.lock().local.len()
     }
 
     fn record(&self, index: usize) -> HostTask {

@@ -20,6 +20,7 @@ use crate::raw::platform::{self, Deadline};
 use crate::raw::thread_state::ThreadState;
 use crate::raw::worker;
 use crate::transport::channel::ChannelState;
+use crate::transport::interface::AddedNotifies;
 use crate::{Channel, Fault, Local, Remote, Result, ThreadId, Timeout};
 
 /// One call of a control entry point. Only [`run_control`] makes one, so its holder knows that
@@ -130,14 +131,26 @@ pub fn connect(Control { comm, .. }: &Control, args: &Connect) -> Result {
     let descriptors = unsafe { Local::from_raw(table) };
     for index in 0..args.count {
         let descriptor @ ChannelDescriptor { peer, lane, .. } = descriptors.load(index * SIZE)?;
-        // SAFETY: the host keeps a peer's staging buffers mapped for as long as the communicator.
-        let staging = |range| unsafe { Remote::from_raw(range, peer) };
-        let staging = [staging(descriptor.inbox)?, staging(descriptor.outbox)?];
-        let state = ChannelState::connect(&descriptor, staging, device, context.places.address())?;
-        labels::channel(context, Channel(&state));
         let lanes = context.channels.get(peer as usize);
-        let added = lanes.and_then(|lanes| lanes.get(usize::from(lane))?.set(state));
-        added.ok_or(Fault::BadArgument { index: 1, value: peer.into() })?;
+        let refusal = Fault::BadArgument { index: 1, value: peer.into() };
+        let cell = lanes.and_then(|lanes| lanes.get(usize::from(lane))).ok_or(refusal)?;
+        if cell.get().is_none() || descriptor.added.len == 0 {
+            // SAFETY: the host keeps a peer's staging buffers mapped for as long as the communicator.
+            let staging = |range| unsafe { Remote::from_raw(range, peer) };
+            let staging = [staging(descriptor.inbox)?, staging(descriptor.outbox)?];
+            let one = context.places.address();
+            cell.set(ChannelState::connect(&descriptor, staging, device, one)?).ok_or(refusal)?;
+        }
+        let (state, table) =
+            (cell.get().ok_or(refusal)?, descriptor.added_state as *mut AddedNotifies);
+        // SAFETY: the host keeps both for as long as the channel, and zeros are an empty table.
+        unsafe {
+            state.add_notifies(Local::from_raw(descriptor.added), device, || {
+                table.write_bytes(0, 1);
+                &*table
+            })?;
+        }
+        labels::channel(context, Channel(state));
     }
     defmt::debug!("connected {=u64} channels", args.count);
     Ok(())

@@ -58,13 +58,11 @@ fn count_signals(context: &Context, answer: Local) -> Result {
     let lanes = context.channels.iter().flat_map(|lanes| lanes.iter().enumerate());
     for (lane, state) in lanes.filter_map(|(lane, state)| Some((lane, state.get()?))) {
         let end = Channel(state).end();
-        for (index, (&id, &address)) in
-            end.local_notifies.iter().zip(&end.remote_notifies).enumerate()
-        {
+        for (index, (id, address)) in end.notifies() {
             let mut report = SignalReport {
                 peer: end.peer,
                 lane: lane as u32,
-                index: index as u32,
+                index,
                 ..SignalReport::new_zeroed()
             };
             for thread in context.threads.with_queues() {

@@ -37,7 +37,7 @@ pub fn thread(context: &Context, thread: &ThreadState) {
 }
 
 pub fn channel(context: &Context, channel: Channel) {
-    for (index, &id) in (0..).zip(&channel.end().local_notifies) {
-        notify(context, id, "notify {} from rank {}", [index, channel.peer().into()]);
+    for (index, (id, _)) in channel.end().notifies() {
+        notify(context, id, "notify {} from rank {}", [index.into(), channel.peer().into()]);
     }
 }

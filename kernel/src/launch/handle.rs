@@ -189,6 +189,12 @@ impl<'a> Launch<'a> {
         state.map(Channel).ok_or(Fault::NoSuchChannel { peer: peer.into(), lane: lane.into() })
     }
 
+    /// The channel in one place of the table, which has each peer's lanes in turn.
+    #[inline(always)]
+    pub(crate) fn channel_in_slot(&self, slot: usize) -> Option<Channel<'a>> {
+        self.channels.as_flattened().get(slot)?.get().map(Channel)
+    }
+
     /// The count notify whose id the host passed. Only an A5 has these.
     pub fn count_notify(&self, id: u32) -> Result<CountNotify> {
         if self.generation() != Generation::A5 {

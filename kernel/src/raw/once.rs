@@ -13,6 +13,10 @@ pub struct WriteOnce<T> {
 }
 
 impl<T> WriteOnce<T> {
+    pub const fn empty() -> Self {
+        Self { is_set: AtomicBool::new(false), value: UnsafeCell::new(MaybeUninit::uninit()) }
+    }
+
     #[inline(always)]
     pub fn get(&self) -> Option<&T> {
         // SAFETY: the value is written before the flag is set, and never again.

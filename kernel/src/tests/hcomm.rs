@@ -3,6 +3,7 @@
 use aicpu_shared::control::Abort;
 use aicpu_shared::hcomm::{Handle, OpenWindows, Window};
 use aicpu_shared::launch::Range;
+use aicpu_shared::operator::COMMON_LANE;
 use zerocopy::IntoBytes;
 
 use super::rig::{GENERATIONS, PEER_STAGING, Setup, allocate, memory, with_device};
@@ -38,7 +39,7 @@ fn batched_or_not_they_queue_what_the_rust_calls_do() {
         let expected = rig.tasks(1);
 
         let comm = rig.attach("same");
-        let (thread, peer) = (helper(comm, 1), Handle::of_channel(comm, 1, 1, false));
+        let (thread, peer) = (helper(comm, 1), Handle::of_channel(comm, 1, 1, COMMON_LANE));
         // SAFETY: the only pointers that are followed are the tags.
         unsafe {
             assert!(!batched || HcommBatchModeStart(c"tag".as_ptr()) == Success);
@@ -90,7 +91,7 @@ fn the_list_of_windows_is_read_with_cache_maintenance() {
     };
     let oldest = window(0, 0x7000);
     let newest = window(oldest, 0x9000);
-    let (thread, peer) = (helper(comm, 1), Handle::of_channel(comm, 1, 1, false));
+    let (thread, peer) = (helper(comm, 1), Handle::of_channel(comm, 1, 1, COMMON_LANE));
     // SAFETY: the block is whole, and the windows are leaked memory.
     unsafe {
         let block = rig.block(&OpenWindows { comm_index: comm.into(), newest });

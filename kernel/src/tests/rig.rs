@@ -154,6 +154,7 @@ impl Setup {
                 outbox: peers,
                 local: notifies,
                 remote: notifies,
+                ..FromZeros::new_zeroed()
             }
         }));
         let descriptors = allocate(channels.as_bytes().len() as u64, channels.as_bytes()).address;

@@ -1,17 +1,16 @@
 //! The connection to one peer, and the choice of its transport.
 
-use aicpu_shared::control::{ChannelDescriptor, LANES, layout};
+use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor, LANES, NotifyDescriptor, layout};
 use aicpu_shared::operator::{batch_lane, send_lane};
 
-use super::interface::{Endpoint, Transport};
+use super::interface::{AddedNotifies, Endpoint, Transport};
 use super::mapped::Mapped;
 use crate::queue::dma::Dma;
 use crate::queue::writer::Queue;
 use crate::raw::check::expect_stamp;
 use crate::raw::driver::LocalDevice;
-use crate::raw::notify::notify_at;
 use crate::raw::once::WriteOnce;
-use crate::{Fault, Generation, LinkType, NotifyId, NotifyIndex, Primitive, Remote, Result};
+use crate::{Fault, Generation, LinkType, Local, NotifyId, NotifyIndex, Primitive, Remote, Result};
 
 /// The channels to one peer, by lane. Each is written once, so connecting needs no lock
 /// while an operation runs.
@@ -48,6 +47,7 @@ impl ChannelState {
             outbox,
             local_notifies: [NotifyId(0); _],
             remote_notifies: [0; _],
+            added: WriteOnce::empty(),
             max_sqe_bytes: 0,
             record_is_sqe: false,
         };
@@ -57,10 +57,35 @@ impl ChannelState {
         let mapped = Mapped::connect(&mut end, descriptor, (device, generation), one)?;
         Ok(Self { end, connection: Connection::Mapped(mapped) })
     }
+
+    /// Adds the notifies that the channel lacks among those in `descriptors`, which is
+    /// [`ChannelDescriptor::added`]. `empty` makes their table, the first time.
+    pub fn add_notifies(
+        &self,
+        descriptors: Local,
+        device: (LocalDevice, Generation),
+        empty: impl FnOnce() -> &'static AddedNotifies,
+    ) -> Result {
+        const SIZE: u64 = size_of::<[NotifyDescriptor; 2]>() as u64;
+        let count = descriptors.len() / SIZE;
+        if count > 0 && self.end.added.get().is_none() {
+            self.end.added.set(empty());
+        }
+        for index in (self.end.notifies().count() - CHANNEL_NOTIFIES) as u64..count {
+            let [local, remote]: [NotifyDescriptor; 2] = descriptors.load(index * SIZE)?;
+            let address = match self.connection {
+                Connection::Mapped(_) => Mapped::address_of(&remote, device)?,
+            };
+            let pair = (NotifyId::open(&local, device.1, true)?, address);
+            let added = self.end.added.get().and_then(|added| added.get(index as usize)?.set(pair));
+            added.ok_or(Fault::BadArgument { index: 4, value: count })?;
+        }
+        Ok(())
+    }
 }
 
-/// A connection between this rank and one peer, with four notifies at each end. A
-/// [`Thread`](crate::Thread) transfers data and signals through it.
+/// A connection between this rank and one peer, with four notifies at each end, or as many as
+/// the host has asked for. A [`Thread`](crate::Thread) transfers data and signals through it.
 #[derive(Clone, Copy)]
 pub struct Channel<'a>(pub(crate) &'a ChannelState);
 
@@ -102,6 +127,13 @@ impl<'a> Channel<'a> {
         }
     }
 
+    /// Refuses a step that is not valid on this channel.
+    pub(crate) fn check(self, step: &Primitive) -> Result {
+        let (_, notify) = step.parts()?;
+        notify.map(|index| self.end().notify(index)).transpose()?;
+        step.check_peer(self.peer())
+    }
+
     /// Queues one write or read: inline if `dma` is a single SQE, and otherwise as `step`.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
@@ -117,7 +149,7 @@ impl<'a> Channel<'a> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub(crate) fn record(self, queue: Queue, index: NotifyIndex) -> Result {
-        let address = notify_at(&self.end().remote_notifies, index)?;
+        let (_, address) = self.end().notify(index)?;
         if !self.end().record_is_sqe {
             return self.submit_one(queue, &[Primitive::Record(index)]);
         }

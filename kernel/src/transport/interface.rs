@@ -1,9 +1,16 @@
 //! What a transport must provide.
 
-use aicpu_shared::control::CHANNEL_NOTIFIES;
+use aicpu_shared::control::{CHANNEL_NOTIFIES, MAX_CHANNEL_NOTIFIES, layout};
 
 use crate::queue::writer::Queue;
-use crate::{LinkType, NotifyId, Primitive, Remote, Result};
+use crate::raw::once::WriteOnce;
+use crate::{Fault, LinkType, NotifyId, NotifyIndex, Primitive, Remote, Result};
+
+/// One of this end's notifies, and the address of the peer's with the same index.
+pub type NotifyPair = (NotifyId, u64);
+/// The notifies that the host has added to a channel. They are set in order.
+pub type AddedNotifies = [WriteOnce<NotifyPair>; MAX_CHANNEL_NOTIFIES - CHANNEL_NOTIFIES];
+const _: () = assert!(size_of::<AddedNotifies>() as u64 <= layout::ADDED_NOTIFIES_BYTES);
 
 /// The part of a channel's state that is the same for every transport.
 ///
@@ -20,10 +27,38 @@ pub struct Endpoint {
     pub local_notifies: [NotifyId; CHANNEL_NOTIFIES],
     /// The addresses through which this end records the peer's notifies.
     pub remote_notifies: [u64; CHANNEL_NOTIFIES],
+    pub added: WriteOnce<&'static AddedNotifies>,
     /// A write or read of up to so many bytes is one SDMA entry.
     pub max_sqe_bytes: u64,
     /// Whether a record is one write-value entry.
     pub record_is_sqe: bool,
+}
+
+impl Endpoint {
+    #[inline(always)]
+    pub fn notify(&self, NotifyIndex(index): NotifyIndex) -> Result<NotifyPair> {
+        match (self.local_notifies.get(index as usize), self.remote_notifies.get(index as usize)) {
+            (Some(&id), Some(&address)) => Ok((id, address)),
+            _ => self.added_notify(index),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn added_notify(&self, index: u32) -> Result<NotifyPair> {
+        let added = self.added.get().map_or(&[][..], |added| &added[..]);
+        let found = added.get((index as usize).wrapping_sub(CHANNEL_NOTIFIES));
+        found.and_then(WriteOnce::get).copied().ok_or_else(|| {
+            let count = CHANNEL_NOTIFIES + added.iter().map_while(WriteOnce::get).count();
+            Fault::NoSuchNotify { index: index.into(), count: count as u64 }
+        })
+    }
+
+    /// All of the channel's notifies, each with its index.
+    pub fn notifies(&self) -> impl Iterator<Item = (u32, NotifyPair)> {
+        (0..MAX_CHANNEL_NOTIFIES as u32)
+            .map_while(|index| Some((index, self.notify(NotifyIndex(index)).ok()?)))
+    }
 }
 
 /// A way to move data and signals to a peer, in order with the other tasks of a queue.

@@ -9,7 +9,6 @@ use crate::queue::dma::{Dma, MAX_SQE_BYTES};
 use crate::queue::writer::Queue;
 use crate::raw::check::check_width;
 use crate::raw::driver::{self, LocalDevice};
-use crate::raw::notify::notify_at;
 use crate::{Fault, Generation, Primitive, Result};
 
 pub struct Mapped {
@@ -23,21 +22,38 @@ impl Mapped {
     pub fn connect(
         end: &mut Endpoint,
         descriptor: &ChannelDescriptor,
-        (device, generation): (LocalDevice, Generation),
+        device: (LocalDevice, Generation),
         one: u64,
     ) -> Result<Self> {
-        (end.max_sqe_bytes, end.record_is_sqe) = (MAX_SQE_BYTES, true);
-        let a3 = generation == Generation::A3;
+        let by_copy = descriptor.remote.iter().any(|notify| is_mapped(notify, device.1));
+        (end.max_sqe_bytes, end.record_is_sqe) = (MAX_SQE_BYTES, !by_copy);
         for (address, notify) in end.remote_notifies.iter_mut().zip(&descriptor.remote) {
-            let register = if a3 { driver::claim_notify(notify)? } else { notify.address };
-            if a3 && notify.flag & NotifyDescriptor::OTHER_SERVER != 0 {
-                (*address, end.record_is_sqe) = (device.map_notify(notify)?, false);
-            } else {
-                *address = check_width(register, ADDRESS_BITS.into())?;
-            }
+            *address = Self::address_of(notify, device)?;
         }
         Ok(Self { one })
     }
+
+    /// The address through which this device records one of the peer's notifies.
+    #[inline(never)]
+    pub fn address_of(
+        notify: &NotifyDescriptor,
+        (device, generation): (LocalDevice, Generation),
+    ) -> Result<u64> {
+        let register = if generation == Generation::A3 {
+            driver::claim_notify(notify)?
+        } else {
+            notify.address
+        };
+        if is_mapped(notify, generation) {
+            return device.map_notify(notify);
+        }
+        check_width(register, ADDRESS_BITS.into())
+    }
+}
+
+/// Whether a notify is on another server of a super-pod, and so is reached as memory.
+fn is_mapped(notify: &NotifyDescriptor, generation: Generation) -> bool {
+    generation == Generation::A3 && notify.flag & NotifyDescriptor::OTHER_SERVER != 0
 }
 
 impl Transport for Mapped {
@@ -47,7 +63,7 @@ impl Transport for Mapped {
             if let Some(dma) = dma {
                 queue.sdma(dma, end.link)?;
             }
-            match notify.map(|index| notify_at(&end.remote_notifies, index)).transpose()? {
+            match notify.map(|index| end.notify(index)).transpose()?.map(|(_, address)| address) {
                 Some(to) if end.record_is_sqe => queue.push::<6>(|sqe| sqe.write_value(to, 1))?,
                 Some(to) => queue.sdma(Dma { to, from: self.one, len: 4, opcode: 0 }, end.link)?,
                 None => {}

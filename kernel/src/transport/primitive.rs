@@ -1,9 +1,6 @@
 //! The operations on a channel, as values.
 
-use aicpu_shared::control::CHANNEL_NOTIFIES;
-
 use crate::queue::dma::Dma;
-use crate::raw::notify::notify_at;
 use crate::raw::slice::check_same_len;
 use crate::{Fault, Local, NotifyIndex, Reduction, Remote, Result};
 
@@ -41,7 +38,7 @@ impl Primitive<'_> {
 
     /// Checks the step, and returns the data that it moves and the notify that it then sets.
     pub(crate) fn parts(&self) -> Result<(Option<Dma>, Option<NotifyIndex>)> {
-        let (dma, notify) = match *self {
+        Ok(match *self {
             Self::Write { destination: to, source: from, reduce, notify } => {
                 (Some(check_same_len(to, from).and(Dma::new(to, from, reduce))?), notify)
             }
@@ -49,8 +46,6 @@ impl Primitive<'_> {
                 (Some(check_same_len(to, from).and(Dma::new(to, from, reduce))?), None)
             }
             Self::Record(index) => (None, Some(index)),
-        };
-        notify.map(|index| notify_at(&[(); CHANNEL_NOTIFIES], index)).transpose()?;
-        Ok((dma, notify))
+        })
     }
 }

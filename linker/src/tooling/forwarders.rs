@@ -19,6 +19,11 @@ pub const REAL_LIBRARY: &str = "libaicpu_capi.so";
 /// program that links only `hccl` would not find them.
 const FORWARDERS: [(&str, &[&str]); 2] = [("hcomm", &[]), ("hccl", &["hcomm"])];
 
+/// The vendor's `libhccl` leaves some calls to older operators in `libhcomm`, such as
+/// `HcclAllReduceInner`. Ours serve as those.
+const OPERATORS: &str = "AllGather AllGatherV AllReduce AlltoAll AlltoAllV AlltoAllVC BatchSendRecv \
+                         Broadcast Recv Reduce ReduceScatter ReduceScatterV Scatter Send";
+
 /// Holds the C compiler's command line, with tabs between the words.
 const C_COMPILER: &str = "AICPU_C_COMPILER";
 
@@ -52,14 +57,19 @@ pub fn forwarders(real: &Path) -> Result<Files> {
     let mut files = Files::new();
     for (library, needed) in FORWARDERS {
         let mut source = String::from(".text\n");
+        let mut forward = |name: &str, target: &str| {
+            source += &format!(
+                ".globl {name}\n.type {name}, %function\n\
+                 {name}: {jump} {target}\n.size {name}, . - {name}\n"
+            );
+        };
         for prefix in needed.iter().chain([&library]).map(|owner| format!("aicpu_{owner}_")) {
-            let names = exports.iter().flat_map(|export| str::from_utf8(export.name()));
-            for name in names.filter_map(|name| name.strip_prefix(&prefix)) {
-                source += &format!(
-                    ".globl {name}\n.type {name}, %function\n\
-                     {name}: {jump} {prefix}{name}\n.size {name}, . - {name}\n"
-                );
+            for target in exports.iter().flat_map(|export| str::from_utf8(export.name())) {
+                target.strip_prefix(&prefix).inspect(|name| forward(name, target));
             }
+        }
+        for operator in OPERATORS.split_whitespace() {
+            forward(&format!("Hccl{operator}Inner"), &format!("aicpu_hccl_Hccl{operator}"));
         }
         let file = format!("lib{library}.so");
         let needed = [needed, &["c_sec"]].concat();

@@ -1,6 +1,7 @@
 //! The links between ranks and their endpoints, in the form that the rank graph calls return.
 
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 
 use aicpu_host::{LinkType, Soc, foreign};
 
@@ -19,22 +20,24 @@ pub mod protocol {
     pub const LAST: i32 = 9;
 }
 
-/// Returns the layer of the one link between two ranks: 0 within a server, and 1 between servers.
-pub fn layer_between(comm: &Comm, ranks: [u32; 2]) -> Result<u32> {
+/// Returns the layers in which two ranks have a link. Layer 1 joins the servers, and on A3 and A5
+/// its switches also join the devices of one server.
+pub fn layers_between(comm: &Comm, ranks: [u32; 2]) -> Result<RangeInclusive<u32>> {
     let [Some(first), Some(second)] = ranks.map(|rank| comm.layout().server(rank)) else {
         let (last, count) = (ranks[0].max(ranks[1]), comm.ranks());
         return Err(Code::Para.because(format!("there is no rank {last} among {count} ranks")));
     };
-    Ok((first != second).into())
+    let lowest = (first != second).into();
+    Ok(lowest..=if comm.device().soc() == Soc::A2 { lowest } else { comm.layout().layers() - 1 })
 }
 
-/// Returns the `CommProtocol` of the link between two ranks.
+/// Returns the `CommProtocol` of the link between two ranks in `layer`.
 ///
 /// Operators for A5 ask for UB, which on hardware needs a NIC's queues. So that they run, A5's
 /// mapped links are reported as UB too.
-pub fn protocol_between(comm: &Comm, ranks: [u32; 2]) -> Result<i32> {
+pub fn protocol_in(comm: &Comm, layer: u32, ranks: [u32; 2]) -> Result<i32> {
     let (soc, own) = (comm.device().soc(), comm.rank());
-    let link = match (layer_between(comm, ranks)?, ranks) {
+    let link = match (layer, ranks) {
         (0, [rank, peer] | [peer, rank]) if rank == own => comm.link(peer)?,
         // A device knows only its own links, so assume that those of other devices are the same.
         (0, _) => {
@@ -51,9 +54,13 @@ pub fn protocol_between(comm: &Comm, ranks: [u32; 2]) -> Result<i32> {
     })
 }
 
+/// Whether two ranks have a link in `layer`.
+pub fn are_linked(comm: &Comm, layer: u32, ranks: [u32; 2]) -> Result<bool> {
+    Ok(layers_between(comm, ranks)?.contains(&layer) && ranks[0] != ranks[1])
+}
+
 fn peers_in(comm: &Comm, layer: u32, rank: u32) -> impl Iterator<Item = u32> {
-    (0..comm.ranks())
-        .filter(move |&peer| peer != rank && layer_between(comm, [rank, peer]).ok() == Some(layer))
+    (0..comm.ranks()).filter(move |&peer| are_linked(comm, layer, [rank, peer]).unwrap_or(false))
 }
 
 /// `EndpointDesc`: one end of a link.
@@ -91,7 +98,7 @@ impl Endpoint {
     /// Returns the endpoints of `rank` in `layer`, one for each protocol that its links there use.
     pub fn all(comm: &Comm, layer: u32, rank: u32) -> Result<Vec<Self>> {
         let protocols =
-            peers_in(comm, layer, rank).map(|peer| protocol_between(comm, [rank, peer]));
+            peers_in(comm, layer, rank).map(|peer| protocol_in(comm, layer, [rank, peer]));
         let protocols = protocols.collect::<Result<BTreeSet<_>>>()?;
         protocols.into_iter().map(|protocol| Self::new(comm, layer, rank, protocol)).collect()
     }
@@ -117,13 +124,13 @@ pub struct Link {
 const _: () = assert!(size_of::<Link>() == 464);
 
 impl Link {
-    pub fn new(comm: &Comm, ranks: [u32; 2]) -> Result<Self> {
+    pub fn new(comm: &Comm, layer: u32, ranks: [u32; 2]) -> Result<Self> {
         const MAGIC: u32 = 0x0f0e_0f0f;
-        let (layer, protocol) = (layer_between(comm, ranks)?, protocol_between(comm, ranks)?);
+        let protocol = protocol_in(comm, layer, ranks)?;
         let [source, destination] = ranks.map(|rank| Endpoint::new(comm, layer, rank, protocol));
         let header =
             AbiHeader { version: 1, magic: MAGIC, size: size_of::<Self>() as u32, reserved: 0 };
-        // Between servers, the network's switch adds a hop.
+        // In layer 1, the network's switch adds a hop.
         let hops = 1 + layer as u8;
         Ok(Self { header, endpoints: [source?, destination?], protocol, hops, rest: [0xFF; _] })
     }

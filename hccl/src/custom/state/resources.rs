@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::CString;
 use std::sync::Arc;
 
-use aicpu_host::custom::{Attachment, Registered};
+use aicpu_host::custom::{Attachment, ChannelEnd, Registered};
 use aicpu_host::{Engine, ThreadId};
 use aicpu_shared::hcomm::Handle;
 use parking_lot::Mutex;
@@ -23,14 +23,26 @@ pub struct Resources {
     attachment: Mutex<Option<Arc<Attachment>>>,
     threads: Mutex<Vec<Handle>>,
     pub channels: Mutex<BTreeMap<Handle, Arc<Channel>>>,
+    pub exchange: Mutex<Exchange>,
+    /// The thread of `HcclDedicatedThreadAcquire`.
+    pub dedicated: Mutex<Option<Handle>>,
     /// The memory that this rank has registered, by its `HcclMemHandle`.
     pub registered: Mutex<BTreeMap<u64, Registered>>,
     /// The engine contexts, by tag and engine.
     pub contexts: Mutex<HashMap<(CString, Engine), Context>>,
-    /// The links that rank graph calls have returned pointers to, by source and destination.
-    pub links: Mutex<BTreeMap<[u32; 2], Box<Link>>>,
+    /// The links that rank graph calls have returned pointers to, by layer, source and destination.
+    pub links: Mutex<BTreeMap<(u32, [u32; 2]), Box<Link>>>,
     /// The lists that rank graph calls have returned pointers to.
     pub lists: Mutex<BTreeSet<Vec<u32>>>,
+}
+
+/// The information that ranks swap as they acquire a channel.
+#[derive(Default)]
+pub struct Exchange {
+    /// What the next `HcclChannelAcquire` offers.
+    pub own: Vec<u8>,
+    /// The channel last acquired to each peer, until that peer's information has been read.
+    pub unread: BTreeMap<u32, ChannelEnd>,
 }
 
 impl Drop for Resources {

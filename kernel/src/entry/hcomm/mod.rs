@@ -6,7 +6,7 @@
 //! - `attached`: finds the communicator of a handle.
 //! - `settings`: the open batch and the timeouts of each worker.
 //! - `call`: takes and releases the communicator's lock around each primitive.
-//! - `modes`, `tasks`, `unsupported`: the exported functions.
+//! - `modes`, `optional`, `tasks`, `unsupported`: the exported functions.
 #![allow(non_snake_case, missing_docs, clippy::missing_safety_doc, reason = "the C headers say it")]
 
 /// Defines functions that only `libccl_kernel` exports.
@@ -22,6 +22,7 @@ pub mod attached;
 mod call;
 pub mod code;
 pub mod modes;
+pub mod optional;
 mod settings;
 pub mod tasks;
 pub mod unsupported;

@@ -2,8 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use aicpu_shared::control::CHANNEL_NOTIFIES;
-use aicpu_shared::hcomm::{Handle, reduction};
+use aicpu_shared::hcomm::{HandOver, Handle, reduction};
 use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::Sqe;
 
@@ -54,10 +53,10 @@ fn remote(
 
 #[inline(always)]
 fn channel(call: Call, thread: Handle, handle: Handle) -> Result<Channel<'static>> {
-    let (index, peer) = (thread.comm_index(), handle.peer());
-    let serial = attached::details(index).serial.load(Relaxed);
-    match call.launch().channel(peer.into()) {
-        Ok(channel) if handle == Handle::of_channel(index, serial, peer, false) => Ok(channel),
+    let index = thread.comm_index();
+    let slot = handle.channel_slot(index, attached::details(index).serial.load(Relaxed));
+    match slot.and_then(|slot| call.launch().channel_in_slot(slot)) {
+        Some(channel) => Ok(channel),
         _ if handle.0 == 0 => Err(Fault::NullArgument {}),
         _ => Err(Fault::StaleChannel { handle: handle.0 }),
     }
@@ -73,10 +72,13 @@ fn on_channel(
 }
 
 #[inline(always)]
-fn channel_notify(index: u32) -> Result<NotifyIndex> {
-    let count = CHANNEL_NOTIFIES as u64;
-    let missing = Fault::NoSuchChannelNotify { index: index.into(), count };
-    if u64::from(index) < count { Ok(NotifyIndex(index)) } else { Err(missing) }
+fn channel_notify(channel: Channel, index: u32) -> Result<NotifyIndex> {
+    match channel.end().notify(NotifyIndex(index)) {
+        Err(Fault::NoSuchNotify { index, count }) => {
+            Err(Fault::NoSuchChannelNotify { index, count })
+        }
+        found => found.map(|_| NotifyIndex(index)),
+    }
 }
 
 /// The entry of a valid copy that is exactly one SQE, within this device or over `channel`.
@@ -146,7 +148,9 @@ impl Transfer {
                 let (len, reduction) = reducing(self.amount, self.rest[1], self.rest[0])?;
                 ((len, Some(reduction)), self.rest[2])
             }
-            Self::RECORD => return channel_notify(self.amount as u32).map(Primitive::Record),
+            Self::RECORD => {
+                return channel_notify(channel, self.amount as u32).map(Primitive::Record);
+            }
             kind => return Err(Fault::UnknownEnum { value: kind.into() }),
         };
         let step = if matches!(self.kind, Self::READ | Self::READ_REDUCE) {
@@ -157,7 +161,7 @@ impl Transfer {
             let (destination, source) =
                 (remote(thread, channel, self.destination, len)?, local(self.source, len)?);
             let signals = matches!(self.kind, Self::WRITE_NOTIFY | Self::WRITE_REDUCE_NOTIFY);
-            let notify = signals.then(|| channel_notify(notify)).transpose()?;
+            let notify = signals.then(|| channel_notify(channel, notify)).transpose()?;
             Primitive::Write { destination, source, reduce, notify }
         };
         step.parts().map(|_| step)
@@ -219,7 +223,7 @@ exports! {
             Some(state.encoder.write_value(*end.remote_notifies.get(index as usize)?, 1))
         };
         try_fast_path::<6>(thread, one_sqe, move || on_channel(thread, handle, |thread, channel| {
-            thread.record_peer(channel, channel_notify(index)?)
+            thread.record_peer(channel, channel_notify(channel, index)?)
         }))
     }
 
@@ -229,7 +233,7 @@ exports! {
         };
         try_fast_path::<4>(thread, one_sqe, move || on_channel(thread, handle, |thread, channel| {
             thread.0.batch.notify_timeout.set(thread.0.thread.encoder.timeout(seconds));
-            thread.wait_peer(channel, channel_notify(index)?)
+            thread.wait_peer(channel, channel_notify(channel, index)?)
         }))
     }
 
@@ -287,6 +291,18 @@ exports! {
             (_, 0) => Code::Parameter,
             // SAFETY: the header asks for so many descriptors.
             _ => transfer(thread, channel, unsafe { core::slice::from_raw_parts(steps, count as usize) }),
+        }
+    }
+
+    fn aicpu_hand_over(arguments: *const HandOver) {
+        // SAFETY: the host passes such an argument, and the primitives take no pointer.
+        unsafe {
+            match arguments.read_unaligned() {
+                HandOver { thread, target: Handle(0), index } => {
+                    HcommThreadNotifyWaitOnThreadWithDefaultTimeout(thread, index as u32)
+                }
+                HandOver { thread, target, index } => HcommThreadNotifyRecordOnThread(thread, target, index as u32),
+            }
         }
     }
 

@@ -7,10 +7,8 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    HcommAclrtNotifyRecordOnThread HcommAclrtNotifyWaitOnThread
-    HcommAicpuTsTaskCacheClear HcommAicpuTsTaskCacheEnd HcommAicpuTsTaskCacheExecute
-    HcommAicpuTsTaskCacheLookup HcommAicpuTsTaskCacheStart
-    HcommChannelDrainOnThread HcommChannelFence HcommChannelNotifyRecord HcommChannelNotifyWait
-    HcommFenceOnThread HcommReadNbi HcommReadNbiOnThread HcommWriteNbi HcommWriteNbiOnThread
-    HcommWriteWithNotifyNbi HcommWriteWithNotifyNbiOnThread
+    HcommAclrtNotifyRecordOnThread HcommAclrtNotifyWaitOnThread HcommChannelDrainOnThread
+    HcommChannelFence HcommChannelNotifyRecord HcommChannelNotifyWait HcommFenceOnThread
+    HcommReadNbi HcommReadNbiOnThread HcommWriteNbi HcommWriteNbiOnThread HcommWriteWithNotifyNbi
+    HcommWriteWithNotifyNbiOnThread
 }
