@@ -216,3 +216,19 @@ fn a_stored_package_of_format_1_still_installs() {
     sandbox.aicpu("install stored --undo").expect(0, "");
     assert!(sandbox.snapshot() == before);
 }
+
+#[test]
+fn a_list_in_utf16_gets_no_entry_but_can_lose_one() {
+    let sandbox = sandbox("");
+    for text in [format!("\u{feff}{}", others(1)), others(1), "\u{feff}".into()] {
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            sandbox.write(LIST, Vec::from_iter(text.encode_utf16().flat_map(order)));
+            assert_no_change(&sandbox, "install demo", 2, "UTF-16");
+        }
+    }
+    // An earlier release appended to such a list.
+    let wide = Vec::from_iter(others(1).encode_utf16().flat_map(u16::to_le_bytes));
+    sandbox.write(LIST, [&wide, &b"\n"[..], ours("demo").trim_end().as_bytes()].concat());
+    sandbox.aicpu("install demo --undo").expect(0, "");
+    assert_eq!(sandbox.read(LIST), wide);
+}

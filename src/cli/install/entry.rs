@@ -28,6 +28,12 @@ fn find<'a>(list: &'a AllowList, archive: &str) -> Result<Option<&'a Entry>> {
 /// Appends the entry, with LF line ends because CANN accepts no others. A file without a final
 /// newline stays without one, so that [`remove`] restores it exactly.
 pub fn add(bytes: &[u8], list: &AllowList, archive: &str) -> Result<Vec<u8>> {
+    // The second test finds a file that has only a byte-order mark.
+    let is_wide = bytes.contains(&0) || matches!(bytes, [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..]);
+    ensure!(
+        !is_wide,
+        "it is UTF-16 or has NUL bytes, and CANN finds no entries in such text: save it as UTF-8"
+    );
     if find(list, archive)?.is_some() {
         return Ok(bytes.into());
     }
