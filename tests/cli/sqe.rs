@@ -156,3 +156,69 @@ fn bad_input_is_refused_with_its_line_and_prints_nothing() {
         sqe("decode --soc a3", input).expect(2, message);
     }
 }
+
+const WAIT: &str = "00000007 0005000c 0000002a 00ff0000 0000072c 00000000 00000000 00000000";
+const RECORD: &str = "00000006 0006000c 0000002b 00fe0000 00000000 00000000 00000000 00000000";
+const ZEROS: &str = "00000000 00000000 00000000 00000000 00000000 00000000 00000000 00000000";
+const DECODED: &str = "notify_wait notify_id=42 timeout=1836 stream_id=12 task_id=5\n\
+    notify_record notify_id=43 stream_id=12 task_id=6\n";
+
+fn logged(thread: u32, words: &str) -> String {
+    format!(
+        "[ERROR] RUNTIME(7,app):2026-02-03-04:05:06.789.012 [a.cc:1]{thread} Dump:sqe: {words}\n"
+    )
+}
+
+fn log(halves: &[&str]) -> String {
+    halves.iter().map(|words| logged(71, words)).collect()
+}
+
+#[test]
+fn a_dump_is_found_in_whatever_it_was_pasted_with() {
+    let halves = [WAIT, ZEROS, RECORD, ZEROS];
+    let (log, bare) = (log(&halves), halves.join("\n"));
+    let each_line = |text: &str, change: fn((usize, &str)) -> String| {
+        String::from_iter(text.lines().enumerate().map(change))
+    };
+    let prose =
+        format!("It hangs at step\n40\nface\n卡住了\ncommit: {}\n\n```text\n", "ab".repeat(20));
+    for pasted in [
+        format!("{prose}{log}```\nAny idea?"),
+        format!("{prose}{bare}\n```\n"),
+        each_line(&log, |(_, line)| format!("> `{line}` <- here\n")),
+        each_line(&log, |(_, line)| format!("\x1b[31m{line}\x1b[0m\nanother thread's line\n")),
+        each_line(&bare, |(index, line)| format!("  {}\t{line}\n", 10 + index)),
+        each_line(&log, |(_, line)| format!("{}\n{}\n", &line[..line.len() - 18], &ZEROS[..17])),
+        log.replace('\n', " "),
+        log.replace(' ', "\u{a0}"),
+        [(1, WAIT), (2, RECORD), (1, ZEROS), (2, ZEROS)]
+            .map(|(id, half)| logged(id, half))
+            .concat(),
+    ] {
+        let ran = sqe("decode --soc a3", &pasted);
+        assert_eq!((ran.status, &*ran.stdout, &*ran.stderr), (0, DECODED, ""), "{pasted}");
+    }
+}
+
+#[test]
+fn an_entry_of_another_type_is_named_and_the_rest_are_decoded() {
+    let log = log(&[WAIT, ZEROS, &WAIT.replace("00000007", "00010001"), ZEROS, RECORD, ZEROS]);
+    assert_eq!(sqe("decode --soc a3", &log).expect(0, "line 3: SQE type 1 ").stdout, DECODED);
+    let report = sqe("decode --soc a3 --json", &log).json();
+    assert_eq!(report["skipped"][0], "line 3: SQE type 1 is not one that AICPU code writes");
+}
+
+#[test]
+fn a_damaged_entry_is_an_error_that_does_not_cost_the_others() {
+    let mistyped = WAIT.replace("2a", "2g");
+    for (pasted, message) in [
+        (
+            log(&[WAIT, ZEROS, RECORD, ZEROS, WAIT]),
+            "line 5: an entry has 64 bytes, and this one has 32",
+        ),
+        (log(&[WAIT, ZEROS, &mistyped, ZEROS, RECORD, ZEROS]), "line 3: an entry has 64 bytes"),
+        ([WAIT, ZEROS, &"0".repeat(127), RECORD, ZEROS].join("\n"), "line 3: not hex"),
+    ] {
+        assert_eq!(sqe("decode --soc a3", pasted).expect(2, message).stdout, DECODED);
+    }
+}

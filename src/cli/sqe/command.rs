@@ -26,9 +26,11 @@ pub fn run(command: &Command) -> Outcome {
     let bytes = bytes.context("the input is over the limit of 256 MiB")?;
     let text = encoding_rs::UTF_8.decode(&bytes).0;
     let numbered = (1..).zip(text.lines().map(str::trim)).filter(|(_, line)| !line.is_empty());
-    let lines = match command {
-        Command::Encode => encode::lines(numbered)?,
-        Command::Decode { soc } => decode::lines(numbered, soc.generation())?,
-    };
-    Ok(Success { json: json!({ "entries": lines }), lines })
+    match command {
+        Command::Encode => {
+            let lines = encode::lines(numbered)?;
+            Ok(Success { json: json!({ "entries": lines }), lines })
+        }
+        Command::Decode { soc } => decode::run(numbered, soc.generation()),
+    }
 }

@@ -1,9 +1,11 @@
 //! `aicpu sqe`: converts submission queue entries (SQEs) between JSON, hex and readable text.
 //!
-//! `encode` and `decode` convert numbered lines, which `command` reads from standard input.
+//! `dump` finds entries in pasted text. `encode` and `decode` convert numbered lines, which
+//! `command` reads from standard input.
 
 mod command;
 mod decode;
+mod dump;
 mod encode;
 
 pub use command::{Command, run};
