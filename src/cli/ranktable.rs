@@ -2,10 +2,11 @@
 
 use std::path::PathBuf;
 
-use aicpu::{Error, RankTable};
+use aicpu::{Error, RankTable, Soc};
 use serde_json::{Value, json};
 
 use crate::outcome::{Failure, Outcome, Success};
+use crate::values::{self, counted};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -13,11 +14,14 @@ pub enum Command {
     Check {
         /// A table of version 1.0, 1.2 or 2.0, of at most 256 MiB
         file: PathBuf,
+        /// Also check that the table's version suits this chip: a2, a3 or a5
+        #[arg(long, value_parser = values::soc)]
+        soc: Option<Soc>,
     },
 }
 
-pub fn run(Command::Check { file }: &Command) -> Outcome {
-    let (failure, faults) = match RankTable::read(file) {
+pub fn run(Command::Check { file, soc }: &Command) -> Outcome {
+    let (failure, faults) = match RankTable::read_for(file, *soc) {
         Ok(table) => {
             let ranks = table.ranks();
             let servers = (0..ranks).filter_map(|rank| table.server(rank)).max().unwrap_or(0) + 1;
@@ -34,8 +38,4 @@ pub fn run(Command::Check { file }: &Command) -> Outcome {
     let errors = faults.iter().map(|fault| json!({"path": fault.path, "message": fault.message}));
     let json = json!({"ranks": null, "errors": Value::from_iter(errors)});
     Success { lines: lines.collect(), json }.unless(Some(failure))
-}
-
-fn counted(count: u32, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

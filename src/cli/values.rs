@@ -1,4 +1,4 @@
-//! Parsers for the values of flags. Names are case-insensitive.
+//! Values as text: parsers for flags, whose names are case-insensitive, and counts for messages.
 
 use std::time::Duration;
 
@@ -50,6 +50,11 @@ pub fn timeout(text: &str) -> Result<Timeout, String> {
         Ok(Duration::ZERO) => Err("0 is ambiguous: say `never`, or at least 1".into()),
         limit => limit.map(Timeout::after).map_err(|error| format!("{error}, or `never`")),
     }
+}
+
+/// "1 rank", or "2 ranks".
+pub fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Runs `$body` with `$element` as the Rust type of a [`DataType`].

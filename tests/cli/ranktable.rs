@@ -290,3 +290,45 @@ fn fuzz_rank_tables() {
         "accepted"
     });
 }
+
+#[test]
+fn a_version_must_suit_the_chip_if_one_is_named() {
+    for version in VERSIONS {
+        for (soc, needed) in [("A2", "1.0 or 1.2"), ("A3", "1.0 or 1.2"), ("A5", "2.0")] {
+            let ran = check(table(version, 2).to_string(), &format!("--soc {soc}"));
+            if needed.contains(version) {
+                assert_eq!(ran.expect(0, "").stdout, "4 ranks on 2 servers\n");
+            } else {
+                let fault = format!("has version {version}, but {soc} needs version {needed}");
+                assert_eq!(
+                    ran.expect(1, "1 fault").stdout,
+                    format!("$.version: the table {fault}\n")
+                );
+            }
+        }
+    }
+    let mut unfinished = table("1.0", 2);
+    unfinished["status"] = "initializing".into();
+    check(unfinished.to_string(), "--soc a5").expect(1, "2 faults");
+}
+
+#[test]
+fn a_table_of_another_form_is_named_with_or_without_a_version() {
+    let serving = "a serving framework's table, which HCCL does not read";
+    for (key, form) in [
+        ("group_list", "the older group_list form"),
+        ("server_group_list", serving),
+        ("prefill_device_list", serving),
+        ("decode_device_list", serving),
+    ] {
+        for version in [Value::Null, "1.0".into(), "1.2".into()] {
+            let other = json!({"version": version, "status": "completed", key: [{}]});
+            let fault = check(other.to_string(), "").expect(1, "1 fault").stdout;
+            assert!(fault.starts_with(&format!("$.{key}: this is {form}")), "{fault}");
+        }
+        // HCCL ignores such a list beside its own.
+        let mut both = table("1.0", 2);
+        both[key] = json!([{}]);
+        assert_eq!(parse(&both).unwrap().ranks(), 4);
+    }
+}
