@@ -48,6 +48,7 @@ impl Communicator {
     /// other ranks to drop theirs, since they may still need this process.
     pub fn join(device: &Device, join: Join, kernel: &Kernel, options: &Options) -> Result<Self> {
         join.check(device)?;
+        join.table().map_or(Ok(()), |table| table.tolerate_chip(device.soc()))?;
         let (number, own) = (join.rank(), PeerInfo::new(device, options)?);
         let (session, members, incoming) = Session::open(join, own, options.connect_timeout)?;
         let job = Job::new(device.runtime(), members, Some(session));
@@ -61,6 +62,13 @@ impl Communicator {
     /// this with the same list, and its index in the list is its new rank. The call waits for the
     /// other members only if the ranks have [joined](Self::join).
     pub fn split(&self, members: &[u32]) -> Result<Self> {
+        self.split_with(members, None)
+    }
+
+    /// As [`split`](Self::split), with `options` in place of this communicator's. If the ranks were
+    /// created together, the first member to call sets the options of all.
+    #[doc(hidden)]
+    pub fn split_with(&self, members: &[u32], options: Option<&Options>) -> Result<Self> {
         let (rank, world, own) = (&self.rank, &*self.rank.world, self.rank());
         rank.ensure_ready()?;
         members.iter().try_for_each(|&member| rank.require_peer("member", member))?;
@@ -70,8 +78,9 @@ impl Communicator {
         let key = |member| (members.to_vec(), number, member);
         if world.job.session.is_none() && !splits.unclaimed.contains_key(&key(own)) {
             let endpoints = members.iter().map(|&member| world.endpoint(member));
-            let places =
-                Vec::from_iter(endpoints.map(|at| (at.device.clone(), at.options.clone())));
+            let places = Vec::from_iter(
+                endpoints.map(|at| (at.device.clone(), options.unwrap_or(&at.options).clone())),
+            );
             let created = Self::create_on(&places, &rank.context.kernel.kernel)?;
             splits.unclaimed.extend(members.iter().copied().map(key).zip(created));
         }
@@ -79,12 +88,13 @@ impl Communicator {
         let created = splits.unclaimed.remove(&key(own));
         drop(splits);
         self.drop_unclaimed_splits();
-        created.map_or_else(|| self.split_by_joining(members, number), Ok)
+        let options = options.unwrap_or(&rank.context.options);
+        created.map_or_else(|| self.split_by_joining(members, number, options), Ok)
     }
 
     /// Forms sub-communicator `number` of `members` through a rendezvous that the first of them
     /// starts.
-    fn split_by_joining(&self, members: &[u32], number: u64) -> Result<Self> {
+    fn split_by_joining(&self, members: &[u32], number: u64, options: &Options) -> Result<Self> {
         let (job, context, first) = (&self.rank.world.job, &self.rank.context, members[0]);
         for (index, member) in members.iter().enumerate() {
             require!(!members[..index].contains(member), "rank {member} is a member twice");
@@ -107,7 +117,7 @@ impl Communicator {
         };
         let index = members.iter().position(|&member| member == self.rank()).unwrap_or(0);
         let join = Join::root_info(&root_info.parse()?, index as u32, members.len() as u32);
-        Self::join(self.device(), join, &context.kernel.kernel, &context.options)
+        Self::join(self.device(), join, &context.kernel.kernel, options)
     }
 }
 

@@ -86,6 +86,11 @@ impl Join {
         Ok(Self { rank, ranks, local_rank, method: Method::Job(None) })
     }
 
+    /// The rank table, if the rank joins by one.
+    pub(crate) fn table(&self) -> Option<&RankTable> {
+        if let Method::Job(table) = &self.method { table.as_ref() } else { None }
+    }
+
     /// This rank's number.
     pub fn rank(&self) -> u32 {
         self.rank
