@@ -46,9 +46,8 @@ impl Options {
         let megabytes = |text: &str| text.parse::<u32>().ok().filter(|&megabytes| megabytes > 0);
         let expected = "a whole number of MiB, from 1 to 4294967295";
         let staging = variable("HCCL_BUFFSIZE", expected, megabytes)?;
-        let seconds = |text: &str| text.parse().ok().filter(|&all| all <= Timeout::MAX_SECONDS);
-        let expected = "whole seconds up to 2147483647, or 0 for never";
-        let timeout = variable("HCCL_EXEC_TIMEOUT", expected, seconds)?;
+        let expected = "seconds up to 2147483647 with at most two decimals, or 0 for never";
+        let timeout = variable("HCCL_EXEC_TIMEOUT", expected, parse_timeout)?;
         let seconds = |text: &str| text.parse().ok().filter(|seconds| (1..=7200).contains(seconds));
         let connect = variable("HCCL_CONNECT_TIMEOUT", "1 to 7200 whole seconds", seconds)?;
         // Results are always the same from run to run, so `false` and `true` are alike.
@@ -59,7 +58,7 @@ impl Options {
         let default = Self::default();
         Ok(Self {
             staging_bytes: staging.map_or(default.staging_bytes, |mib| 2 * (u64::from(mib) << 20)),
-            timeout: timeout.map_or(default.timeout, Timeout::from_wire),
+            timeout: timeout.unwrap_or(default.timeout),
             connect_timeout: connect.map_or(default.connect_timeout, Duration::from_secs),
             strict: level == Some("strict"),
             ..default
@@ -128,4 +127,13 @@ impl Options {
     pub(crate) fn host_limit(&self) -> Timeout {
         self.timeout.extended(50)
     }
+}
+
+/// Reads seconds as HCCL takes them. The hardware counts whole seconds, so a fraction rounds up.
+fn parse_timeout(text: &str) -> Option<Timeout> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, "0"));
+    let is_valid = matches!(fraction.len(), 1 | 2) && fraction.bytes().all(|c| c.is_ascii_digit());
+    let rounds_up = fraction.bytes().any(|digit| digit != b'0');
+    let seconds = whole.parse::<u32>().ok()?.checked_add(rounds_up.into())?;
+    (is_valid && seconds <= Timeout::MAX_SECONDS).then_some(Timeout::from_wire(seconds))
 }

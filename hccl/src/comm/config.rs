@@ -6,8 +6,8 @@ use std::mem::offset_of;
 use aicpu_host::{Options, Timeout};
 use parking_lot::Mutex;
 
+use super::variables::report_missing_engine;
 use crate::ffi::{Code, Failure, Result, c_slice, ensure, export, non_null, write_out};
-use crate::platform::platform;
 
 const MAGIC: u32 = 0xF0F0_F0F0;
 const UNSET: u32 = u32::MAX;
@@ -99,8 +99,7 @@ impl Config {
             Some(AIV_ONLY) => return Err(Failure::aicpu_only("hcclOpExpansionMode 4, AIV only,")),
             Some(mode @ AIV..=LAST_CCU_MODE) => {
                 let engine = if mode == AIV { "AIV" } else { "CCU" };
-                let note = format!("there is no {engine} here, so operators run on the AICPU");
-                (platform().report)("hcclOpExpansionMode", &note);
+                report_missing_engine("hcclOpExpansionMode", engine);
             }
             Some(mode) => return refuse("hcclOpExpansionMode", mode, "0 to 6"),
         }

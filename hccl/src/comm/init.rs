@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use aicpu_host::{Communicator, Device, Join, Kernel, RankTable, RootInfo};
 
 use super::config::{Config, ConfigHeader};
+use super::variables;
 use crate::ffi::{Result, c_slice, c_str, ensure, export, non_null};
 use crate::ops::group;
 use crate::platform::platform;
@@ -45,6 +46,7 @@ fn create(
 /// Creates one rank of a communicator on the calling thread's device.
 fn init_rank(join: Join, config: Config, default_name: String, output: Output) -> Result {
     let device = Device::open(&(platform().runtime)()?, (platform().current_device)()?.0)?;
+    variables::check(device.soc())?;
     let name = registry::unique_name(&device, config.name, default_name)?;
     create(name, output, move || Communicator::join(&device, join, &KERNEL, &config.options))
 }
@@ -99,7 +101,9 @@ export! { "hcomm":
         non_null("the output", comms.as_ref())?;
         let (runtime, options) = ((platform().runtime)()?, Config::from_env()?.options);
         let members = devices.iter().map(|&device| Ok((Device::open(&runtime, device)?, options.clone())));
-        let ranks = Communicator::create_on(&members.collect::<Result<Vec<_>>>()?, &KERNEL)?;
+        let members = members.collect::<Result<Vec<_>>>()?;
+        members.first().map_or(Ok(()), |(device, _)| variables::check(device.soc()))?;
+        let ranks = Communicator::create_on(&members, &KERNEL)?;
         let name = format!("comm_all_{}", CREATED.fetch_add(1, Ordering::Relaxed));
         let names = ranks.iter().map(|rank| registry::unique_name(rank.device(), None, name.clone()));
         for (index, (name, rank)) in names.collect::<Result<Vec<_>>>()?.into_iter().zip(ranks).enumerate() {
@@ -119,7 +123,7 @@ export! { "hcomm":
         ensure!(listed, Para, "rank {} is not at index {rank} of {members:?}", parent.rank());
         let name = registry::unique_name(parent.device(), config.name, format!("{}_sub_{id}", parent.name.to_string_lossy()))?;
         let members = members.to_vec();
-        create(name, output, move || parent.split(&members))
+        create(name, output, move || parent.split_with(&members, Some(&config.options)))
     }
 
     fn HcclCommDestroy(comm: HcclComm) {
