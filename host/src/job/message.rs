@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::state::Event;
 use crate::Diagnosis;
+use crate::diagnosis::Chain;
 use crate::transport::PeerInfo;
 
 /// The most ranks in a communicator.
@@ -89,4 +90,6 @@ pub enum Question {
     LinkIsDown { peer: u32 },
     /// Export some memory that I can write to, to test our link.
     LinkTarget,
+    /// Continue a search for a deadlock at whatever holds up your operation `sequence`.
+    FollowStream { sequence: u64, chain: Chain },
 }
