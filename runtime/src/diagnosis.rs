@@ -132,6 +132,7 @@ impl fmt::Display for Diagnosis {
         self.waits.iter().take(WAITS_SHOWN).try_for_each(|wait| write!(f, "\n  {wait}"))?;
         match self.waits.len().saturating_sub(WAITS_SHOWN) {
             0 => Ok(()),
+            1 => f.write_str("\n  and 1 more wait"),
             more => write!(f, "\n  and {more} more waits"),
         }
     }

@@ -300,3 +300,17 @@ fn an_unwritable_standard_error_changes_no_result() {
     run("--size 1K -v --output copy").expect(0, "");
     assert_eq!(fs::read(folder.path().join("copy")).unwrap().len(), 1024);
 }
+
+#[test]
+fn the_longest_timeout_passes_on_the_virtual_clock() {
+    for (flags, kind, message) in [
+        ("send --inject absent:1", "absent", "rank 1 did not call the matching operation"),
+        ("allreduce --inject absent:1", "absent", "rank 1 did not call the matching operation"),
+        ("mc2 --ranks 2 --inject no-commit:1", "no-commit", "the compute side of rank 1 did"),
+    ] {
+        let report = aicpu(&format!("run {flags} --timeout 2147483647 --json")).expect(1, message);
+        assert_eq!(report.json()["cause"]["kind"], kind);
+    }
+    aicpu("run send --timeout 2147483647 --inject late:1:2000000000").expect(0, "");
+    aicpu("run send --timeout 5 --inject late:1:5.01").expect(1, "too late; HCCL_EXEC_TIMEOUT");
+}

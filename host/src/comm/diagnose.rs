@@ -1,10 +1,13 @@
 //! Decides when a failure or a long wait is diagnosed, and fails the communicator with the result.
 
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use super::world::World;
-use crate::device::sleep;
-use crate::diagnosis::{Evidence, Graph, broken_link, explain_failure, find_stuck_waits};
+use crate::device::{poll_interval, sleep};
+use crate::diagnosis::{
+    Evidence, Graph, broken_link, describe_progress, explain_failure, find_stuck_waits,
+};
 use crate::job::{Event, Receipt};
 use crate::runtime::{RuntimeError, code};
 use crate::{CauseKind, Diagnosis};
@@ -14,6 +17,8 @@ const FIRST_HANG_CHECK: Duration = Duration::from_secs(1);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(300);
 /// The time between the two readings that show that nothing moves.
 const SETTLING_TIME: Duration = Duration::from_millis(10);
+/// How long a wait that has run out is held up to learn which ranks have called.
+const FLUSH_LIMIT: Duration = Duration::from_millis(500);
 
 /// Fails the communicator, because the kernel of `rank` has reported a fault.
 pub fn on_kernel_fault(world: &World, rank: u32) {
@@ -27,7 +32,8 @@ pub fn check_for_hang(world: &World, rank: u32, waited: Duration) {
     if waited < FIRST_HANG_CHECK || job.state.with(|state| now < state.next_hang_check) {
         return;
     }
-    let claim = job.announce(rank, Event::ClaimHangCheck(waited.min(LONGEST_INTERVAL)));
+    let interval = waited.min(LONGEST_INTERVAL).max(poll_interval(waited));
+    let claim = job.announce(rank, Event::ClaimHangCheck(interval));
     // A rank that has found a mismatch reports it itself, once it has seen the remaining calls.
     let mismatched = || job.state.with(|state| state.calls.mismatch().is_some());
     if !matches!(claim, Ok(Receipt::HangCheckGranted)) || mismatched() {
@@ -53,6 +59,23 @@ pub fn explain_crash(world: &World, rank: u32, reason: &dyn std::fmt::Display) -
     let waits = graph.map(|graph| graph.waits_on_rank(rank)).unwrap_or_default();
     let message = format!("rank {rank} failed: {reason}");
     Diagnosis::plain(CauseKind::Crash, [rank], message).with_waits(waits)
+}
+
+/// Says what a local rank is waiting for, to a program that has stopped waiting. Nothing has failed,
+/// and the communicator stays usable.
+pub fn explain_delay(world: &Arc<World>, rank: u32) -> Option<String> {
+    // Calls from other processes may still be on their way. The hub's process may itself be the one
+    // that hangs, so another thread asks it.
+    let (shared, (flushed, answer)) = (world.clone(), mpsc::channel());
+    let flush = move || {
+        let is_current = shared.job.announce(rank, Event::Flush).is_ok();
+        drop(shared);
+        flushed.send(is_current)
+    };
+    std::thread::Builder::new().name("aicpu-flush".into()).spawn(flush).ok()?;
+    let is_current = answer.recv_timeout(FLUSH_LIMIT) == Ok(true);
+    let absence = world.absence(rank).filter(|_| is_current);
+    describe_progress(&world.rank(rank)?.snapshot().ok()?, absence)
 }
 
 /// Looks for a broken link or an absent peer behind the failure of a task that the host queued.

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use aicpu_shared::control::{self, CHANNEL_NOTIFIES};
+use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::{CountOp, Task};
 use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
 use parking_lot::Mutex;
@@ -14,8 +15,7 @@ use super::world::Inspect;
 use crate::control::{Context, Tables, ThreadTable};
 use crate::device::{Lock, Notify, Region};
 use crate::diagnosis::{
-    self, Awaits, Coverage, Queue, Signal, Signals, Snapshot, StreamSharers, notify_role,
-    thread_name,
+    self, Awaits, Chain, Coverage, Queue, Signal, Signals, Snapshot, notify_role, thread_name,
 };
 use crate::transport::ChannelKey;
 use crate::{Fault, Result, ThreadId, Wait};
@@ -26,10 +26,23 @@ const MAX_QUEUES: u64 = 256;
 /// A channel, and the notifies at this rank's end of it.
 type ChannelEnd = (ChannelKey, Vec<Arc<Notify>>);
 
+impl Rank {
+    /// The memory of this rank that peers may access, each part with its name in a diagnosis.
+    fn windows(&self) -> Vec<(String, Range)> {
+        let (own, endpoint) = (self.number(), self.endpoint());
+        let name = |what| format!("the {what} of rank {own}");
+        let staging = [&endpoint.staging.inbox, &endpoint.staging.outbox];
+        let mut all = Vec::from(staging.map(|part| (name("staging (HCCL) buffer"), part.range())));
+        let registered = endpoint.registered.lock();
+        all.extend(registered.iter().map(|part| (name("registered memory"), part.range())));
+        all
+    }
+}
+
 impl Inspect for Rank {
     fn snapshot(&self) -> Result<Snapshot> {
         let ends = Vec::from_iter(self.endpoint().ends());
-        let mut snapshot = take_snapshot(&self.context, &self.history, &ends)?;
+        let mut snapshot = take_snapshot(&self.context, &self.history, &ends, || self.windows())?;
         if let Some(wait @ Wait { peer: Some(peer), .. }) = self.host_wait.lock().clone() {
             let (head_id, awaits) = (wait.sequence as u32, Awaits::Call(peer));
             snapshot.queues.push(Queue { thread: u64::MAX, head_id, awaits, wait, channel: None });
@@ -37,11 +50,15 @@ impl Inspect for Rank {
         Ok(snapshot)
     }
 
-    fn stream_sharers(&self, sequence: u64) -> Option<StreamSharers> {
+    fn follow_stream(&self, sequence: u64, chain: Chain) -> Option<Chain> {
         let stream = self.history.lock().get(sequence)?.stream;
         let ranks = self.busy_streams().into_iter().flat_map(|stream| stream.watchers::<Rank>());
-        let others = ranks.filter(|other| !std::ptr::eq(&**other, self));
-        Some((stream, others.map(|other| (other.world.clone() as _, other.number())).collect()))
+        let (ahead, seen) =
+            ranks.filter(|other| !std::ptr::eq(&**other, self)).find_map(|other| {
+                let seen = other.world.snapshot(other.number()).ok()?;
+                (seen.stream == Some(stream) && !seen.queues.is_empty()).then_some((other, seen))
+            })?;
+        diagnosis::follow_operation(&*ahead.world, (ahead.number(), &seen), chain)
     }
 }
 
@@ -56,10 +73,10 @@ struct FinishedRank {
 
 impl Inspect for FinishedRank {
     fn snapshot(&self) -> Result<Snapshot> {
-        take_snapshot(&self.context, &self.history, &self.ends)
+        take_snapshot(&self.context, &self.history, &self.ends, Vec::new)
     }
 
-    fn stream_sharers(&self, _: u64) -> Option<StreamSharers> {
+    fn follow_stream(&self, _: u64, _: Chain) -> Option<Chain> {
         None
     }
 }
@@ -89,6 +106,7 @@ fn take_snapshot(
     context: &Context,
     history: &Mutex<History>,
     ends: &[ChannelEnd],
+    windows: impl FnOnce() -> Vec<(String, Range)>,
 ) -> Result<Snapshot> {
     let (header, stride) = (size_of::<Inspection>() as u64, size_of::<QueueReport>() as u64);
     let device = &context.device;
@@ -141,7 +159,11 @@ fn take_snapshot(
                 let now = read_word(context, address, bytes);
                 diagnosis::describe_poll_timeout(own, &snapshot, (fault, failure), now)
             }
-            _ => diagnosis::describe_fault((own, generation), &snapshot, (fault, failure, head)),
+            _ => {
+                let overrun = head.and_then(|task| diagnosis::describe_overrun(task, &windows()));
+                let fault = (fault, failure, head);
+                diagnosis::describe_fault((own, generation), &snapshot, fault, overrun)
+            }
         });
     }
     Ok(snapshot)

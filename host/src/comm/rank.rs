@@ -106,7 +106,8 @@ impl Rank {
         let (own, ranks) = (self.number(), self.world.size());
         require!(
             peer < ranks,
-            "rank {own}: the {what} is rank {peer}, but there are {ranks} ranks"
+            "rank {own}: the {what} is rank {peer}, but there {}",
+            if ranks == 1 { "is 1 rank".into() } else { format!("are {ranks} ranks") }
         );
         Ok(())
     }
@@ -200,6 +201,11 @@ impl Rank {
 
 /// Failure and suspension.
 impl Rank {
+    /// Says which operation of this rank is waiting, and for whom.
+    pub fn explain_delay(&self) -> Option<String> {
+        diagnose::explain_delay(&self.world, self.number())
+    }
+
     /// Refuses if the communicator has failed or this rank is suspended.
     pub fn ensure_ready(&self) -> Result {
         self.world.job.ensure_peers_alive().map_err(|failure| self.mark_reported(failure))?;

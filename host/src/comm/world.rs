@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 use zerocopy::{FromZeros, IntoBytes};
 
 use crate::device::Lock;
-use crate::diagnosis::{Evidence, Graph, Snapshot, StreamSharers};
+use crate::diagnosis::{Chain, Evidence, Graph, Snapshot};
 use crate::job::{Job, Layout, Question, Responder};
+use crate::runtime::wire;
 use crate::transport::{Bootstrap, ChannelKey, ConnectInfo, Endpoint, HOST_LANE, check_peers};
 use crate::{CauseKind, Device, Diagnosis, Error, Figures, LinkType, Options, Result, require};
 
@@ -18,8 +19,8 @@ use crate::{CauseKind, Device, Diagnosis, Error, Figures, LinkType, Options, Res
 pub trait Inspect: Send + Sync {
     /// Reads the rank's queues from its device.
     fn snapshot(&self) -> Result<Snapshot>;
-    /// See [`Evidence::stream_sharers`].
-    fn stream_sharers(&self, sequence: u64) -> Option<StreamSharers>;
+    /// See [`Evidence::follow_stream`].
+    fn follow_stream(&self, sequence: u64, chain: Chain) -> Option<Chain>;
 }
 
 /// One communicator, as one process sees it. It outlives all of its local ranks.
@@ -30,6 +31,8 @@ pub struct World {
     /// The endpoints of the local ranks. All other ranks are reached through the job's session.
     endpoints: BTreeMap<u32, Endpoint>,
     pub job: Job,
+    /// A random name, which no other world has in any process.
+    name: String,
     /// The local ranks.
     pub ranks: Mutex<BTreeMap<u32, Weak<dyn Inspect>>>,
     /// Held while the ranks' queues are read, so that one failure gets one diagnosis.
@@ -55,6 +58,7 @@ impl World {
             smallest_staging: members.iter().map(|member| member.staging_bytes).min().unwrap_or(0),
             layout: Layout::new(members),
             figures: members[0].figures.unwrap_or(Figures::new(local[0].1.soc(), LinkType::Hccs)),
+            name: wire::secret(),
             job,
         }))
     }
@@ -100,9 +104,10 @@ impl World {
     }
 
     /// Reads the queues of any rank, local or not.
-    fn snapshot(&self, rank: u32) -> Result<Snapshot> {
+    pub fn snapshot(&self, rank: u32) -> Result<Snapshot> {
         if self.endpoints.contains_key(&rank) {
-            return self.rank(rank).map_or_else(|| Ok(Snapshot::default()), |rank| rank.snapshot());
+            let own = self.rank(rank).map(|rank| rank.snapshot()).transpose()?.unwrap_or_default();
+            return Ok(Snapshot { owner: format!("{}/{rank}", self.name), ..own });
         }
         // A rank that has finished still answers, unless its process has ended since.
         let theirs: Snapshot = match self.job.ask(rank, Question::Snapshot) {
@@ -167,8 +172,11 @@ impl Evidence for World {
         target.is_ok_and(|target| near.transport(to).link_is_down(to, &target))
     }
 
-    fn stream_sharers(&self, rank: u32, sequence: u64) -> Option<StreamSharers> {
-        self.rank(rank)?.stream_sharers(sequence)
+    fn follow_stream(&self, rank: u32, sequence: u64, chain: Chain) -> Option<Chain> {
+        if self.endpoints.contains_key(&rank) {
+            return self.rank(rank)?.follow_stream(sequence, chain);
+        }
+        self.job.ask(rank, Question::FollowStream { sequence, chain }).ok()?
     }
 }
 
@@ -186,6 +194,9 @@ impl Responder for World {
             Question::Snapshot => json!(self.snapshot(own)?),
             Question::LinkIsDown { peer } if peer < self.size() => {
                 json!(self.link_is_down(own, peer))
+            }
+            Question::FollowStream { sequence, chain } => {
+                json!(self.follow_stream(own, sequence, chain))
             }
             Question::LinkTarget => json!(self.endpoint(own).link_test_target(asker, true)?),
             _ => return Err(Error::Invalid("the question names no lane or rank".into())),

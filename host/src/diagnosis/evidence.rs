@@ -1,14 +1,11 @@
 //! What a diagnosis may ask about a communicator.
 
-use std::sync::Arc;
-
 use super::graph::Graph;
+use super::snapshot::ChainedQueue;
 use crate::Diagnosis;
-use crate::runtime::StreamHandle;
 
-/// A rank's stream, and the other communicators that have work on that rank's streams, each with
-/// its own number for the rank.
-pub type StreamSharers = (StreamHandle, Vec<(Arc<dyn Evidence>, u32)>);
+/// The queues that a search for a deadlock has passed so far, in order.
+pub type Chain = Vec<ChainedQueue>;
 
 /// The facts about one communicator that a diagnosis is made from.
 pub trait Evidence {
@@ -20,7 +17,7 @@ pub trait Evidence {
     fn absence(&self, rank: u32) -> Option<Diagnosis>;
     /// Tests the link between two ranks.
     fn link_is_down(&self, from: u32, to: u32) -> bool;
-    /// The stream of operation `sequence` of `rank`, and who may be holding it up. It is `None` for
-    /// a rank in another process.
-    fn stream_sharers(&self, rank: u32, sequence: u64) -> Option<StreamSharers>;
+    /// Continues `chain` at the operation of another communicator that keeps the stream of `rank`
+    /// from reaching its operation `sequence`. It returns `None` unless that is stuck for good.
+    fn follow_stream(&self, rank: u32, sequence: u64, chain: Chain) -> Option<Chain>;
 }

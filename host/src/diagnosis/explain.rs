@@ -5,10 +5,10 @@ use std::mem::discriminant;
 
 use super::graph::{End, Graph, Reachable};
 use super::shared_streams::find_cycle;
-use super::snapshot::Awaits;
+use super::snapshot::{Awaits, Snapshot};
 use super::user_kernels::explain_user_kernels;
 use super::{Evidence, rank_list};
-use crate::{Cause, CauseKind, Diagnosis};
+use crate::{Cause, CauseKind, Diagnosis, Wait};
 
 /// Explains why the kernel of rank `own` has reported a fault. Ranks are examined from `own` on.
 pub fn explain_failure(evidence: &dyn Evidence, graph: &Graph, own: u32) -> Diagnosis {
@@ -38,6 +38,29 @@ pub fn find_stuck_waits(evidence: &dyn Evidence, graph: Graph) -> Option<(Diagno
     let Some(reach) = found else { return find_cycle(evidence, graph) };
     let heads = reach.nodes.iter().map(|&node| graph.queue(node).head_id).collect();
     Some((explain_waits(evidence, &graph, &reach), heads))
+}
+
+/// Describes the waits of a rank that has not failed. `absence` names the ranks that have not called
+/// its collective.
+pub fn describe_progress(snapshot: &Snapshot, absence: Option<Diagnosis>) -> Option<String> {
+    let queues = snapshot.queues.iter().filter(|queue| queue.awaits != Awaits::Nothing);
+    let waits = Vec::from_iter(queues.map(|queue| queue.wait.clone()));
+    let (wait, awaited) = match &absence {
+        // An absence from a later operation is not what holds this one up.
+        Some(Diagnosis { cause, waits: calls, .. })
+            if waits.is_empty() || calls[0].sequence <= snapshot.started =>
+        {
+            let has = if cause.ranks.len() == 1 { "has" } else { "have" };
+            (&calls[0], format!("{}, which {has} not called it", rank_list(&cause.ranks)))
+        }
+        _ => {
+            let wait = waits.iter().find(|wait| wait.peer.is_some()).or(waits.first())?;
+            (wait, wait.awaits.clone())
+        }
+    };
+    let Wait { rank, operation, sequence, .. } = wait;
+    let message = format!("operation {sequence} ({operation}) of rank {rank} waits for {awaited}");
+    Some(Diagnosis::plain(CauseKind::Timeout, [*rank], message).with_waits(waits).to_string())
 }
 
 /// Tests the link between each of these pairs of ranks, and reports the first that is down.
@@ -99,6 +122,7 @@ fn explain_ends(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Di
     }
     let (ranks, left) = (Vec::from_iter(ranks), evidence.left());
     let (who, awaits) = (rank_list(&ranks), |node| &graph.queue(node).wait.awaits);
+    let is_one = ranks.len() == 1;
     let (kind, message) = match first {
         End::NoCommit(node) if graph.queue(node).awaits == Awaits::UnseenCommit => {
             let why = "so the commit came late or the queue read a stale cache line";
@@ -111,10 +135,10 @@ fn explain_ends(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Di
             )
         }
         End::NoCommit(node @ (rank, _)) => {
-            let needs = awaits(node);
+            let (needs, side) = (awaits(node), if is_one { "side" } else { "sides" });
             (
                 NoCommit,
-                format!("the compute side of {who} did not commit: rank {rank} needs {needs}"),
+                format!("the compute {side} of {who} did not commit: rank {rank} needs {needs}"),
             )
         }
         End::Idle(_) if ranks.iter().all(|&rank| left[rank as usize]) => (
@@ -122,15 +146,25 @@ fn explain_ends(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Di
             format!("{who} closed the communicator without calling the matching operation"),
         ),
         End::Idle(_) => (Absent, format!("{who} did not call the matching operation")),
-        End::Late(_) => (Absent, format!("{who} called the matching operation too late")),
+        End::Late(_) => {
+            let limit = "HCCL_EXEC_TIMEOUT or the communicator's own timeout sets the limit";
+            (Absent, format!("{who} called the matching operation too late; {limit}"))
+        }
         End::Behind(_) => {
-            let why = "is held up by earlier work, and has not reached the operation";
-            (Absent, format!("the stream of {who} {why}"))
+            let [stream, is, has] =
+                if is_one { ["stream", "is", "has"] } else { ["streams", "are", "have"] };
+            let why = format!("{is} held up by earlier work, and {has} not reached the operation");
+            (Absent, format!("the {stream} of {who} {why}"))
         }
         End::Running(_) => {
-            (Timeout, format!("{who} was still at work when the wait for it ran out"))
+            let [was, it] = if is_one { ["was", "it"] } else { ["were", "them"] };
+            (Timeout, format!("{who} {was} still at work when the wait for {it} ran out"))
         }
-        End::Unrecorded(node) => (Timeout, format!("{who} waits for {}", awaits(node))),
+        End::Unrecorded(node) if is_one => (Timeout, format!("{who} waits for {}", awaits(node))),
+        End::Unrecorded(node @ (rank, _)) => {
+            let example = format!("rank {rank} needs {}", awaits(node));
+            (Timeout, format!("{who} wait for records that never come: {example}"))
+        }
     };
     Diagnosis::plain(kind, ranks, message)
 }

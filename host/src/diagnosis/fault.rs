@@ -3,6 +3,7 @@
 use aicpu_shared::completion::{
     ErrorType, SDMA_READ_ERROR, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED,
 };
+use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::{Generation, Task, kind};
 use aicpu_shared::status::{Failure, PanicNote};
 
@@ -48,11 +49,12 @@ pub fn describe_poll_timeout(
 }
 
 /// Describes any other fault of the kernel of `rank`. `head` is the entry at which its queue
-/// stopped.
+/// stopped, and `overrun` is from [`describe_overrun`].
 pub fn describe_fault(
     (rank, generation): (u32, Generation),
     snapshot: &Snapshot,
     (fault, failure, head): (Fault, &Failure, Option<Task>),
+    overrun: Option<String>,
 ) -> Cause {
     let place = operation(snapshot, failure);
     let cause = |kind, message| Diagnosis::plain(kind, [rank], message).cause;
@@ -70,6 +72,8 @@ pub fn describe_fault(
         (kind::SDMA, SDMA_READ_UNANSWERED) => "a read got no answer".into(),
         _ => format!("{:?}, code {error_code:#x}", ErrorType::from_bits_truncate(error_type as u8)),
     };
+    let reason =
+        overrun.map_or_else(|| reason.clone(), |overrun| format!("{overrun}, so {reason}"));
     let thread = match failure.thread {
         ThreadId(0) => String::new(),
         thread => format!(" {}", thread_name(thread)),
@@ -80,6 +84,21 @@ pub fn describe_fault(
     let message =
         format!("a task of rank {rank}{thread} failed in {place}: {reason}: {task}{location}");
     cause(CauseKind::Task, message)
+}
+
+/// If a copy starts in one of the named `windows` and runs past its end, gives the sizes of both.
+pub fn describe_overrun(task: Task, windows: &[(String, Range)]) -> Option<String> {
+    let Task::Sdma { src, dst, len, .. } = task else { return None };
+    [("reads", src), ("writes", dst)].into_iter().find_map(|(verb, address)| {
+        let around = windows.iter().filter_map(|(name, window)| {
+            let offset = address.checked_sub(window.address)?;
+            Some((window.len.checked_sub(offset)?, offset, name, window.len))
+        });
+        let (room, offset, name, size) = around.max()?;
+        (room < len.into()).then(|| {
+            format!("it {verb} {len} bytes at offset {offset} of {name}, which has {size} bytes")
+        })
+    })
 }
 
 /// If the fault is a wait that timed out, returns after how many seconds.

@@ -15,10 +15,13 @@ mod shared_streams;
 mod snapshot;
 mod user_kernels;
 
-pub use evidence::{Evidence, StreamSharers};
-pub use explain::{broken_link, explain_failure, find_stuck_waits};
-pub use fault::{describe_fault, describe_panic, describe_poll_timeout, expired_after};
+pub use evidence::{Chain, Evidence};
+pub use explain::{broken_link, describe_progress, explain_failure, find_stuck_waits};
+pub use fault::{
+    describe_fault, describe_overrun, describe_panic, describe_poll_timeout, expired_after,
+};
 pub use graph::Graph;
+pub use shared_streams::follow_operation;
 pub use snapshot::{
     Awaits, Coverage, Queue, Signal, Signals, Snapshot, notify_role, odd_ranks, rank_list,
     thread_name,

@@ -1,59 +1,63 @@
 //! Finds deadlocks that pass through several communicators which share streams.
 //!
 //! A rank whose stream has not reached its operation waits for whichever operation of another
-//! communicator is running on that stream.
+//! communicator is running on that stream. Only that rank's process knows which one it is, and may
+//! be the only one that belongs to both. So the search moves there, and takes its chain with it.
 
-use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+use std::collections::BTreeSet;
 
+use super::evidence::Chain;
 use super::graph::{End, Graph, Node};
+use super::snapshot::{ChainedQueue, Queue, Snapshot};
 use super::{Evidence, rank_list};
 use crate::{CauseKind, Diagnosis, ThreadId};
 
-/// One reading of the communicators that a chain of waits passes through.
-#[derive(Default)]
-struct Search {
-    /// Each communicator's graph, by its [`key`].
-    graphs: BTreeMap<usize, Arc<Graph>>,
-    /// The queues in the order of the chain, each with its communicator's [`key`].
-    visited: Vec<(usize, Node)>,
+fn contains(chain: &Chain, snapshot: &Snapshot, queue: &Queue) -> bool {
+    chain.iter().any(|known| known.queue.thread == queue.thread && known.owner == snapshot.owner)
 }
 
-/// Identifies a communicator by its address.
-fn key(evidence: &dyn Evidence) -> usize {
-    std::ptr::from_ref(evidence).addr()
+/// Continues `chain` at the operation that `rank` is running, and returns `Some` if it can never
+/// end. `seen` is a recent snapshot of that rank.
+pub fn follow_operation(
+    evidence: &dyn Evidence,
+    (rank, seen): (u32, &Snapshot),
+    chain: Chain,
+) -> Option<Chain> {
+    let is_main = |queue: &Queue| ThreadId(queue.thread).slot() == 0;
+    if contains(&chain, seen, seen.queues.iter().find(|queue| is_main(queue))?) {
+        return Some(chain);
+    }
+    let graph = evidence.snapshots().ok()?;
+    let is_same_operation = graph.0[rank as usize].started == seen.started;
+    let main =
+        graph.nodes_of(rank).find(|&node| is_same_operation && is_main(graph.queue(node)))?;
+    follow(evidence, &graph, main, chain, &mut BTreeSet::new())
 }
 
-impl Search {
-    fn graph(&mut self, evidence: &dyn Evidence) -> Option<Arc<Graph>> {
-        match self.graphs.entry(key(evidence)) {
-            Entry::Occupied(known) => Some(known.get().clone()),
-            Entry::Vacant(new) => Some(new.insert(Arc::new(evidence.snapshots().ok()?)).clone()),
+/// Follows the waits from `start`, and returns `Some` if none of them can ever end. `free` collects
+/// the ranks whose streams are known not to be stuck, so that each is asked only once.
+fn follow(
+    evidence: &dyn Evidence,
+    graph: &Graph,
+    start: Node,
+    mut chain: Chain,
+    free: &mut BTreeSet<u32>,
+) -> Option<Chain> {
+    let reach = graph.reachable([start]);
+    if !reach.ends.iter().all(|end| matches!(end, End::Behind(rank) if !free.contains(rank))) {
+        return None;
+    }
+    for node in reach.nodes {
+        let (snapshot, queue) = (&graph.0[node.0 as usize], graph.queue(node));
+        if !contains(&chain, snapshot, queue) {
+            chain.push(ChainedQueue { owner: snapshot.owner.clone(), queue: queue.clone() });
         }
     }
-
-    /// Follows the waits from `start`, and returns `Some` if none of them can ever end.
-    fn follow(&mut self, evidence: &dyn Evidence, start: Node) -> Option<()> {
-        if self.visited.contains(&(key(evidence), start)) {
-            return Some(());
-        }
-        let graph = self.graph(evidence)?;
-        let reach = graph.reachable([start]);
-        self.visited.extend(reach.nodes.iter().map(|&node| (key(evidence), node)));
-        reach.ends.iter().try_for_each(|end| {
-            let End::Behind(rank) = *end else { return None };
-            let next = graph.0[rank as usize].started + 1;
-            let (stream, sharers) = evidence.stream_sharers(rank, next)?;
-            let (ahead, main) = sharers.into_iter().find_map(|(other, rank)| {
-                let graph = self.graph(&*other)?;
-                let is_main = |&node: &Node| ThreadId(graph.queue(node).thread).slot() == 0;
-                let main = graph.nodes_of(rank).find(is_main)?;
-                (graph.0[rank as usize].stream == Some(stream)).then_some((other, main))
-            })?;
-            self.follow(&*ahead, main)
-        })
-    }
+    reach.ends.iter().map(End::rank).try_fold(chain, |chain, rank| {
+        let longer = evidence.follow_stream(rank, graph.0[rank as usize].started + 1, chain);
+        free.extend(longer.is_none().then_some(rank));
+        longer
+    })
 }
 
 /// Looks for such a deadlock that a queue of this communicator waits in. With its diagnosis it
@@ -62,26 +66,19 @@ pub fn find_cycle(evidence: &dyn Evidence, graph: Graph) -> Option<(Diagnosis, V
     if !graph.0.iter().any(|snapshot| snapshot.behind && snapshot.queues.is_empty()) {
         return None;
     }
-    let starts = Vec::from_iter(graph.nodes());
-    let mut search = Search::default();
-    search.graphs.insert(key(evidence), Arc::new(graph));
-    starts.into_iter().find(|&start| {
-        search.visited.clear();
-        search.follow(evidence, start).is_some()
-            && search.visited.iter().any(|(owner, _)| *owner != key(evidence))
-    })?;
+    let mut free = BTreeSet::new();
+    let chain =
+        graph.nodes().find_map(|start| follow(evidence, &graph, start, Chain::new(), &mut free))?;
 
     let (mut waits, mut heads, mut ranks) = (Vec::new(), Vec::new(), BTreeSet::new());
-    for (owner, node) in &search.visited {
-        let queue = search.graphs[owner].queue(*node);
-        let mut wait = queue.wait.clone();
-        if *owner == key(evidence) {
+    for ChainedQueue { owner, queue: Queue { mut wait, head_id, .. } } in chain {
+        if graph.0.get(wait.rank as usize).is_some_and(|own| own.owner == owner) {
             ranks.extend(wait.peer.into_iter().chain([wait.rank]));
         } else {
             wait.thread += " in another communicator";
         }
         waits.push(wait);
-        heads.push(queue.head_id);
+        heads.push(head_id);
     }
     let who = rank_list(&Vec::from_iter(ranks.iter().copied()));
     let message = format!(

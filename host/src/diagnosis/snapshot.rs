@@ -13,6 +13,9 @@ use crate::{Cause, ThreadId, Wait};
 /// value.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Snapshot {
+    /// Tells this rank of this communicator from every other, in any process.
+    #[serde(default)]
+    pub owner: String,
     pub queues: Vec<Queue>,
     /// Whether the kernel may still queue more entries without waiting for anything.
     pub issuing: bool,
@@ -77,7 +80,7 @@ impl Signals {
 }
 
 /// A queue that has unfinished entries.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Queue {
     /// A [`ThreadId`].
     pub thread: u64,
@@ -87,6 +90,14 @@ pub struct Queue {
     pub wait: Wait,
     /// For a wait on a channel, the channel's lane and the notify's index.
     pub channel: Option<(u32, u32)>,
+}
+
+/// A queue in a chain of waits that may pass through several communicators and processes.
+#[derive(Serialize, Deserialize)]
+pub struct ChainedQueue {
+    /// The [`Snapshot::owner`] of its rank.
+    pub owner: String,
+    pub queue: Queue,
 }
 
 /// What the entry at the head of a queue waits for.

@@ -185,7 +185,8 @@ fn report(work: &Workload, verified: bool, statistics: Option<Statistics>) -> Su
         (false, true) => "verified",
         (false, false) => "not verified",
     };
-    let mut line = format!("{operation}: {ranks} ranks, {bytes} bytes, {verdict}");
+    let who = values::counted(*ranks, "rank");
+    let mut line = format!("{operation}: {who}, {bytes} bytes, {verdict}");
     if let Some((sqes, micros)) = sqes.zip(micros) {
         line +=
             &format!("; the virtual NPU executed {sqes} SQEs in {micros:.1} us of modelled time");

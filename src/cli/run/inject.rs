@@ -160,11 +160,15 @@ pub fn run_rank(
 
 /// Keeps the communicator open but calls no operation, until the other ranks have timed out.
 fn stay_absent(comm: &Communicator, options: &Options) -> aicpu::Result<RankResult> {
-    let until =
-        comm.device().now() + options.notify_timeout().extended(60).duration().unwrap_or_default();
-    while comm.device().now() < until {
+    let timeout = options.notify_timeout().duration();
+    // The margin covers the interval between the other ranks' polls, which grows as they wait.
+    let limit = timeout.map(|timeout| timeout + timeout / 8 + Duration::from_secs(60));
+    let mut waited = Duration::ZERO;
+    while Some(waited) < limit {
         comm.status()?;
-        comm.device().sleep(Duration::from_secs(1));
+        let interval = (waited / 32).max(Duration::from_secs(1));
+        comm.device().sleep(interval);
+        waited += interval;
     }
     Ok(RankResult::default())
 }
