@@ -27,6 +27,7 @@ extern "C" fn install_platform() {
     unsafe { aicpu_hccl::Platform::install(platform) };
     _ = streams::CALLBACKS.set(streams::Callbacks {
         on_error: aicpu_hccl::on_stream_error,
+        on_expired: aicpu_hccl::on_wait_expired,
         before_abort: aicpu_hccl::on_stream_abort,
         before_destroy: aicpu_hccl::on_stream_destroy,
     });

@@ -33,6 +33,6 @@ mod streams;
 mod unsupported;
 
 #[doc(hidden)]
-pub use streams::{on_stream_abort, on_stream_destroy, on_stream_error};
+pub use streams::{on_stream_abort, on_stream_destroy, on_stream_error, on_wait_expired};
 #[doc(hidden)]
 pub use {platform::Platform, registry::destroy_all_communicators};

@@ -60,6 +60,22 @@ pub fn on_stream_error(device: DeviceId, handle: u64, error: RuntimeError) {
     wrapper(device, handle).inspect(|stream| foreign::on_failed_wait(stream, error));
 }
 
+/// A wait for a stream, or for an event if there is no `handle`, has run out. This returns what the
+/// communicators are waiting for, as text to append to the wait's message.
+pub fn on_wait_expired(device: DeviceId, handle: Option<u64>) -> String {
+    let own = foreign::explain_delay(handle.and_then(|own| wrapper(device, own)).as_slice());
+    if !own.is_empty() {
+        return format!("; {}", own.join("\n"));
+    }
+    // Frameworks give communicators a stream of their own, and wait for it through an event.
+    let all = WRAPPERS.lock().clone().into_iter();
+    let on_device = Vec::from_iter(all.filter(|(key, _)| key.0 == device).map(|(_, own)| own));
+    match foreign::explain_delay(&on_device) {
+        others if others.is_empty() => String::new(),
+        others => format!("; on this device, {}", others.join("\n")),
+    }
+}
+
 /// The program is about to abort the stream. CANN has no callback for that, and without one the
 /// watchdog notices the abort only if it has polled the work before.
 pub fn on_stream_abort(device: DeviceId, handle: u64) {

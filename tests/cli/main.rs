@@ -17,7 +17,9 @@ mod package;
 mod ranktable;
 mod run;
 mod sandbox;
+mod settings;
 mod sqe;
+mod stuck;
 
 use std::io::Write;
 use std::path::Path;

@@ -23,8 +23,17 @@ fn timeout(millis: i32) -> Option<Duration> {
 
 /// To CANN a wait that runs out is an error, and no way to poll: it logs the expiry, stores a message
 /// for `aclGetRecentErrMsg`, and may ask the device for a dump of its streams.
-fn expired(code: i32, millis: i32, reason: &str) -> RuntimeError {
-    failure(code, format!("the wait timed out after {millis} ms: {reason}"))
+fn expired(
+    code: i32,
+    millis: i32,
+    reason: &str,
+    device: DeviceId,
+    stream: Option<u64>,
+) -> RuntimeError {
+    // Finding the cause takes a launch, so a wait with no time at all goes without it.
+    let callbacks = streams::CALLBACKS.get().filter(|_| millis > 0);
+    let cause = callbacks.map(|own| (own.on_expired)(device, stream)).unwrap_or_default();
+    failure(code, format!("the wait timed out after {millis} ms: {reason}{cause}"))
 }
 
 export! {
@@ -52,7 +61,7 @@ export! {
     fn aclrtStreamQuery(stream: u64, busy: Option<&mut u32>) with runtime, device => write_out(busy, || Ok((!resolve(runtime, device, stream)?.query()?).into()));
     fn aclrtSynchronizeStreamWithTimeout(stream: u64, millis: i32) with runtime, device => {
         let drained = resolve(runtime, device, stream)?.synchronize(timeout(millis))?;
-        if drained { Ok(()) } else { Err(expired(code::SYNCHRONIZE_TIMED_OUT, millis, "the stream still has work")) }
+        if drained { Ok(()) } else { Err(expired(code::SYNCHRONIZE_TIMED_OUT, millis, "the stream still has work", device, Some(stream))) }
     };
     fn aclrtStreamAbort(stream: u64) with runtime, device => resolve(runtime, device, stream)?.abort();
     fn aclrtStreamStop(stream: u64) with runtime, device => runtime.stop_stream(device, StreamHandle(stream));
@@ -66,7 +75,7 @@ export! {
     fn aclrtSynchronizeEvent(event: u64) with runtime, device => streams::wait_for_event(runtime, device, event, None).map(drop);
     fn aclrtSynchronizeEventWithTimeout(event: u64, millis: i32) with runtime, device => {
         let reached = streams::wait_for_event(runtime, device, event, timeout(millis))?;
-        if reached { Ok(()) } else { Err(expired(code::EVENT_TIMED_OUT, millis, "the event has not been reached")) }
+        if reached { Ok(()) } else { Err(expired(code::EVENT_TIMED_OUT, millis, "the event has not been reached", device, None)) }
     };
     fn aclrtQueryEventStatus(event: u64, reached: Option<&mut u32>) with runtime, device => {
         write_out(reached, || streams::wait_for_event(runtime, device, event, Some(Duration::ZERO)).map(u32::from))

@@ -57,6 +57,15 @@ pub fn on_failed_wait(stream: &Stream, error: RuntimeError) {
     stream.inner.mark_reported();
 }
 
+/// Says what each communicator with unfinished work on one of `streams` is waiting for.
+pub fn explain_delay(streams: &[Stream]) -> Vec<String> {
+    let busy = streams.iter().filter(|stream| !stream.inner.release_if_finished());
+    let mut ranks = Vec::from_iter(busy.flat_map(|stream| stream.inner.watchers::<Rank>()));
+    ranks.sort_by_key(std::sync::Arc::as_ptr);
+    ranks.dedup_by_key(|rank| std::sync::Arc::as_ptr(rank));
+    ranks.iter().filter_map(|rank| rank.explain_delay()).collect()
+}
+
 /// As [`Communicator::status`], after asking the device about any queued work.
 pub fn poll(comm: &Communicator) -> Result {
     comm.rank.busy_streams().iter().for_each(|stream| stream.poll());

@@ -27,6 +27,8 @@ const MAX_BACKLOG: u32 = 2000;
 /// The functions that are told what happens to the program's streams.
 pub struct Callbacks {
     pub on_error: fn(DeviceId, u64, RuntimeError),
+    /// Returns text to append to the message of a wait, for a stream or an event, that ran out.
+    pub on_expired: fn(DeviceId, Option<u64>) -> String,
     pub before_abort: fn(DeviceId, u64),
     pub before_destroy: fn(DeviceId, u64),
 }
