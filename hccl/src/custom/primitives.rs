@@ -42,11 +42,7 @@ fn transfer(thread: Handle, to: u64, from: u64, remote: Option<Remote>, what: Pa
         },
     };
     if let Some((channel, address)) = remote {
-        ensure!(
-            host_channel(&comm, channel)?.can_access(address, bytes),
-            Para,
-            "{bytes} bytes at {address:#x} are not in the peer's HCCL buffer or registered memory"
-        );
+        host_channel(&comm, channel)?.check_access(address, bytes)?;
     }
     // SAFETY: a peer's range has just been checked, and the C program answers for its own.
     Ok(unsafe { custom::transfer(&comm, thread, [to, from], bytes, reduce, remote.is_none()) }?)

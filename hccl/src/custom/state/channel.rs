@@ -6,6 +6,8 @@ use aicpu_host::custom::{ChannelEnd, Registered};
 use aicpu_shared::launch::Range;
 use parking_lot::Mutex;
 
+use crate::ffi::{Code, Result};
+
 const STAGING_TAG: &CStr = c"HcclBuffer";
 /// Values of `CommMemType`.
 pub const ON_DEVICE: i32 = 0;
@@ -40,11 +42,23 @@ impl Channel {
         Self { end, remote: Mutex::new(RemoteMemory { regions, tags, registered: Vec::new() }) }
     }
 
-    /// Whether one of the peer's regions contains all `bytes` at `address`.
-    pub fn can_access(&self, address: u64, bytes: u64) -> bool {
-        self.remote.lock().regions.iter().any(|CommMem { range, .. }| {
-            let offset = address.wrapping_sub(range.address);
-            offset <= range.len && bytes <= range.len - offset
-        })
+    /// Refuses `bytes` at `address` unless one of the peer's regions contains them all.
+    pub fn check_access(&self, address: u64, bytes: u64) -> Result {
+        let regions = &self.remote.lock().regions;
+        let around = regions.iter().filter_map(|CommMem { range, .. }| {
+            let offset = address.checked_sub(range.address)?;
+            Some((range.len.checked_sub(offset)?, offset, range.len))
+        });
+        let sizes = match around.max() {
+            Some((room, ..)) if bytes <= room => return Ok(()),
+            Some((_, offset, size)) => format!("they start at offset {offset} of {size} bytes"),
+            None => {
+                let Range { address, len } = regions[0].range;
+                format!("the buffer has {len} bytes at {address:#x}")
+            }
+        };
+        let place = "the peer's HCCL buffer or registered memory";
+        Err(Code::Para
+            .because(format!("{bytes} bytes at {address:#x} are not in {place}: {sizes}")))
     }
 }
