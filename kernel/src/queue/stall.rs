@@ -8,7 +8,7 @@ use crate::raw::platform::Deadline;
 use crate::raw::thread_state::ThreadState;
 use crate::{Fault, Result, Timeout};
 
-const LOG_EVERY: Timeout = Timeout::from_wire(30);
+const LOG_EVERY_SECONDS: u32 = 30;
 
 type Ready<'f> = &'f dyn Fn() -> Result<bool>;
 
@@ -55,7 +55,8 @@ impl<'a> Batch<'a> {
     }
 
     fn spin(&self, thread: &ThreadState, deadline: Deadline, ready: Ready) -> Result<bool> {
-        let mut next_log = Deadline::after(LOG_EVERY);
+        let (mut next_log, mut waited) =
+            (Deadline::after(Timeout::from_wire(LOG_EVERY_SECONDS)), 0);
         loop {
             // A queue may look empty because its last task has failed, so errors are read second.
             let is_ready = ready()?;
@@ -79,7 +80,10 @@ impl<'a> Batch<'a> {
             self.publish_all()?;
             if next_log.passed() {
                 defmt::warn!("still waiting for the queue of thread {=usize}", thread.id.slot());
-                next_log = Deadline::after(LOG_EVERY);
+                // The interval grows, so that a virtual clock passes a long timeout in few steps.
+                let seconds = LOG_EVERY_SECONDS.max(waited / 64);
+                waited = waited.saturating_add(seconds);
+                next_log = Deadline::after(Timeout::from_wire(seconds));
             }
             deadline.min(next_log).relax();
         }
