@@ -42,6 +42,8 @@ wire_structs! {
         pub queues: u64,
         /// 1 if an operation is running and is not blocked on a queue, so that it may queue more.
         pub issuing: u64,
+        /// The last fault that a primitive has returned to a C kernel since that took the lock.
+        pub refused: FaultRecord,
     }
 
     /// One queue that has work.

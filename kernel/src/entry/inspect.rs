@@ -2,6 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use aicpu_shared::FaultRecord;
 use aicpu_shared::control::{Inspect, Poll};
 use aicpu_shared::sqe::{ADDRESS_BITS, Sqe, kind};
 use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
@@ -36,7 +37,8 @@ pub fn inspect(control: &Control, _: &Inspect) -> Result {
         // If the reports do not fit, the summary stays zero, which says that nothing is known.
         let _ = count_signals(context, signals);
     }
-    answer.store(0, Inspection { queues, issuing: issuing.into() })
+    let refused = control.comm.c_lock.last_fault.lock().map_or(FaultRecord::NONE, Into::into);
+    answer.store(0, Inspection { queues, issuing: issuing.into(), refused })
 }
 
 /// Whether the queue of `thread` holds the record that would end `wait`.

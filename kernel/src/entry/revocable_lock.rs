@@ -7,6 +7,8 @@ use core::cell::{Cell, UnsafeCell};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use spin::mutex::SpinMutex;
+
 use crate::launch::context::Context;
 use crate::queue::health::Health;
 use crate::raw::block::Block;
@@ -29,7 +31,7 @@ pub struct RevocableLock {
     /// Whether an operation has begun and has not yet signalled the host's stream.
     pub in_operation: Cell<bool>,
     /// The last fault returned to the holder. It is the likely cause if the holder never calls again.
-    pub last_fault: Cell<Option<Fault>>,
+    pub last_fault: SpinMutex<Option<Fault>>,
     launch: UnsafeCell<Option<Launch<'static>>>,
 }
 
@@ -60,7 +62,7 @@ impl RevocableLock {
         // SAFETY: there is no other holder while we have the guard.
         unsafe { self.launch.get().write(Some(launch)) };
         self.acquired.set(false);
-        self.last_fault.set(None);
+        *self.last_fault.lock() = None;
         self.lease.grant(guard);
         Ok(Call(self))
     }
@@ -79,7 +81,7 @@ impl RevocableLock {
         } else if Deadline::since(self.idle_since.load(Relaxed), IDLE_LIMIT).passed() {
             // The lock stays held until the host aborts, so that no later operation is blamed.
             self.lease.if_idle(|| {
-                health.fail(self.last_fault.get().unwrap_or(Fault::Abandoned {}), None);
+                health.fail(self.last_fault.lock().unwrap_or(Fault::Abandoned {}), None);
             });
         }
     }

@@ -82,7 +82,7 @@ pub fn finish(call: Call, result: Result) -> Code {
 #[cold]
 #[inline(never)]
 fn refuse(call: Call, fault: Fault) -> Code {
-    call.lock().last_fault.set(Some(fault));
+    *call.lock().last_fault.lock() = Some(fault);
     report(call.launch().batch.health, fault)
 }
 

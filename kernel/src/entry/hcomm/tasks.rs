@@ -44,11 +44,16 @@ fn remote(
     address: u64,
     len: u64,
 ) -> Result<Remote<'static>> {
-    inside(channel.inbox(), address, len).or_else(|fault| {
-        attached::details(thread.comm_index())
-            .windows(channel.peer())
-            .find_map(|window| inside(window, address, len).ok())
-            .ok_or(fault)
+    inside(channel.inbox(), address, len).or_else(|mut fault| {
+        for window in attached::details(thread.comm_index()).windows(channel.peer()) {
+            match inside(window, address, len) {
+                Ok(range) => return Ok(range),
+                // The sizes that help are those of the window in which the range starts.
+                Err(own @ Fault::OutOfBounds { offset, size, .. }) if offset < size => fault = own,
+                Err(_) => {}
+            }
+        }
+        Err(fault)
     })
 }
 
