@@ -15,7 +15,7 @@ fn installed() -> CProject {
     install("operator", "add_previous")
 }
 
-fn install(folder: &str, name: &str) -> CProject {
+pub fn install(folder: &str, name: &str) -> CProject {
     let project = CProject::new();
     project.compile(
         &format!("{folder}/kernel.c"),

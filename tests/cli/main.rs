@@ -13,6 +13,7 @@ mod install;
 mod json;
 mod launch;
 mod new;
+mod overruns;
 mod package;
 mod ranktable;
 mod run;

@@ -130,6 +130,7 @@ fn take_snapshot(
         called_at: operation.map(|operation| operation.at.as_nanos() as i64),
         taken_at: device.now().as_nanos() as i64,
         behind,
+        refusal: inspection.refused.fault().map(diagnosis::describe_refusal),
         peers: ends.iter().map(|((peer, _), _)| *peer).collect(),
         is_user_kernel: operation.is_some_and(|operation| operation.is_user_kernel),
         signals: answer.get(1).map(|signals| read_signals(signals, behind)).transpose()?,

@@ -11,6 +11,7 @@ use super::{World, diagnose};
 use crate::control::{Context, ThreadTable};
 use crate::device::{HostTask, Lock, Region, StreamInner, Watchdog};
 use crate::planner::Choices;
+use crate::runtime::code;
 use crate::transport::{Channel, ChannelKey, Endpoint, HOST_LANE};
 use crate::{CauseKind, Device, Diagnosis, Error, Kernel, Result, Stream, Wait, require};
 
@@ -247,8 +248,17 @@ impl Rank {
             }
             _ => (CauseKind::Crash, None),
         };
-        let message = format!("rank {own} lost its queued work: {error}");
-        explained.unwrap_or_else(|| Diagnosis::plain(kind, [own], message))
+        explained.unwrap_or_else(|| {
+            let mut message = format!("rank {own} lost its queued work: {error}");
+            // A C kernel usually fails by passing on the code of a primitive, which has no details.
+            if matches!(error, Error::Runtime { error, .. } if error.code == code::KERNEL_FAILED)
+                && self.world.job.ensure_healthy().is_ok()
+                && let Some(refusal) = self.world.snapshot(own).ok().and_then(|own| own.refusal)
+            {
+                message += &format!("; a primitive had refused a call: {refusal}");
+            }
+            Diagnosis::plain(kind, [own], message)
+        })
     }
 
     /// Fails the communicator because `error` has cost this rank its queued work.

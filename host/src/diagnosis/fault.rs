@@ -101,6 +101,14 @@ pub fn describe_overrun(task: Task, windows: &[(String, Range)]) -> Option<Strin
     })
 }
 
+/// Describes why a primitive has refused a call of a C kernel.
+pub fn describe_refusal(fault: Fault) -> String {
+    let Fault::OutOfBounds { offset, len, size } = fault else { return fault.to_string() };
+    // An address below the window has wrapped around.
+    let (offset, window) = (offset as i64, "the peer's HCCL buffer or registered memory");
+    format!("{len} bytes at offset {offset} leave {window}, which has {size} bytes")
+}
+
 /// If the fault is a wait that timed out, returns after how many seconds.
 pub fn expired_after(fault: Fault, failure: &Failure, head: Option<Task>) -> Option<u32> {
     let error = match fault {

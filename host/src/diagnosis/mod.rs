@@ -18,7 +18,8 @@ mod user_kernels;
 pub use evidence::{Chain, Evidence};
 pub use explain::{broken_link, describe_progress, explain_failure, find_stuck_waits};
 pub use fault::{
-    describe_fault, describe_overrun, describe_panic, describe_poll_timeout, expired_after,
+    describe_fault, describe_overrun, describe_panic, describe_poll_timeout, describe_refusal,
+    expired_after,
 };
 pub use graph::Graph;
 pub use shared_streams::follow_operation;

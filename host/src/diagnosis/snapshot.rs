@@ -31,6 +31,8 @@ pub struct Snapshot {
     pub behind: bool,
     /// The kernel's fault, unless it is an expired wait, which is only a symptom.
     pub fault: Option<Cause>,
+    /// Why a primitive last refused a call of a C kernel, in words.
+    pub refusal: Option<String>,
     /// The ranks that this one has channels to.
     pub peers: Vec<u32>,
     /// Whether the last operation is a launch of a user's kernel.
