@@ -311,6 +311,13 @@ fn the_longest_timeout_passes_on_the_virtual_clock() {
         let report = aicpu(&format!("run {flags} --timeout 2147483647 --json")).expect(1, message);
         assert_eq!(report.json()["cause"]["kind"], kind);
     }
+    // This kernel waits for room in its queue, so the timeout must end before the kernel's own limit.
+    aicpu("run send --size 8M --buffer 1K --timeout 2147483646 --inject absent:1")
+        .expect(1, "rank 1 did not call");
     aicpu("run send --timeout 2147483647 --inject late:1:2000000000").expect(0, "");
+}
+
+#[test]
+fn a_late_rank_is_told_what_sets_the_limit() {
     aicpu("run send --timeout 5 --inject late:1:5.01").expect(1, "too late; HCCL_EXEC_TIMEOUT");
 }

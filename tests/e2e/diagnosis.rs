@@ -415,3 +415,17 @@ fn a_commit_that_the_queue_never_saw_is_not_called_missing() {
     assert_cause(&report, CauseKind::Timeout, &[0]);
     assert!(report.cause.message.contains("which holds 1: memory holds a newer value"), "{report}");
 }
+
+#[test]
+fn a_cause_in_several_ranks_is_worded_in_the_plural() {
+    let (rig, options) = (machine(Soc::A3, 2).direct(), Options::default());
+    let report = failure(&rig, &options, |comm| {
+        // The helper waits for a record that nothing makes, and the other rank's main thread for it.
+        let peer = u64::from(1 - comm.rank());
+        let stream = comm.device().stream()?;
+        let steps = [(Do::Wait, 1, 1, 0), (Do::WaitPeer, 0, peer, 0)];
+        script(comm, &[], &steps).launch(&stream).and(stream.synchronize())
+    });
+    assert_cause(&report, CauseKind::Timeout, &[0, 1]);
+    assert!(report.cause.message.starts_with("ranks 0, 1 wait for "), "{report}");
+}

@@ -50,7 +50,7 @@ pub fn check(soc: Soc) -> Result {
     let mode = check_one(EXPANSION_MODE, &expected, |text| modes.contains(&text))?;
     // A5 has a second syntax, with braces or `not(...)`, which is not checked.
     let is_valid = |text: &str| soc == Soc::A5 && text.contains(['{', '(']) || is_algorithms(text);
-    let expected = "like level0:NA;level1:NHR, or a list like allreduce=level0:NA;level1:ring/...";
+    let expected = "like \"level0:NA;level1:NHR\" or \"allreduce=level0:NA;level1:ring\"";
     check_one("HCCL_ALGO", expected, is_valid)?;
 
     NOTES.call_once(|| {

@@ -18,12 +18,14 @@ use crate::{Error, Result};
 /// The watchdog's shortest interval. Most work has finished by then, and is never polled.
 const SHORTEST_ROUND: Duration = Duration::from_millis(100);
 
-/// How long to wait before the next poll. A failure is noticed within 3% of the time waited so far,
-/// and during the first hour within 10 s. That cap is then lifted, so that a virtual clock passes
-/// even the longest timeout in a few hundred polls.
+/// How long to wait before the next poll. In the first hour, a failure is noticed within 3% of the
+/// time waited so far, and within 10 s. The intervals then grow quickly, so that a virtual clock
+/// passes even the longest timeout in about a hundred more polls.
 pub fn poll_interval(waited: Duration) -> Duration {
-    let cap = if waited < Duration::from_secs(3600) { 10 } else { u64::MAX };
-    (waited / 32).clamp(Duration::from_millis(10), Duration::from_secs(cap))
+    if waited > Duration::from_secs(3600) {
+        return waited / 8;
+    }
+    (waited / 32).clamp(Duration::from_millis(10), Duration::from_secs(10))
 }
 
 /// Something that has work for the watchdog to poll: a stream.

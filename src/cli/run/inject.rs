@@ -162,7 +162,7 @@ pub fn run_rank(
 fn stay_absent(comm: &Communicator, options: &Options) -> aicpu::Result<RankResult> {
     let timeout = options.notify_timeout().duration();
     // The margin covers the interval between the other ranks' polls, which grows as they wait.
-    let limit = timeout.map(|timeout| timeout + timeout / 8 + Duration::from_secs(60));
+    let limit = timeout.map(|timeout| timeout + timeout / 4 + Duration::from_secs(60));
     let mut waited = Duration::ZERO;
     while Some(waited) < limit {
         comm.status()?;
