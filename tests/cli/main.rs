@@ -13,11 +13,14 @@ mod install;
 mod json;
 mod launch;
 mod new;
+mod overruns;
 mod package;
 mod ranktable;
 mod run;
 mod sandbox;
+mod settings;
 mod sqe;
+mod stuck;
 
 use std::io::Write;
 use std::path::Path;

@@ -11,6 +11,7 @@ use super::{World, diagnose};
 use crate::control::{Context, ThreadTable};
 use crate::device::{HostTask, Lock, Region, StreamInner, Watchdog};
 use crate::planner::Choices;
+use crate::runtime::code;
 use crate::transport::{Channel, ChannelKey, Endpoint, HOST_LANE};
 use crate::{CauseKind, Device, Diagnosis, Error, Kernel, Result, Stream, Wait, require};
 
@@ -106,7 +107,8 @@ impl Rank {
         let (own, ranks) = (self.number(), self.world.size());
         require!(
             peer < ranks,
-            "rank {own}: the {what} is rank {peer}, but there are {ranks} ranks"
+            "rank {own}: the {what} is rank {peer}, but there {}",
+            if ranks == 1 { "is 1 rank".into() } else { format!("are {ranks} ranks") }
         );
         Ok(())
     }
@@ -200,6 +202,11 @@ impl Rank {
 
 /// Failure and suspension.
 impl Rank {
+    /// Says which operation of this rank is waiting, and for whom.
+    pub fn explain_delay(&self) -> Option<String> {
+        diagnose::explain_delay(&self.world, self.number())
+    }
+
     /// Refuses if the communicator has failed or this rank is suspended.
     pub fn ensure_ready(&self) -> Result {
         self.world.job.ensure_peers_alive().map_err(|failure| self.mark_reported(failure))?;
@@ -241,8 +248,17 @@ impl Rank {
             }
             _ => (CauseKind::Crash, None),
         };
-        let message = format!("rank {own} lost its queued work: {error}");
-        explained.unwrap_or_else(|| Diagnosis::plain(kind, [own], message))
+        explained.unwrap_or_else(|| {
+            let mut message = format!("rank {own} lost its queued work: {error}");
+            // A C kernel usually fails by passing on the code of a primitive, which has no details.
+            if matches!(error, Error::Runtime { error, .. } if error.code == code::KERNEL_FAILED)
+                && self.world.job.ensure_healthy().is_ok()
+                && let Some(refusal) = self.world.snapshot(own).ok().and_then(|own| own.refusal)
+            {
+                message += &format!("; a primitive had refused a call: {refusal}");
+            }
+            Diagnosis::plain(kind, [own], message)
+        })
     }
 
     /// Fails the communicator because `error` has cost this rank its queued work.
