@@ -1,8 +1,9 @@
 //! Runs the HCCL interface of `aicpu-hccl` on the stand-in runtime.
 
 use aicpu_host::Runtime;
+use aicpu_host::runtime::StreamTask;
 
-use crate::state::{machine, streams};
+use crate::state::{binaries, machine, streams};
 use crate::{embedded, ffi};
 
 /// The dynamic loader calls this when it loads the library, so it runs before any HCCL function.
@@ -19,6 +20,12 @@ extern "C" fn install_platform() {
             _ = machine::runtime()
                 .map(|own| streams::explain_failure(&*own, (device, stream), error))
         },
+        launch: |device, stream, name, block, limit| {
+            let runtime = &*machine::runtime()?;
+            let function = binaries::find(runtime, device, name)?;
+            let task = StreamTask::Launch { function, block, limit };
+            streams::resolve(runtime, device, stream)?.enqueue(task)
+        },
         report: ffi::report,
         standard_kernel: embedded::STANDARD_KERNEL,
         ccl_kernel: embedded::CCL_KERNEL,
@@ -27,6 +34,7 @@ extern "C" fn install_platform() {
     unsafe { aicpu_hccl::Platform::install(platform) };
     _ = streams::CALLBACKS.set(streams::Callbacks {
         on_error: aicpu_hccl::on_stream_error,
+        on_expired: aicpu_hccl::on_wait_expired,
         before_abort: aicpu_hccl::on_stream_abort,
         before_destroy: aicpu_hccl::on_stream_destroy,
     });

@@ -14,6 +14,7 @@
 //! - `streams`: the wrapper behind each `aclrtStream`.
 //! - `registry`: the communicator behind each `HcclComm`.
 //! - `identity`: names a communicator in the same way on all its ranks.
+//! - `callbacks`: what libraries want to be told about a communicator.
 //! - `ops`: collectives, Send and Recv, and group calls.
 //! - `comm`: creating, querying and destroying communicators.
 //! - `custom`: the resources and primitives that custom operators use.
@@ -24,6 +25,7 @@
 // The whole crate is a C boundary, and its functions have HCCL's names.
 #![allow(unsafe_code, non_snake_case)]
 
+mod callbacks;
 mod comm;
 mod custom;
 mod ffi;
@@ -37,6 +39,6 @@ mod unsupported;
 #[doc(hidden)]
 pub use identity::{Identity, identify};
 #[doc(hidden)]
-pub use streams::{on_stream_abort, on_stream_destroy, on_stream_error};
+pub use streams::{on_stream_abort, on_stream_destroy, on_stream_error, on_wait_expired};
 #[doc(hidden)]
 pub use {platform::Platform, registry::destroy_all_communicators};

@@ -13,6 +13,7 @@ mod install;
 mod json;
 mod launch;
 mod new;
+mod overruns;
 mod own_library;
 mod package;
 mod proofs;
@@ -20,7 +21,9 @@ mod ranktable;
 mod replay;
 mod run;
 mod sandbox;
+mod settings;
 mod sqe;
+mod stuck;
 
 use std::io::Write;
 use std::path::Path;

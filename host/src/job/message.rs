@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use super::state::Event;
 use crate::Diagnosis;
+use crate::diagnosis::Chain;
 use crate::transport::PeerInfo;
 
 /// The most ranks in a communicator.
@@ -81,12 +82,14 @@ pub enum Body {
 pub enum Question {
     /// Answer, to show that your process is running.
     Alive,
-    /// Create your end of the channel to me on this lane, and describe it.
-    Channel { lane: u32 },
+    /// Create your end of the channel to me on this lane, with so many notifies, and describe it.
+    Channel { lane: u32, notifies: usize },
     /// Read your queues.
     Snapshot,
     /// Test your link to `peer`.
     LinkIsDown { peer: u32 },
     /// Export some memory that I can write to, to test our link.
     LinkTarget,
+    /// Continue a search for a deadlock at whatever holds up your operation `sequence`.
+    FollowStream { sequence: u64, chain: Chain },
 }

@@ -2,6 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use aicpu_shared::FaultRecord;
 use aicpu_shared::control::{Inspect, Poll};
 use aicpu_shared::sqe::{ADDRESS_BITS, Sqe, kind};
 use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
@@ -36,7 +37,8 @@ pub fn inspect(control: &Control, _: &Inspect) -> Result {
         // If the reports do not fit, the summary stays zero, which says that nothing is known.
         let _ = count_signals(context, signals);
     }
-    answer.store(0, Inspection { queues, issuing: issuing.into() })
+    let refused = control.comm.c_lock.last_fault.lock().map_or(FaultRecord::NONE, Into::into);
+    answer.store(0, Inspection { queues, issuing: issuing.into(), refused })
 }
 
 /// Whether the queue of `thread` holds the record that would end `wait`.
@@ -58,13 +60,11 @@ fn count_signals(context: &Context, answer: Local) -> Result {
     let lanes = context.channels.iter().flat_map(|lanes| lanes.iter().enumerate());
     for (lane, state) in lanes.filter_map(|(lane, state)| Some((lane, state.get()?))) {
         let end = Channel(state).end();
-        for (index, (&id, &address)) in
-            end.local_notifies.iter().zip(&end.remote_notifies).enumerate()
-        {
+        for (index, (id, address)) in end.notifies() {
             let mut report = SignalReport {
                 peer: end.peer,
                 lane: lane as u32,
-                index: index as u32,
+                index,
                 ..SignalReport::new_zeroed()
             };
             for thread in context.threads.with_queues() {
