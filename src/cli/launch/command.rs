@@ -98,9 +98,10 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
             );
         }
         let checked = traced.and_then(|_| report_findings(&findings));
-        checked
-            .inspect_err(|_| unproved.iter().for_each(Failure::mention))
-            .and(unproved.map_or(Ok(()), Err))
+        if checked.is_err() {
+            unproved.iter().for_each(Failure::mention);
+        }
+        checked.and(unproved.map_or(Ok(()), Err))
     } else {
         // A finding or a wrong range may explain the failure, so they are printed with it.
         unproved.iter().for_each(Failure::mention);
