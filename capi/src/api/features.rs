@@ -24,6 +24,11 @@ export! {
         let version = VERSION.1.to_bytes_with_nul().try_into().expect("it has five characters");
         write_out(text, || require_package(c_str(package)?).map(|()| version))
     };
+    // It counts the cube cores (0) or the vector cores (1), and the virtual NPU has neither.
+    fn aclrtGetResInCurrentThread(kind: u32, cores: Option<&mut u32>) with _, _ => {
+        ensure!(kind <= 1, "{kind} is not an aclrtDevResLimitType");
+        write_out(cores, || Ok(0))
+    };
     // No capture can begin, so no stream is in one.
     fn aclmdlRICaptureGetInfo(_stream: u64, status: Option<&mut i32>, model: Option<&mut u64>) with _, _ => {
         ensure!(status.is_some() || model.is_some(), "both outputs are null");

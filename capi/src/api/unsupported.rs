@@ -63,7 +63,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtGetHardwareSyncAddr aclrtGetLastError aclrtGetLogicDevIdByPhyDevId
     aclrtGetLogicDevIdByUserDevId aclrtGetMemUceInfo aclrtGetMemUsageInfo aclrtGetMemcpyDescSize
     aclrtGetOpExecuteTimeout aclrtGetOpTimeOutInterval aclrtGetOverflowStatus
-    aclrtGetPhyDevIdByLogicDevId aclrtGetPrimaryCtxState aclrtGetResInCurrentThread
+    aclrtGetPhyDevIdByLogicDevId aclrtGetPrimaryCtxState
     aclrtGetStreamAttribute aclrtGetStreamAvailableNum aclrtGetStreamOverflowSwitch
     aclrtGetStreamResLimit aclrtGetSymbolAddress aclrtGetSymbolSize aclrtGetSysParamOpt
     aclrtGetThreadLastTaskId aclrtGetUserDevIdByLogicDevId aclrtGetUserDevIdByPhyDevId

@@ -6,9 +6,11 @@
 //! kernel that uses `std::cout`. So we link a device's libraries to each other ourselves, in their
 //! bytes, and leave only the system's libraries to the dynamic linker.
 
+use std::ffi::c_void;
+
 use object::elf::{
-    DT_CHECKSUM, DT_NEEDED, DT_SONAME, FileHeader64, SHN_ABS, SHT_DYNSYM, STB_LOCAL, STT_TLS,
-    STV_PROTECTED, Sym64,
+    DT_CHECKSUM, DT_NEEDED, DT_SONAME, FileHeader64, SHN_ABS, SHT_DYNSYM, STB_LOCAL, STB_WEAK,
+    STT_TLS, STV_PROTECTED, Sym64,
 };
 use object::read::elf::{Dyn, FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, U16, U64, pod};
@@ -68,11 +70,13 @@ impl<'a> Linkage<'a> {
     }
 
     /// Returns the file, rewritten to prefer its own definitions, and to use the addresses that
-    /// `resolve` gives for its imports. It no longer needs the libraries that `is_on_device`.
+    /// `resolve` gives for its imports and `overrule` for its weak definitions. It no longer needs
+    /// the libraries that `is_on_device`.
     pub fn bind(
         &self,
         is_on_device: impl Fn(&str) -> bool,
-        resolve: impl Fn(&str) -> Option<usize>,
+        resolve: impl Fn(&str) -> Option<*mut c_void>,
+        overrule: impl Fn(&str) -> Option<*mut c_void>,
     ) -> Vec<u8> {
         let mut bytes = self.bytes.to_vec();
         // Without its name, this copy cannot be mistaken for a library that the host asks for.
@@ -81,19 +85,26 @@ impl<'a> Linkage<'a> {
             // The dynamic linker ignores this tag.
             bytes[at..][..8].copy_from_slice(&u64::from(DT_CHECKSUM).to_le_bytes());
         }
-        for &(_, at) in &self.exports {
-            symbol_at(&mut bytes, at).st_other |= STV_PROTECTED;
+        for &(name, at) in &self.exports {
+            let symbol = symbol_at(&mut bytes, at);
+            match overrule(name).filter(|_| symbol.st_bind() == STB_WEAK) {
+                Some(address) => fix(symbol, address),
+                None => symbol.st_other |= STV_PROTECTED,
+            }
         }
         for &(name, at) in &self.imports {
-            let Some(address) = resolve(name) else { continue };
-            // A local symbol is not looked up, and an absolute one is not moved with the library.
-            let symbol = symbol_at(&mut bytes, at);
-            symbol.set_st_info(STB_LOCAL, symbol.st_type());
-            (symbol.st_shndx, symbol.st_value) =
-                (U16::new(LE, SHN_ABS), U64::new(LE, address as u64));
+            resolve(name).into_iter().for_each(|address| fix(symbol_at(&mut bytes, at), address));
         }
         bytes
     }
+}
+
+/// Gives a symbol its address. A local symbol is not looked up, and an absolute one is not moved
+/// with the library.
+fn fix(symbol: &mut Sym64<LE>, address: *mut c_void) {
+    symbol.set_st_info(STB_LOCAL, symbol.st_type());
+    symbol.st_shndx = U16::new(LE, SHN_ABS);
+    symbol.st_value = U64::new(LE, address.expose_provenance() as u64);
 }
 
 fn symbol_at(bytes: &mut [u8], at: usize) -> &mut Sym64<LE> {

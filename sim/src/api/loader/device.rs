@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use aicpu_runtime::calls::KernelImage;
+use aicpu_shared::hcomm;
 use libloading::os::unix::{Library, RTLD_LOCAL, RTLD_NOW};
 use rustc_hash::FxHashSet;
 
@@ -78,13 +79,24 @@ struct Loaded {
     _dlopen: Option<Dlopen>,
 }
 
+impl Loaded {
+    /// The address of a symbol that this library defines itself.
+    fn export(&self, symbol: &str) -> Option<*mut c_void> {
+        self.exports.contains(symbol).then(|| self.code.address(symbol))?
+    }
+}
+
 /// As on a device, a library is never unloaded, and each sees the symbols of all earlier ones.
 #[derive(Default)]
 pub struct DeviceLibraries(Vec<Loaded>);
 
 impl DeviceLibraries {
+    fn find(&self, name: &str) -> Option<&Loaded> {
+        self.0.iter().find(|loaded| loaded.name == name)
+    }
+
     pub fn get(&self, name: &str) -> Option<&Library> {
-        self.0.iter().find(|loaded| loaded.name == name).map(|loaded| &loaded.code.library)
+        self.find(name).map(|loaded| &loaded.code.library)
     }
 
     /// Loads a library, unless the device has one of that name.
@@ -97,10 +109,12 @@ impl DeviceLibraries {
         let dlopen = calls_dlopen.then(|| Dlopen::new(&self.0)).transpose()?;
         let resolve = |symbol: &str| match &dlopen {
             Some(dlopen) if symbol == "dlopen" => dlopen.code.address("aicpuDlopen"),
-            _ => self.0.iter().find(|loaded| loaded.exports.contains(symbol))?.code.address(symbol),
+            _ => self.0.iter().find_map(|loaded| loaded.export(symbol)),
         };
-        let bound = linkage
-            .bind(|name| self.get(name).is_some(), |name| Some(resolve(name)?.expose_provenance()));
+        // Libraries define weak fallbacks for the primitives that an older device may lack.
+        let primitives = self.find(hcomm::LIBRARY);
+        let bound =
+            linkage.bind(|name| self.get(name).is_some(), resolve, |name| primitives?.export(name));
         self.0.push(Loaded {
             name: image.file_name.into(),
             code: Opened::new(&bound, RTLD_LOCAL)?,
