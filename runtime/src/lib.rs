@@ -5,7 +5,8 @@
 //! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error` and `kernel` are the data
 //! that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
 //! and `handle` is the [`Runtime`] that programs hold. `cann` is the back end for real devices.
-//! Beside them, `env` reads environment variables and `wire` has the sockets between processes.
+//! Beside them, `env` reads environment variables, `tolerated` warns of what a device would refuse,
+//! and `wire` has the sockets between processes.
 
 #[doc(hidden)]
 pub mod calls;
@@ -23,6 +24,7 @@ mod log;
 #[doc(hidden)]
 pub mod profiler;
 mod soc;
+mod tolerated;
 #[doc(hidden)]
 pub mod wire;
 
@@ -36,3 +38,5 @@ pub use handle::Runtime;
 pub use kernel::Kernel;
 pub use log::KernelLog;
 pub use soc::Soc;
+#[doc(hidden)]
+pub use tolerated::tolerate;
