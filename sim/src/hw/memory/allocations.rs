@@ -76,6 +76,10 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    pub fn bytes(&self) -> u64 {
+        self.pages.0.len() as u64
+    }
+
     pub fn address(&self) -> u64 {
         self.pages.address()
     }
