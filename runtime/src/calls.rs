@@ -18,6 +18,14 @@ pub use crate::error::RuntimeError;
 pub use crate::kernel::KernelImage;
 use crate::profiler::Profiler;
 
+/// The environment variable that lists the devices which a process sees.
+pub const VISIBLE_DEVICES: &str = "ASCEND_RT_VISIBLE_DEVICES";
+
+/// Returns the value of [`VISIBLE_DEVICES`]. To CANN an empty one is set, and leaves no device.
+pub fn visible_devices() -> Option<String> {
+    std::env::var_os(VISIBLE_DEVICES).map(|list| list.to_string_lossy().into_owned())
+}
+
 /// CANN's status codes.
 pub mod code {
     pub const ALREADY_INITIALISED: i32 = 100_002;
@@ -30,6 +38,7 @@ pub mod code {
     pub const STREAM_ABORTED: i32 = 107_023;
     pub const UNSUPPORTED: i32 = 207_000;
     pub const OUT_OF_MEMORY: i32 = 207_001;
+    pub const NO_DEVICE: i32 = 207_004;
     pub const OUT_OF_STREAMS: i32 = 207_008;
     pub const OUT_OF_NOTIFIES: i32 = 207_009;
     pub const INTERNAL: i32 = 507_000;
@@ -75,6 +84,37 @@ ids! {
     CountNotifyHandle(u64);
     BinaryHandle(u64);
     FunctionHandle(u64);
+}
+
+impl PhysicalId {
+    /// The virtual NPU's ids start here, so that a program fails if it takes one for a [`DeviceId`].
+    pub const FIRST_VIRTUAL: u32 = 2000;
+
+    /// The device's number on its server, by which rank tables and users know it.
+    pub fn number(self) -> u32 {
+        self.0.checked_sub(Self::FIRST_VIRTUAL).unwrap_or(self.0)
+    }
+}
+
+/// What lies at an address, as a task of one device sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Pointee {
+    /// An allocation of `bytes`, which starts `offset` bytes before the address.
+    Allocation { offset: u64, bytes: u64, owner: PhysicalId, reach: Reach },
+    /// An allocation that has been freed.
+    Freed,
+    /// No device memory of this process.
+    Nothing,
+}
+
+/// Whether a device's tasks can access an allocation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reach {
+    Accessible,
+    /// They can once peer access to the allocation's device is enabled.
+    NeedsPeerAccess,
+    /// The allocation must be mapped for the device first.
+    NeedsMapping,
 }
 
 /// Whether the host or a kernel uses a stream or a notify. A device-side stream is a queue that a
@@ -166,8 +206,15 @@ pub trait Calls: Send + Sync {
     /// The profiler of this process.
     fn profiler(&self) -> &dyn Profiler;
 
+    /// Gives a virtual NPU this process's value of [`VISIBLE_DEVICES`], before any other call. CANN
+    /// reads the variable itself. As there, a bad value makes the later calls fail, and not this one.
+    fn set_visible_devices(&self, _list: &str) -> Result {
+        Ok(())
+    }
     /// `aclrtGetDeviceCount`
     fn device_count(&self) -> Result<u32>;
+    /// `aclrtGetPhyDevIdByUserDevId`. The device need not be open.
+    fn physical_id(&self, device: DeviceId) -> Result<PhysicalId>;
     /// `aclrtSetDevice`. The device stays open until each open has had its close.
     fn open_device(&self, device: DeviceId) -> Result<DeviceInfo>;
     /// `aclrtResetDevice`
@@ -188,6 +235,10 @@ pub trait Calls: Send + Sync {
     fn allocate(&self, device: DeviceId, bytes: u64) -> Result<u64>;
     /// `aclrtFree`
     fn free(&self, device: DeviceId, address: u64) -> Result;
+    /// Finds what lies at an address, or returns `None` if the back end cannot tell.
+    fn pointee(&self, _device: DeviceId, _address: u64) -> Result<Option<Pointee>> {
+        Ok(None)
+    }
     /// `aclrtMemcpy` to the device. It waits for no stream.
     fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result;
     /// `aclrtMemcpy` from the device. It waits for no stream.

@@ -20,10 +20,14 @@ pub enum Error {
     /// The call makes sense, but this chip, link or engine cannot do it.
     #[error("{0}")]
     Unsupported(String),
-    /// A device or a communicator has run out of something.
-    #[error("{owner} has run out of {resource}: the limit is {limit}")]
+    /// A device or a communicator has run out of something. `holders` says who has it, if that
+    /// is not the owner itself.
+    #[error(
+        "{owner} has run out of {resource}: the limit is {limit}{}",
+        .holders.as_ref().map(|holders| format!("; {holders}")).unwrap_or_default()
+    )]
     #[non_exhaustive]
-    Exhausted { owner: String, resource: &'static str, limit: u64 },
+    Exhausted { owner: String, resource: &'static str, limit: u64, holders: Option<String> },
     /// The thread handle is not valid on this communicator.
     #[error("thread {:#x} has been freed or belongs to another communicator", .0.0)]
     UnknownThread(ThreadId),
@@ -118,7 +122,16 @@ impl Error {
 #[doc(hidden)]
 impl Error {
     pub fn exhausted(owner: String, resource: &'static str, limit: u64) -> Self {
-        Self::Exhausted { owner, resource, limit }
+        Self::Exhausted { owner, resource, limit, holders: None }
+    }
+
+    pub fn exhausted_by(
+        holders: String,
+        owner: String,
+        resource: &'static str,
+        limit: u64,
+    ) -> Self {
+        Self::Exhausted { owner, resource, limit, holders: Some(holders) }
     }
 
     pub fn suspended(rank: u32) -> Self {

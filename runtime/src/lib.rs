@@ -6,7 +6,7 @@
 //! that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
 //! and `handle` is the [`Runtime`] that programs hold. `cann` is the back end for real devices.
 //! Beside them, `env` reads environment variables, `tolerated` warns of what a device would refuse,
-//! and `wire` has the sockets between processes.
+//! `fork` recognises a forked child, and `wire` has the sockets between processes.
 
 #[doc(hidden)]
 pub mod calls;
@@ -18,6 +18,9 @@ mod diagnosis;
 pub mod env;
 mod error;
 mod figures;
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub mod fork;
 mod handle;
 mod kernel;
 mod log;

@@ -1,8 +1,10 @@
 //! Sockets between the processes of a job, and the lines of JSON that pass over them.
+//!
+//! A forked child keeps none of them open, so a peer sees a process end even if its children live.
 
 use std::fmt;
 use std::io::{self, BufRead, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::linux::net::SocketAddrExt;
 use std::os::unix::net::{self, UnixListener, UnixStream};
@@ -12,6 +14,8 @@ use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{AddressFamily, SocketFlags};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::fork::disconnect_in_children;
 
 /// A Unix or TCP connection. One type serves both, since their system calls are the same.
 pub type Socket = UnixStream;
@@ -49,12 +53,12 @@ impl Address {
             Self::Local(name) => {
                 let listener =
                     UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(name)?)?;
-                Ok((Listener(listener.into()), self.clone()))
+                Ok((Listener::new(listener.into()), self.clone()))
             }
             Self::Tcp(address) => {
                 let listener = TcpListener::bind(address)?;
                 let address = Self::Tcp(listener.local_addr()?);
-                Ok((Listener(listener.into()), address))
+                Ok((Listener::new(listener.into()), address))
             }
         }
     }
@@ -66,13 +70,6 @@ impl Address {
             }
             Self::Tcp(address) => TcpStream::connect_timeout(address, limit)?.into(),
         })
-    }
-
-    /// Picks a new address to listen on, on the same interface as `socket`. Whoever could reach
-    /// this end of `socket` can then reach that address too.
-    pub fn beside(socket: &Socket) -> Self {
-        let own = rustix::net::getsockname(socket).ok().and_then(|own| own.try_into().ok());
-        own.map_or_else(Self::new_local, |own: SocketAddr| Self::Tcp((own.ip(), 0).into()))
     }
 }
 
@@ -88,6 +85,7 @@ impl fmt::Display for Address {
 /// Sets up a new connection. An abstract socket has no file permissions, so both ends check that
 /// the other belongs to the same user.
 fn configure(socket: OwnedFd) -> io::Result<Socket> {
+    disconnect_in_children(&socket);
     if rustix::net::getsockname(&socket)?.address_family() != AddressFamily::UNIX {
         sockopt::set_tcp_nodelay(&socket, true)?;
         sockopt::set_socket_keepalive(&socket, true)?;
@@ -99,9 +97,24 @@ fn configure(socket: OwnedFd) -> io::Result<Socket> {
     socket.set_read_timeout(None).map(|()| socket)
 }
 
+/// Returns a second descriptor of a connection.
+pub fn duplicate(socket: &Socket) -> io::Result<Socket> {
+    socket.try_clone().inspect(|copy| disconnect_in_children(copy))
+}
+
+/// Returns the network interface of this end of `socket`, or `None` if it is a local one.
+pub fn interface(socket: &Socket) -> Option<IpAddr> {
+    SocketAddr::try_from(rustix::net::getsockname(socket).ok()?).ok().map(|own| own.ip())
+}
+
 pub struct Listener(OwnedFd);
 
 impl Listener {
+    fn new(socket: OwnedFd) -> Self {
+        disconnect_in_children(&socket);
+        Self(socket)
+    }
+
     /// Waits for the next connection. Returns `None` after `limit`, or if the connection is
     /// refused.
     pub fn accept(&self, limit: Duration) -> Option<Socket> {

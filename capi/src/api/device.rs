@@ -7,7 +7,7 @@ use aicpu_host::runtime::{Calls, DeviceId, DeviceInfo, PhysicalId, Result, code}
 
 use super::export::export;
 use crate::abi;
-use crate::ffi::{ensure, failure, write_out};
+use crate::ffi::{ensure, failure, report, write_out};
 use crate::state::machine::{self, CURRENT_DEVICE};
 use crate::state::{packages, streams};
 
@@ -45,7 +45,10 @@ export! {
     fn aclrtGetDeviceCount(count: Option<&mut u32>) with runtime => write_out(count, || runtime.device_count());
     fn aclrtSetDevice(device: u32) with runtime => select(runtime, device);
     // Programs also call this after `aclFinalize`, which has already closed every device.
-    fn aclrtResetDevice(device: u32) => machine::runtime().map_or(Ok(()), |runtime| runtime.close_device(DeviceId(device)));
+    fn aclrtResetDevice(device: u32) => match machine::runtime() {
+        Err(error) if error.code == code::NO_CONTEXT => Ok(()),
+        runtime => runtime?.close_device(DeviceId(device)),
+    };
     fn aclrtGetDevice(id: Option<&mut u32>) with _, device => write_out(id, || Ok(device.0));
     fn aclrtSynchronizeDevice() with runtime, device => streams::wait_for_device(runtime, device);
     fn aclrtGetRunMode(mode: Option<&mut u32>) with _ => write_out(mode, || Ok(RUNS_ON_HOST));
@@ -69,10 +72,10 @@ export! {
             _ => Err(failure(code::UNSUPPORTED, "the virtual NPU has only the attributes of a super-pod")),
         }
     });
-    fn aclrtGetPhyDevIdByUserDevId(device: u32, id: Option<&mut u32>) with runtime => write_out(id, || Ok(device_info(runtime, DeviceId(device))?.physical_id.0));
+    fn aclrtGetPhyDevIdByUserDevId(device: u32, id: Option<&mut u32>) with runtime => write_out(id, || Ok(runtime.physical_id(DeviceId(device))?.0));
     fn rtGetPairPhyDevicesInfo(own: u32, peer: u32, query: i32, kind: Option<&mut i64>) with runtime, device => write_out(kind, || {
         ensure!(query == abi::TOPOLOGY_QUERY, "of two devices, the virtual NPU gives only their link");
-        let is_current = device_info(runtime, device)?.physical_id.0 == own;
+        let is_current = runtime.physical_id(device)?.0 == own;
         ensure!(is_current, "the virtual NPU gives only the links of the current device");
         match runtime.link(device, PhysicalId(peer)) {
             Err(error) if error.code == code::UNSUPPORTED => Ok(-1),
@@ -92,6 +95,7 @@ export! {
 #[unsafe(no_mangle)]
 extern "C" fn aclrtGetSocName() -> *const c_char {
     let info = machine::runtime().and_then(|runtime| device_info(&*runtime, DeviceId(0)));
+    let info = info.inspect_err(|error| report("aclrtGetSocName", &error.detail));
     let Ok(Ok(name)) = info.map(|info| CString::new(info.soc_name)) else {
         return std::ptr::null();
     };

@@ -15,7 +15,7 @@ macro_rules! export {
         #[unsafe(no_mangle)]
         #[allow(unused_unsafe)]
         unsafe extern "C" fn $name($($argument: $type),*) -> i32 {
-            $crate::ffi::run_call(|| {
+            $crate::ffi::run_call(stringify!($name), || {
                 $(let $runtime = &*$crate::state::machine::runtime()?;
                 $(let $device = $crate::state::machine::current_device()?;)?)?
                 // SAFETY: the C caller's pointers are null, or valid for the lengths that it states.

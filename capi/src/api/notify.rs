@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use super::export::export;
 use crate::abi::{self, NotifyPhyInfo};
 use crate::ffi::{c_slice, failure, write_out};
+use crate::state::machine::name_holders;
 use crate::state::streams::resolve;
 
 /// The id of each count notify, by handle. The runtime returns an id only when it creates one.
@@ -20,7 +21,9 @@ pub fn side(flags: u64) -> Side {
 }
 
 export! {
-    fn aclrtCreateNotify(notify: Option<&mut u64>, flags: u64) with runtime, device => write_out(notify, || Ok(runtime.create_notify(device, side(flags))?.0));
+    fn aclrtCreateNotify(notify: Option<&mut u64>, flags: u64) with runtime, device => write_out(notify, || {
+        Ok(runtime.create_notify(device, side(flags)).map_err(|error| name_holders(device, error))?.0)
+    });
     fn aclrtDestroyNotify(notify: u64) with runtime, device => runtime.destroy_notify(device, NotifyHandle(notify));
     fn aclrtGetNotifyId(notify: u64, id: Option<&mut u32>) with runtime, device => write_out(id, || runtime.notify_id(device, NotifyHandle(notify)));
     fn aclrtRecordNotify(notify: u64, stream: u64) with runtime, device => resolve(runtime, device, stream)?.enqueue(StreamTask::Record(NotifyHandle(notify)));

@@ -31,14 +31,31 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
-/// Runs the body of a C function and returns its status code. The reason for a failure is stored
-/// for `aclGetRecentErrMsg`, and a panic never unwinds into C.
-pub fn run_call(body: impl FnOnce() -> Result) -> i32 {
+/// Runs the body of a C function and returns its status code. The reason for a failure is
+/// printed, and stored for `aclGetRecentErrMsg`. A panic never unwinds into C.
+pub fn run_call(function: &str, body: impl FnOnce() -> Result) -> i32 {
     let result = panic::catch_unwind(AssertUnwindSafe(body))
         .unwrap_or_else(|_| Err(failure(code::INTERNAL, "the virtual NPU panicked")));
     let Err(error) = result else { return 0 };
+    // The waits that a diagnosis lists below its first line were printed when it was made.
+    let is_diagnosis = error.code == code::TASK_FAILED;
+    let headline = error.detail.lines().next().filter(|_| is_diagnosis);
+    if !is_routine(function, error.code) {
+        report(function, headline.unwrap_or(&error.detail));
+    }
     LAST_ERROR.set(CString::new(error.detail).ok());
     error.code
+}
+
+/// Whether correct programs make this call in order to see if it returns `status`.
+fn is_routine(function: &str, status: i32) -> bool {
+    matches!(
+        (function, status),
+        (_, code::ALREADY_INITIALISED | code::SYNCHRONIZE_TIMED_OUT | code::EVENT_TIMED_OUT)
+            | ("aclrtGetDevice" | "aclrtGetCurrentContext", code::NO_CONTEXT)
+            | ("aclrtGetDeviceInfo", code::UNSUPPORTED)
+            | ("rtGetPairPhyDevicesInfo", code::BAD_DEVICE)
+    )
 }
 
 /// Prints why `function` failed on standard error, and stores the reason for `aclGetRecentErrMsg`.

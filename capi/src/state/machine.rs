@@ -3,7 +3,9 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use aicpu_host::runtime::{Calls, DeviceId, Result, code};
+use aicpu_host::foreign::{Limited, describe_holders};
+use aicpu_host::runtime::fork::Generation;
+use aicpu_host::runtime::{Calls, DeviceId, Result, Runtime, RuntimeError, code, visible_devices};
 use parking_lot::RwLock;
 
 use super::spec::Spec;
@@ -16,6 +18,7 @@ enum Phase {
     Running {
         runtime: Arc<dyn Calls>,
         initialised: bool,
+        generation: Generation,
     },
     Finalised,
 }
@@ -27,18 +30,20 @@ thread_local! {
 }
 
 /// Connects to the virtual NPU of `aicpu launch`. Outside a launch, it starts one in this process.
-fn start(spec: Option<&str>) -> Result<Arc<dyn Calls>> {
-    let runtime = match aicpu_sim::launched() {
-        Some(shared) => shared.map_err(|error| failure(code::INTERNAL, error))?,
+fn start(spec: Option<&str>, initialised: bool) -> Result<Phase> {
+    let (runtime, visible) = match aicpu_sim::launched() {
+        Some(shared) => (shared.map_err(|error| failure(code::INTERNAL, error))?, None),
         None => {
             let from_env = std::env::var("AICPU_SIM").ok();
             let spec: Spec = serde_json::from_str(spec.or(from_env.as_deref()).unwrap_or("{}"))
                 .map_err(|error| invalid(format!("AICPU_SIM: {error}")))?;
-            spec.start().map_err(invalid)?
+            (spec.start().map_err(invalid)?, visible_devices())
         }
     };
     // SAFETY: this library is CANN's interface, whose callers answer for what they pass.
-    Ok(unsafe { runtime.calls() }.clone())
+    let runtime = unsafe { runtime.calls() }.clone();
+    visible.map_or(Ok(()), |list| runtime.set_visible_devices(&list))?;
+    Ok(Phase::Running { runtime, initialised, generation: Generation::current() })
 }
 
 /// Does the work of `aclInit`. A `spec` overrides `AICPU_SIM`.
@@ -48,7 +53,7 @@ pub fn initialise(spec: Option<&str>) -> Result {
             return Err(failure(code::ALREADY_INITIALISED, "aclInit has been called already"));
         }
         Phase::Running { initialised, .. } => *initialised = true,
-        phase => *phase = Phase::Running { runtime: start(spec)?, initialised: true },
+        phase => *phase = start(spec, true)?,
     }
     Ok(())
 }
@@ -61,16 +66,34 @@ pub fn finalise() {
 
 /// Returns the runtime, and starts it on first use.
 pub fn runtime() -> Result<Arc<dyn Calls>> {
-    if let Phase::Running { runtime, .. } = &*PHASE.read() {
-        return Ok(runtime.clone());
+    if matches!(*PHASE.read(), Phase::NotStarted)
+        && let phase @ Phase::NotStarted = &mut *PHASE.write()
+    {
+        *phase = start(None, false)?;
     }
-    match &mut *PHASE.write() {
-        Phase::Running { runtime, .. } => Ok(runtime.clone()),
-        Phase::Finalised => Err(failure(code::NO_CONTEXT, "aclFinalize has been called")),
-        phase @ Phase::NotStarted => start(None).inspect(|runtime| {
-            *phase = Phase::Running { runtime: runtime.clone(), initialised: false }
-        }),
+    let (runtime, generation) = match &*PHASE.read() {
+        Phase::Running { runtime, generation, .. } => (runtime.clone(), *generation),
+        _ => return Err(failure(code::NO_CONTEXT, "aclFinalize has been called")),
+    };
+    // The runtime refuses a forked child, or warns of it. That must come before the call takes a
+    // lock that one of the parent's threads may have held.
+    if generation.is_inherited() {
+        runtime.device_count()?;
     }
+    Ok(runtime)
+}
+
+/// Adds to an error for a lack of streams or notifies how many the communicators hold.
+pub fn name_holders(device: DeviceId, mut error: RuntimeError) -> RuntimeError {
+    let resource = match error.code {
+        code::OUT_OF_STREAMS => Limited::Streams,
+        code::OUT_OF_NOTIFIES => Limited::Notifies,
+        _ => return error,
+    };
+    if let Ok(runtime) = runtime().map(Runtime::over) {
+        error.detail += &format!("; {}", describe_holders(&runtime, device, resource));
+    }
+    error
 }
 
 pub fn current_device() -> Result<DeviceId> {

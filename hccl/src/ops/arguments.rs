@@ -1,5 +1,7 @@
 //! Converts a C caller's enum values and addresses to data types and buffers.
 
+use std::fmt;
+
 use aicpu_host::{Buffer, DataType, Element, ReduceOp, foreign};
 
 use crate::ffi::{Code, Result, ensure};
@@ -46,33 +48,63 @@ macro_rules! with_type {
 }
 pub(super) use with_type;
 
+/// What a buffer is to its call. It displays as the name of the C argument.
+#[derive(Clone, Copy)]
+pub enum Role {
+    Input,
+    Output,
+    /// The one buffer of a broadcast.
+    InPlace,
+    SentTo(u32),
+    ReceivedFrom(u32),
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Input => "sendBuf",
+            Self::Output => "recvBuf",
+            Self::InPlace | Self::SentTo(_) | Self::ReceivedFrom(_) => "the buffer",
+        })
+    }
+}
+
 /// A range of the caller's device memory. Its address may be null only if it is empty.
 #[derive(Clone, Copy)]
 pub struct UserBuffer {
+    role: Role,
     address: u64,
     bytes: u64,
 }
 
 impl UserBuffer {
-    /// Checks a buffer of `count` elements. `what` names the argument in error messages.
-    pub fn new(what: &str, address: u64, count: u64, data_type: DataType) -> Result<Self> {
+    /// Checks a buffer of `count` elements.
+    pub fn new(what: Role, address: u64, count: u64, data_type: DataType) -> Result<Self> {
         ensure!(address != 0 || count == 0, Ptr, "{what} is null");
         ensure!(count <= MAX_COUNT, Para, "{what} has more than {MAX_COUNT} elements");
         let bytes = count * data_type.size();
         ensure!(bytes <= u64::MAX - address, Para, "{what}, at {address:#x}, is not in memory");
-        Ok(Self { address, bytes })
+        Ok(Self { role: what, address, bytes })
     }
 
     /// Like [`new`](Self::new), but also requires the alignment that a reduction needs.
-    pub fn aligned(what: &str, address: u64, count: u64, data_type: DataType) -> Result<Self> {
+    pub fn aligned(what: Role, address: u64, count: u64, data_type: DataType) -> Result<Self> {
         let aligned = address.is_multiple_of(data_type.size());
         ensure!(aligned, Para, "{what}, at {address:#x}, is not aligned for {data_type}");
         Self::new(what, address, count, data_type)
     }
 
-    /// Borrows the range as a [`Buffer`] on the communicator's device.
-    pub fn on<T: Element>(self, comm: &Comm) -> Buffer<T> {
+    /// Borrows the range as a [`Buffer`] on the communicator's device, unless that cannot access it.
+    pub fn on<T: Element>(self, comm: &Comm) -> Result<Buffer<T>> {
+        let role = fmt::from_fn(|f| match self.role {
+            Role::Input => write!(f, "input"),
+            Role::Output => write!(f, "output"),
+            Role::InPlace => write!(f, "buffer"),
+            Role::SentTo(peer) => write!(f, "input to rank {peer}"),
+            Role::ReceivedFrom(peer) => write!(f, "output from rank {peer}"),
+        });
+        foreign::check_buffer(comm, role, self.address, self.bytes)?;
         // SAFETY: HCCL's interface makes the program keep its buffers until the operation has run.
-        unsafe { foreign::buffer(comm.device(), self.address, self.bytes) }
+        Ok(unsafe { foreign::buffer(comm.device(), self.address, self.bytes) })
     }
 }

@@ -2,7 +2,7 @@
 
 use aicpu_host::{DataType, Group, Stream};
 
-use super::arguments::{UserBuffer, copy_type, with_type};
+use super::arguments::{Role, UserBuffer, copy_type, with_type};
 use crate::ffi::{Result, ensure};
 use crate::registry::Comm;
 
@@ -31,23 +31,24 @@ impl Message {
     pub fn new(Item { direction, address, count, data_type, peer }: Item) -> Result<Self> {
         ensure!(direction <= RECV, Para, "{direction} is neither HCCL_SEND nor HCCL_RECV");
         let data_type = copy_type(data_type)?;
-        let buffer = UserBuffer::new("the buffer", address, count, data_type)?;
+        let role = if direction == SEND { Role::SentTo(peer) } else { Role::ReceivedFrom(peer) };
+        let buffer = UserBuffer::new(role, address, count, data_type)?;
         Ok(Self { is_send: direction == SEND, buffer, data_type, peer })
     }
 
     /// Queues the message as an operation of its own.
     pub fn launch(&self, comm: &Comm, stream: &Stream) -> Result {
         with_type!(self.data_type, |T| match self.is_send {
-            true => comm.send::<T>(&self.buffer.on(comm), self.peer, stream),
-            false => comm.recv::<T>(&self.buffer.on(comm), self.peer, stream),
+            true => comm.send::<T>(&self.buffer.on(comm)?, self.peer, stream),
+            false => comm.recv::<T>(&self.buffer.on(comm)?, self.peer, stream),
         })
     }
 
     /// Adds the message to a group or batch, whose messages run concurrently.
     pub fn add_to(&self, comm: &Comm, group: &mut Group) -> Result {
         with_type!(self.data_type, |T| match self.is_send {
-            true => group.send::<T>(&self.buffer.on(comm), self.peer),
-            false => group.recv::<T>(&self.buffer.on(comm), self.peer),
+            true => group.send::<T>(&self.buffer.on(comm)?, self.peer),
+            false => group.recv::<T>(&self.buffer.on(comm)?, self.peer),
         })
     }
 }

@@ -1,11 +1,12 @@
 //! The ways to make a communicator: all ranks together, one rank that joins others, or a split.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::communicator::Splits;
 use super::{Communicator, Rank, World};
 use crate::device::Lock;
-use crate::job::{self, Event, Job, Session, State, require_size};
+use crate::job::{self, Event, Job, LIMIT_HINT, Session, State, require_size};
 use crate::transport::PeerInfo;
 use crate::{CauseKind, Device, Diagnosis, Error, Join, Kernel, Options, Result, Runtime, require};
 
@@ -35,7 +36,7 @@ impl Communicator {
         }
         let peers = members.iter().map(|(device, options)| PeerInfo::new(device, options));
         let job = Job::new(first.runtime(), peers.collect::<Result<_>>()?, None);
-        let world = World::new(job, &local)?;
+        let world = new_world(job, &local)?;
         let ranks = (0..world.size()).map(|number| new_rank(&world, number, kernel));
         let (ranks, splits) = (ranks.collect::<Result<Vec<_>>>()?, new_splits(first));
         Ok(ranks.into_iter().map(|rank| Self { rank, splits: splits.clone() }).collect())
@@ -51,7 +52,7 @@ impl Communicator {
         let (number, own) = (join.rank(), PeerInfo::new(device, options)?);
         let (session, members, incoming) = Session::open(join, own, options.connect_timeout)?;
         let job = Job::new(device.runtime(), members, Some(session));
-        let world = World::new(job, &[(number, device, options)])?;
+        let world = new_world(job, &[(number, device, options)])?;
         let rank = new_rank(&world, number, kernel)?;
         job::start_listener(world, incoming)?;
         Ok(Self { rank, splits: new_splits(device) })
@@ -97,10 +98,16 @@ impl Communicator {
             let never = state.left[first as usize] || state.failure.is_some();
             state.splits.remove(&(members.to_vec(), number)).map(Some).or(never.then_some(None))
         };
-        let root_info = job.state.wait_for(Some(context.options.connect_timeout), started);
+        let limit = context.options.connect_timeout;
+        let root_info = job.state.wait_for(Some(limit), started);
+        let timed_out = root_info.is_none();
         job.ensure_peers_alive()?;
         let Some(root_info) = root_info.flatten() else {
-            let message = format!("rank {first} did not ask for the sub-communicator {members:?}");
+            let mut message =
+                format!("rank {first} did not ask for the sub-communicator {members:?}");
+            if timed_out {
+                message += &format!(" within {limit:?}; {LIMIT_HINT}");
+            }
             return Err(Error::Failed(
                 Diagnosis::plain(CauseKind::Absent, [first], message).into(),
             ));
@@ -109,6 +116,17 @@ impl Communicator {
         let join = Join::root_info(&root_info.parse()?, index as u32, members.len() as u32);
         Self::join(self.device(), join, &context.kernel.kernel, &context.options)
     }
+}
+
+/// Creates what the `local` ranks share. Each gets a clone of its device that counts what it holds.
+fn new_world(job: Job, local: &[(u32, &Device, &Options)]) -> Result<Arc<World>> {
+    static CREATED: AtomicU64 = AtomicU64::new(0);
+    let (number, ranks) = (CREATED.fetch_add(1, Ordering::Relaxed) + 1, job.size());
+    let devices = Vec::from_iter(local.iter().map(|(rank, device, _)| {
+        device.held_by(format!("communicator {number} (rank {rank} of {ranks})"))
+    }));
+    let local = local.iter().zip(&devices).map(|(&(rank, _, options), own)| (rank, own, options));
+    World::new(job, &Vec::from_iter(local))
 }
 
 /// Creates a local rank, and lets the other ranks' diagnoses inspect it.

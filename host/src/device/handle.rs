@@ -5,21 +5,30 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aicpu_runtime::fork::Generation;
 use parking_lot::Mutex;
 
+use super::holders::{Holder, Limited, describe_holders};
 use super::sync;
-use crate::runtime::{self, Calls, DeviceId, PhysicalId, Runtime, RuntimeError, code};
+use crate::runtime::{
+    self, Calls, DeviceId, PhysicalId, Runtime, RuntimeError, VISIBLE_DEVICES, code,
+};
 use crate::{Error, Result, Soc, require};
 
 const PEER_ACCESS_LIMIT: Duration = Duration::from_secs(120);
 
 /// An NPU. It stays open while any clone of it, or any resource created on it, is alive.
 #[derive(Clone)]
-pub struct Device(Arc<Open>);
+pub struct Device(
+    Arc<Open>,
+    /// Who holds the streams and notifies that are created through this clone, if not the program.
+    Option<Arc<Holder>>,
+);
 
 struct Open {
     runtime: Runtime,
     calls: Arc<dyn Calls>,
+    generation: Generation,
     id: DeviceId,
     physical_id: PhysicalId,
     soc: Soc,
@@ -36,7 +45,7 @@ enum Access {
 }
 
 impl Device {
-    /// Opens device `ordinal` of `runtime`, counted from 0.
+    /// Opens device `ordinal` of `runtime`, counted from 0 among those that this process sees.
     pub fn open(runtime: &Runtime, ordinal: u32) -> Result<Self> {
         let failed = |error| Error::runtime(ordinal, error);
         // SAFETY: every address and handle that this crate passes comes from a value that owns it,
@@ -44,7 +53,10 @@ impl Device {
         #[allow(unsafe_code)]
         let calls = unsafe { runtime.calls() };
         let count = calls.device_count().map_err(failed)?;
-        require!(ordinal < count, "there is no device {ordinal}: this machine has {count}");
+        let hint =
+            runtime::visible_devices().map(|list| format!(" ({VISIBLE_DEVICES} is {list:?})"));
+        let hint = hint.unwrap_or_default();
+        require!(ordinal < count, "there is no device {ordinal}: this machine has {count}{hint}");
         let id = DeviceId(ordinal);
         let info = calls.open_device(id).map_err(failed)?;
         let Some(soc) = Soc::from_name(&info.soc_name) else {
@@ -54,15 +66,48 @@ impl Device {
                 info.soc_name
             )));
         };
-        Ok(Self(Arc::new(Open {
+        let open = Open {
             runtime: runtime.clone(),
             calls: calls.clone(),
+            generation: Generation::current(),
             id,
             physical_id: info.physical_id,
             soc,
             info,
             peers: Mutex::default(),
-        })))
+        };
+        Ok(Self(Arc::new(open), None))
+    }
+
+    /// Returns the ordinals of the visible devices that have this number on their server. There are
+    /// several only if the process sees a whole virtual cluster.
+    pub(crate) fn ordinals_of(runtime: &Runtime, number: u32) -> Vec<u32> {
+        // SAFETY: the call takes no address or handle.
+        #[allow(unsafe_code)]
+        let calls = unsafe { runtime.calls() };
+        let matches =
+            |&own: &u32| calls.physical_id(DeviceId(own)).is_ok_and(|id| id.number() == number);
+        (0..calls.device_count().unwrap_or(0)).filter(matches).collect()
+    }
+
+    /// Returns a clone whose streams and notifies are reported as those of `name`.
+    pub(crate) fn held_by(&self, name: String) -> Self {
+        Self(self.0.clone(), Some(Holder::new(self.runtime(), self.id(), name)))
+    }
+
+    /// Returns a clone whose streams and notifies are reported as the program's own.
+    pub(super) fn held_by_program(&self) -> Self {
+        Self(self.0.clone(), None)
+    }
+
+    /// Notes that resources have been created through this clone, or destroyed.
+    pub(super) fn count(&self, resource: Limited, change: i64) {
+        self.1.iter().for_each(|holder| holder.add(resource, change));
+    }
+
+    /// Whether this process was forked from the one that opened the device, and that still uses it.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.generation.is_inherited()
     }
 
     /// The device's number in this process.
@@ -133,12 +178,18 @@ impl Device {
     }
 
     fn error(&self, error: RuntimeError) -> Error {
-        let exhausted = |resource, limit: u32| {
-            Error::exhausted(format!("device {}", self.ordinal()), resource, limit.into())
+        let exhausted = |resource, name, limit: u32| {
+            let own = describe_holders(self.runtime(), self.id(), resource);
+            let owner = format!("device {}", self.ordinal());
+            Error::exhausted_by(format!("{}; {own}", error.detail), owner, name, limit.into())
         };
         match error.code {
-            code::OUT_OF_STREAMS => exhausted("streams", self.soc().stream_limit()),
-            code::OUT_OF_NOTIFIES => exhausted("notifies", self.soc().notify_limit()),
+            code::OUT_OF_STREAMS => {
+                exhausted(Limited::Streams, "streams", self.soc().stream_limit())
+            }
+            code::OUT_OF_NOTIFIES => {
+                exhausted(Limited::Notifies, "notifies", self.soc().notify_limit())
+            }
             code::UNSUPPORTED => {
                 Error::Unsupported(format!("device {}: {}", self.ordinal(), error.detail))
             }
@@ -185,7 +236,10 @@ impl Device {
 
 impl Open {
     fn release(&self, call: impl FnOnce(&dyn Calls, DeviceId) -> runtime::Result) {
-        if let Err(error) = call(&*self.calls, self.id) {
+        // A forked child that drops its copy of a handle must not free what its parent uses.
+        if !self.generation.is_inherited()
+            && let Err(error) = call(&*self.calls, self.id)
+        {
             tracing::warn!(device = self.id.0, "{error}");
         }
     }

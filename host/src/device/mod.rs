@@ -2,6 +2,7 @@
 //!
 //! Lowest first:
 //! - `sync` has locks that a virtual clock can see, and `watchdog` the thread that polls.
+//! - `holders` counts what each communicator holds of a device.
 //! - `handle` is the open device, and `buffer`, `notify`, `kernel` and `raw_stream` its resources.
 //! - `watcher` is how a stream reaches the ranks whose work is on it.
 //! - `stream` queues work, `discard` gives it up, and `wait` waits for it.
@@ -10,6 +11,7 @@
 mod buffer;
 mod discard;
 mod handle;
+mod holders;
 mod kernel;
 mod notify;
 mod raw_stream;
@@ -22,6 +24,7 @@ mod watcher;
 
 pub use buffer::{Buffer, Origin, Region};
 pub use handle::Device;
+pub use holders::{Limited, describe_holders};
 pub use kernel::LoadedKernel;
 pub use notify::{CountNotify, Notify};
 pub use raw_stream::RawStream;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use aicpu_shared::control::NotifyDescriptor;
 
 use super::handle::Device;
+use super::holders::Limited;
 use crate::runtime::{CountNotifyHandle, EventHandle, NotifyHandle, Side};
 use crate::{Error, Result, Soc};
 
@@ -31,6 +32,7 @@ impl Notify {
     pub fn create(device: &Device, side: Side, exported: bool) -> Result<Arc<Self>> {
         let handle = device.call(|runtime, id| runtime.create_notify(id, side))?;
         let mut notify = Self::over(device, handle);
+        device.count(Limited::Notifies, 1);
         if exported {
             notify.key = Some(device.call(|runtime, id| runtime.export_notify(id, handle))?);
         }
@@ -94,6 +96,8 @@ impl Notify {
 
 impl Drop for Notify {
     fn drop(&mut self) {
+        // An import uses none of the device's own notifies.
+        self.device.count(Limited::Notifies, if self.imported { 0 } else { -1 });
         self.device.release(|runtime, id| runtime.destroy_notify(id, self.handle));
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::handle::Device;
+use super::holders::Limited;
 use crate::Result;
 use crate::runtime::{Side, StreamHandle, StreamTask};
 
@@ -17,6 +18,7 @@ pub struct RawStream {
 impl RawStream {
     pub fn new(device: &Device, side: Side) -> Result<Self> {
         let handle = device.call(|runtime, id| runtime.create_stream(id, side))?;
+        device.count(Limited::Streams, 1);
         Ok(Self { device: device.clone(), handle, owned: true })
     }
 
@@ -42,6 +44,7 @@ impl RawStream {
 impl Drop for RawStream {
     fn drop(&mut self) {
         if self.owned {
+            self.device.count(Limited::Streams, -1);
             self.device.release(|runtime, id| runtime.destroy_stream(id, self.handle));
         }
     }

@@ -2,10 +2,12 @@
 //!
 //! The caller waits for its streams through the runtime, and the watchdog polls for it.
 
+use std::fmt::Display;
+
 use crate::comm::Rank;
-pub use crate::device::StreamOwner;
+pub use crate::device::{Limited, StreamOwner, describe_holders};
 use crate::device::{RawStream, Region};
-use crate::runtime::{PhysicalId, Pod, RuntimeError, StreamHandle};
+use crate::runtime::{PhysicalId, Pod, Pointee, Reach, RuntimeError, StreamHandle};
 use crate::{Buffer, Communicator, Device, Element, Error, Figures, Result, Stream};
 
 /// Wraps a stream that the caller created on `device`, and will destroy. `owner` is told why the
@@ -32,6 +34,46 @@ pub unsafe fn buffer<T: Element>(device: &Device, address: u64, bytes: u64) -> B
     Buffer::new(Region::borrowed(device, address, bytes))
 }
 
+/// Refuses a buffer that the tasks of `comm` could not access, if the runtime can tell. `role` is
+/// what the buffer is to the call, such as "input".
+pub fn check_buffer(comm: &Communicator, role: impl Display, address: u64, needed: u64) -> Result {
+    if needed == 0 {
+        return Ok(());
+    }
+    let (device, members) = (comm.device(), &comm.rank.world.job.members);
+    // Connecting to a rank of this server enables peer access to its device.
+    let is_peer = |owner| {
+        members.iter().any(|it| (it.machine, it.physical_id) == (device.info().machine, owner))
+    };
+    let fault = match device.call(|runtime, id| runtime.pointee(id, address))? {
+        Some(Pointee::Nothing) => "is not device memory".into(),
+        Some(Pointee::Freed) => "has been freed".into(),
+        Some(Pointee::Allocation { owner, reach, .. })
+            if reach == Reach::NeedsMapping
+                || reach == Reach::NeedsPeerAccess && !is_peer(owner) =>
+        {
+            let (theirs, own) = (owner.number(), device.physical_id().number());
+            format!(
+                "is memory of another device, physical device {theirs}, which the rank's device {own} cannot access"
+            )
+        }
+        Some(Pointee::Allocation { offset, bytes, .. }) if needed > bytes - offset => {
+            match offset {
+                0 => format!("needs {needed} bytes, and its allocation has {bytes}"),
+                _ => format!(
+                    "needs {needed} bytes, and its allocation has {} left: it starts at byte {offset} of {bytes}",
+                    bytes - offset
+                ),
+            }
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Invalid(format!(
+        "rank {}'s {role} {fault} (the pointer is {address:#x})",
+        comm.rank()
+    )))
+}
+
 /// Makes `later` wait for what `earlier` has queued so far, and fail with its communicators.
 pub fn order(earlier: &Stream, later: &Stream) -> Result {
     earlier.inner.release_if_finished();
@@ -43,6 +85,10 @@ pub fn order(earlier: &Stream, later: &Stream) -> Result {
 /// Discards the work on `stream` that has not run, which fails the communicators that it belongs
 /// to. Call it before the stream is aborted or destroyed.
 pub fn abandon(stream: &Stream) {
+    // The work is that of the process that this one was forked from.
+    if stream.device().is_inherited() {
+        return std::mem::forget(stream.clone());
+    }
     stream.inner.mark_reported();
     if !stream.inner.release_if_finished() {
         stream.inner.abandon();

@@ -1,100 +1,22 @@
-//! The hub: the OS threads that admit a communicator's ranks, and then relay messages between them.
+//! The hub: it answers the ranks that have arrived, and its OS threads then relay their messages.
 
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::net::Shutdown;
-use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 
 use super::message::{
-    Admission, Arrival, Body, Down, Greeting, MAX_GREETING_BYTES, MAX_MESSAGE_BYTES, MAX_RANKS,
-    THIS_PROCESS, Up, VERSION,
+    Admission, Arrival, Body, Down, LIMIT_HINT, MAX_MESSAGE_BYTES, Up, this_process,
 };
 use crate::diagnosis::rank_list;
-use crate::options::LONGEST_CONNECT_TIMEOUT;
-use crate::runtime::wire::{self, Address, Listener, Socket};
+use crate::runtime::wire::{self, Socket};
 use crate::{CauseKind, Diagnosis, Error, Result};
-
-const TICK: Duration = Duration::from_millis(5);
-/// The most connections that have not presented the token yet, and how long each may take.
-const MAX_UNAUTHENTICATED: usize = 64;
-const GREETING_LIMIT: Duration = Duration::from_secs(10);
-
-/// Starts a hub, and returns the address to connect to. It gives up after `limit` if nobody
-/// connects.
-pub fn start(address: &Address, token: &str, limit: Duration) -> Result<Address> {
-    let (listener, bound) = address.listen().map_err(|error| {
-        let hint =
-            if error.kind() == io::ErrorKind::AddrInUse { "; is rank 0 there twice?" } else { "" };
-        Error::Rendezvous(format!("the rendezvous cannot listen at {address}: {error}{hint}"))
-    })?;
-    let token = Arc::from(token);
-    spawn("hub", move || admit(gather(listener, token, limit))).map(|()| bound)
-}
 
 /// Starts a detached OS thread of the rendezvous.
 pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> Result {
     let thread = std::thread::Builder::new().name(format!("aicpu-{name}")).spawn(body);
     thread.map(drop).map_err(|error| Error::Rendezvous(format!("a thread cannot start: {error}")))
-}
-
-/// Accepts ranks until all have arrived or one runs out of time. The listener closes before any
-/// rank is answered, so that the next communicator can use its address.
-fn gather(listener: Listener, token: Arc<str>, limit: Duration) -> Vec<(Arrival, Socket)> {
-    let (sender, receiver) = mpsc::channel::<(Arrival, Socket)>();
-    let (mut arrivals, mut wanted) = (Vec::new(), MAX_RANKS);
-    let mut deadline = Instant::now() + limit;
-    while arrivals.len() < wanted as usize && Instant::now() < deadline {
-        // The thread of each unauthenticated connection holds a reference to the token.
-        if Arc::strong_count(&token) > MAX_UNAUTHENTICATED {
-            std::thread::sleep(TICK);
-        } else if let Some(socket) = listener.accept(TICK) {
-            let (sender, token) = (sender.clone(), token.clone());
-            let _ = spawn("greeter", move || match greet(&socket, &token) {
-                Ok(arrival) => _ = sender.send((arrival, socket)),
-                Err(error) => _ = wire::send(&socket, &Admission::Refused(error.to_string())),
-            });
-        }
-        for (arrival, socket) in receiver.try_iter() {
-            deadline = deadline.min(Instant::now() + arrival.patience.min(LONGEST_CONNECT_TIMEOUT));
-            wanted = wanted.min(arrival.ranks);
-            arrivals.push((arrival, socket));
-        }
-    }
-    arrivals
-}
-
-/// A socket whose reads all end by one deadline.
-struct DeadlineReader<'a>(&'a Socket, Instant);
-
-impl Read for DeadlineReader<'_> {
-    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        // A timeout of 0 is refused, which ends the greeting too.
-        self.0.set_read_timeout(Some(self.1.saturating_duration_since(Instant::now())))?;
-        self.0.read(bytes)
-    }
-}
-
-/// Authenticates a connection, and reads which rank it is.
-fn greet(socket: &Socket, token: &str) -> io::Result<Arrival> {
-    let reader = &mut BufReader::new(DeadlineReader(socket, Instant::now() + GREETING_LIMIT));
-    let greeting: Greeting = wire::receive(reader, MAX_GREETING_BYTES)?;
-    // Every byte is compared, so that the time taken reveals nothing about the token.
-    let differences =
-        greeting.token.bytes().zip(token.bytes()).fold(0, |all, (a, b)| all | (a ^ b));
-    if differences != 0 || greeting.token.len() != token.len() {
-        return Err(io::Error::other("the token is not this job's"));
-    }
-    if greeting.version != VERSION {
-        return Err(io::Error::other(format!("it is aicpu {VERSION}, not {}", greeting.version)));
-    }
-    let arrival: Arrival = wire::receive(reader, MAX_GREETING_BYTES)?;
-    if arrival.rank >= arrival.ranks || arrival.ranks > MAX_RANKS {
-        return Err(io::Error::other("the rank or the rank count is out of range"));
-    }
-    socket.set_read_timeout(None)?;
-    socket.set_write_timeout(Some(arrival.timeout)).map(|()| arrival)
 }
 
 /// Says why these arrivals, sorted by rank, do not make a communicator, if they do not.
@@ -114,15 +36,16 @@ fn check_arrivals(arrivals: &[&Arrival]) -> Option<Diagnosis> {
     let came = |rank: &u32| arrivals.binary_search_by_key(rank, |arrival| arrival.rank).is_ok();
     let late = Vec::from_iter((0..first.ranks).filter(|rank| !came(rank)));
     let limit = arrivals.iter().map(|arrival| arrival.timeout).min()?;
-    let message = format!("{} did not join within {limit:?}", rank_list(&late));
+    let message = format!("{} did not join within {limit:?}; {LIMIT_HINT}", rank_list(&late));
     (!late.is_empty()).then(|| Diagnosis::plain(CauseKind::Absent, late, message))
 }
 
 /// Answers every rank, and starts the relay if they make a communicator.
-fn admit(mut arrivals: Vec<(Arrival, Socket)>) {
+pub fn admit(mut arrivals: Vec<(Arrival, Socket)>) {
     arrivals.sort_by_key(|(arrival, _)| arrival.rank);
     let all = Vec::from_iter(arrivals.iter().map(|(arrival, _)| arrival));
-    let is_host = |arrival: &&Arrival| arrival.process == *THIS_PROCESS;
+    let own = this_process();
+    let is_host = |arrival: &&Arrival| arrival.process == own;
     let answer = check_arrivals(&all).map_or_else(
         || Admission::Welcome {
             members: all.iter().map(|arrival| arrival.member.clone()).collect(),

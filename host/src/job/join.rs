@@ -8,6 +8,7 @@ use super::message::MAX_RANKS;
 use super::{RankTable, RootInfo};
 use crate::options::variable;
 use crate::runtime::wire::Address;
+use crate::runtime::{VISIBLE_DEVICES, visible_devices};
 use crate::{Device, Error, Result, Runtime, require};
 
 /// The environment variables that together tell one job on a machine from another.
@@ -105,9 +106,21 @@ impl Join {
     /// Opens the device of [`local_rank`](Self::local_rank), modulo the number of devices that this
     /// process sees. That matters when the ranks of several servers run on one machine, as they do
     /// under `aicpu launch`.
+    ///
+    /// A rank table has physical ids, so with one this opens the visible device that has that id.
     pub fn device(&self, runtime: &Runtime) -> Result<Device> {
         let count = runtime.device_count().unwrap_or(0);
-        Device::open(runtime, self.local_rank.checked_rem(count).unwrap_or(self.local_rank))
+        let usual = self.local_rank.checked_rem(count).unwrap_or(self.local_rank);
+        Device::open(runtime, self.listed_ordinal(runtime).unwrap_or(usual))
+    }
+
+    /// Finds the device that the rank table gives this rank, if there is a table and it is visible.
+    fn listed_ordinal(&self, runtime: &Runtime) -> Option<u32> {
+        let Method::Job(Some(table)) = &self.method else { return None };
+        let listed = table.device_id(self.rank)?;
+        // The ids repeat on each server of a virtual cluster.
+        let earlier = (0..self.rank).filter(|&rank| table.device_id(rank) == Some(listed)).count();
+        Device::ordinals_of(runtime, listed).into_iter().cycle().nth(earlier)
     }
 
     /// Refuses a rank or a size that is out of range, or a device other than the rank table's.
@@ -115,13 +128,23 @@ impl Join {
         let Self { rank, ranks, local_rank: listed, .. } = *self;
         require_size(ranks as usize)?;
         require!(rank < ranks, "there is no rank {rank} among {ranks}");
-        require!(
-            !matches!(self.method, Method::Job(Some(_)))
-                || [device.ordinal(), device.physical_id().0].contains(&listed),
-            "the rank table puts rank {rank} on device {listed}, but it is on device {}",
-            device.ordinal()
+        let (physical, ordinal) = (device.physical_id().number(), device.ordinal());
+        if !matches!(self.method, Method::Job(Some(_))) || listed == physical {
+            return Ok(());
+        }
+        let fault = format!(
+            "the rank table puts rank {rank} on device {listed}, but it is on device {physical}"
         );
-        Ok(())
+        let own = format!("a table has physical ids, and this process calls that device {ordinal}");
+        match visible_devices() {
+            _ if physical == ordinal => Err(Error::Invalid(fault)),
+            Some(list) => Err(Error::Invalid(format!(
+                "{fault}: {own}, because {VISIBLE_DEVICES} is {list:?}"
+            ))),
+            // This happens in a container, and in a process that sees a whole virtual cluster.
+            None if listed == ordinal => aicpu_runtime::tolerate(format!("{fault}: {own}")),
+            None => Err(Error::Invalid(format!("{fault}: {own}"))),
+        }
     }
 }
 

@@ -17,8 +17,16 @@ pub const MAX_GREETING_BYTES: u64 = 4 << 10;
 pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 /// Ranks of different versions do not join.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
-/// A random id that tells this process from every other, on any machine.
-pub static THIS_PROCESS: LazyLock<String> = LazyLock::new(crate::runtime::wire::secret);
+/// Ends every message that says that the connect timeout has run out.
+pub const LIMIT_HINT: &str =
+    "HCCL_CONNECT_TIMEOUT sets this limit, or Options::connect_timeout in Rust";
+
+/// Returns an id that tells this process from every other, on any machine.
+pub fn this_process() -> String {
+    static RANDOM: LazyLock<String> = LazyLock::new(crate::runtime::wire::secret);
+    // A forked child has the same random part.
+    format!("{}-{}", *RANDOM, std::process::id())
+}
 
 /// The first message from a rank. Its form is the same in every version.
 #[derive(Serialize, Deserialize)]

@@ -8,7 +8,8 @@
 //! - `rank_table` and `layout` describe where the ranks are.
 //! - `call`, `mismatch` and `matching` pair each call with its counterparts on other ranks.
 //! - `state` is what every rank knows, and the events that change it.
-//! - `message`, `hub`, `root_info`, `join` and `session` are the rendezvous and its protocol.
+//! - `message`, `hub`, `lobby`, `root_info`, `join` and `session` are the rendezvous and its
+//!   protocol.
 //! - `ranks` puts the state and the session together as a [`Job`].
 //! - `listener` is the thread that serves the other processes.
 
@@ -17,6 +18,7 @@ mod hub;
 mod join;
 mod layout;
 mod listener;
+mod lobby;
 mod matching;
 mod message;
 mod mismatch;
@@ -31,7 +33,7 @@ pub use join::{Join, require_size};
 pub use layout::Layout;
 pub use listener::{Responder, close_listener, start_listener};
 pub use matching::MatchHandle;
-pub use message::Question;
+pub use message::{LIMIT_HINT, Question};
 pub use rank_table::RankTable;
 pub use ranks::Job;
 pub use root_info::RootInfo;

@@ -34,6 +34,7 @@ impl Job {
     /// Tells every rank of an event, and returns once it has been applied here. It fails only if
     /// the hub is lost, which fails the communicator.
     pub fn announce(&self, from: u32, event: Event) -> Result<Receipt> {
+        self.session.iter().try_for_each(Session::require_own_process)?;
         match &self.session {
             Some(session) => session.announce(event).map_err(|loss| self.fail_locally(*loss)),
             None => Ok(self.apply(from, event, from)),
@@ -63,6 +64,7 @@ impl Job {
     /// As [`ensure_healthy`](Self::ensure_healthy), for a caller that still needs the other ranks:
     /// if a process has been lost, this fails the communicator.
     pub fn ensure_peers_alive(&self) -> Result {
+        self.session.iter().try_for_each(Session::require_own_process)?;
         let check = |state: &mut State| state.ensure_healthy().map(|()| state.lost_process.clone());
         self.state.with(check)?.map_or(Ok(()), |loss| Err(self.fail(loss)))
     }

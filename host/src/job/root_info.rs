@@ -4,8 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
-use super::hub;
-use crate::options::{LONGEST_CONNECT_TIMEOUT, variable};
+use super::lobby;
+use crate::options::variable;
 use crate::runtime::wire::{self, Address};
 use crate::{Error, Result};
 
@@ -28,13 +28,13 @@ impl RootInfo {
     /// this machine can reach it, unless `HCCL_IF_IP` names an address to listen on.
     pub fn new() -> Result<Self> {
         let ip = |text: &str| text.parse::<IpAddr>().ok().filter(|ip| !ip.is_unspecified());
-        let ip = variable("HCCL_IF_IP", "an IP address of this machine", ip)?;
-        Self::at(&ip.map_or_else(Address::new_local, |ip| Address::Tcp((ip, 0).into())))
+        Self::on(variable("HCCL_IF_IP", "an IP address of this machine", ip)?)
     }
 
-    pub(super) fn at(address: &Address) -> Result<Self> {
+    /// Starts a rendezvous on a network interface, or for this machine only.
+    pub(super) fn on(interface: Option<IpAddr>) -> Result<Self> {
         let token = wire::secret();
-        Ok(Self { address: hub::start(address, &token, LONGEST_CONNECT_TIMEOUT)?, token })
+        Ok(Self { address: lobby::start_on(interface, &token)?, token })
     }
 }
 

@@ -5,19 +5,22 @@ use std::io::{BufReader, Write};
 use std::net::Shutdown;
 use std::time::{Duration, Instant};
 
+use aicpu_runtime::fork::Generation;
 use parking_lot::{Condvar, Mutex};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::join::{self, Join, Method};
+use super::lobby::{self, STALE_ROOT_INFO};
 use super::message::{
-    Admission, Arrival, Body, Greeting, MAX_MESSAGE_BYTES, Question, THIS_PROCESS, Up, VERSION,
+    Admission, Arrival, Body, Greeting, LIMIT_HINT, MAX_MESSAGE_BYTES, Question, Up, VERSION,
+    this_process,
 };
-use super::{Event, Receipt, RootInfo, hub};
+use super::{Event, Receipt, RootInfo};
 use crate::diagnosis::rank_list;
 use crate::runtime::wire::{self, Address, Socket};
 use crate::transport::PeerInfo;
-use crate::{CauseKind, Diagnosis, Error, Result};
+use crate::{CauseKind, Diagnosis, Error, Result, require};
 
 const RETRY_EVERY: Duration = Duration::from_millis(10);
 /// Extra time for the hub's report of late ranks to arrive, before a rank gives up on the hub.
@@ -31,6 +34,7 @@ pub struct Session {
     pub(super) rank: u32,
     /// The ranks in the hub's process.
     hosts: Vec<u32>,
+    generation: Generation,
     socket: Socket,
     sending: Mutex<()>,
     limit: Duration,
@@ -57,7 +61,9 @@ fn wait_for_hub(address: &Address, limit: Duration) -> Result<Socket> {
         match address.connect(limit) {
             Ok(socket) => return Ok(socket),
             Err(error) if start.elapsed() >= limit => {
-                let message = format!("rank 0 did not join within {limit:?} ({address}: {error})");
+                let message = format!(
+                    "rank 0 did not join within {limit:?} ({address}: {error}); {LIMIT_HINT}"
+                );
                 return Err(Error::Failed(
                     Diagnosis::plain(CauseKind::Absent, [0], message).into(),
                 ));
@@ -79,8 +85,8 @@ impl Session {
             Method::RootInfo(root) => {
                 let socket = root.address.connect(limit).map_err(|error| {
                     Error::Rendezvous(format!(
-                        "{root:?} cannot be reached: {error}; root info serves one communicator, \
-                         while its process lives, and on another machine only with HCCL_IF_IP"
+                        "{root:?} cannot be reached: {error}; {STALE_ROOT_INFO}; its process must \
+                         be alive, and must have had HCCL_IF_IP if it is on another machine"
                     ))
                 })?;
                 (root, socket)
@@ -88,20 +94,20 @@ impl Session {
             Method::Job(table) => {
                 let root = join::job_root_info(table.as_ref())?;
                 if rank == 0 {
-                    hub::start(&root.address, &root.token, limit + GRACE)?;
+                    lobby::start_at(&root.address, &root.token, limit + GRACE)?;
                 }
                 let socket = wait_for_hub(&root.address, limit)?;
                 (root, socket)
             }
         };
         let greeting = Greeting { token: root.token.clone(), version: VERSION.into() };
-        let (process, patience) = (THIS_PROCESS.clone(), limit.saturating_sub(start.elapsed()));
+        let (process, patience) = (this_process(), limit.saturating_sub(start.elapsed()));
         let arrival = Arrival { rank, ranks, member, process, patience, timeout: limit };
         let arrive = || {
             socket.set_read_timeout(Some(patience + GRACE))?;
             socket.set_write_timeout(Some(limit))?;
             (&socket).write_all(&[wire::line(&greeting), wire::line(&arrival)].concat())?;
-            let mut incoming = BufReader::new(socket.try_clone()?);
+            let mut incoming = BufReader::new(wire::duplicate(&socket)?);
             let admission: Admission = wire::receive(&mut incoming, MAX_MESSAGE_BYTES)?;
             socket.set_read_timeout(None).map(|()| (admission, incoming))
         };
@@ -111,8 +117,9 @@ impl Session {
                 if members.len() == ranks as usize =>
             {
                 let (sending, replies, changed) = Default::default();
+                let generation = Generation::current();
                 Ok((
-                    Self { rank, hosts, socket, sending, limit, replies, changed },
+                    Self { rank, hosts, generation, socket, sending, limit, replies, changed },
                     members,
                     incoming,
                 ))
@@ -128,7 +135,17 @@ impl Session {
 
     /// Starts the rendezvous of a sub-communicator, where the hub's other ranks can reach it.
     pub fn start_rendezvous(&self) -> Result<RootInfo> {
-        RootInfo::at(&Address::beside(&self.socket))
+        RootInfo::on(wire::interface(&self.socket))
+    }
+
+    /// Refuses a call from a forked child, which has neither the connection nor its listener.
+    pub(super) fn require_own_process(&self) -> Result {
+        require!(
+            !self.generation.is_inherited(),
+            "rank {} is called in a forked process, but its communicator belongs to the parent",
+            self.rank
+        );
+        Ok(())
     }
 
     /// Whether the hub is in this process.
@@ -185,7 +202,8 @@ impl Session {
     pub fn ask<T: DeserializeOwned>(&self, rank: u32, question: Question) -> Result<T> {
         let take = |replies: &mut Replies, id| replies.answers.remove(&id);
         let answer = self.exchange(Some(rank), |id| Body::Question(id, question), take);
-        let silence = || format!("its process has ended, or was silent for {:?}", self.limit);
+        let silence =
+            || format!("its process has ended, or was silent for {:?}; {LIMIT_HINT}", self.limit);
         let parse = |value| serde_json::from_value(value).map_err(|error| error.to_string());
         let answer = answer.unwrap_or_else(|| Err(silence())).and_then(parse);
         answer.map_err(|reason| Error::Rendezvous(format!("rank {rank}: {reason}")))

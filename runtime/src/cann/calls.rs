@@ -62,19 +62,24 @@ impl Calls for Cann {
         output(|count| call!(self.acl.aclrtGetDeviceCount(count)))
     }
 
-    fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
+    fn physical_id(&self, device: DeviceId) -> Result<PhysicalId> {
         let id = device.0 as i32;
         let physical = output(|physical| match self.api.acl.aclrtGetPhyDevIdByUserDevId {
             Some(_) => call!(self.acl.?aclrtGetPhyDevIdByUserDevId(id, physical)),
             // Despite its name, this one takes the user's id too.
             None => call!(self.acl.?aclrtGetPhyDevIdByLogicDevId(id, physical)),
         })?;
-        call!(self.acl.aclrtSetDevice(id))?;
+        Ok(PhysicalId(physical as u32))
+    }
+
+    fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
+        let physical_id = self.physical_id(device)?;
+        call!(self.acl.aclrtSetDevice(device.0 as i32))?;
         let context = handle(|context| call!(self.acl.aclrtGetCurrentContext(context)))?;
         // SAFETY: it gives null or a static string.
         let soc_name = unsafe { text((self.api.acl.aclrtGetSocName)()) }
             .unwrap_or_else(|| "unnamed chip".into());
-        let (soc, physical_id) = (Soc::from_name(&soc_name), PhysicalId(physical as u32));
+        let soc = Soc::from_name(&soc_name);
         self.devices.lock().insert(device, OpenDevice { context, soc, physical_id });
         // The boot id identifies the server: its containers share it, as they share the driver.
         let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();

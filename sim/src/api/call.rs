@@ -1,13 +1,13 @@
 //! One runtime call: checking its arguments, and finding or creating what its handles name.
 
-use aicpu_runtime::calls::{Importer, PhysicalId, code};
+use aicpu_runtime::calls::{Importer, PhysicalId, Pointee, Reach, code};
 use parking_lot::MutexGuard;
 use slotmap::{Key, KeyData};
 
 use crate::engine::{Engine, QueueKey, Time};
 use crate::exec::executor;
 use crate::hw::{
-    AccessKind, Actor, CallError, CallResult, Device, Event, Machine, Owner, Signal, SignalKey,
+    AccessKind, Actor, CallError, CallResult, Device, Event, Machine, Op, Owner, Signal, SignalKey,
     SignalKind, invalid,
 };
 
@@ -75,6 +75,31 @@ impl Call<'_> {
             return Ok(());
         }
         invalid(format!("{len} bytes at {address:#x} are not inside an allocation of this device"))
+    }
+
+    /// Finds what a task of the caller would meet at an address.
+    pub fn pointee(&self, address: u64) -> Pointee {
+        let (machine, device) = (&*self.machine, self.owner.device);
+        let real = machine.ipc.translate(&machine.memory, self.owner, address, 1);
+        let Some((real, found)) = real.and_then(|at| Some((at, machine.memory.find(at, 1)?)))
+        else {
+            return if machine.memory.was_freed(address) {
+                Pointee::Freed
+            } else {
+                Pointee::Nothing
+            };
+        };
+        let owner = found.owner.device;
+        let needs_mapping = machine.is_a5() || !machine.topology.same_server(device, owner);
+        let reach = if owner != device && needs_mapping && !found.mapped_for.contains(&device) {
+            Reach::NeedsMapping
+        } else if owner != device && !machine.may_access(device, owner) {
+            Reach::NeedsPeerAccess
+        } else {
+            Reach::Accessible
+        };
+        let (offset, owner) = (real - found.address(), machine.topology.physical_id(owner));
+        Pointee::Allocation { offset, bytes: found.bytes(), owner, reach }
     }
 
     /// Checks a range that the host copies to or from, and reports the access.
@@ -169,7 +194,8 @@ impl Call<'_> {
     pub fn signal(&self, handle: u64, what: &str) -> CallResult<SignalKey> {
         let key = KeyData::from_ffi(handle).into();
         let found = self.machine.signals.get(key).filter(|signal| signal.owner == self.owner);
-        found.map(|_| key).ok_or_else(|| bad_handle(what))
+        let is_retired = self.machine.devices[self.owner.device].retired_events.contains(&key);
+        found.filter(|_| !is_retired).map(|_| key).ok_or_else(|| bad_handle(what))
     }
 
     /// Finds one of the caller's events, and adds `records` to the number of its queued records.
@@ -206,9 +232,49 @@ impl Call<'_> {
         }
     }
 
+    /// Ends the program's use of an event. The event itself lasts while queued tasks use it.
+    pub fn retire_event(&mut self, handle: u64) -> CallResult {
+        let (key, _) = self.event(handle, 0)?;
+        self.device().retired_events.insert(key);
+        self.free_retired_events();
+        Ok(())
+    }
+
+    /// Frees the device's retired events that no queued task records or waits for any more.
+    pub fn free_retired_events(&mut self) {
+        let (device, queues) = (&self.machine.devices[self.owner.device], &self.machine.queues);
+        if device.retired_events.is_empty() {
+            return;
+        }
+        let mut unused = device.retired_events.clone();
+        for queue in device.streams.used.values().map(|&key| &queues[key]) {
+            let active = queue.active.iter().map(|task| &task.op);
+            for op in active.chain(queue.pending().into_iter().flatten()) {
+                if let Op::RecordEvent(event, _) | Op::WaitEvent(event, _) = op {
+                    unused.remove(event);
+                }
+            }
+        }
+        unused.into_iter().for_each(|key| self.remove_signal(key));
+    }
+
+    /// Destroys one of the caller's streams, with whatever work it has left.
+    pub fn destroy_stream(&mut self, handle: u64) -> CallResult {
+        let key = self.queue(handle)?;
+        executor::destroy(&mut self.machine, key);
+        self.free_retired_events();
+        Ok(())
+    }
+
     pub fn destroy_signal(&mut self, handle: u64, what: &str) -> CallResult {
-        let (key, machine) = (self.signal(handle, what)?, &mut *self.machine);
+        self.signal(handle, what).map(|key| self.remove_signal(key))
+    }
+
+    /// Removes a signal of the caller's device at once.
+    pub fn remove_signal(&mut self, key: SignalKey) {
+        let machine = &mut *self.machine;
         let device = &mut machine.devices[self.owner.device];
+        device.retired_events.remove(&key);
         match machine.signals.remove(key).map(|signal| signal.kind) {
             Some(SignalKind::Notify { id, .. }) => {
                 device.notifies.used.remove(&id);
@@ -222,6 +288,5 @@ impl Call<'_> {
         }
         machine.gate.events.remove(key);
         machine.emit(Event::SignalDestroyed(key));
-        Ok(())
     }
 }

@@ -7,6 +7,7 @@
 //! - `driver`: calls a kernel, and serves its driver calls.
 //! - `running`: a machine together with the worker threads that run it.
 //! - `call`: checks the arguments of one runtime call, and finds what its handles name.
+//! - `visible`: which devices a process sees.
 //! - `process`: one process's view of a machine.
 //! - `clock`: the virtual clock, as a process reads it and waits on it.
 //! - `runtime`: the runtime's calls.
@@ -25,6 +26,7 @@ mod process;
 mod remote;
 mod running;
 mod runtime;
+mod visible;
 
 pub use process::Process;
 pub use remote::{Server, connect, launched};

@@ -6,7 +6,7 @@ use aicpu_runtime::Soc;
 use aicpu_runtime::calls::{
     BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
-    Pod, ProcessId, QueueIds, Result, Side, StreamHandle, StreamTask, code,
+    Pod, Pointee, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_runtime::profiler::Profiler;
 use aicpu_shared::LinkType;
@@ -19,8 +19,8 @@ use super::process::Process;
 use crate::engine::{Engine, nanos};
 use crate::exec::{access, executor};
 use crate::hw::{
-    AccessKind, CallResult, Claim, Device, Event, HOST_DEPTH, Machine, Op, Queue, QueueKind,
-    SignalKind, TimingEvent, Transfer, invalid, register_address, remove_one,
+    AccessKind, CallResult, Claim, Device, Event, HOST_DEPTH, IdTable, Machine, Op, Queue,
+    QueueKind, SignalKey, SignalKind, TimingEvent, Transfer, invalid, register_address, remove_one,
 };
 
 impl Calls for Process {
@@ -32,8 +32,21 @@ impl Calls for Process {
         &self.recorder
     }
 
+    fn set_visible_devices(&self, list: &str) -> Result {
+        self.show_only(list);
+        Ok(())
+    }
+
     fn device_count(&self) -> Result<u32> {
-        Ok(self.devices.len() as u32)
+        let failed = |(code, detail)| RuntimeError::new("aclrtGetDeviceCount", code, detail);
+        self.count_devices().map(|count| count as u32).map_err(failed)
+    }
+
+    fn physical_id(&self, device: DeviceId) -> Result<PhysicalId> {
+        let failed =
+            |(code, detail)| RuntimeError::new("aclrtGetPhyDevIdByUserDevId", code, detail);
+        let index = self.find_device(device).map_err(failed)?;
+        Ok(self.machine().topology.physical_id(index))
     }
 
     fn open_device(&self, device: DeviceId) -> Result<DeviceInfo> {
@@ -131,6 +144,10 @@ impl Calls for Process {
         })
     }
 
+    fn pointee(&self, device: DeviceId, address: u64) -> Result<Option<Pointee>> {
+        self.call("aclrtMemGetAddressRange", device, |call| Ok(Some(call.pointee(address))))
+    }
+
     fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
         self.call("aclrtMemcpy", device, |call| {
             call.check_copy(AccessKind::Write, address, bytes.len() as u64)?;
@@ -153,7 +170,7 @@ impl Calls for Process {
 
     fn map_for_peer(&self, device: DeviceId, address: u64, bytes: u64, peer: DeviceId) -> Result {
         self.call("aclrtMemP2PMap", device, |call| {
-            let peer = self.devices.start + peer.0 as usize;
+            let peer = self.find_device(peer)?;
             if !call.machine.topology.same_server(call.owner.device, peer) {
                 return invalid("memory is mapped for another server only by an import");
             }
@@ -201,8 +218,10 @@ impl Calls for Process {
         self.call("aclrtCreateStreamWithConfig", device, |call| {
             let Machine { devices, queues, config, observers, memory, .. } = &mut *call.machine;
             let ids = &mut devices[call.owner.device].streams;
-            let index =
-                ids.next_free().ok_or((code::OUT_OF_STREAMS, "no stream is free".into()))?;
+            let index = ids.next_free().ok_or_else(|| {
+                let owners = ids.used.values().map(|&key| queues[key].owner);
+                (code::OUT_OF_STREAMS, self.none_free("stream", owners))
+            })?;
             let queue = Queue::new(call.owner, index, side, config.queue_depth);
             let key =
                 queues.insert(queue.map_err(|error| (code::OUT_OF_MEMORY, error.to_string()))?);
@@ -213,9 +232,7 @@ impl Calls for Process {
     }
 
     fn destroy_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
-        self.call("aclrtDestroyStreamForce", device, |call| {
-            call.queue(stream.0).map(|key| executor::destroy(&mut call.machine, key))
-        })
+        self.call("aclrtDestroyStreamForce", device, |call| call.destroy_stream(stream.0))
     }
 
     fn queue_ids(&self, device: DeviceId, stream: StreamHandle) -> Result<QueueIds> {
@@ -274,6 +291,7 @@ impl Calls for Process {
                     || host.tasks.is_empty() && call.machine.active_task(key).is_none()
                 {
                     call.machine.emit(Event::ProgressSeen(actor, key));
+                    call.free_retired_events();
                     return error.map_or(Ok(true), Err);
                 }
                 match deadline.map(|end| end.saturating_sub(call.machine.engine.agenda.now())) {
@@ -293,6 +311,7 @@ impl Calls for Process {
                 queue.pending().is_none_or(|tasks| tasks.is_empty() && queue.active.is_none());
             if drained {
                 call.machine.emit(Event::ProgressSeen(actor, key));
+                call.free_retired_events();
             }
             Ok(drained)
         })
@@ -301,7 +320,10 @@ impl Calls for Process {
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
         self.call("aclrtStreamAbort", device, |call| {
             call.machine.engine.workers.wake();
-            call.queue(stream.0).map(|key| executor::abort(&mut call.machine, key))
+            let key = call.queue(stream.0)?;
+            executor::abort(&mut call.machine, key);
+            call.free_retired_events();
+            Ok(())
         })
     }
 
@@ -360,13 +382,12 @@ impl Calls for Process {
     }
 
     fn destroy_event(&self, device: DeviceId, event: EventHandle) -> Result {
-        self.call("aclrtDestroyEvent", device, |call| call.destroy_signal(event.0, "event"))
+        self.call("aclrtDestroyEvent", device, |call| call.retire_event(event.0))
     }
 
     fn create_notify(&self, device: DeviceId, side: Side) -> Result<NotifyHandle> {
         self.call("aclrtCreateNotify", device, |call| {
-            let id = call.device().notifies.next_free();
-            let id = id.ok_or((code::OUT_OF_NOTIFIES, "no notify is free".into()))?;
+            let id = free_notify_id(self, call, "notify", |device| &mut device.notifies)?;
             let key = call.add_signal(SignalKind::Notify {
                 id,
                 side,
@@ -467,8 +488,7 @@ impl Calls for Process {
             if !call.machine.is_a5() {
                 return Err((code::UNSUPPORTED, "count notifies exist only on A5".into()));
             }
-            let id = call.device().count_notifies.next_free();
-            let id = id.ok_or((code::OUT_OF_NOTIFIES, "no count notify is free".into()))?;
+            let id = free_notify_id(self, call, "count notify", |own| &mut own.count_notifies)?;
             let key = call.add_signal(SignalKind::Count { id });
             call.device().count_notifies.used.insert(id, key);
             Ok((CountNotifyHandle(handle(key)), id))
@@ -509,6 +529,21 @@ impl Calls for Process {
             self.libraries().look_up(call.owner.device, binary, name)
         })
     }
+}
+
+/// Picks an unused id from one of the device's tables of notifies, which holds each `what`.
+fn free_notify_id(
+    process: &Process,
+    call: &mut Call,
+    what: &str,
+    table: fn(&mut Device) -> &mut IdTable<SignalKey>,
+) -> CallResult<u32> {
+    let Machine { devices, signals, .. } = &mut *call.machine;
+    let ids = table(&mut devices[call.owner.device]);
+    ids.next_free().ok_or_else(|| {
+        let owners = ids.used.values().map(|&key| signals[key].owner);
+        (code::OUT_OF_NOTIFIES, process.none_free(what, owners))
+    })
 }
 
 /// Checks a task that the host enqueues, and resolves its handles.

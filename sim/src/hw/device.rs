@@ -5,7 +5,7 @@
 
 use aicpu_runtime::Soc;
 use aicpu_runtime::calls::{ProcessId, QueueIds};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::error::{CallResult, invalid};
 use crate::engine::QueueKey;
@@ -33,6 +33,8 @@ pub struct Device {
     /// The peers that it may access, each with the processes that have enabled that.
     pub peers: FxHashMap<usize, Vec<ProcessId>>,
     pub streams: IdTable<QueueKey>,
+    /// The events that the program has destroyed, but that queued tasks may still use.
+    pub retired_events: FxHashSet<SignalKey>,
     pub notifies: IdTable<SignalKey>,
     pub count_notifies: IdTable<SignalKey>,
     /// The process of each kernel that occupies an AICPU core.
@@ -52,6 +54,7 @@ impl Device {
             free_bytes: MEMORY_BYTES,
             peers: FxHashMap::default(),
             streams: IdTable::new(soc.stream_limit()),
+            retired_events: FxHashSet::default(),
             notifies: IdTable::new(soc.notify_limit()),
             count_notifies: IdTable::new(soc.notify_limit()),
             kernels: Vec::new(),

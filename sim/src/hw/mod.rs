@@ -22,7 +22,7 @@ mod signal;
 mod task;
 mod timing_gate;
 
-pub use device::{AICPU_CORES, Device, Owner, SignalKey, remove_one};
+pub use device::{AICPU_CORES, Device, IdTable, Owner, SignalKey, remove_one};
 pub use error::{CallError, CallResult, TaskFailure, invalid};
 pub use event::{AccessKind, Actor, Event, KernelWait, Labelled, Observer};
 pub use ipc::FIRST_PROCESS;

@@ -19,6 +19,7 @@ aclError aclFinalize(void);
 /* Returns the reason for this thread's last failed call, or null if there has been none. */
 const char *aclGetRecentErrMsg(void);
 aclError aclrtGetRunMode(aclrtRunMode *mode);
+/* Counts the devices that ASCEND_RT_VISIBLE_DEVICES leaves. The calls below number them from 0. */
 aclError aclrtGetDeviceCount(uint32_t *count);
 aclError aclrtSetDevice(int32_t device);
 aclError aclrtGetDevice(int32_t *device);
@@ -103,6 +104,7 @@ aclError aclrtQueryEventStatus(aclrtEvent event, aclrtEventRecordedStatus *statu
 /* Returns the modelled time between two events. Each must come from aclrtCreateEvent, or have the flag
  * ACL_EVENT_TIME_LINE. */
 aclError aclrtEventElapsedTime(float *milliseconds, aclrtEvent start, aclrtEvent end);
+/* It does not wait. Records and waits that are already queued still run. */
 aclError aclrtDestroyEvent(aclrtEvent event);
 
 aclError aclrtCreateNotify(aclrtNotify *notify, uint64_t flags);

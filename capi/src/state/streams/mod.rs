@@ -16,7 +16,7 @@ use aicpu_host::runtime::{
 use parking_lot::Mutex;
 
 use self::table::{Key, Record, StreamState, TABLE, Table, is_reached};
-use super::staging;
+use super::{machine, staging};
 use crate::ffi::failure;
 
 /// How often a wait that depends on an event checks whether the event's record has been discarded.
@@ -56,7 +56,8 @@ pub fn clear() {
 }
 
 pub fn create(runtime: &dyn Calls, device: DeviceId, side: Side) -> Result<u64> {
-    let StreamHandle(handle) = runtime.create_stream(device, side)?;
+    let created = runtime.create_stream(device, side);
+    let StreamHandle(handle) = created.map_err(|error| machine::name_holders(device, error))?;
     if side == Side::Host {
         TABLE.lock().streams.entry((device, handle)).or_default();
     }
@@ -91,6 +92,7 @@ pub fn wait_for_event(
     event: u64,
     limit: Option<Duration>,
 ) -> Result<bool> {
+    TABLE.lock().require_event((device, event))?;
     let reached = in_slices(limit, |slice| {
         let reached = runtime.synchronize_event(device, EventHandle(event), slice)?;
         let lost = TABLE.lock().records.get(&(device, event)).and_then(|last| last.error.clone());
@@ -99,14 +101,21 @@ pub fn wait_for_event(
     staging::complete_finished(runtime).map(|()| reached)
 }
 
+/// Destroys an event without waiting. The tasks that are already queued on it still run.
 pub fn destroy_event(runtime: &dyn Calls, device: DeviceId, event: u64) -> Result {
-    let mut table = TABLE.lock();
-    // A stream that still waits for the event can still fail through it.
-    if table.followers((device, event)).next().is_none() || is_reached(runtime, device, event) {
-        table.records.remove(&(device, event));
-        table.streams.values_mut().for_each(|state| _ = state.awaited.remove(&event));
+    let (key, mut table) = ((device, event), TABLE.lock());
+    table.require_event(key)?;
+    if table.followers(key).next().is_none() || !table.records.contains_key(&key) {
+        return table.release_event(runtime, key);
     }
-    runtime.destroy_event(device, EventHandle(event))
+    table.retired.push(key);
+    // A program that waits only for events never shows that its streams have drained.
+    while let Some(&oldest) = table.retired.first().filter(|key| is_reached(runtime, key.0, key.1))
+    {
+        table.retired.remove(0);
+        table.release_event(runtime, oldest)?;
+    }
+    Ok(())
 }
 
 /// An `aclrtStream`, with the runtime and the device that it belongs to.
@@ -163,6 +172,7 @@ impl AclStream<'_> {
     }
 
     pub fn record_event(self, event: u64) -> Result {
+        TABLE.lock().require_event((self.device, event))?;
         self.enqueue(StreamTask::RecordEvent(EventHandle(event)))?;
         let mut table = TABLE.lock();
         let record = Record { stream: self.handle, error: table.failure(self.key()).unreported() };
@@ -172,6 +182,7 @@ impl AclStream<'_> {
 
     pub fn wait_event(self, event: u64) -> Result {
         let mut table = TABLE.lock();
+        table.require_event((self.device, event))?;
         table.streams.entry(self.key()).and_modify(|state| _ = state.awaited.insert(event));
         let lost = table.records.get(&(self.device, event)).and_then(|last| last.error.clone());
         if let Some(error) = lost {
@@ -225,8 +236,12 @@ impl AclStream<'_> {
             in_slices(limit, |slice| wait(Some(slice)))
         };
         let drained = waited.map_err(|error| self.report(count, error))?;
-        if let Some(state) = TABLE.lock().streams.get_mut(&self.key()).filter(|_| drained) {
-            state.awaited.retain(|event| !awaited.contains(event));
+        if drained && !awaited.is_empty() {
+            let mut table = TABLE.lock();
+            if let Some(state) = table.streams.get_mut(&self.key()) {
+                state.awaited.retain(|event| !awaited.contains(event));
+            }
+            table.release_retired(self.runtime);
         }
         staging::complete_finished(self.runtime).map(|()| drained)
     }
@@ -267,7 +282,9 @@ impl AclStream<'_> {
         let error =
             failure(code::STREAM_ABORTED, "the stream was destroyed before its work had run");
         self.discard(&error, Calls::destroy_stream)?;
-        TABLE.lock().streams.remove(&self.key());
+        let mut table = TABLE.lock();
+        table.streams.remove(&self.key());
+        table.release_retired(self.runtime);
         Ok(())
     }
 }

@@ -8,8 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
 
-use aicpu_host::runtime::{Calls, DeviceId, EventHandle, RuntimeError, StreamHandle, StreamTask};
+use aicpu_host::runtime::{
+    Calls, DeviceId, EventHandle, Result, RuntimeError, StreamHandle, StreamTask, code,
+};
 use parking_lot::Mutex;
+
+use crate::ffi::failure;
 
 /// A stream or an event.
 pub type Key = (DeviceId, u64);
@@ -23,6 +27,9 @@ pub struct Table {
     pub defaults: BTreeMap<DeviceId, u64>,
     /// The last record of each event.
     pub records: BTreeMap<Key, Record>,
+    /// The events that the program has destroyed while a stream may wait for them, oldest first.
+    /// They are kept, because that stream can still fail through them.
+    pub retired: Vec<Key>,
 }
 
 #[derive(Default)]
@@ -67,8 +74,39 @@ impl Failure {
 }
 
 impl Table {
-    pub const EMPTY: Self =
-        Self { streams: BTreeMap::new(), defaults: BTreeMap::new(), records: BTreeMap::new() };
+    pub const EMPTY: Self = Self {
+        streams: BTreeMap::new(),
+        defaults: BTreeMap::new(),
+        records: BTreeMap::new(),
+        retired: Vec::new(),
+    };
+
+    /// Refuses an event that only this table keeps alive.
+    pub fn require_event(&self, event: Key) -> Result {
+        match self.retired.contains(&event) {
+            true => Err(failure(code::BAD_HANDLE, "the event has been destroyed")),
+            false => Ok(()),
+        }
+    }
+
+    /// Forgets an event, and destroys it in the runtime.
+    pub fn release_event(&mut self, runtime: &dyn Calls, key @ (device, event): Key) -> Result {
+        self.records.remove(&key);
+        self.streams.values_mut().for_each(|state| _ = state.awaited.remove(&event));
+        runtime.destroy_event(device, EventHandle(event))
+    }
+
+    /// Releases the retired events that no stream waits for any more.
+    pub fn release_retired(&mut self, runtime: &dyn Calls) {
+        for event in std::mem::take(&mut self.retired) {
+            if self.followers(event).next().is_some() {
+                self.retired.push(event);
+            } else {
+                // The program's own call to destroy it has already returned.
+                let _ = self.release_event(runtime, event);
+            }
+        }
+    }
 
     pub fn failure(&self, stream: Key) -> Failure {
         self.streams.get(&stream).map(|state| state.failure.clone()).unwrap_or_default()

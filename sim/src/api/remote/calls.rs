@@ -5,7 +5,7 @@ use std::time::Duration;
 use aicpu_runtime::calls::{
     BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
     FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
-    ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
+    Pointee, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_runtime::profiler::Profiler;
 use aicpu_shared::sqe::{EngineOp, Opcode};
@@ -149,7 +149,9 @@ macro_rules! plain_calls {
 }
 
 plain_calls! {
+    set_visible_devices(list: &str as String) -> ();
     device_count() -> u32;
+    physical_id(device: DeviceId) -> PhysicalId;
     open_device(device: DeviceId) -> DeviceInfo;
     close_device(device: DeviceId) -> ();
     process_id(device: DeviceId) -> ProcessId;
@@ -158,6 +160,7 @@ plain_calls! {
     peer_access_ready(device: DeviceId, peer: PhysicalId) -> bool;
     allocate(device: DeviceId, bytes: u64) -> u64;
     free(device: DeviceId, address: u64) -> ();
+    pointee(device: DeviceId, address: u64) -> Option<Pointee>;
     map_for_peer(device: DeviceId, address: u64, bytes: u64, accessor: DeviceId) -> ();
     export_memory(device: DeviceId, address: u64, bytes: u64) -> MemoryKey;
     allow_memory(device: DeviceId, key: &str as String, importer: Importer) -> ();

@@ -3,19 +3,25 @@
 use std::fmt::Display;
 use std::sync::{Arc, Weak};
 
+use aicpu_runtime::calls::{Calls, visible_devices};
 use aicpu_runtime::wire::Address;
 use aicpu_runtime::{Error, Result, Runtime};
 use parking_lot::Mutex;
 
 use super::connection::{Client, VARIABLE};
 
-/// Returns the virtual NPU of `aicpu launch`, if this process runs under that command.
+/// Returns the virtual NPU of `aicpu launch`, if this process runs under that command. Like
+/// CANN, it shows only the devices that `ASCEND_RT_VISIBLE_DEVICES` lists.
 pub fn launched() -> Option<Result<Runtime>> {
     static SHARED: Mutex<Weak<Client>> = Mutex::new(Weak::new());
     let (address, mut shared) = (std::env::var(VARIABLE).ok()?, SHARED.lock());
     let rank = aicpu_runtime::env::launcher_ranks().ok().map(|[rank, ..]| rank);
-    let client = shared.upgrade().map_or_else(|| new_client(&address, rank), Ok);
-    Some(client.map(|client| {
+    let connect = || {
+        let client = new_client(&address, rank)?;
+        let limited = visible_devices().map_or(Ok(()), |list| client.set_visible_devices(&list));
+        limited.map(|()| client).map_err(|error| Error::runtime(0, error))
+    };
+    Some(shared.upgrade().map_or_else(connect, Ok).map(|client| {
         *shared = Arc::downgrade(&client);
         Runtime::over(client)
     }))

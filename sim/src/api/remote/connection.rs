@@ -9,6 +9,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::time::Duration;
 
 use aicpu_runtime::calls::{ProcessId, RealClock, Result, RuntimeError, code};
+use aicpu_runtime::fork::{self, Generation};
 use aicpu_runtime::wire::{self, Address, Socket};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -19,6 +20,8 @@ use crate::recorder::Recorder;
 /// The environment variable that gives the server's address to the processes under `aicpu launch`.
 pub const VARIABLE: &str = "AICPU_NPU";
 pub const MAX_LINE_BYTES: u64 = 1 << 20;
+/// Stands for the call in an error that arises on the client's side.
+const NAME: &str = "the shared virtual NPU";
 
 /// The first line of a connection. Every version keeps this form.
 #[derive(Serialize, Deserialize)]
@@ -38,11 +41,13 @@ type Connection = BufReader<Socket>;
 /// The runtime of a process whose virtual NPU is in another process.
 pub struct Client {
     address: Address,
+    /// A forked child calls as this process too, since it holds copies of its handles.
     process: ProcessId,
+    generation: Generation,
     /// When this closes, the server frees all that the process holds.
     _first: Connection,
     /// A call may block, so each takes a connection of its own from here.
-    idle: Mutex<Vec<Connection>>,
+    idle: Mutex<Vec<(Connection, Generation)>>,
     pub clock: RealClock,
     pub recorder: Recorder,
 }
@@ -60,7 +65,7 @@ fn open(
 }
 
 pub fn connection_error(reason: impl Display) -> RuntimeError {
-    RuntimeError::new("the shared virtual NPU", code::INTERNAL, reason)
+    RuntimeError::new(NAME, code::INTERNAL, reason)
 }
 
 /// Leaks each distinct name once, which is bounded because there are few calls.
@@ -78,6 +83,7 @@ impl Client {
         Ok(Self {
             address,
             process,
+            generation: Generation::current(),
             _first,
             idle: Mutex::default(),
             clock: RealClock::default(),
@@ -92,10 +98,14 @@ impl Client {
         payload: &[u8],
         output: &mut [u8],
     ) -> Result<T> {
+        if self.generation.is_inherited() {
+            aicpu_runtime::tolerate(fork::CALL_IN_CHILD)
+                .map_err(|refusal| RuntimeError::new(NAME, code::UNSUPPORTED, refusal))?;
+        }
         let mut exchange = || -> io::Result<Reply> {
-            let idle = self.idle.lock().pop();
+            let idle = self.idle.lock().pop().filter(|(_, opened)| !opened.is_inherited());
             let mut connection = match idle {
-                Some(connection) => connection,
+                Some((connection, _)) => connection,
                 None => open(&self.address, Some(self.process), None)?.0,
             };
             wire::send(connection.get_ref(), &(&request, payload.len()))?;
@@ -104,7 +114,7 @@ impl Client {
             if reply.is_ok() {
                 connection.read_exact(output)?;
             }
-            self.idle.lock().push(connection);
+            self.idle.lock().push((connection, Generation::current()));
             Ok(reply)
         };
         let reply =
