@@ -114,6 +114,10 @@ impl Communicator {
 impl Drop for Communicator {
     fn drop(&mut self) {
         let (rank, job) = (&self.rank, &self.rank.world.job);
+        // In a forked child, the rank and all that it holds still belong to the parent.
+        if rank.device().is_inherited() {
+            return std::mem::forget(rank.clone());
+        }
         let _ = job.announce(rank.number(), Event::Leave);
         self.drop_unclaimed_splits();
         rank.release_finished_work();

@@ -139,7 +139,8 @@ impl Pending {
 impl Device {
     /// Creates a stream.
     pub fn stream(&self) -> Result<Stream> {
-        RawStream::new(self, Side::Host).map(|raw| Stream::over(raw, Box::new(())))
+        RawStream::new(&self.held_by_program(), Side::Host)
+            .map(|raw| Stream::over(raw, Box::new(())))
     }
 }
 

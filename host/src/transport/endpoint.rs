@@ -23,7 +23,11 @@ pub fn check_peers(peers: &[PeerInfo]) -> Result {
             )));
         }
         let other = peers.iter().position(|other| place(other) == place(peer)).unwrap_or(rank);
-        require!(other == rank, "ranks {other} and {rank} are both on device {}", peer.device.0);
+        require!(
+            other == rank,
+            "ranks {other} and {rank} are both on device {}",
+            peer.physical_id.number()
+        );
     }
     Ok(())
 }

@@ -13,7 +13,7 @@ use serde_json::{Map, Value};
 const VERSION: u64 = 1;
 pub const MAX_DEVICES: u32 = 1024;
 // Each kind of id has a range of its own, so that a program which mixes two up fails.
-const FIRST_PHYSICAL_ID: u32 = 2000;
+const FIRST_PHYSICAL_ID: u32 = PhysicalId::FIRST_VIRTUAL;
 const FIRST_LOCAL_ID: u32 = 4000;
 const FIRST_POD_ID: u32 = 0x40_0000;
 
