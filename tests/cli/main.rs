@@ -7,6 +7,7 @@ mod c_programs;
 #[path = "../fuzz/cases.rs"]
 mod cases;
 mod clusters;
+mod devices;
 mod doctor;
 mod install;
 #[path = "../fuzz/json.rs"]
@@ -56,6 +57,7 @@ fn run_in(
         "AICPU_LOAD_MODE",
         "AICPU_PACKAGE_DIR",
         "ASCEND_HOME_PATH",
+        "ASCEND_RT_VISIBLE_DEVICES",
         "HCCL_BUFFSIZE",
         "HCCL_DETERMINISTIC",
         "HCCL_EXEC_TIMEOUT",
