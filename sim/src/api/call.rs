@@ -159,6 +159,11 @@ impl Call<'_> {
     pub fn announce_wait(&mut self, stream: Option<QueueKey>) {
         let machine = &mut *self.machine;
         machine.engine.detect_unregistered_caller();
+        let Device { awaited_streams, streams, .. } = &mut machine.devices[self.owner.device];
+        match stream {
+            Some(stream) => _ = awaited_streams.insert(stream),
+            None => awaited_streams.extend(streams.used.values()),
+        }
         machine.gate.note_host_wait(&machine.queues, self.owner.device, stream);
         executor::open_gate_if_all_arrived(machine);
     }
@@ -262,6 +267,7 @@ impl Call<'_> {
     pub fn destroy_stream(&mut self, handle: u64) -> CallResult {
         let key = self.queue(handle)?;
         executor::destroy(&mut self.machine, key);
+        self.device().awaited_streams.remove(&key);
         self.free_retired_events();
         Ok(())
     }

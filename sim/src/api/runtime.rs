@@ -255,8 +255,10 @@ impl Calls for Process {
             let key = call.queue(stream.0)?;
             call.machine.engine.detect_unregistered_caller();
             while call.machine.host_stream(key).is_some_and(|host| host.tasks.len() >= HOST_DEPTH) {
+                call.device().awaited_streams.insert(key);
                 call.wait_for_stream(key, None)?;
             }
+            call.device().awaited_streams.remove(&key);
             let (op, actor, machine) =
                 (resolve(self, call, task)?, call.host(), &mut *call.machine);
             let QueueKind::Host(host) = &mut machine.queues[key].kind else {

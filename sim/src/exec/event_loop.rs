@@ -38,7 +38,7 @@ pub fn run(guard: &mut MutexGuard<Machine>, me: usize) -> Next {
                 executor::attempt(machine, queue, machine.queues[queue].epoch);
             }
             Some(Action::GateTimer) => {
-                if machine.gate.timer_expired(engine, &machine.devices) {
+                if machine.gate.timer_expired(engine, &machine.queues, &machine.devices) {
                     executor::open_gate(machine);
                 }
             }

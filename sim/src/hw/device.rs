@@ -33,6 +33,8 @@ pub struct Device {
     /// The peers that it may access, each with the processes that have enabled that.
     pub peers: FxHashMap<usize, Vec<ProcessId>>,
     pub streams: IdTable<QueueKey>,
+    /// The streams that the host has waited for or polled since it last gave them a task.
+    pub awaited_streams: FxHashSet<QueueKey>,
     /// The events that the program has destroyed, but that queued tasks may still use.
     pub retired_events: FxHashSet<SignalKey>,
     pub notifies: IdTable<SignalKey>,
@@ -54,6 +56,7 @@ impl Device {
             free_bytes: MEMORY_BYTES,
             peers: FxHashMap::default(),
             streams: IdTable::new(soc.stream_limit()),
+            awaited_streams: FxHashSet::default(),
             retired_events: FxHashSet::default(),
             notifies: IdTable::new(soc.notify_limit()),
             count_notifies: IdTable::new(soc.notify_limit()),

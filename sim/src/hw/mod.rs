@@ -5,6 +5,7 @@
 //! - `device`: one device, and the ids of its resources.
 //! - `memory`, `links`, `signal`: allocations, shared bandwidth, and notifies and events.
 //! - `task`, `queue`: what a queue runs, and the two kinds of queue.
+//! - `standstill`: whether every device waits for a stream that is held.
 //! - `ipc`, `timing_gate`: what processes export to each other, and how their timed loops line up.
 //! - `event`: the [`Event`] stream and its [`Observer`] trait.
 //! - `machine`: all of these together.
@@ -19,6 +20,7 @@ mod machine;
 mod memory;
 mod queue;
 mod signal;
+mod standstill;
 mod task;
 mod timing_gate;
 

@@ -3,7 +3,8 @@
 //! Processes reach their timed loops at different real moments, and the model would count one's
 //! late start as time that the others spent. So while timeouts follow the real clock, a stream is
 //! held before each record of a timing event. The gate opens when every open device has a stream
-//! there whose host waits for it, or when nothing has arrived for a while.
+//! there whose host waits for it, when the others can only go on after it has opened, or when
+//! nothing has arrived for a while.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,6 +12,7 @@ use slotmap::{SecondaryMap, SlotMap};
 
 use super::device::{Device, SignalKey};
 use super::queue::Queue;
+use super::standstill::is_standstill;
 use super::task::Op;
 use crate::engine::{Action, Engine, MICROSECOND, QueueKey, Time, Timer};
 
@@ -18,7 +20,9 @@ use crate::engine::{Action, Engine, MICROSECOND, QueueKey, Time, Timer};
 const IDLE_PERIOD: Time = 300_000 * MICROSECOND;
 /// While a device is still expected, the gate waits for up to this many periods, because on a busy
 /// computer its process may only be slow.
-const MAX_IDLE_PERIODS: u32 = 16;
+const MAX_IDLE_PERIODS: Time = 16;
+/// The gate first looks for a standstill after this much real time.
+const FIRST_CHECK: Time = 200 * MICROSECOND;
 
 type Queues = SlotMap<QueueKey, Queue>;
 
@@ -44,7 +48,10 @@ pub struct TimingGate {
     /// The devices that had not arrived when the gate last opened. They are no longer expected.
     absent: BTreeSet<usize>,
     timer: Option<Timer>,
-    idle_periods: u32,
+    /// How long nothing has arrived.
+    idle: Time,
+    /// How often it has given up on a device since all last came. Each time halves its patience.
+    given_up: u32,
 }
 
 impl TimingGate {
@@ -95,23 +102,40 @@ impl TimingGate {
     }
 
     pub fn restart_timer(&mut self, engine: &mut Engine) {
-        self.idle_periods = 0;
+        self.idle = 0;
+        self.set_timer(engine);
+    }
+
+    fn set_timer(&mut self, engine: &mut Engine) {
+        let delay = FIRST_CHECK.max(self.idle / 4);
+        self.idle += delay;
         engine.agenda.cancel(self.timer);
-        self.timer = Some(engine.agenda.add_timer(IDLE_PERIOD, Action::GateTimer));
+        self.timer = Some(engine.agenda.add_timer(delay, Action::GateTimer));
         engine.workers.wake();
     }
 
-    /// Handles the end of an idle period, and returns whether the gate should open.
-    pub fn timer_expired(&mut self, engine: &mut Engine, devices: &[Device]) -> bool {
-        let periods = self.idle_periods + 1;
-        let expects_more = engine.agenda.next_work().is_some()
-            || self.missing(devices).any(|device| !self.absent.contains(&device));
-        let keeps_waiting = expects_more && periods < MAX_IDLE_PERIODS;
-        if keeps_waiting {
-            self.restart_timer(engine);
-            self.idle_periods = periods;
+    /// Handles the gate's timer, and returns whether the gate should open.
+    pub fn timer_expired(
+        &mut self,
+        engine: &mut Engine,
+        queues: &Queues,
+        devices: &[Device],
+    ) -> bool {
+        let is_busy = engine.agenda.next_work().is_some();
+        let held = self.gated.keys().copied().filter(|&key| self.holds(queues, key));
+        if !is_busy && is_standstill(queues, devices, held) {
+            return true;
         }
-        !keeps_waiting
+        let limit = match is_busy || self.missing(devices).any(|at| !self.absent.contains(&at)) {
+            true => IDLE_PERIOD * MAX_IDLE_PERIODS,
+            false => IDLE_PERIOD >> self.given_up.min(8),
+        };
+        let gives_up = self.idle >= limit;
+        match gives_up {
+            true => self.given_up = self.given_up.saturating_add(1),
+            false => self.set_timer(engine),
+        }
+        gives_up
     }
 
     /// Lets every queued record pass, and returns the streams that the caller must now advance.
@@ -122,6 +146,9 @@ impl TimingGate {
         devices: &[Device],
     ) -> Vec<QueueKey> {
         self.absent = self.missing(devices).collect();
+        if (0..devices.len()).all(|at| !devices[at].is_open() || self.arrived.contains(&at)) {
+            self.given_up = 0;
+        }
         self.arrived.clear();
         engine.agenda.cancel(self.timer.take());
         self.events.values_mut().for_each(|event| event.released = event.queued);
