@@ -5,6 +5,7 @@
 //! - `device`: one device, and the ids of its resources.
 //! - `memory`, `links`, `signal`: allocations, shared bandwidth, and notifies and events.
 //! - `task`, `queue`: what a queue runs, and the two kinds of queue.
+//! - `patience`: how long to wait for a host that has not come.
 //! - `ipc`, `timing_gate`: what processes export to each other, and the rounds that line them up.
 //! - `event`: the [`Event`] stream and its [`Observer`] trait.
 //! - `machine`: all of these together.
@@ -17,6 +18,7 @@ mod links;
 mod machine;
 #[allow(unsafe_code)]
 mod memory;
+mod patience;
 mod queue;
 mod signal;
 mod task;

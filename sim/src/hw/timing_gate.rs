@@ -14,25 +14,12 @@ use slotmap::{SecondaryMap, SlotMap};
 
 use super::device::{Device, SignalKey};
 use super::memory::Memory;
+use super::patience::{Patience, Stakes};
 use super::queue::{Queue, QueueKind};
 use super::signal::{Signal, SignalKind};
 use super::task::Op;
-use crate::engine::{
-    Action, Caller, Engine, MICROSECOND, Pace, QueueKey, SECOND, Time, Timer, WaiterKey,
-};
+use crate::engine::{Caller, Engine, Pace, QueueKey, Time, WaiterKey};
 
-/// A round begins without the missing hosts once none has done anything for this much real time,
-/// because they may be waiting for the others in a way that we cannot see.
-const PATIENCE: Time = 5 * SECOND;
-/// Each round in a row that begins like that quarters the patience, up to this many times.
-const MAX_MISSES: u32 = 5;
-/// The patience is quartered this often for a device that has neither notifies nor timing events,
-/// and for a program in which hosts are missing again and again.
-const MISSES_IF_UNLIKELY: u32 = 2;
-/// Hosts that keep allocating or copying delay a round for at most this long.
-const LONGEST_DELAY: Time = 120 * SECOND;
-/// How often the gate looks at the hosts while it holds work.
-const TICK: Time = 50_000 * MICROSECOND;
 /// A host that has queried its work this often is taken to be waiting for it.
 const QUERIES_OF_A_WAIT: u32 = 100;
 /// Timing events wait for at most this many rounds of other hosts' earlier work.
@@ -58,6 +45,8 @@ pub struct TimingEvent {
     pub queued: u32,
     /// The number of its last record that may pass the gate.
     pub released: u32,
+    /// Whether a stream has waited for it. A plain event keeps time, but may be meant only for that.
+    pub orders_streams: bool,
 }
 
 /// A host stream whose work runs in rounds, until it has drained.
@@ -68,24 +57,8 @@ struct PacedStream {
     held: usize,
     /// Whether its host has blocked on it. That stays true between the slices of a wait.
     awaited: bool,
-}
-
-/// How long the gate has been waiting for the missing hosts.
-#[derive(Default)]
-struct Patience {
-    timer: Option<Timer>,
-    /// The real time since a host last queued work, and the part of it since one last did anything.
-    waited: Time,
-    idle: Time,
-    /// Changes when a host creates a resource or copies much data.
-    activity: [usize; 4],
-    /// How many rounds in a row have begun without some host.
-    misses: u32,
-    /// How many such rows have ended.
-    rows: u32,
-    /// The real time to wait for the hosts that are missing now.
-    limit: Time,
-    has_run_out: bool,
+    /// Whether its work may involve another device.
+    is_shared: bool,
 }
 
 #[derive(Default)]
@@ -136,22 +109,29 @@ impl TimingGate {
         }
         let is_own = |at| memory.find(at, 1).is_some_and(|found| found.owner.device == device);
         let is_timed = |event: &TimingEvent| event.device == device && event.queued > 0;
-        let needs_round = match op {
-            _ if self.paced.contains_key(&key) || self.timed.contains_key(key) => true,
-            Op::Launch { .. } | Op::RecordEvent(..) => false,
-            Op::Copy(copy) if is_own(copy.source) && is_own(copy.destination) => {
-                self.events.values().any(is_timed)
-            }
+        let is_shared = match op {
+            Op::Launch { .. } | Op::RecordEvent(..) | Op::WaitEvent(..) => false,
+            Op::Copy(copy) => !(is_own(copy.source) && is_own(copy.destination)),
             _ => true,
         };
-        if let Op::RecordEvent(event, _) = *op {
-            self.pending_events.insert(event);
+        let needs_round = match op {
+            _ if is_shared || self.paced.contains_key(&key) || self.timed.contains_key(key) => true,
+            Op::Copy(_) => self.events.values().any(is_timed),
+            _ => matches!(op, Op::WaitEvent(..)),
+        };
+        match *op {
+            Op::RecordEvent(event, _) => _ = self.pending_events.insert(event),
+            Op::WaitEvent(event, _) => {
+                self.events.get_mut(event).into_iter().for_each(|it| it.orders_streams = true)
+            }
+            _ => {}
         }
         if needs_round {
             self.serial += 1;
-            let new = PacedStream { serial: self.serial, held: 0, awaited: false };
+            let new = PacedStream { serial: self.serial, held: 0, awaited: false, is_shared };
             let stream = self.paced.entry(key).or_insert(new);
             (stream.held, stream.awaited) = (stream.held + 1, false);
+            stream.is_shared |= is_shared;
             self.queries.remove(&device);
             self.drivers.insert(device, Caller::current());
             self.patience.renew();
@@ -170,7 +150,7 @@ impl TimingGate {
     /// Notes that a queue has failed or been aborted. Its hosts then go separate ways, and must not
     /// wait long for each other.
     pub fn note_halt(&mut self) {
-        self.patience.misses = MAX_MISSES;
+        self.patience.give_up();
     }
 
     /// Notes that a stream's tasks have been discarded.
@@ -261,20 +241,28 @@ impl TimingGate {
     fn may_begin(&mut self, engine: &mut Engine, hosts: Hosts) -> bool {
         let waiting = self.waiting_devices(engine, hosts);
         let is_missing = |at: &usize| hosts.devices[*at].is_open() && !waiting.contains(at);
-        let mut missing = (0..hosts.devices.len()).filter(is_missing).peekable();
-        if missing.peek().is_none() {
+        let missing = BTreeSet::from_iter((0..hosts.devices.len()).filter(is_missing));
+        if missing.is_empty() {
             self.patience.note_all_present();
-        } else if self.patience.has_run_out {
+        } else if self.patience.has_run_out() {
             let busy = BTreeSet::from_iter(self.paced.keys().map(|&key| hosts.device_of(key)));
-            self.missed.extend(missing.filter(|device| !busy.contains(device)));
+            self.missed.extend(missing.difference(&busy));
         } else {
-            let timed = BTreeSet::from_iter(self.events.values().map(|event| event.device));
-            let is_likely =
-                |at: usize| timed.contains(&at) || !hosts.devices[at].notifies.used.is_empty();
-            self.patience.start_timer(engine, missing.any(is_likely));
+            self.patience.wait(engine, self.stakes(hosts, &missing));
             return false;
         }
         true
+    }
+
+    /// Guesses whether going on without the `missing` hosts would change a time that somebody reads.
+    fn stakes(&self, hosts: Hosts, missing: &BTreeSet<usize>) -> Stakes {
+        let is_timing =
+            self.always || self.events.values().any(|it| it.queued > 0 && !it.orders_streams);
+        let is_shared = self.always || self.paced.values().any(|stream| stream.is_shared);
+        let communicates = |&at: &usize| !hosts.devices[at].notifies.used.is_empty();
+        let takes_part = self.events.values().any(|event| missing.contains(&event.device))
+            || is_shared && missing.iter().any(communicates);
+        if is_timing && takes_part { Stakes::High } else { Stakes::Low }
     }
 
     /// The devices whose hosts can do nothing until the next round has run.
@@ -307,7 +295,7 @@ impl TimingGate {
 
     fn begin_round(&mut self, engine: &mut Engine, hosts: Hosts) {
         engine.set_pace(Pace::Round);
-        engine.agenda.cancel(self.patience.timer.take());
+        self.patience.stop(engine);
         self.paced.values_mut().for_each(|stream| stream.held = 0);
         // The work that is ahead of the timing events goes first, so that they all start together.
         let is_at_record = |&key: &QueueKey| {
@@ -324,7 +312,7 @@ impl TimingGate {
         self.stopped.sort_by_key(|&key| (hosts.device_of(key), serial(key)));
     }
 
-    /// Handles [`Action::GateTimer`].
+    /// Notes that some real time has passed.
     pub fn tick(&mut self, hosts: Hosts) {
         let Hosts { queues, signals, memory, .. } = hosts;
         let activity = [queues.len(), signals.len(), memory.allocations(), memory.bulk_copies()];
@@ -344,35 +332,4 @@ fn has_next_task(queue: &Queue) -> bool {
             QueueKind::Host(host) => !host.tasks.is_empty(),
             QueueKind::Ring(ring) => ring.head != ring.tail,
         }
-}
-
-impl Patience {
-    fn note_all_present(&mut self) {
-        let fewest = |rows: u32| MISSES_IF_UNLIKELY.min(rows / 3);
-        self.rows = self.rows.saturating_add(u32::from(self.misses > fewest(self.rows)));
-        self.misses = fewest(self.rows);
-    }
-
-    fn renew(&mut self) {
-        (self.waited, self.idle, self.has_run_out) = (0, 0, false);
-    }
-
-    fn start_timer(&mut self, engine: &mut Engine, is_likely: bool) {
-        let misses = if is_likely { self.misses } else { self.misses.max(MISSES_IF_UNLIKELY) };
-        self.limit = PATIENCE >> (2 * misses);
-        let delay = self.limit.min(TICK);
-        self.timer.get_or_insert_with(|| engine.agenda.add_timer(delay, Action::GateTimer));
-    }
-
-    /// Counts ticks and not the clock, so that a computer which stalls uses up no patience.
-    fn tick(&mut self, activity: [usize; 4]) {
-        let (step, was_idle) = (self.limit.min(TICK), self.activity == activity);
-        (self.timer, self.activity) = (None, activity);
-        self.waited += step;
-        self.idle = if was_idle { self.idle + step } else { 0 };
-        if self.idle >= self.limit || self.waited >= LONGEST_DELAY {
-            self.has_run_out = true;
-            self.misses = MAX_MISSES.min(self.misses + 1);
-        }
-    }
 }

@@ -53,7 +53,8 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     let config = config.schedule(arguments.seed.map_or(Schedule::Free, Schedule::Seeded));
     let traces = trace.is_some() || arguments.summary;
     let npu = VirtualNpu::new(config.check(arguments.check).trace(traces))?;
-    if traces || arguments.symbolic || arguments.seed.is_some() {
+    let must_repeat = traces || arguments.symbolic || arguments.seed.is_some();
+    if must_repeat {
         npu.run_in_rounds();
     }
     if arguments.symbolic {
@@ -91,7 +92,7 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     results.lines.extend(summary.iter().map(ToString::to_string));
     let verdict = if ended.success() {
         let traced = traced.transpose().map_err(|error| Failure::failed("output", &[], error));
-        if !late.is_empty() {
+        if must_repeat && !late.is_empty() {
             say!(
                 "note: work began without the hosts of devices {late:?}, which had queued nothing. \
                  If they were only slow, this run's order and modelled times may not repeat."
