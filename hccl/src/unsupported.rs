@@ -37,7 +37,7 @@ unsupported! { "hcomm", not_implemented(), NOT_SUPPORT;
     HcclCommWorkingDevNicSet HcclDevMemAcquire HcclGetHcclBufferCleared HcclGetRemoteIpcHcclBuf
     HcclSubTeamCreate HcclSymWinGetPeerPointer HcclTaskRegister HcclTaskUnRegister
     HcclTeamChannelsCreate HcclTeamDestroy HcclTeamWindowDeregister HcclTeamWindowRegister
-    HcclWorldTeamCreate HcommAclrtNotifyRecordOnThread HcommAclrtNotifyWaitOnThread HcommAcquireComm
+    HcclWorldTeamCreate HcommAclrtNotifyRecordOnThread HcommAclrtNotifyWaitOnThread
     HcommAicpuTsTaskCacheClear HcommAicpuTsTaskCacheEnd HcommAicpuTsTaskCacheExecute
     HcommAicpuTsTaskCacheLookup HcommAicpuTsTaskCacheStart HcommBatchTransferOnThread
     HcommChannelConfigCreate HcommChannelConfigDestroy HcommChannelConfigSetInt HcommChannelCreate
@@ -46,15 +46,16 @@ unsupported! { "hcomm", not_implemented(), NOT_SUPPORT;
     HcommChannelNotifyWaitOnThreadWithDefaultTimeout HcommEndpointCheckFeature HcommEndpointCreate
     HcommEndpointDestroy HcommEndpointGetDescNum HcommEndpointGetDescs HcommEndpointGetListenPort
     HcommFenceOnThread HcommMemAlloc HcommMemExport HcommMemFree HcommMemImport HcommMemReg
-    HcommMemUnimport HcommMemUnreg HcommReadNbi HcommReadNbiOnThread HcommReleaseComm
-    HcommThreadAlloc HcommThreadAllocWithConfig HcommThreadFree HcommThreadJoin
-    HcommThreadResAcquireTimeOut HcommWriteNbi HcommWriteNbiOnThread
-    HcommWriteReduceWithNotifyOnThread HcommWriteWithNotifyNbi HcommWriteWithNotifyNbiOnThread
-    HcommWriteWithNotifyOnThread
+    HcommMemUnimport HcommMemUnreg HcommReadNbi HcommReadNbiOnThread HcommThreadAlloc
+    HcommThreadAllocWithConfig HcommThreadFree HcommThreadJoin HcommThreadResAcquireTimeOut
+    HcommWriteNbi HcommWriteNbiOnThread HcommWriteReduceWithNotifyOnThread HcommWriteWithNotifyNbi
+    HcommWriteWithNotifyNbiOnThread HcommWriteWithNotifyOnThread
 }
 
 // Graph mode.
-unsupported! { "hcomm", not_implemented(), NOT_SUPPORT; HcomGetCommHandleByGroup }
+unsupported! { "hcomm", not_implemented(), NOT_SUPPORT;
+    HcomGetCommHandleByGroup
+}
 
 // The CCU. `CCU_E_NOT_SUPPORT` has the same value as `HCCL_E_NOT_SUPPORT`. The vendor's C++ classes
 // call the functions whose names do not begin with `Hc`.

@@ -76,7 +76,7 @@ fn bad_arguments_get_hccls_codes_on_both_sides_and_queue_nothing() {
     for soc in ["a3", "a5"] {
         // The first communicator leaves a stale handle, and the second one reuses its slot.
         let ran = run(&project, soc, "once refusals");
-        let ran = ran.expect(0, "HcclChannelAcquire: a channel has at most 4 notifies, not 5");
+        let ran = ran.expect(0, "HcclChannelAcquire: a channel has at most 64 notifies, not 65");
         assert_outputs(&ran, "pair", 2);
         for (side, count) in [("host ", 49), ("kernel ", 29)] {
             let calls =

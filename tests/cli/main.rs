@@ -2,6 +2,7 @@
 
 mod bench;
 mod c_failures;
+mod c_libraries;
 mod c_operators;
 mod c_programs;
 #[path = "../fuzz/cases.rs"]

@@ -11,6 +11,7 @@ mod rig;
 mod c_libraries;
 #[path = "../fuzz/cases.rs"]
 mod cases;
+mod channel_notifies;
 mod checker;
 mod clusters;
 mod collectives;

@@ -15,6 +15,7 @@ use aicpu::{
 };
 use script_kernel::Do;
 
+use crate::channel_notifies::swap_with;
 use crate::rig::{Backend, Rig, SOCS, calls, diagnosis, machine, pattern, script};
 
 // The server is dropped first, and waits until the processes' resources have been released.
@@ -242,6 +243,14 @@ fn failures_are_diagnosed_across_processes() {
     cut.rig.npu().break_link(1, 2);
     let report = cut.failure(&small(), |comm| all_reduce(comm, 0, 8).map(drop));
     assert_eq!((report.cause.kind, report.cause.ranks), (CauseKind::Link, vec![1, 2]));
+}
+
+#[test]
+fn ranks_of_several_processes_add_notifies_to_a_channel() {
+    for soc in SOCS {
+        let grow = |comm: &Communicator| swap_with(comm, 6).and_then(|()| swap_with(comm, 64));
+        job(soc, 2).run(&[0, 1], &small(), grow).into_iter().for_each(Result::unwrap);
+    }
 }
 
 #[test]

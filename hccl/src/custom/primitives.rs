@@ -13,7 +13,7 @@ use aicpu_shared::hcomm::{Handle, reduction, timeout};
 use super::state::channel::Channel;
 use super::state::resources::{self, attachment};
 use crate::ffi::{Code, Result, c_str, ensure, export};
-use crate::registry::Comm;
+use crate::registry::{Comm, handle_by_name};
 
 thread_local! {
     static OPEN_BATCH: RefCell<Option<CString>> = const { RefCell::new(None) };
@@ -139,6 +139,15 @@ export! { "hcomm":
         let timeout = timeout(seconds).ok_or_else(|| Code::Para.because(format!("{seconds} s is not a valid timeout")))?;
         NOTIFY_TIMEOUT.set(Some(timeout));
         Ok(())
+    }
+
+    // Host threads need no lock, so these only check the name.
+    fn HcommAcquireComm(name: *const c_char) {
+        handle_by_name(c_str("the name", name)?).map(drop)
+    }
+
+    fn HcommReleaseComm(name: *const c_char) {
+        c_str("the name", name).map(drop)
     }
 
     fn HcommBatchModeStart(tag: *const c_char) {

@@ -83,7 +83,9 @@ static void check_links(Rank me, const struct Chip *chip) {
             const uint32_t from = pair / 5, to = pair % 5;
             if (from == to) continue;
             OK(HcclRankGraphGetLinks(me.comm, layer, from, to, &links, &count));
-            EXPECT(layer == (server_of(from) != server_of(to)), count);
+            /* The switches of an A3 or an A5 also join the devices of one server. */
+            const bool switched = chip->protocols[1] != COMM_PROTOCOL_ROCE;
+            EXPECT(server_of(from) != server_of(to) ? layer == 1 : layer == 0 || switched, count);
             if (!count) continue;
             EXPECT(chip->protocols[layer], links->linkAttr.linkProtocol);
             check_end(me, chip, layer, from, &links->srcEndpointDesc);

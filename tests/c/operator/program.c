@@ -152,7 +152,7 @@ static void try_bad_arguments(const struct Rank *rank) {
     EXPECT(HCCL_SUCCESS, ACQUIRE(wanted.channelProtocol = COMM_PROTOCOL_HCCS));
     EXPECT(HCCL_E_PARA, ACQUIRE(wanted.remoteRank = RANKS));
     EXPECT(HCCL_E_PARA, ACQUIRE(wanted.remoteRank = rank->number));
-    EXPECT(HCCL_E_NOT_SUPPORT, ACQUIRE(wanted.notifyNum = 5));
+    EXPECT(HCCL_E_PARA, ACQUIRE(wanted.notifyNum = 65));
     CommLink *links;
     uint32_t count;
     EXPECT(HCCL_E_PARA, HcclRankGraphGetLinks(comm, 0, 0, RANKS, &links, &count));

@@ -43,6 +43,9 @@ extern "C" {
 
 /* Returns the chip's name, or null after aclFinalize. */
 const char *aclrtGetSocName(void);
+/* The version of "hccl", "hcomm" or "runtime" that these libraries follow: "9.2.0", or 90200000. */
+aclError aclsysGetVersionStr(char *package, char *version);
+aclError aclsysGetVersionNum(char *package, int32_t *version);
 float aclFloat16ToFloat(aclFloat16 value);
 aclFloat16 aclFloatToFloat16(float value);
 

@@ -17,7 +17,7 @@ typedef struct {
     CommProtocol channelProtocol;
     /* These are ignored, because two ranks have only one link. */
     EndpointDesc localEndpoint, remoteEndpoint;
-    /* The number of notifies, at most 4. */
+    /* The number of notifies, at most 64. A channel has at least 4, and keeps the most that it was asked for. */
     uint32_t notifyNum;
     /* Handles from HcclCommMemReg. The peer may access these parts of this rank's memory. */
     HcclMemHandle *memHandles;
@@ -38,8 +38,8 @@ static inline HcclResult HcclChannelDescInit(HcclChannelDesc *descs, uint32_t co
     return HCCL_SUCCESS;
 }
 
-/* There is one channel to each peer for the CPU engines, and one for the AICPU engines. Acquiring a channel again
- * returns the same handle. */
+/* There is one channel to each peer for the CPU engines, and one on each link for the AICPU engines. localEndpoint
+ * chooses the link, and without it the lowest layer's is taken. Acquiring a channel again returns the same handle. */
 HcclResult HcclChannelAcquire(HcclComm comm, CommEngine engine, const HcclChannelDesc *descs, uint32_t count,
                               ChannelHandle *channels);
 /* Returns the peer's HCCL buffer, at the address that this rank's tasks must use. */

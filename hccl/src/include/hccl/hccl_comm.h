@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "../acl/acl.h"
+#include "hccl_launch.h"
 #include "hccl_res.h"
 #include "hccl_types.h"
 
@@ -65,6 +66,23 @@ HcclResult HcclCommResume(HcclComm comm);
 HcclResult HcclGroupStart(void);
 HcclResult HcclGroupEnd(void);
 HcclResult HcclGroupStatusGet(bool *open);
+
+typedef enum {
+    HCCL_COMM_STATE_PHASE_INVALID = -1, HCCL_COMM_STATE_PHASE_DESTROY_PRE, HCCL_COMM_STATE_PHASE_DESTROY_POST,
+    HCCL_COMM_STATE_PHASE_RESUME_PRE, HCCL_COMM_STATE_PHASE_RESUME_POST
+} HcclCommStatePhase;
+typedef HcclResult (*HcclCommStateCallback)(HcclComm comm, HcclCommStatePhase phase, void *argument);
+/* The callback runs before and after every HcclCommDestroy and HcclCommResume. It replaces one of the same name. */
+HcclResult HcclCommRegCommStateCallback(const char *name, HcclCommStateCallback callback, void *argument);
+
+typedef enum {
+    HCCL_OP_EXPANSION_MODE_INVALID = -1, HCCL_OP_EXPANSION_MODE_AI_CPU, HCCL_OP_EXPANSION_MODE_AIV,
+    HCCL_OP_EXPANSION_MODE_HOST, HCCL_OP_EXPANSION_MODE_HOST_TS, HCCL_OP_EXPANSION_MODE_CCU_MS,
+    HCCL_OP_EXPANSION_MODE_CCU_SCHED, HCCL_OP_EXPANSION_AIV_ONLY
+} HcclOpExpansionMode;
+typedef enum { HCCL_CONFIG_TYPE_INVALID = -1, HCCL_CONFIG_TYPE_OP_EXPANSION_MODE, HCCL_CONFIG_TYPE_HCCL_ALGO } HcclConfigType;
+/* The mode is always AI_CPU. The algorithm is always an empty string, and needs room for 1600 bytes. */
+HcclResult HcclConfigGetInfo(HcclComm comm, HcclConfigType type, uint32_t bytes, void *value);
 
 /* A setting applies to the communicators that this process creates afterwards. */
 HcclResult HcclSetConfig(HcclConfig key, HcclConfigValue value);

@@ -1,4 +1,4 @@
-/* Names a custom operator in failure diagnoses. */
+/* Names a custom operator in failure diagnoses, and reports it to the profiler. */
 #ifndef AICPU_HCCL_HCCL_DIAG_H
 #define AICPU_HCCL_HCCL_DIAG_H
 
@@ -33,6 +33,11 @@ typedef struct HcclDfxOpInfo {
 /* On the host, this names the next custom operator of the communicator called `name`. `info` points to an
  * HcclDfxOpInfo. In a kernel, the call only checks its arguments. */
 HcclResult HcclDfxRegOpInfoByCommId(char *name, void *info);
+
+/* While profiling is on, these report the host's time since `begin`, which HcommGetProfilingSysCycleTime gave. */
+uint64_t HcommGetProfilingSysCycleTime(void);
+HcclResult HcclProfilingReportOp(HcclComm comm, uint64_t begin);
+HcclResult HcclReportAicpuKernel(HcclComm comm, uint64_t begin, char *name);
 
 #ifdef __cplusplus
 }

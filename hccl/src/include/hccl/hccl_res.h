@@ -24,6 +24,21 @@ HcclResult HcclThreadAcquireWithConfig(HcclComm comm, CommEngine engine, uint32_
 HcclResult HcclThreadAcquireWithStream(HcclComm comm, CommEngine engine, aclrtStream stream, uint32_t notifies,
                                        ThreadHandle *thread);
 
+typedef enum {
+    HCCL_DED_THREAD_TYPE_INVALID = -1, HCCL_DED_THREAD_TYPE_AICPU_LAUNCH, HCCL_DED_THREAD_TYPE_AICPU_LAUNCH_GE,
+    HCCL_DED_THREAD_TYPE_AICPU_ORDER_LAUNCH_OPBASE, HCCL_DED_THREAD_TYPE_AICPU_ORDER_LAUNCH_ACLGRAPH,
+    HCCL_DED_THREAD_TYPE_AICPU_ORDER_LAUNCH_GE, HCCL_DED_THREAD_TYPE_AICPU_ORDER_LAUNCH_DEVICE
+} HcclDedicatedThreadType;
+/* AICPU_LAUNCH returns the communicator's host thread for launches. The other types return 0, which says that no such
+ * thread is needed. */
+HcclResult HcclDedicatedThreadAcquire(HcclComm comm, HcclDedicatedThreadType type, uint32_t notifies,
+                                      ThreadHandle *thread);
+
+typedef enum { THREAD_RES_TYPE_INVALID = -1, THREAD_RES_TYPE_STREAM } ThreadResType;
+/* These return the aclrtStream of a host thread. `bytes` is its size. */
+HcclResult HcclThreadResGetInfo(HcclComm comm, ThreadHandle thread, ThreadResType type, uint32_t bytes, void **stream);
+HcommResult HcommThreadResGetInfo(ThreadHandle thread, ThreadResType type, uint32_t bytes, void **stream);
+
 /* A context is memory that is kept under a tag and an engine. It is host memory for the engines CPU and CPU_TS, and
  * device memory for the others. A null tag stands for the empty tag. */
 HcclResult HcclEngineCtxCreate(HcclComm comm, const char *tag, CommEngine engine, uint64_t bytes, void **context);

@@ -1,0 +1,2 @@
+/* A libhccl.so whose only operator does nothing. */
+int HcclBroadcast(void) { return 0; }
