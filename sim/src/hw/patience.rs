@@ -32,8 +32,8 @@ pub struct Patience {
     /// The real time since a host last queued work, and the part of it since one last did anything.
     waited: Time,
     idle: Time,
-    /// Changes when a host creates a resource or copies much data.
-    activity: [usize; 4],
+    /// Counts of the hosts' resources and large copies: at the last tick, and at the one before.
+    activity: [[usize; 4]; 2],
     /// How many rounds in a row have begun without some host, by their stakes.
     misses: [u32; 2],
     /// How many such rows, with high stakes, have ended.
@@ -82,8 +82,11 @@ impl Patience {
 
     /// Counts ticks and not the clock, so that a computer which stalls uses up no patience.
     pub fn tick(&mut self, activity: [usize; 4]) {
-        let (step, was_idle) = (self.limit().min(TICK), self.activity == activity);
-        (self.timer, self.activity) = (None, activity);
+        // A watchdog's checks hold resources for a moment, so only what lasts for a tick counts.
+        let [last, before] = self.activity;
+        let was_idle = (0..activity.len()).all(|at| activity[at].min(last[at]) <= before[at]);
+        let step = self.limit().min(TICK);
+        (self.timer, self.activity) = (None, [activity, last]);
         self.waited += step;
         self.idle = if was_idle { self.idle + step } else { 0 };
         if self.idle >= self.limit() || self.waited >= LONGEST_DELAY {
