@@ -20,7 +20,7 @@ mod tests;
 
 #[doc(hidden)]
 pub use api::{Server, connect, launched, needed_libraries};
-pub use config::{Config, Schedule, Topology};
+pub use config::{Config, Preset, Schedule, Topology};
 pub use hw::Statistics;
 pub use npu::{Usage, VirtualNpu};
 pub use observe::{

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use aicpu::runtime::{Runtime, code};
-use aicpu::sim::{Config, Topology, VirtualNpu};
+use aicpu::sim::{Config, Preset, Topology, VirtualNpu};
 use aicpu::{Communicator, Error, LinkType, Options, Soc, Timeout};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
@@ -42,6 +42,10 @@ pub struct SimFlags {
     /// figures [default: as many full servers as are needed]
     #[arg(long, value_name = "SxD|FILE", value_parser = topology)]
     topology: Option<GivenTopology>,
+    /// The model's figures; under contest, local copies take no time for their bytes [default:
+    /// physical]
+    #[arg(long, value_enum, ignore_case = true)]
+    preset: Option<PresetName>,
 }
 
 #[derive(Clone)]
@@ -88,6 +92,10 @@ impl SimFlags {
             Some(topology) => Config::cluster(soc, &topology),
             None => Config::new(soc, devices),
         };
+        let config = match self.preset {
+            Some(PresetName::Contest) => config.preset(Preset::Contest),
+            Some(PresetName::Physical) | None => config,
+        };
         match self.link {
             Some(LinkName::Hccs) => config.link(LinkType::Hccs),
             Some(LinkName::Pcie) => config.link(LinkType::Pcie),
@@ -101,9 +109,14 @@ impl SimFlags {
     }
 
     /// Each of these flags, with whether it was given.
-    fn given(&self) -> [(bool, &'static str); 3] {
-        let Self { soc, link, topology } = self;
-        [(soc.is_some(), "--soc"), (link.is_some(), "--link"), (topology.is_some(), "--topology")]
+    fn given(&self) -> [(bool, &'static str); 4] {
+        let Self { soc, link, topology, preset } = self;
+        [
+            (soc.is_some(), "--soc"),
+            (link.is_some(), "--link"),
+            (topology.is_some(), "--topology"),
+            (preset.is_some(), "--preset"),
+        ]
     }
 }
 
@@ -128,6 +141,12 @@ enum LinkName {
     Hccs,
     Pcie,
     Ub,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PresetName {
+    Physical,
+    Contest,
 }
 
 /// Reports a failure to create the communicators. If memory ran out, it blames the staging buffer,

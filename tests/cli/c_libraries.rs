@@ -56,6 +56,32 @@ fn an_entry_runs_from_where_its_build_installs_it() {
 }
 
 #[test]
+fn launch_uses_the_libhccl_that_a_program_was_linked_to_find() {
+    let project = entry();
+    let flags = "-lhcomm -lascendcl -ldl -Wl,--enable-new-dtags,-rpath,$ORIGIN/build/lib64";
+    project.compile(TEST_PROGRAM, flags);
+    let command = format!("launch --devices 2 -- {} ./program Broadcast 1K", runner());
+    let ran = aicpu_in(project.0.path(), &command, &[], b"").expect(0, "");
+    assert!(ran.stdout.contains("/build/lib64/libhccl.so: 2 ranks, the result"), "{}", ran.stdout);
+}
+
+#[test]
+fn the_contest_preset_takes_the_local_copy_out_of_an_entrys_proved_time() {
+    let project = entry();
+    let micros = |preset: &str| {
+        let flags = format!("--symbolic --check --soc a5 --topology 1x2 --preset {preset}");
+        let ran = launch(&project, &flags, "Broadcast 256M --no-data", "").expect(0, "");
+        assert!(ran.stdout.contains("268435456 bytes, proved"), "{}", ran.stdout);
+        let time = ran.stdout.split_once("call 1: ").unwrap().1.split_once(' ').unwrap().0;
+        time.parse::<f64>().unwrap()
+    };
+    // The root stages the data at an A5's 750 GB/s, and the rest is the same.
+    let staging = f64::from(256 << 20) / 750e3;
+    let saved = micros("physical") - micros("contest");
+    assert!((saved - staging).abs() < 3.0, "{saved} and {staging}");
+}
+
+#[test]
 #[ignore = "needs CMake and a C++ compiler"]
 fn an_entry_builds_with_cmake_and_the_device_compiler() {
     let project = CProject::new();

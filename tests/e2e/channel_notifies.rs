@@ -1,6 +1,6 @@
 //! Channels with more than their first four notifies.
 
-use aicpu::{Communicator, Options, Result};
+use aicpu::{Communicator, Options, Result, Soc};
 use script_kernel::Do;
 
 use crate::rig::{SOCS, cluster, diagnosis, machine, pattern, script};
@@ -26,7 +26,7 @@ pub fn swap_with(comm: &Communicator, notifies: u32) -> Result {
 
 on_both_backends! {
     fn a_channel_grows_to_64_notifies_and_keeps_them_through_a_resume(backend) {
-        for machine in SOCS.into_iter().flat_map(|soc| [machine(soc, 2), cluster(soc, "1+1")]) {
+        for machine in SOCS.map(|soc| machine(soc, 2)).into_iter().chain([cluster(Soc::A3, "1+1")]) {
             machine.on(backend).each_rank(|comm| {
                 [2, 5, 64, 9].into_iter().try_for_each(|notifies| swap_with(comm, notifies))?;
                 comm.suspend();
@@ -46,12 +46,13 @@ fn a_diagnosis_knows_the_added_notifies() {
         ((Do::WaitPeer, 0, 1, 8), "notify 8 was asked of a thread or channel that has 8"),
         ((Do::WaitPeer, 0, 1, 7), "records notify index 6"),
     ] {
-        let rig = machine(SOCS[1], 2).direct();
+        let rig = machine(Soc::A3, 2).direct();
         let result = aicpu::run_ranks(rig.create_scripted(&Options::default()), |comm| {
-            let step = if comm.rank() == 0 { step } else { (Do::RecordPeer, 0, 0, 6) };
+            let stray = [(Do::RecordPeer, 0, 0, 6), (Do::WaitPeer, 0, 0, 5)];
+            let steps = if comm.rank() == 0 { &[step][..] } else { &stray };
             let stream = comm.device().stream()?;
-            script(comm, &[], &[step]).channel_notifies(8).launch(&stream)?;
-            comm.barrier(&stream).and(stream.synchronize())
+            script(comm, &[], steps).channel_notifies(8).launch(&stream)?;
+            stream.synchronize()
         });
         let message = diagnosis(result).to_string();
         assert!(message.contains(words), "{message}");

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use aicpu_host::runtime::Runtime;
 use aicpu_host::{LinkType, Soc};
-use aicpu_sim::{Config, VirtualNpu};
+use aicpu_sim::{Config, Preset, VirtualNpu};
 use serde::Deserialize;
 
 use super::audit;
@@ -22,6 +22,9 @@ pub struct Spec {
     link: Option<LinkName>,
     /// The servers and their devices, such as `2x8`. It overrides `devices`.
     topology: Option<String>,
+    /// The model's figures: `physical` (the default) or `contest`.
+    #[serde(default)]
+    preset: Preset,
     queue_depth: Option<u32>,
     /// Enables the checker. `aclFinalize` then prints its findings, and fails if there are any.
     #[serde(default)]
@@ -64,7 +67,8 @@ impl Spec {
             Some(topology) => Config::cluster(soc, &topology.parse()?),
             None => Config::new(soc, self.devices.unwrap_or(8)),
         };
-        let config = self.queue_depth.into_iter().fold(config, Config::queue_depth);
+        let config =
+            self.queue_depth.into_iter().fold(config.preset(self.preset), Config::queue_depth);
         Ok(match self.link {
             Some(LinkName::Hccs) => config.link(LinkType::Hccs),
             Some(LinkName::Pcie) => config.link(LinkType::Pcie),

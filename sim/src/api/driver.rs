@@ -1,6 +1,7 @@
 //! Calls a kernel, and serves its driver calls.
 
 use std::cell::RefCell;
+use std::io::{self, Write};
 use std::sync::Arc;
 
 use aicpu_runtime::calls::PhysicalId;
@@ -35,7 +36,6 @@ thread_local! {
 
 /// Calls a kernel on this thread, and returns its status. The machine must be unlocked.
 pub fn run_kernel(machine: &SharedMachine, worker: usize, kernel: &KernelRun) -> u32 {
-    loader::shim().expect("loaded before any kernel")(serve);
     let header = Header::read_from_prefix(&kernel.block).ok().map(|(header, _)| header);
     let header = header.filter(|header| header.stamp == Header::STAMP);
     let timeout = header.map_or(Timeout::Never, |header| Timeout::from_wire(header.notify_timeout));
@@ -44,8 +44,17 @@ pub fn run_kernel(machine: &SharedMachine, worker: usize, kernel: &KernelRun) ->
     // vendor's C++ kernels dereference theirs, so other blocks get `malloc`'s alignment.
     let ours = header.is_some();
     let block = [&[0; 16][usize::from(ours)..], &kernel.block[..]].concat();
-    // SAFETY: an entry point takes a pointer to its launch block.
-    let status = unsafe { (kernel.entry)(block[16 - usize::from(ours)..].as_ptr()) };
+    let arguments = block[16 - usize::from(ours)..].as_ptr();
+    // Our own kernels cannot crash, so a program that has no others keeps its signal handlers.
+    let culprit = (!ours).then(|| format!("aicpu: {kernel}\0"));
+    let name = culprit.as_ref().map_or(std::ptr::null(), |name| name.as_ptr());
+    let run = loader::shim().expect("loaded before any kernel");
+    // SAFETY: an entry point takes a pointer to its launch block, and the name ends with a NUL.
+    let status = unsafe { run(serve, kernel.entry.function, arguments, name) };
+    if status != 0 && !ours {
+        // A library may launch on a stream of its own, whose error nobody ever waits for.
+        _ = io::stderr().write_all(format!("aicpu: {kernel} returned {status}\n").as_bytes());
+    }
     RUNNING.set(None);
     machine.lock().engine.unwatch(worker);
     status

@@ -186,6 +186,7 @@ impl Driver<'_> {
     /// # Safety
     /// Each [`Text`] of the label was made from a string that is still borrowed.
     pub unsafe fn label(&mut self, label: &Label) -> Option<()> {
+        self.machine.devices[self.kernel.device].rank = Some(label.rank);
         if self.machine.observers.is_empty() {
             return Some(());
         }

@@ -110,6 +110,8 @@ impl Process {
             Some(rank) => format!("the process of rank {rank}"),
             None => "another process".into(),
         };
+        let mut counts = Vec::from_iter(counts);
+        counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
         let held = counts.into_iter().map(|(who, count)| format!("{} holds {count}", name(who)));
         format!("no {what} is free: {}", Vec::from_iter(held).join(", "))
     }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use aicpu_runtime::{Figures, Soc};
 use aicpu_shared::LinkType;
 
+use super::preset::Preset;
 use super::topology::{MAX_DEVICES, Topology, check_figures};
 
 const A2_BOARD_DEVICES: u32 = 8;
@@ -31,6 +32,7 @@ pub struct Config {
     pub(crate) soc: Soc,
     pub(crate) devices: u32,
     topology: Option<Topology>,
+    preset: Preset,
     figures: Option<Figures>,
     link: LinkType,
     special_links: BTreeMap<(u32, u32), LinkType>,
@@ -55,6 +57,7 @@ impl Config {
             soc,
             devices,
             topology: None,
+            preset: Preset::Physical,
             figures: None,
             link,
             special_links: BTreeMap::new(),
@@ -71,6 +74,11 @@ impl Config {
     pub fn cluster(soc: Soc, topology: &Topology) -> Self {
         let link = if soc == Soc::A5 { LinkType::Ub } else { LinkType::Hccs };
         Self { topology: Some(topology.clone()), link, ..Self::new(soc, topology.devices()) }
+    }
+
+    /// Changes the chip's figures. Those that the topology sets still apply.
+    pub fn preset(self, preset: Preset) -> Self {
+        Self { preset, ..self }
     }
 
     /// Sets the latencies and bandwidths of the model, overriding the chip's and the topology's.
@@ -143,7 +151,7 @@ impl Config {
         let devices = self.devices;
         let topology = topology
             .map_err(|_| format!("a virtual NPU has 1 to {MAX_DEVICES} devices, not {devices}"))?;
-        let defaults = Figures::new(self.soc, self.link);
+        let defaults = self.preset.apply(Figures::new(self.soc, self.link));
         let figures = self.figures.map_or_else(|| topology.figures(defaults), Ok);
         let figures = figures.map_err(|error| error.to_string())?;
         check_figures(&figures)?;

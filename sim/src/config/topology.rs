@@ -12,6 +12,7 @@ use serde_json::{Map, Value};
 /// The version of the file format.
 const VERSION: u64 = 1;
 pub const MAX_DEVICES: u32 = 1024;
+pub const MAX_FIGURE: f64 = 1e6;
 // Each kind of id has a range of its own, so that a program which mixes two up fails.
 const FIRST_PHYSICAL_ID: u32 = PhysicalId::FIRST_VIRTUAL;
 const FIRST_LOCAL_ID: u32 = 4000;
@@ -134,9 +135,9 @@ impl Topology {
 pub fn check_figures(figures: &Figures) -> std::result::Result<(), String> {
     for (name, value) in serde_json::json!(figures).as_object().into_iter().flatten() {
         let least = if name == "issue_us" { 0.0 } else { 0.001 };
-        if !value.as_f64().is_some_and(|value| (least..=1e6).contains(&value)) {
+        if !value.as_f64().is_some_and(|value| (least..=MAX_FIGURE).contains(&value)) {
             return Err(format!(
-                "the figure {name} is {value}, and must be from {least} to 1000000"
+                "the figure {name} is {value}, and must be from {least} to {MAX_FIGURE}"
             ));
         }
     }

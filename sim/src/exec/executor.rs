@@ -139,9 +139,8 @@ pub fn attempt(machine: &mut Machine, key: QueueKey, epoch: u64) {
 
 fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
     match *op {
-        Op::Nothing | Op::Note(_) | Op::Returned(0) => Ok(Progress::Done),
-        Op::Returned(status) => {
-            let reason = format!("a kernel returned {status}");
+        Op::Nothing | Op::Note(_) | Op::Returned(None) => Ok(Progress::Done),
+        Op::Returned(Some(ref reason)) => {
             Err(TaskFailure::new(ErrorType::EXCEPTION, reason).with_status(code::KERNEL_FAILED))
         }
         Op::Invalid(error_type, ref reason) => Err(TaskFailure::new(error_type, reason)),
@@ -190,7 +189,7 @@ fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
             true => Ok(Progress::Done),
             false => Ok(Progress::Stalled(program.credit)),
         },
-        Op::Launch { entry, ref mut block, limit } => {
+        Op::Launch { ref entry, ref mut block, limit } => {
             let (owner, epoch) = (machine.queues[key].owner, machine.queues[key].epoch);
             let watchdog = machine.watchdog_seconds(owner.process);
             let device = &mut machine.devices[owner.device];
@@ -205,8 +204,8 @@ fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
             device.kernels.push(owner.process);
             // The new kernel may set a flag that another kernel spins on.
             machine.engine.wake_spinners(owner.device);
-            let block = std::mem::take(block);
-            machine.next_kernel = Some(KernelRun { owner, stream: key, epoch, entry, block });
+            let (entry, block, rank) = (entry.clone(), std::mem::take(block), device.rank);
+            machine.next_kernel = Some(KernelRun { owner, rank, stream: key, epoch, entry, block });
             let seconds = if ends_first(limit, watchdog) { limit.to_wire() } else { watchdog };
             Ok(Progress::Stalled(Some(Time::from(seconds) * SECOND)))
         }
@@ -298,7 +297,7 @@ pub fn kernel_returned(machine: &mut Machine, kernel: &KernelRun, status: u32) {
     machine.engine.wake_spinners(kernel.owner.device);
     let stream = machine.queues.get_mut(kernel.stream).filter(|queue| queue.epoch == kernel.epoch);
     if let Some(launch) = stream.and_then(|queue| queue.active.as_mut()) {
-        launch.op = Op::Returned(status);
+        launch.op = Op::Returned((status != 0).then(|| format!("{kernel} returned {status}")));
         let agenda = &mut machine.engine.agenda;
         agenda.cancel(launch.timer.take());
         let left = launch.busy_until.saturating_sub(agenda.model_time());

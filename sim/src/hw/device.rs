@@ -45,6 +45,8 @@ pub struct Device {
     pub killed_schedulers: Vec<ProcessId>,
     /// How many times its completion queues have been polled.
     pub polls: u64,
+    /// Its rank in the communicator that a kernel last set up or used.
+    pub rank: Option<u32>,
 }
 
 impl Device {
@@ -61,6 +63,7 @@ impl Device {
             waiting_for_core: Vec::new(),
             killed_schedulers: Vec::new(),
             polls: 0,
+            rank: None,
         }
     }
 

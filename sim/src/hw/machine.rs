@@ -1,6 +1,7 @@
 //! The whole state of a virtual NPU, which lives behind one lock.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::time::Duration;
 
 use aicpu_runtime::calls::ProcessId;
@@ -37,11 +38,21 @@ pub struct Statistics {
 /// A kernel that has been given a core.
 pub struct KernelRun {
     pub owner: Owner,
+    /// See [`Device::rank`].
+    pub rank: Option<u32>,
     /// The stream that launched it, and that stream's epoch at the time.
     pub stream: QueueKey,
     pub epoch: u64,
     pub entry: EntryPoint,
     pub block: Vec<u8>,
+}
+
+impl fmt::Display for KernelRun {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "the kernel {}", self.entry.name)?;
+        self.rank.iter().try_for_each(|rank| write!(f, " of rank {rank}"))?;
+        write!(f, " on device {}", self.owner.device)
+    }
 }
 
 type Rewrite = Box<dyn FnMut(u32, Sqe) -> Option<Sqe> + Send>;

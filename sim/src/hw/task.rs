@@ -1,6 +1,8 @@
 //! The tasks that queues run.
 
 use aicpu_runtime::claim::Note;
+use std::sync::Arc;
+
 use aicpu_shared::Timeout;
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::CountOp;
@@ -11,7 +13,11 @@ use super::memory::Transfer;
 use crate::engine::Time;
 
 /// A kernel's function, which takes a pointer to its launch block and returns a status.
-pub type EntryPoint = unsafe extern "C" fn(*const u8) -> u32;
+#[derive(Clone)]
+pub struct EntryPoint {
+    pub function: unsafe extern "C" fn(*const u8) -> u32,
+    pub name: Arc<str>,
+}
 
 /// A task of either kind of queue, with its ids resolved to keys.
 pub enum Op {
@@ -37,8 +43,8 @@ pub enum Op {
     Launch { entry: EntryPoint, block: Vec<u8>, limit: Timeout },
     /// Tells the observers that the stream has come this far. It never becomes the active task.
     Note(Box<Note>),
-    /// Ends a launch whose kernel has returned this status.
-    Returned(u32),
+    /// Ends a launch whose kernel has returned, with what to say if it has failed.
+    Returned(Option<String>),
     /// Fails with this type of error and this reason.
     Invalid(ErrorType, String),
 }

@@ -1,6 +1,5 @@
 //! Serves a virtual NPU, and gives a command the environment in which its processes find it.
 
-use std::env;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -8,12 +7,11 @@ use std::process::Command;
 
 use aicpu::runtime::wire;
 use aicpu::sim::{Schedule, VirtualNpu};
-use aicpu_linker::tooling::PROVING_LIBRARY;
 use anyhow::Context;
 use serde_json::json;
 
 use super::folder::Folder;
-use super::{proofs, supervisor};
+use super::{libraries, proofs, supervisor};
 use crate::files::Output;
 use crate::machine::SimFlags;
 use crate::outcome::{Failure, Outcome, Success, report_findings};
@@ -70,9 +68,9 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     if arguments.check {
         command.env("AICPU_CHECK", "1");
     }
-    add_c_libraries(&mut command, root.path())?;
+    libraries::add(&mut command, root.path())?;
     if arguments.symbolic {
-        preload_wrappers(&mut command);
+        libraries::preload_wrappers(&mut command);
     }
     if as_json {
         // Standard output must hold only our JSON object.
@@ -111,36 +109,4 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
         Err(Failure::exited(status as u8, format!("{} ended with {ended}", program.display())))
     };
     results.unless(verdict.err())
-}
-
-/// Puts our wrappers of HCCL's operators in front of whoever implements them. The library is found
-/// on the library path, because `LD_PRELOAD` cannot hold a path with a space. The user's own
-/// libraries come first, as a sanitizer's must.
-fn preload_wrappers(command: &mut Command) {
-    let mut libraries = env::var_os("LD_PRELOAD").unwrap_or_default();
-    libraries.push(format!(" {PROVING_LIBRARY}"));
-    command.env("LD_PRELOAD", libraries);
-}
-
-/// Writes our C libraries into `root`, and puts them on the command's library path.
-///
-/// They come before the user's own path, so that they take the place of a real CANN. Only our
-/// `libhccl` comes after it, so that a user can bring their own.
-fn add_c_libraries(command: &mut Command, root: &Path) -> anyhow::Result<()> {
-    crate::sysroot::write(root)?;
-    let first = root.join("first");
-    std::fs::create_dir(&first)?;
-    for library in std::fs::read_dir(root.join("lib64")).into_iter().flatten() {
-        let library = library?;
-        if library.file_name() != "libhccl.so" {
-            std::os::unix::fs::symlink(library.path(), first.join(library.file_name()))?;
-        }
-    }
-    let users = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
-    let folders = [first].into_iter().chain(users.iter().flat_map(env::split_paths));
-    command.env("LD_LIBRARY_PATH", env::join_paths(folders.chain([root.join("lib64")]))?);
-    if env::var_os("ASCEND_HOME_PATH").is_none_or(|root| root.is_empty()) {
-        command.env("ASCEND_HOME_PATH", root);
-    }
-    Ok(())
 }

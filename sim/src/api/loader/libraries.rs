@@ -12,6 +12,13 @@ use crate::hw::{CallError, CallResult, EntryPoint, Owner, invalid};
 
 /// The function to which the shim forwards a kernel's driver calls.
 type Serve = unsafe extern "C" fn(u32, u64, u64, u64) -> u64;
+/// `aicpuShimRun`.
+type Run = unsafe extern "C" fn(
+    Serve,
+    unsafe extern "C" fn(*const u8) -> u32,
+    *const u8,
+    *const u8,
+) -> u32;
 
 slotmap::new_key_type! {
     struct BinaryKey;
@@ -26,18 +33,18 @@ pub struct Libraries {
     functions: SlotMap<FunctionKey, (BinaryKey, EntryPoint)>,
 }
 
-/// Loads the shim, and returns its function that chooses who serves this thread's driver calls.
-pub fn shim() -> Result<extern "C" fn(Serve), String> {
-    static BIND: OnceLock<Result<extern "C" fn(Serve), String>> = OnceLock::new();
+/// Loads the shim, and returns its function that runs a kernel.
+pub fn shim() -> Result<Run, String> {
+    static RUN: OnceLock<Result<Run, String>> = OnceLock::new();
     let load = || {
         let shim = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
         Opened::new(shim, RTLD_GLOBAL)?.library.into_raw();
         // A process may hold this crate twice. Kernels bind to the first shim, and so must we.
         // SAFETY: the type is that in shim.c, and a shim is never unloaded.
-        let bind = unsafe { Library::this().get("aicpuShimBind") };
-        bind.map(|symbol| *symbol).map_err(|error| error.to_string())
+        let run = unsafe { Library::this().get("aicpuShimRun") };
+        run.map(|symbol| *symbol).map_err(|error| error.to_string())
     };
-    BIND.get_or_init(load).clone()
+    RUN.get_or_init(load).clone()
 }
 
 fn bad_handle() -> CallError {
@@ -78,9 +85,10 @@ impl Libraries {
         let ((_, name), _) = found.ok_or_else(bad_handle)?;
         let library = self.devices[&device].get(name).expect("a library is never unloaded");
         // SAFETY: entry points have this type, and the library outlives the machine's workers.
-        match unsafe { library.get::<EntryPoint>(symbol) } {
-            Ok(entry) => {
-                Ok(FunctionHandle(self.functions.insert((binary, *entry)).data().as_ffi()))
+        match unsafe { library.get(symbol) } {
+            Ok(function) => {
+                let entry = EntryPoint { function: *function, name: symbol.into() };
+                Ok(FunctionHandle(self.functions.insert((binary, entry)).data().as_ffi()))
             }
             Err(_) => invalid(format!("{name} does not export {symbol}")),
         }
@@ -89,6 +97,6 @@ impl Libraries {
     pub fn entry(&self, device: usize, function: FunctionHandle) -> CallResult<EntryPoint> {
         let found = self.functions.get(KeyData::from_ffi(function.0).into());
         let found = found.filter(|&&(binary, _)| self.binaries[binary].0.0 == device);
-        found.map(|&(_, entry)| entry).ok_or_else(bad_handle)
+        found.map(|(_, entry)| entry.clone()).ok_or_else(bad_handle)
     }
 }

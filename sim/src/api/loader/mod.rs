@@ -1,7 +1,8 @@
 //! Loads kernel libraries. Each device gets its own copy, and so its own statics.
 //!
 //! From lowest to highest:
-//! - `shim.c`: defines the driver's functions, which kernels import.
+//! - `crash.h`: names a kernel that crashes.
+//! - `shim.c`: calls a kernel, and defines the driver's functions, which kernels import.
 //! - `dlopen.c`: the `dlopen` that kernels get.
 //! - `binding`: rewrites a library's symbols so that it binds as it would on a device.
 //! - `device`: the libraries that one device has loaded.

@@ -2,10 +2,20 @@
  * any executable. Each forwards to the virtual NPU whose worker thread is running the kernel. */
 #include <stdint.h>
 
+#include "crash.h"
+
 typedef uint64_t (*Serve)(uint32_t call, uint64_t a, uint64_t b, uint64_t c);
 static __thread Serve serve;
 
-void aicpuShimBind(Serve server) { serve = server; }
+/* Runs a kernel on this thread. If it has a name, a crash is blamed on it. */
+uint32_t aicpuShimRun(Serve server, uint32_t (*kernel)(const void *), const void *block, const char *name) {
+    serve = server;
+    if (!name) return kernel(block);
+    blame(name);
+    const uint32_t status = kernel(block);
+    blame(NULL);
+    return status;
+}
 
 #define ADDRESS(pointer) ((uint64_t)(uintptr_t)(pointer))
 

@@ -1,0 +1,64 @@
+//! Chooses the C libraries that a launched command loads.
+
+use std::env;
+use std::ffi::OsStr;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use aicpu_linker::tooling::PROVING_LIBRARY;
+use object::elf::{DT_RUNPATH, FileHeader64, SHT_DYNSYM};
+use object::read::elf::{Dyn, FileHeader};
+use object::{LittleEndian as LE, ReadCache};
+
+/// Writes our C libraries into `root`, and puts them on the command's library path.
+///
+/// They come before the user's own path, so that they take the place of a real CANN. Only our
+/// `libhccl` comes after it, so that a user can bring their own.
+pub fn add(command: &mut Command, root: &Path) -> anyhow::Result<()> {
+    crate::sysroot::write(root)?;
+    let first = root.join("first");
+    std::fs::create_dir(&first)?;
+    for library in std::fs::read_dir(root.join("lib64")).into_iter().flatten() {
+        let library = library?;
+        if library.file_name() != "libhccl.so" {
+            std::os::unix::fs::symlink(library.path(), first.join(library.file_name()))?;
+        }
+    }
+    let users = env::var_os("LD_LIBRARY_PATH").filter(|path| !path.is_empty());
+    let folders = [first].into_iter().chain(users.iter().flat_map(env::split_paths));
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    let linked = Vec::from_iter(words.flat_map(own_hccl_folder));
+    let folders = folders.chain(linked).chain([root.join("lib64")]);
+    command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
+    if env::var_os("ASCEND_HOME_PATH").is_none_or(|root| root.is_empty()) {
+        command.env("ASCEND_HOME_PATH", root);
+    }
+    Ok(())
+}
+
+/// Returns the folder in which the program `word` was linked to find a `libhccl.so` of its own. The
+/// library path comes before a program's `RUNPATH`, so ours would silently take that one's place.
+fn own_hccl_folder(word: &OsStr) -> Option<PathBuf> {
+    let program = Path::new(word).canonicalize().ok().filter(|path| path.is_file())?;
+    let file = &ReadCache::new(File::open(&program).ok()?);
+    let sections = FileHeader64::<LE>::parse(file).ok()?.sections(LE, file).ok()?;
+    let strings = sections.symbols(LE, file, SHT_DYNSYM).ok()?.strings();
+    let entries = sections.dynamic(LE, file).ok()??.0;
+    let entry = entries.iter().find(|entry| entry.tag32(LE) == Some(DT_RUNPATH))?;
+    let list = str::from_utf8(strings.get(entry.val32(LE)?).ok()?).ok()?;
+    let origin = program.parent()?.to_str()?;
+    let list = list.replace("${ORIGIN}", origin).replace("$ORIGIN", origin);
+    let first = env::split_paths(&list).find(|folder| folder.join("libhccl.so").exists())?;
+    // A folder that has `libhcomm` too is a whole installation, which ours replaces.
+    Some(first).filter(|folder| !folder.join("libhcomm.so").exists())
+}
+
+/// Puts our wrappers of HCCL's operators in front of whoever implements them. The library is found
+/// on the library path, because `LD_PRELOAD` cannot hold a path with a space. The user's own
+/// libraries come first, as a sanitizer's must.
+pub fn preload_wrappers(command: &mut Command) {
+    let mut libraries = env::var_os("LD_PRELOAD").unwrap_or_default();
+    libraries.push(format!(" {PROVING_LIBRARY}"));
+    command.env("LD_PRELOAD", libraries);
+}
