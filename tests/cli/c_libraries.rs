@@ -1,6 +1,7 @@
 //! Operator libraries that are built and loaded as other people's are: a contest's entry in
 //! `tests/c/contest`, and the calls of HCCL's own operators in `tests/c/library`.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
@@ -79,6 +80,18 @@ fn the_contest_preset_takes_the_local_copy_out_of_an_entrys_proved_time() {
     let staging = f64::from(256 << 20) / 750e3;
     let saved = micros("physical") - micros("contest");
     assert!((saved - staging).abs() < 3.0, "{saved} and {staging}");
+}
+
+#[test]
+fn a_neighbours_second_channel_goes_through_the_switch() {
+    let flags = "--json --summary --soc a5 --topology 2+1";
+    let json = launch(&entry(), flags, "Broadcast 8K --calls 1", "").expect(0, "").json();
+    let links = json["summary"]["links"].as_array().unwrap().iter();
+    let from_root = links.filter(|link| link["from"] == 0);
+    let bytes =
+        from_root.map(|link| (link["layer"].as_u64().unwrap(), link["bytes"].as_u64().unwrap()));
+    // The neighbour reads one half over the mesh. Its other half and the far rank's data share a port.
+    assert_eq!(BTreeMap::from_iter(bytes), [(0, 4096), (1, 4096 + 8192)].into(), "{json}");
 }
 
 #[test]

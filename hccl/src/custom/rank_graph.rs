@@ -142,7 +142,7 @@ export! { "hcomm":
         ensure!(source != destination || comm.device().soc() != Soc::A5, Para, "rank {source} has no link to itself");
         let (connected, link) = (are_linked(&comm, layer, ranks)?, Link::new(&comm, layer, ranks)?);
         let mut returned = resources::of(&comm).links.lock();
-        (*links, *count) = (&raw const **returned.entry((layer, ranks)).or_insert(link.into()), connected.into());
+        (*links, *count) = (&raw const **returned.entry([layer, source, destination]).or_insert(link.into()), connected.into());
         Ok(())
     }
 

@@ -10,7 +10,7 @@ use aicpu_shared::launch::Range;
 
 use crate::device::Region;
 use crate::job::{Event, Offer, State};
-use crate::transport::ChannelKey;
+use crate::transport::{ChannelKey, on_lane};
 use crate::{CauseKind, Communicator, Diagnosis, Result};
 
 /// Device memory that a C caller owns, registered under a tag.
@@ -87,11 +87,13 @@ fn wait_for_offer(comm: &Communicator, (peer, lane): ChannelKey, what: &str) -> 
 /// regions.
 pub fn take(
     comm: &Communicator,
-    key @ (peer, _): ChannelKey,
+    key @ (peer, lane): ChannelKey,
     known: usize,
 ) -> Result<Vec<Registered>> {
     let transport = comm.rank.endpoint().transport(peer);
-    let map = |(tag, memory)| Ok(Registered { tag, region: transport.import(peer, &memory)? });
+    let map = |(tag, memory)| {
+        Ok(Registered { tag, region: on_lane(lane, transport.import(peer, &memory)?) })
+    };
     wait_for_offer(comm, key, "memory")?.memories.into_iter().skip(known).map(map).collect()
 }
 

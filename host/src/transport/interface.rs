@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aicpu_shared::control::ChannelDescriptor;
+use aicpu_shared::operator::NETWORK_LANE;
 
 use super::handles::{ConnectInfo, ExportedMemory};
 use crate::device::{HostTask, Notify, Region};
@@ -20,6 +21,12 @@ pub type ChannelKey = (u32, u32);
 pub struct Staging {
     pub inbox: Region,
     pub outbox: Region,
+}
+
+/// Returns a peer's imported `region` at the address that the channel on `lane` uses for it.
+pub fn on_lane(lane: u32, region: Region) -> Region {
+    let offset = if lane == NETWORK_LANE { region.device().info().switch_offset } else { 0 };
+    Region { address: region.address + offset, ..region }
 }
 
 /// One way for one rank to reach some of its peers. It owns that rank's end of each channel, and

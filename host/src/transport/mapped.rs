@@ -17,7 +17,7 @@ use zerocopy::{FromZeros, IntoBytes};
 
 use super::handles::{ConnectInfo, ExportedMemory, ExportedNotify, PeerInfo, unmappable};
 use super::import::Import;
-use super::interface::{Bootstrap, Channel, ChannelKey, HOST_LANE, Staging, Transport};
+use super::interface::{Bootstrap, Channel, ChannelKey, HOST_LANE, Staging, Transport, on_lane};
 use crate::device::{Device, HostTask, Notify, Origin, RawStream, Region};
 use crate::runtime::{Importer, MemoryKey, RuntimeError, Side, StreamTask, code};
 use crate::{Error, LinkType, Result, Soc, Timeout, require};
@@ -100,7 +100,7 @@ impl Mapped {
         if let Some(peer) = self.on_server(peer) {
             self.device.wait_for_peer_access(peer.physical_id)?;
         }
-        let import = |memory| self.import(peer, memory);
+        let import = |memory| self.import(peer, memory).map(|region| on_lane(lane, region));
         let peer_staging = Staging { inbox: import(&far.inbox)?, outbox: import(&far.outbox)? };
         let notifies = Arc::new(Mutex::new(Notifies::default()));
         self.pair_up(key, &mut notifies.lock(), far, CHANNEL_NOTIFIES)?;

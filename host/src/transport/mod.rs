@@ -16,4 +16,4 @@ mod mapped;
 
 pub use endpoint::{Endpoint, check_peers};
 pub use handles::{ConnectInfo, ExportedMemory, PeerInfo, unmappable};
-pub use interface::{Bootstrap, Channel, ChannelKey, HOST_LANE};
+pub use interface::{Bootstrap, Channel, ChannelKey, HOST_LANE, on_lane};

@@ -67,6 +67,7 @@ impl Calls for Process {
                 pod: (topology.servers() > 1)
                     .then(|| Pod { id, device: topology.pod_id(owner.device) }),
                 figures: Some(machine.figures),
+                switch_offset: crate::hw::SWITCH_OFFSET,
             })
         })
     }

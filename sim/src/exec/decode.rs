@@ -6,7 +6,8 @@ use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::{Generation, Sqe, Task};
 
 use crate::hw::{
-    Claim, Machine, Op, Owner, Program, Queue, SignalKey, SignalKind, Transfer, is_register,
+    Claim, Machine, Op, Owner, Program, Queue, SWITCH_OFFSET, SignalKey, SignalKind, Transfer,
+    is_register,
 };
 
 /// Decodes an entry of `queue`. An entry that hardware might refuse becomes [`Op::Invalid`].
@@ -86,6 +87,14 @@ fn record_by_copy(machine: &Machine, device: usize, destination: u64, source: u6
     }
     let is_mapped = !machine.is_a5() && !machine.topology.same_server(device, owner);
     (is_mapped && u32::from_le_bytes(value) == 1).then_some(Op::Record(notify))
+}
+
+/// Removes [`SWITCH_OFFSET`] from a copy's addresses, and returns whether one had it.
+pub fn take_switch_offset(op: &mut Op) -> bool {
+    let Op::Copy(Transfer { destination, source, .. }) = op else { return false };
+    let had_it = (*destination | *source) & SWITCH_OFFSET != 0;
+    (*destination, *source) = (*destination & !SWITCH_OFFSET, *source & !SWITCH_OFFSET);
+    had_it
 }
 
 /// Replaces the addresses in a task of `user`, which may be imports, with the machine's own.

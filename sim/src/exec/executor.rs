@@ -64,8 +64,9 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
             (op.unwrap_or(Op::Nothing), sqe, Some(slot), batch)
         }
     };
+    let is_switched = decode::take_switch_offset(&mut op);
     decode::translate(machine, owner, &mut op);
-    let (route, now) = (route(machine, &op), machine.engine.agenda.model_time());
+    let (route, now) = (route(machine, &op, is_switched), machine.engine.agenda.model_time());
     // An entry cannot start before the kernel has had the time to write it.
     let start = batch.map_or(now, |batch| batch.ready.max(now));
     let delay = start - now + latency(machine, &op, route);
@@ -85,13 +86,13 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
 }
 
 /// Returns a copy's route, or `None` for any other task and for a copy with a bad address.
-fn route(machine: &Machine, op: &Op) -> Option<Route> {
+fn route(machine: &Machine, op: &Op, is_switched: bool) -> Option<Route> {
     let Op::Copy(copy) = op else { return None };
     let device = |address| machine.memory.find(address, 1).map(|found| found.owner.device);
     let (from, to, figures) = (device(copy.source)?, device(copy.destination)?, &machine.figures);
     Some(if from == to {
         Route::inside_device(figures, to, copy.reduce.is_some())
-    } else if machine.topology.same_server(from, to) {
+    } else if machine.topology.same_server(from, to) && !is_switched {
         Route::inside_server(figures, from, to, machine.config.link_of(&machine.topology, from, to))
     } else {
         Route::between_servers(figures, from, to, machine.config.soc.network())

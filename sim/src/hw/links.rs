@@ -12,6 +12,9 @@ use rustc_hash::FxHashMap;
 
 use crate::engine::{Action, Agenda, QueueKey, Time};
 
+/// A copy goes through the switches of layer 1 if an address has this bit, which no memory's has.
+pub const SWITCH_OFFSET: u64 = 1 << 49;
+
 /// Something whose bandwidth transfers share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Resource {

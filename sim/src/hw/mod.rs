@@ -28,7 +28,7 @@ pub use device::{AICPU_CORES, Device, IdTable, Owner, SignalKey, remove_one};
 pub use error::{CallError, CallResult, TaskFailure, invalid};
 pub use event::{AccessKind, Actor, Event, KernelWait, Labelled, Observer};
 pub use ipc::FIRST_PROCESS;
-pub use links::{Links, Load, Resource, Route, from_micros};
+pub use links::{Links, Load, Resource, Route, SWITCH_OFFSET, from_micros};
 pub use machine::{KernelRun, Machine, Statistics};
 pub use memory::{Memory, Reduction, Snapshot, Transfer, reduce_bytes};
 pub use queue::{ActiveTask, Batch, HOST_DEPTH, Queue, QueueKind};

@@ -31,7 +31,7 @@ pub struct Resources {
     /// The engine contexts, by tag and engine.
     pub contexts: Mutex<HashMap<(CString, Engine), Context>>,
     /// The links that rank graph calls have returned pointers to, by layer, source and destination.
-    pub links: Mutex<BTreeMap<(u32, [u32; 2]), Box<Link>>>,
+    pub links: Mutex<BTreeMap<[u32; 3], Box<Link>>>,
     /// The lists that rank graph calls have returned pointers to.
     pub lists: Mutex<BTreeSet<Vec<u32>>>,
 }
