@@ -111,14 +111,22 @@ fn an_entry_builds_with_cmake_and_the_device_compiler() {
 #[test]
 fn a_kernel_that_fails_or_crashes_is_named_with_its_rank() {
     let project = entry();
-    let kernel = "the kernel HcclAICPUKernel of rank 1 on device 1";
-    for (fault, status, what) in [
-        ("return", 1, "returned 7"),
-        ("abort", 128 + 6, "has crashed with SIGABRT"),
-        ("null", 128 + 11, "has crashed with SIGSEGV"),
+    let kernel = "HcclAICPUKernel of rank 1 on device 1";
+    for (fault, status, message) in [
+        ("return", 1, format!("507018: a kernel returned 7 from {kernel}")),
+        ("abort", 128 + 6, format!("a kernel crashed in {kernel}, with SIGABRT")),
+        ("null", 128 + 11, format!("a kernel crashed in {kernel}, with SIGSEGV")),
     ] {
-        launch(&project, "--devices 3", "Broadcast 1K", fault)
-            .expect(status, &format!("{kernel} {what}"));
+        // A shell turns the signal that ends the launcher into a status.
+        let script = format!(
+            "ulimit -c 0; {0} \"$0\" launch --devices 3 -- {0} ./program Broadcast 1K; exit $?",
+            runner()
+        );
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script, env!("CARGO_BIN_EXE_aicpu")]).current_dir(&project.0);
+        shell.envs([("LD_LIBRARY_PATH", "build/lib64"), ("FAULT", fault)]);
+        shell.env_remove("ASCEND_HOME_PATH").env("TMPDIR", project.0.path());
+        RunResult::from(shell.output().unwrap()).expect(status, &message);
     }
 }
 

@@ -97,7 +97,7 @@ fn a_failure_is_diagnosed_and_the_next_communicator_works() {
         ("absent", "rank 2 did not call the matching operation"),
         ("absent", "operation 2 (custom operator)"),
         ("deadlock", "(custom operator) -> rank "),
-        ("early", "of rank 1 on device 1 returned 1"),
+        ("early", "a kernel returned 1"),
         ("unreleased", "rank 1 stopped in operation 2 (custom operator): it returned without"),
     ] {
         let variables = [("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", r#"{"queue_depth": 256}"#)];

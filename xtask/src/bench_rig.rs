@@ -102,6 +102,7 @@ impl Rig {
             outbox: staging(peer),
             local: [10, 11, 12, 13].map(notify),
             remote: [20, 21, 22, 23].map(notify),
+            ..FromZeros::new_zeroed()
         };
         let channels = Vec::from_iter(
             (1..RANKS).flat_map(|peer| [channel(peer, 0), channel(peer, COMMON_LANE)]),

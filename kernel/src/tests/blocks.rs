@@ -222,10 +222,25 @@ impl Host<'_> {
         let mut channels = Vec::from_iter((0..LANES as u16).map(|lane| {
             let notifies = [0, 1, 2, 3].map(|index| notify(1000 + index));
             let (stamp, local, remote) = (ChannelDescriptor::STAMP, notifies, notifies);
-            ChannelDescriptor { stamp, peer, lane, link, inbox, outbox, local, remote }
+            ChannelDescriptor {
+                stamp,
+                peer,
+                lane,
+                link,
+                inbox,
+                outbox,
+                local,
+                remote,
+                ..FromZeros::new_zeroed()
+            }
         }));
         let channel = &mut channels[self.random.usize(..LANES as usize)];
-        *channel = ChannelDescriptor { inbox, outbox, ..self.damage(*channel) };
+        // Up to a few more notifies than fit.
+        let pairs = self.damage([[notify(1004); 2]; 62]);
+        let pairs = pairs[..self.random.usize(..=pairs.len())].as_bytes();
+        let added = self.allocate(pairs.len() as u64, pairs);
+        let added_state = self.allocate(layout::ADDED_NOTIFIES_BYTES, &[]).address;
+        *channel = ChannelDescriptor { inbox, outbox, added, added_state, ..self.damage(*channel) };
         let descriptors =
             self.allocate(size_of_val(&*channels) as u64, channels.as_bytes()).address;
         let count = self.damage(u64::from(LANES)).min(LANES.into());

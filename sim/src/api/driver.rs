@@ -46,14 +46,15 @@ pub fn run_kernel(machine: &SharedMachine, worker: usize, kernel: &KernelRun) ->
     let block = [&[0; 16][usize::from(ours)..], &kernel.block[..]].concat();
     let arguments = block[16 - usize::from(ours)..].as_ptr();
     // Our own kernels cannot crash, so a program that has no others keeps its signal handlers.
-    let culprit = (!ours).then(|| format!("aicpu: {kernel}\0"));
+    let culprit = (!ours).then(|| format!("aicpu: a kernel crashed in {kernel}\0"));
     let name = culprit.as_ref().map_or(std::ptr::null(), |name| name.as_ptr());
     let run = loader::shim().expect("loaded before any kernel");
     // SAFETY: an entry point takes a pointer to its launch block, and the name ends with a NUL.
     let status = unsafe { run(serve, kernel.entry.function, arguments, name) };
     if status != 0 && !ours {
         // A library may launch on a stream of its own, whose error nobody ever waits for.
-        _ = io::stderr().write_all(format!("aicpu: {kernel} returned {status}\n").as_bytes());
+        _ = io::stderr()
+            .write_all(format!("aicpu: a kernel returned {status} from {kernel}\n").as_bytes());
     }
     RUNNING.set(None);
     machine.lock().engine.unwatch(worker);

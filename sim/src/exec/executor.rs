@@ -298,7 +298,9 @@ pub fn kernel_returned(machine: &mut Machine, kernel: &KernelRun, status: u32) {
     machine.engine.wake_spinners(kernel.owner.device);
     let stream = machine.queues.get_mut(kernel.stream).filter(|queue| queue.epoch == kernel.epoch);
     if let Some(launch) = stream.and_then(|queue| queue.active.as_mut()) {
-        launch.op = Op::Returned((status != 0).then(|| format!("{kernel} returned {status}")));
+        launch.op = Op::Returned(
+            (status != 0).then(|| format!("a kernel returned {status} from {kernel}")),
+        );
         let agenda = &mut machine.engine.agenda;
         agenda.cancel(launch.timer.take());
         let left = launch.busy_until.saturating_sub(agenda.model_time());

@@ -49,7 +49,7 @@ pub struct KernelRun {
 
 impl fmt::Display for KernelRun {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "the kernel {}", self.entry.name)?;
+        f.write_str(&self.entry.name)?;
         self.rank.iter().try_for_each(|rank| write!(f, " of rank {rank}"))?;
         write!(f, " on device {}", self.owner.device)
     }

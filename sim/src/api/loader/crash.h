@@ -5,12 +5,12 @@
 #include <sys/uio.h>
 
 static struct { int number; const char *text; struct sigaction earlier; } crashes[] = {
-    {.number = SIGABRT, .text = " has crashed with SIGABRT\n"},
-    {.number = SIGBUS, .text = " has crashed with SIGBUS\n"},
-    {.number = SIGFPE, .text = " has crashed with SIGFPE\n"},
-    {.number = SIGILL, .text = " has crashed with SIGILL\n"},
-    {.number = SIGSEGV, .text = " has crashed with SIGSEGV\n"},
-    {.number = SIGTRAP, .text = " has crashed with SIGTRAP\n"},
+    {.number = SIGABRT, .text = ", with SIGABRT\n"},
+    {.number = SIGBUS, .text = ", with SIGBUS\n"},
+    {.number = SIGFPE, .text = ", with SIGFPE\n"},
+    {.number = SIGILL, .text = ", with SIGILL\n"},
+    {.number = SIGSEGV, .text = ", with SIGSEGV\n"},
+    {.number = SIGTRAP, .text = ", with SIGTRAP\n"},
 };
 
 /* Each thread's kernel. A thread-local variable of a loaded library would allocate in the handler. */
