@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::process::Command;
 
+use serde_json::json;
+
 use crate::c_programs::CProject;
 use crate::{RunResult, aicpu_in, runner};
 
@@ -116,6 +118,8 @@ fn a_kernel_that_fails_or_crashes_is_named_with_its_rank() {
         ("return", 1, format!("507018: a kernel returned 7 from {kernel}")),
         ("abort", 128 + 6, format!("a kernel crashed in {kernel}, with SIGABRT")),
         ("null", 128 + 11, format!("a kernel crashed in {kernel}, with SIGSEGV")),
+        ("recursion", 128 + 6, format!("a kernel crashed in {kernel}, with SIGSEGV")),
+        ("exit", 1, format!("a kernel crashed in {kernel}, by calling exit")),
     ] {
         // A shell turns the signal that ends the launcher into a status.
         let script = format!(
@@ -128,6 +132,37 @@ fn a_kernel_that_fails_or_crashes_is_named_with_its_rank() {
         shell.env_remove("ASCEND_HOME_PATH").env("TMPDIR", project.0.path());
         RunResult::from(shell.output().unwrap()).expect(status, &message);
     }
+}
+
+#[test]
+fn each_program_of_a_launch_runs_its_own_kernel() {
+    let project = entry();
+    let flags = format!("{SHARED} -DNAME=HcclAICPUKernel -DSTATUS=9 -o idle.so");
+    project.compile("idle.c", &flags);
+    let script = r#""$@" && mv idle.so build/lib64/libhccl_device.so && "$@""#;
+    fs::write(project.0.path().join("twice.sh"), script).unwrap();
+    let command = format!("launch --devices 2 -- sh twice.sh {} ./program Broadcast 1K", runner());
+    let ran = aicpu_in(project.0.path(), &command, &[("LD_LIBRARY_PATH", "build/lib64")], b"");
+    assert_eq!(
+        ran.expect(1, "a kernel returned 9").stdout.matches("the result is right").count(),
+        1
+    );
+}
+
+#[test]
+fn mode_1_finds_a_second_library_beside_the_kernel() {
+    let project = entry();
+    let (folder, info) = (
+        project.0.path(),
+        json!({"opKernelLib": "CUSTAICPUKernel", "kernelSo": "libhccl_device.so", "functionName": "HcclAICPUKernel"}),
+    );
+    let description = json!({"HcclAICPUKernel": {"opInfo": info}}).to_string();
+    fs::write(folder.join("build/lib64/libhccl_device.json"), description).unwrap();
+    let variables = [
+        ("LD_LIBRARY_PATH", "build/lib64:cann/lib64"),
+        ("UPLOAD", "build/lib64/libhccl_device.json"),
+    ];
+    assert_broadcasts(project.run("Broadcast 1K", &variables), 8);
 }
 
 #[test]
@@ -156,7 +191,8 @@ fn the_test_program_checks_every_operator_and_finds_a_wrong_one() {
 
     // This library's operator returns without doing anything.
     fs::create_dir_all(project.0.path().join("build/lib64")).unwrap();
-    project.compile("idle_hccl.c", &format!("{SHARED} -o build/lib64/libhccl.so"));
+    let flags = format!("{SHARED} -DNAME=HcclBroadcast -DSTATUS=0 -o build/lib64/libhccl.so");
+    project.compile("idle.c", &flags);
     launch(&project, "--devices 3", "Broadcast 1K", "").expect(1, "and should be");
     launch(&project, "--devices 3", "Scatter 1K", "").expect(1, "undefined symbol: HcclScatter");
 }

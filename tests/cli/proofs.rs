@@ -132,3 +132,13 @@ fn the_host_reads_the_very_bits_of_a_real_run() {
         "{symbolic}"
     );
 }
+
+#[test]
+fn rounds_and_proofs_leave_a_right_program_right() {
+    let project = crate::c_programs::CProject::new();
+    project.compile("undisturbed.c", "-lhccl -lascendcl");
+    project.run("timed", &[]).expect(0, "");
+    let command = format!("launch --symbolic --check -- {} ./program shared", crate::runner());
+    let ran = crate::aicpu_in(project.0.path(), &command, &[], b"").expect(0, "");
+    assert_eq!(ran.stdout.matches("proved").count(), 2, "{}", ran.stdout);
+}

@@ -34,6 +34,9 @@ struct Info {
 /// A kernel's library, by its file name, and its symbol there.
 pub type Entry = (String, String);
 
+/// Returns the contents of a library that another one links, given its file name.
+type Find<'a> = &'a dyn Fn(&str) -> Option<Vec<u8>>;
+
 /// What a device must load for one binary.
 pub struct Image {
     /// File names and contents. Each library comes after those that it links.
@@ -54,7 +57,7 @@ impl Image {
 
     /// Adds a library, after those of its dependencies that `find` returns. The others are the
     /// system's.
-    fn add(&mut self, name: &str, bytes: Vec<u8>, find: &dyn Fn(&str) -> Option<Vec<u8>>) {
+    fn add(&mut self, name: &str, bytes: Vec<u8>, find: Find) {
         for needed in aicpu_sim::needed_libraries(&bytes) {
             let found =
                 if C_SEC_NAMES.contains(&needed) { Some(C_SEC.into()) } else { find(needed) };
@@ -68,9 +71,9 @@ impl Image {
     }
 
     /// Adds a library that is not installed, and returns a name that is made from its contents.
-    fn add_uploaded(&mut self, bytes: Vec<u8>) -> String {
+    fn add_uploaded(&mut self, bytes: Vec<u8>, find: Find) -> String {
         let name = format!("{:016x}.so", launch::hash(&bytes));
-        self.add(&name, bytes, &|_| None);
+        self.add(&name, bytes, find);
         name
     }
 
@@ -104,7 +107,7 @@ impl Image {
     pub fn from_data(bytes: &[u8], options: &[LoadOption]) -> Result<Self> {
         ensure!(cpu_kernel_mode(options)? == 2, "a kernel in memory needs CPU kernel mode 2");
         let mut image = Self::new();
-        image.add_uploaded(bytes.into());
+        image.add_uploaded(bytes.into(), &|_| None);
         Ok(image)
     }
 
@@ -121,7 +124,8 @@ impl Image {
             .map_err(|error| invalid(format!("{}: {error}", path.display())))?;
         ensure!(!descriptions.is_empty(), "{} names no kernel", path.display());
         let beside = (mode == 1).then(|| read(&path.with_extension("so"))).transpose()?;
-        let uploaded = beside.map(|bytes| image.add_uploaded(bytes));
+        let find = |needed: &str| fs::read(path.with_file_name(needed)).ok();
+        let uploaded = beside.map(|bytes| image.add_uploaded(bytes, &find));
 
         let mut kernels = BTreeMap::new();
         for (name, Description { op_info: info }) in descriptions {

@@ -7,8 +7,8 @@ use slotmap::{Key, KeyData};
 use crate::engine::{Engine, QueueKey, Time};
 use crate::exec::executor;
 use crate::hw::{
-    AccessKind, Actor, CallError, CallResult, Device, Event, Machine, Op, Owner, Signal, SignalKey,
-    SignalKind, invalid,
+    AccessKind, Actor, Awaited, CallError, CallResult, Device, Event, Machine, Op, Owner, Signal,
+    SignalKey, SignalKind, invalid,
 };
 
 /// The locked machine, and the device and the process on whose behalf a call is made.
@@ -154,12 +154,11 @@ impl Call<'_> {
         }
     }
 
-    /// Tells the clock and the timing gate that the host is about to wait for `stream`, or for an
-    /// event if `None`.
-    pub fn announce_wait(&mut self, stream: Option<QueueKey>) {
+    /// Tells the clock and the timing gate that the host is about to wait, for at most `limit`.
+    pub fn announce_wait(&mut self, awaited: Awaited, limit: Option<Time>) {
         let machine = &mut *self.machine;
         machine.engine.detect_unregistered_caller();
-        machine.gate.note_host_wait(self.owner.device, stream);
+        machine.gate.note_host_wait(self.owner.device, awaited, limit);
     }
 
     /// Blocks until a host stream drains, fails or has room, or for `limit`. An abort is an error.

@@ -179,7 +179,7 @@ impl Process {
             call.machine.memory.of_process(process).into_iter().for_each(|at| call.free(None, at));
         }
         call.machine.ipc.imports.retain(|_, import| import.importer.process != process);
-        self.libraries().unload_all(process);
+        self.libraries().unload_all(process, !kernels_have_returned);
         self.ranks.lock().remove(&process);
         for device in &mut call.machine.devices {
             for users in device.peers.values_mut().chain([&mut device.opened_by]) {

@@ -21,7 +21,7 @@ use super::process::Process;
 use crate::engine::{Engine, nanos};
 use crate::exec::{access, executor};
 use crate::hw::{
-    AccessKind, CallResult, Claim, Device, Event, HOST_DEPTH, IdTable, Machine, Op, Queue,
+    AccessKind, Awaited, CallResult, Claim, Device, Event, HOST_DEPTH, IdTable, Machine, Op, Queue,
     QueueKind, SignalKey, SignalKind, TimingEvent, Transfer, invalid, register_address, remove_one,
 };
 
@@ -285,7 +285,7 @@ impl Calls for Process {
     ) -> Result<bool> {
         self.call("aclrtSynchronizeStreamWithTimeout", device, |call| {
             let (key, actor) = (call.queue(stream.0)?, call.host());
-            call.announce_wait(Some(key));
+            call.announce_wait(Awaited::Stream(key), limit.map(nanos));
             let deadline =
                 limit.map(|limit| call.machine.engine.agenda.now().saturating_add(nanos(limit)));
             // As on hardware, this does not wait for a device-only stream.
@@ -367,9 +367,9 @@ impl Calls for Process {
         limit: Duration,
     ) -> Result<bool> {
         self.call("aclrtSynchronizeEventWithTimeout", device, |call| {
-            call.announce_wait(None);
-            let ((key, queued), actor, machine) =
-                (call.event(event.0, 0)?, call.host(), &mut call.machine);
+            let (key, queued) = call.event(event.0, 0)?;
+            call.announce_wait(Awaited::Event(key), Some(nanos(limit)));
+            let (actor, machine) = (call.host(), &mut call.machine);
             if machine.signals[key].value < queued && !limit.is_zero() {
                 let waiter = machine.engine.add_waiter(Some(nanos(limit)));
                 if let SignalKind::Event { host_waiters, .. } = &mut machine.signals[key].kind {

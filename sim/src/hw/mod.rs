@@ -34,4 +34,4 @@ pub use memory::{Memory, Reduction, Snapshot, Transfer, reduce_bytes};
 pub use queue::{ActiveTask, Batch, HOST_DEPTH, Queue, QueueKind};
 pub use signal::{Claim, Signal, SignalKind, is_register, mapped_address, register_address};
 pub use task::{EntryPoint, Op, Program};
-pub use timing_gate::TimingEvent;
+pub use timing_gate::{Awaited, TimingEvent};

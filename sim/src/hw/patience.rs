@@ -38,6 +38,8 @@ pub struct Patience {
     misses: [u32; 2],
     /// How many such rows, with high stakes, have ended.
     rows: u32,
+    /// The real time that is left before a waiting host is in danger of timing out.
+    until_timeout: Option<Time>,
     has_run_out: bool,
 }
 
@@ -51,12 +53,17 @@ impl Patience {
     }
 
     pub fn has_run_out(&self) -> bool {
-        self.has_run_out
+        self.has_run_out || self.until_timeout.is_some_and(|left| left < TICK)
     }
 
     /// Starts again, because a host has queued work or been woken.
     pub fn renew(&mut self) {
         (self.waited, self.idle, self.has_run_out) = (0, 0, false);
+    }
+
+    /// Notes that a host waits for held work with this `limit`, which we must not use up.
+    pub fn note_timed_wait(&mut self, limit: Time) {
+        self.until_timeout = Some(self.until_timeout.unwrap_or(Time::MAX).min(limit / 2));
     }
 
     pub fn note_all_present(&mut self) {
@@ -78,6 +85,7 @@ impl Patience {
 
     pub fn stop(&mut self, engine: &mut Engine) {
         engine.agenda.cancel(self.timer.take());
+        self.until_timeout = None;
     }
 
     /// Counts ticks and not the clock, so that a computer which stalls uses up no patience.
@@ -88,6 +96,7 @@ impl Patience {
         let step = self.limit().min(TICK);
         (self.timer, self.activity) = (None, [activity, last]);
         self.waited += step;
+        self.until_timeout = self.until_timeout.map(|left| left.saturating_sub(step));
         self.idle = if was_idle { self.idle + step } else { 0 };
         if self.idle >= self.limit() || self.waited >= LONGEST_DELAY {
             self.has_run_out = true;

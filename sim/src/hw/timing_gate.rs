@@ -22,6 +22,10 @@ use crate::engine::{Caller, Engine, Pace, QueueKey, Time, WaiterKey};
 
 /// A host that has queried its work this often is taken to be waiting for it.
 const QUERIES_OF_A_WAIT: u32 = 100;
+/// A watchdog queries too, so a query counts for more if it is by the thread that queued the work.
+const DRIVERS_QUERY: u32 = 10;
+/// Only the program itself queries a timing event.
+const TIMING_QUERY: u32 = 50;
 /// Timing events wait for at most this many rounds of other hosts' earlier work.
 const MAX_POSTPONEMENTS: u32 = 1000;
 
@@ -34,6 +38,13 @@ pub struct Hosts<'a> {
     pub queues: &'a Queues,
     pub signals: &'a SlotMap<SignalKey, Signal>,
     pub memory: &'a Memory,
+}
+
+/// What a host waits for.
+#[derive(Clone, Copy)]
+pub enum Awaited {
+    Stream(QueueKey),
+    Event(SignalKey),
 }
 
 #[derive(Default)]
@@ -138,13 +149,27 @@ impl TimingGate {
         }
     }
 
-    /// Notes that the host of `device` is about to wait for `stream`, or for an event if `None`.
-    /// With a limit of zero, that is only a query.
-    pub fn note_host_wait(&mut self, device: usize, stream: Option<QueueKey>) {
-        if stream.map_or(!self.paced.is_empty(), |key| self.paced.contains_key(&key)) {
-            let queries = self.queries.entry(device).or_default();
-            *queries = queries.saturating_add(1);
+    /// Notes that the host of `device` is about to wait for at most `limit`. With a limit of zero,
+    /// that is only a query.
+    pub fn note_host_wait(&mut self, device: usize, awaited: Awaited, limit: Option<Time>) {
+        let (is_paced, is_timing) = match awaited {
+            Awaited::Stream(key) => (self.paced.contains_key(&key), false),
+            Awaited::Event(key) => (
+                !self.paced.is_empty(),
+                self.pending_events.contains(&key) && self.events.contains_key(key),
+            ),
+        };
+        if !is_paced {
+            return;
         }
+        let weight = match self.drivers.get(&device) {
+            _ if is_timing => TIMING_QUERY,
+            Some(driver) if *driver == Caller::current() => DRIVERS_QUERY,
+            _ => 1,
+        };
+        let queries = self.queries.entry(device).or_default();
+        *queries = queries.saturating_add(weight);
+        limit.filter(|&limit| limit > 0).inspect(|&limit| self.patience.note_timed_wait(limit));
     }
 
     /// Notes that a queue has failed or been aborted. Its hosts then go separate ways, and must not

@@ -25,6 +25,9 @@ typedef struct {
     ChannelHandle channels[MAX_RANKS][2];
 } Call;
 
+/* Each library defines this, as it would an inline variable of C++, and a device must have only one. */
+__attribute__((weak)) uint32_t first_rank = UINT32_MAX;
+
 /* From fallbacks.c. */
 EXPORT int device_has(const char *function);
 EXPORT int is_only_rank(uint32_t rank);

@@ -19,7 +19,6 @@ int32_t set_timeout(float seconds) { return HcommSetNotifyWaitTimeOut(seconds); 
 
 /* This is false if two devices share the library's variables. */
 int is_only_rank(uint32_t rank) {
-    static uint32_t first = UINT32_MAX;
-    if (first == UINT32_MAX) first = rank;
-    return first == rank;
+    if (first_rank == UINT32_MAX) first_rank = rank;
+    return first_rank == rank;
 }

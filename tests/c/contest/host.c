@@ -15,6 +15,7 @@ static void load(void) {
     mode.type = ACL_RT_BINARY_LOAD_OPT_CPU_KERNEL_MODE, mode.value.cpuKernelMode = 0;
     aclrtBinaryLoadOptions options = {&mode, 1};
     sprintf_s(path, sizeof path, "%s/opp/vendors/cust/aicpu/config/aicpu_kernel.json", getenv("ASCEND_HOME_PATH"));
+    if (getenv("UPLOAD")) strcpy_s(path, sizeof path, getenv("UPLOAD")), mode.value.cpuKernelMode = 1;
     load_status = aclrtBinaryLoadFromFile(path, &options, &binary);
 }
 

@@ -17,12 +17,19 @@ static HcclResult move_half(const Call *call, int half) {
     return HCCL_SUCCESS;
 }
 
+static unsigned descend(uint64_t depth) {
+    volatile char frame[1024] = {1};
+    return depth ? descend(depth - 1) + frame[depth % sizeof frame] : 0;
+}
+
 EXPORT unsigned HcclAICPUKernel(const Call *call) {
     const char *fault = call->rank == 1 ? call->fault : "";
     if (!strcmp(fault, "abort")) abort();
     if (!strcmp(fault, "null")) return *(volatile unsigned *)(uintptr_t)call->root;
+    if (!strcmp(fault, "exit")) exit(0);
+    if (!strcmp(fault, "recursion")) return descend(UINT64_MAX);
     if (!strcmp(fault, "return")) return 7;
-    if (!device_has("HcommReadOnThread") || device_has("HcommNoSuchThing") || !is_only_rank(call->rank)) return 100;
+    if (!device_has("HcommReadOnThread") || device_has("HcommNoSuchThing") || !is_only_rank(call->rank) || first_rank != call->rank) return 100;
 
     char tag[sizeof call->tag];
     TRY(strcpy_s(tag, sizeof tag, call->tag));

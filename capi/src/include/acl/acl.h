@@ -3,5 +3,6 @@
 #define AICPU_ACL_H
 
 #include "acl_rt.h"
+#include "acl_stubs.h"
 
 #endif

@@ -13,8 +13,15 @@ extern "C" {
 #define ACL_PROF_TASK_TIME 0x0002ull
 #define ACL_PROF_HCCL_TRACE 0x0020ull
 #define ACL_PROF_TASK_TIME_L0 0x0800ull
+/* These, and the metrics, have no effect. */
+#define ACL_PROF_ACL_API 0x0001ull
+#define ACL_PROF_AICORE_METRICS 0x0004ull
+#define ACL_PROF_AICPU 0x0008ull
+#define ACL_PROF_L2CACHE 0x0010ull
+#define ACL_PROF_MSPROFTX 0x0080ull
+#define ACL_PROF_RUNTIME_API 0x0100ull
 
-typedef enum { ACL_AICORE_NONE = 0xFF } aclprofAicoreMetrics;
+typedef enum { ACL_AICORE_ARITHMETIC_UTILIZATION, ACL_AICORE_PIPE_UTILIZATION, ACL_AICORE_NONE = 0xFF } aclprofAicoreMetrics;
 typedef struct aclprofAicoreEvents aclprofAicoreEvents;
 typedef struct aclprofConfig aclprofConfig;
 

@@ -7,6 +7,7 @@
 #include "../acl/acl.h"
 #include "hccl_launch.h"
 #include "hccl_res.h"
+#include "hccl_sym_win.h"
 #include "hccl_types.h"
 
 #ifdef __cplusplus

@@ -9,8 +9,8 @@
 use std::ffi::c_void;
 
 use object::elf::{
-    DT_CHECKSUM, DT_NEEDED, DT_SONAME, FileHeader64, SHN_ABS, SHT_DYNSYM, STB_LOCAL, STB_WEAK,
-    STT_TLS, STV_PROTECTED, Sym64,
+    DT_CHECKSUM, DT_NEEDED, DT_SONAME, FileHeader64, SHN_ABS, SHT_DYNSYM, STB_GNU_UNIQUE,
+    STB_LOCAL, STB_WEAK, STT_TLS, STV_PROTECTED, Sym64,
 };
 use object::read::elf::{Dyn, FileHeader, SectionHeader, Sym};
 use object::{LittleEndian as LE, U16, U64, pod};
@@ -87,7 +87,8 @@ impl<'a> Linkage<'a> {
         }
         for &(name, at) in &self.exports {
             let symbol = symbol_at(&mut bytes, at);
-            match overrule(name).filter(|_| symbol.st_bind() == STB_WEAK) {
+            let is_weak = matches!(symbol.st_bind(), STB_WEAK | STB_GNU_UNIQUE);
+            match overrule(name).filter(|_| is_weak && symbol.st_type() != STT_TLS) {
                 Some(address) => fix(symbol, address),
                 None => symbol.st_other |= STV_PROTECTED,
             }

@@ -1,4 +1,4 @@
-//! The libraries that one device has loaded, linked to each other.
+//! The libraries that one process has loaded on one device, linked to each other.
 
 use std::ffi::c_void;
 use std::io::Write;
@@ -86,7 +86,7 @@ impl Loaded {
     }
 }
 
-/// As on a device, a library is never unloaded, and each sees the symbols of all earlier ones.
+/// As on a device, a library stays until its process ends, and each sees the symbols of all earlier ones.
 #[derive(Default)]
 pub struct DeviceLibraries(Vec<Loaded>);
 
@@ -111,10 +111,13 @@ impl DeviceLibraries {
             Some(dlopen) if symbol == "dlopen" => dlopen.code.address("aicpuDlopen"),
             _ => self.0.iter().find_map(|loaded| loaded.export(symbol)),
         };
-        // Libraries define weak fallbacks for the primitives that an older device may lack.
-        let primitives = self.find(hcomm::LIBRARY);
-        let bound =
-            linkage.bind(|name| self.get(name).is_some(), resolve, |name| primitives?.export(name));
+        // Libraries define weak fallbacks for the primitives that an older device may lack. And an
+        // inline variable of C++ must be the same one as in the libraries that this one links.
+        let linked = linkage.needed.iter().map(|&(name, _)| name);
+        let linked =
+            Vec::from_iter([hcomm::LIBRARY].into_iter().chain(linked).flat_map(|it| self.find(it)));
+        let overrule = |symbol: &str| linked.iter().find_map(|library| library.export(symbol));
+        let bound = linkage.bind(|name| self.get(name).is_some(), resolve, overrule);
         self.0.push(Loaded {
             name: image.file_name.into(),
             code: Opened::new(&bound, RTLD_LOCAL)?,

@@ -27,9 +27,10 @@ slotmap::new_key_type! {
 
 #[derive(Default)]
 pub struct Libraries {
-    devices: FxHashMap<usize, DeviceLibraries>,
-    /// Each binary's library, and the process that loaded it.
-    binaries: SlotMap<BinaryKey, ((usize, String), ProcessId)>,
+    /// Each process has an AICPU scheduler of its own on each device, and so its own libraries.
+    devices: FxHashMap<(usize, ProcessId), DeviceLibraries>,
+    /// Who has loaded each binary, and the name of its library.
+    binaries: SlotMap<BinaryKey, (Owner, String)>,
     functions: SlotMap<FunctionKey, (BinaryKey, EntryPoint)>,
 }
 
@@ -57,10 +58,10 @@ impl Libraries {
     }
 
     pub fn load(&mut self, owner: Owner, image: KernelImage) -> CallResult<BinaryHandle> {
-        let loaded = shim().and_then(|_| self.devices.entry(owner.device).or_default().load(image));
+        let libraries = self.devices.entry((owner.device, owner.process)).or_default();
+        let loaded = shim().and_then(|_| libraries.load(image));
         loaded.or_else(|reason| invalid(format!("cannot load {}: {reason}", image.file_name)))?;
-        let name = (owner.device, image.file_name.to_owned());
-        Ok(BinaryHandle(self.binaries.insert((name, owner.process)).data().as_ffi()))
+        Ok(BinaryHandle(self.binaries.insert((owner, image.file_name.into())).data().as_ffi()))
     }
 
     pub fn unload(&mut self, binary: BinaryHandle) -> CallResult {
@@ -69,8 +70,10 @@ impl Libraries {
         Ok(())
     }
 
-    pub fn unload_all(&mut self, process: ProcessId) {
-        self.binaries.retain(|_, (_, loader)| *loader != process);
+    /// Forgets a process that has ended. Its code stays mapped if some of it `may_be_running`.
+    pub fn unload_all(&mut self, process: ProcessId, may_be_running: bool) {
+        self.devices.retain(|&(_, loader), _| loader != process || may_be_running);
+        self.binaries.retain(|_, (loader, _)| loader.process != process);
         self.functions.retain(|_, (binary, _)| self.binaries.contains_key(*binary));
     }
 
@@ -81,10 +84,10 @@ impl Libraries {
         symbol: &str,
     ) -> CallResult<FunctionHandle> {
         let binary = KeyData::from_ffi(binary.0).into();
-        let found = self.binaries.get(binary).filter(|((owner, _), _)| *owner == device);
-        let ((_, name), _) = found.ok_or_else(bad_handle)?;
-        let library = self.devices[&device].get(name).expect("a library is never unloaded");
-        // SAFETY: entry points have this type, and the library outlives the machine's workers.
+        let found = self.binaries.get(binary).filter(|(owner, _)| owner.device == device);
+        let (owner, name) = found.ok_or_else(bad_handle)?;
+        let library = self.devices[&(device, owner.process)].get(name).expect("it has been loaded");
+        // SAFETY: entry points have this type, and the library outlives the kernels that run it.
         match unsafe { library.get(symbol) } {
             Ok(function) => {
                 let entry = EntryPoint { function: *function, name: symbol.into() };
@@ -96,7 +99,7 @@ impl Libraries {
 
     pub fn entry(&self, device: usize, function: FunctionHandle) -> CallResult<EntryPoint> {
         let found = self.functions.get(KeyData::from_ffi(function.0).into());
-        let found = found.filter(|&&(binary, _)| self.binaries[binary].0.0 == device);
+        let found = found.filter(|&&(binary, _)| self.binaries[binary].0.device == device);
         found.map(|(_, entry)| entry.clone()).ok_or_else(bad_handle)
     }
 }

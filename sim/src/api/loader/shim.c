@@ -10,11 +10,7 @@ static __thread Serve serve;
 /* Runs a kernel on this thread. If it has a name, a crash is blamed on it. */
 uint32_t aicpuShimRun(Serve server, uint32_t (*kernel)(const void *), const void *block, const char *name) {
     serve = server;
-    if (!name) return kernel(block);
-    blame(name);
-    const uint32_t status = kernel(block);
-    blame(NULL);
-    return status;
+    return name ? run_named(kernel, block, name) : kernel(block);
 }
 
 #define ADDRESS(pointer) ((uint64_t)(uintptr_t)(pointer))

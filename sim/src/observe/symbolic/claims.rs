@@ -127,18 +127,21 @@ impl Claims {
         });
         let input = call.first_input + claim.rank.min(MAX_RANKS);
         let addresses = claim.input.clone();
-        memory.find(
+        let allocation = memory.find(
             addresses.start,
             addresses.end.checked_sub(addresses.start).filter(|&it| it > 0)?,
         )?;
-        // Calls that run at once may share an input, and a new name would refute the earlier one.
+        // Calls that run at once may share parts of an input, and a new name would refute the earlier
+        // one. So all running inputs in one allocation are ranges of the same symbolic input.
         let running = self.calls.values().flat_map(|call| {
             call.inputs.iter().filter(|(rank, _)| call.began.contains_key(&(**rank, true)))
         });
-        let mut overlaps = Vec::from_iter(running.map(|(_, other)| other).filter(|other| {
-            other.addresses.start < addresses.end && addresses.start < other.addresses.end
-        }));
-        let first = match overlaps.pop() {
+        let is_beside = |other: &&Input| {
+            memory
+                .find(other.addresses.start, 1)
+                .is_some_and(|it| it.address() == allocation.address())
+        };
+        let first = match running.map(|(_, other)| other).find(is_beside) {
             Some(Input { addresses: other, first, .. }) => {
                 let distance = addresses.start.wrapping_sub(other.start);
                 Term { offset: first.offset.wrapping_add(distance), ..*first }

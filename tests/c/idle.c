@@ -1,0 +1,2 @@
+/* A library whose only function does nothing. */
+int NAME(void) { return STATUS; }
