@@ -3,16 +3,17 @@
 
 static uint32_t victim;
 
-/* The child of the killed rank never ends by itself, so the survivor cannot be waiting for that. */
+/* The child of the killed rank lives until the survivor has its error, so its end cannot be the cause. */
 static void killed(uint32_t rank) {
     Rank me = join_pair(rank, (int32_t)rank);
     check_sum(me);
     meet(4);
     if (rank == victim) {
-        if (fork() == 0) pause(), _Exit(0);
+        if (fork() == 0) alarm(HANG_SECONDS), meet(6), _Exit(0);
         raise(SIGKILL);
     }
     EXPECT(true, HcclBarrier(me.comm, me.stream) || aclrtSynchronizeStream(me.stream));
+    meet(6);
 }
 
 /* A child can neither use its parent's communicator nor harm it. */
