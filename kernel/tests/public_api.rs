@@ -9,3 +9,12 @@ mod macro_support {}
 #[path = "../src/ops/mod.rs"]
 #[allow(unused)]
 mod ops;
+
+/// Released programs may rely on these, and one private field is enough to lose them.
+const _: () = {
+    const fn has_auto_traits<
+        T: Send + Sync + core::panic::UnwindSafe + core::panic::RefUnwindSafe,
+    >() {
+    }
+    has_auto_traits::<aicpu_kernel::Channel>();
+};
