@@ -130,6 +130,11 @@ fn the_runtime_copies_and_fills_in_stream_order() {
 }
 
 #[test]
+fn a_callback_hears_of_streams_that_are_created_and_destroyed() {
+    built("stream_states.c").run("", &[]).expect(0, "a callback \"test\" is registered already");
+}
+
+#[test]
 fn events_give_the_modelled_time() {
     let project = built("stopwatch.c");
     let figures =

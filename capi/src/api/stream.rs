@@ -1,5 +1,6 @@
 //! Streams and events.
 
+use std::ffi::c_char;
 use std::time::Duration;
 
 use aicpu_host::runtime::{
@@ -8,7 +9,8 @@ use aicpu_host::runtime::{
 
 use super::export::export;
 use crate::abi;
-use crate::ffi::{failure, invalid, write_out};
+use crate::ffi::{c_str, failure, invalid, write_out};
+use crate::state::streams::listeners::{self, Listener};
 use crate::state::streams::{self, AclStream, resolve};
 
 fn new_event(runtime: &dyn Calls, device: DeviceId, flags: u32) -> Result<u64> {
@@ -47,6 +49,7 @@ export! {
         stream.wait(None).and(stream.destroy())
     };
     fn aclrtDestroyStreamForce(handle: u64) with runtime, device => AclStream { runtime, device, handle }.destroy();
+    fn aclrtRegStreamStateCallback(name: *const c_char, listener: Option<Listener>, argument: u64) => listeners::register(c_str(name)?, listener, argument);
     fn aclrtSetStreamFailureMode(stream: u64, mode: u64) with runtime, device => match mode {
         0 | 1 => runtime.queue_ids(device, StreamHandle(resolve(runtime, device, stream)?.handle)).map(drop),
         _ => Err(invalid(format!("{mode} is not a failure mode"))),

@@ -92,7 +92,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtNpuGetFloatOverFlowStatus aclrtPeekAtLastError aclrtPersistentTaskClean
     aclrtProcessHostFunc aclrtProcessReport aclrtProfTrace aclrtQueryDeviceStatus aclrtQueryEvent
     aclrtQueryEventWaitStatus aclrtRandomNumAsync aclrtRecordEventWithFlag
-    aclrtRegDeviceStateCallback aclrtRegStreamStateCallback aclrtReleaseMemAddress aclrtRepairError
+    aclrtRegDeviceStateCallback aclrtReleaseMemAddress aclrtRepairError
     aclrtReserveMemAddress aclrtReserveMemAddressNoUCMemory aclrtResetDeviceForce
     aclrtResetDeviceResLimit aclrtResetFloatOverflowStatus aclrtResetOverflowStatus
     aclrtResetStreamResLimit aclrtSetBufDataLen aclrtSetBufUserData aclrtSetDeviceResLimit

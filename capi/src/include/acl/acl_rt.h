@@ -92,6 +92,12 @@ aclError aclrtStreamAbort(aclrtStream stream);
 aclError aclrtDestroyStream(aclrtStream stream);
 aclError aclrtDestroyStreamForce(aclrtStream stream);
 
+typedef enum { ACL_RT_STREAM_STATE_CREATE_POST = 1, ACL_RT_STREAM_STATE_DESTROY_PRE } aclrtStreamState;
+typedef void (*aclrtStreamStateCallback)(aclrtStream stream, aclrtStreamState state, void *argument);
+/* Has `callback` called for each of the program's streams, by the thread that creates or destroys it. A name can be
+ * registered once. A null callback removes it. */
+aclError aclrtRegStreamStateCallback(const char *name, aclrtStreamStateCallback callback, void *argument);
+
 aclError aclrtCreateEvent(aclrtEvent *event);
 aclError aclrtCreateEventWithFlag(aclrtEvent *event, uint32_t flags);
 aclError aclrtCreateEventExWithFlag(aclrtEvent *event, uint32_t flags);

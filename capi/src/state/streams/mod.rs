@@ -3,8 +3,9 @@
 //! Like CANN's, these calls poll nothing, and see only what the runtime sees. A library that
 //! discards a stream's work can give the reason with [`explain_failure`].
 //!
-//! `table` is the state behind them.
+//! `table` is the state behind them, and `listeners` tells other libraries of new and ending streams.
 
+pub mod listeners;
 mod table;
 
 use std::sync::OnceLock;
@@ -15,6 +16,7 @@ use aicpu_host::runtime::{
 };
 use parking_lot::Mutex;
 
+use self::listeners::Change;
 use self::table::{Key, Record, StreamState, TABLE, Table, is_reached};
 use super::{machine, staging};
 use crate::ffi::failure;
@@ -52,6 +54,7 @@ pub fn explain_failure(runtime: &dyn Calls, stream: Key, error: Option<RuntimeEr
 pub fn clear() {
     let all = Vec::from_iter(TABLE.lock().streams.keys().copied());
     for (device, handle) in all {
+        listeners::announce(handle, Change::AboutToBeDestroyed);
         CALLBACKS.get().inspect(|callbacks| (callbacks.before_destroy)(device, handle));
     }
     *TABLE.lock() = Table::EMPTY;
@@ -63,6 +66,7 @@ pub fn create(runtime: &dyn Calls, device: DeviceId, side: Side) -> Result<u64> 
     if side == Side::Host {
         TABLE.lock().streams.entry((device, handle)).or_default();
     }
+    listeners::announce(handle, Change::Created);
     Ok(handle)
 }
 
@@ -134,12 +138,14 @@ pub fn resolve(runtime: &dyn Calls, device: DeviceId, handle: u64) -> Result<Acl
         return Ok(AclStream { runtime, device, handle });
     }
     let mut table = TABLE.lock();
-    let handle = match table.defaults.get(&device) {
-        Some(&handle) => handle,
-        None => runtime.create_stream(device, Side::Host)?.0,
-    };
+    if let Some(&handle) = table.defaults.get(&device) {
+        return Ok(AclStream { runtime, device, handle });
+    }
+    let StreamHandle(handle) = runtime.create_stream(device, Side::Host)?;
     table.defaults.insert(device, handle);
     table.streams.entry((device, handle)).or_default();
+    drop(table);
+    listeners::announce(handle, Change::Created);
     Ok(AclStream { runtime, device, handle })
 }
 
@@ -280,6 +286,9 @@ impl AclStream<'_> {
 
     /// Destroys the stream without waiting for its work.
     pub fn destroy(self) -> Result {
+        if self.runtime.queue_ids(self.device, StreamHandle(self.handle)).is_ok() {
+            listeners::announce(self.handle, Change::AboutToBeDestroyed);
+        }
         CALLBACKS.get().inspect(|callbacks| (callbacks.before_destroy)(self.device, self.handle));
         let error =
             failure(code::STREAM_ABORTED, "the stream was destroyed before its work had run");
