@@ -8,9 +8,11 @@ type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 fn main() -> Result {
     println!("cargo::rerun-if-changed=build.rs");
     if cfg!(any(feature = "cli", not(feature = "own-kernel-only"))) {
-        Build::new("aicpu_standard").max_code_bytes(128 << 10).build()?;
+        Build::new("aicpu_standard").max_code_bytes(160 << 10).build()?;
         Build::new("aicpu_traced").traced().build()?;
     }
+    #[cfg(feature = "virtual-hccl")]
+    aicpu_linker::build_ccl_kernel()?;
     #[cfg(feature = "cli")]
     command::build()?;
     Ok(())

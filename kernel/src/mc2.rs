@@ -5,15 +5,17 @@ use aicpu_shared::mc2::{COMMIT, FINISH, turn_offset};
 use aicpu_shared::sqe::{ADDRESS_BITS, program};
 
 use crate::raw::check::check_width;
-use crate::{Fault, Local, Pacing, Result, Thread};
+use crate::{Fault, Local, Pacing, Result, Thread, Timeout};
 
 /// Queues the waits for a compute kernel's commits, and the writes that tell it which steps have
 /// finished.
+///
+/// On the hosted transport a wait blocks the kernel, and not only the queue.
 pub struct Mc2Handler<'l, 'a>(Option<Paced<'l, 'a>>);
 
 struct Paced<'l, 'a> {
     thread: Thread<'l, 'a>,
-    block: u64,
+    block: Local<'a>,
     pacing: Pacing,
     last_turn: u32,
     /// The current repeat, counted from 1. It is 0 before the first.
@@ -38,7 +40,7 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
         let last_turn = pacing.last_turn()?;
         let last_entry = block.slice(turn_offset(last_turn), 4)?;
         check_width(last_entry.address(), ADDRESS_BITS.into())?;
-        let block = block.address();
+        let block = thread.0.thread.for_launch(block);
         Ok(Self(Some(Paced { thread, block, pacing, last_turn, repeat: 0, finished: 0 })))
     }
 
@@ -59,7 +61,11 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
         if (step + 1).checked_rem(paced.pacing.step_size) != Some(0) {
             return Ok(());
         }
-        let (counter, threshold) = (paced.block + COMMIT, paced.block + turn_offset(turn));
+        if paced.thread.0.thread.hosted().is_some() {
+            return paced.poll_for_commit(turn);
+        }
+        let block = paced.block.address();
+        let (counter, threshold) = (block + COMMIT, block + turn_offset(turn));
         let words = program::wait(counter, threshold, turn == paced.last_turn);
         paced.thread.0.push::<8>(|encoder| encoder.condition(words))
     }
@@ -81,8 +87,13 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
     pub fn write(&mut self) -> Result {
         let Some(paced) = &mut self.0 else { return Ok(()) };
         let turn = paced.turn(paced.repeat, paced.finished)?;
-        let words = program::write(paced.block + FINISH, paced.block + turn_offset(turn));
-        paced.thread.0.push::<8>(|encoder| encoder.condition(words))?;
+        if paced.thread.0.thread.hosted().is_some() {
+            paced.copy_turn(FINISH, turn)?;
+        } else {
+            let block = paced.block.address();
+            let words = program::write(block + FINISH, block + turn_offset(turn));
+            paced.thread.0.push::<8>(|encoder| encoder.condition(words))?;
+        }
         paced.finished += 1;
         Ok(())
     }
@@ -96,5 +107,27 @@ impl Paced<'_, '_> {
             return Err(Fault::BadTurn { repeat, step, steps });
         }
         Ok((repeat - 1) * steps + step + 1)
+    }
+}
+
+/// The hosted transport. HCCL has no primitive that makes a queue wait for memory, so the kernel
+/// does that itself.
+impl Paced<'_, '_> {
+    #[inline(never)]
+    fn poll_for_commit(&self, turn: u32) -> Result {
+        let (batch, count) = (self.thread.0.batch, |at| self.block.load_published::<u16>(at));
+        let seconds = batch.notify_timeout.get().seconds();
+        if !batch.poll(Timeout::from_wire(seconds), || Ok(u32::from(count(COMMIT)?) >= turn))? {
+            return Err(batch.health.fail(Fault::TurnTimeout { seconds: seconds.into() }, None));
+        }
+        if turn == self.last_turn { self.copy_turn(COMMIT, 0) } else { Ok(()) }
+    }
+
+    /// Queues a copy of `turn` into the counter at this offset.
+    #[inline(never)]
+    fn copy_turn(&self, counter: u64, turn: u32) -> Result {
+        // The checker takes a word that a kernel has polled for a counter, which the host may read.
+        self.block.load_published::<u16>(counter)?;
+        self.thread.copy(self.block.slice(counter, 2)?, self.block.slice(turn_offset(turn), 2)?)
     }
 }

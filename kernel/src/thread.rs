@@ -1,13 +1,15 @@
 //! The tasks that a kernel can queue on an AICPU thread.
 
+use aicpu_shared::hosted::NativeOnly;
 use aicpu_shared::sqe::Encoder;
 
 use crate::queue::dma::Dma;
 use crate::queue::writer::Queue;
 use crate::raw::notify::notify_at;
+use crate::raw::primitives::ThreadHandle;
 use crate::{
-    Channel, CountOp, LinkType, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result,
-    ThreadId, Timeout,
+    Channel, CountOp, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result, ThreadId,
+    Timeout,
 };
 
 /// A 32-bit counter that the queues of one A5 device can record and wait on.
@@ -39,19 +41,33 @@ impl Thread<'_, '_> {
     /// Rings the doorbell for this thread's queued tasks. They are in its ring already, so this
     /// never blocks, and there is no separate try-launch.
     pub fn launch(self) -> Result {
-        self.0.thread.ring.publish()
+        self.0.thread.publish()
     }
 
     /// Launches the tasks of every thread, and blocks the kernel until this thread's queue is empty.
     pub fn join(self, timeout: Timeout) -> Result {
-        self.0.batch.wait_until_empty(self.0.thread.require_queue()?, timeout)
+        let Queue { batch, thread } = self.0;
+        match thread.hosted() {
+            Some(_) => batch.join_hosted(thread, timeout),
+            None => batch.wait_until_empty(thread.require_queue()?, timeout),
+        }
     }
 
     /// Sets a notify of `target`.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn record(self, target: Thread, index: NotifyIndex) -> Result {
-        self.record_id(target.notify(index)?)
+        let id = target.notify(index)?;
+        self.0.task::<2>(
+            |encoder| encoder.record(id.0),
+            // Every thread of a hosted communicator has a handle.
+            |thread| {
+                thread.record(
+                    target.0.thread.hosted().map_or(0, ThreadHandle::get),
+                    id.slot_and_index().1,
+                )
+            },
+        )
     }
 
     /// Stalls the queue until this thread's notify is set, and clears the notify.
@@ -65,14 +81,26 @@ impl Thread<'_, '_> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn record_id(self, id: NotifyId) -> Result {
-        self.0.push::<2>(|encoder| encoder.record(id.0))
+        self.0.task::<2>(
+            |encoder| encoder.record(id.0),
+            |thread| {
+                self.0.batch.owner_of(id).and_then(|(owner, index)| thread.record(owner, index))
+            },
+        )
     }
 
-    /// Stalls the queue until any notify of this device is set, for at most `timeout`.
+    /// Stalls the queue until any notify of this device is set, for at most `timeout`. On the
+    /// hosted transport it must be one of this thread's.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait_id(self, id: NotifyId, timeout: Timeout) -> Result {
-        self.0.push::<4>(|encoder| encoder.wait(id.0, encoder.timeout(timeout.to_wire())))
+        self.0.task::<4>(
+            |encoder| encoder.wait(id.0, encoder.timeout(timeout.to_wire())),
+            |thread| match id.slot_and_index() {
+                (slot, index) if slot == self.id().slot() => thread.wait(index, timeout.to_wire()),
+                _ => Err(NativeOnly::ForeignWait.into()),
+            },
+        )
     }
 
     /// Records or waits on a count notify. The hardware has no timeout for these waits, so the
@@ -89,14 +117,14 @@ impl Thread<'_, '_> {
         if destination.address() == source.address() && same_length(destination, source) {
             return Ok(());
         }
-        self.0.sdma(Dma::new(destination, source, None)?, LinkType::OnChip)
+        self.0.copy(Dma::new(destination, source, None)?)
     }
 
     /// Computes `destination[i] = op(destination[i], source[i])` within this device.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn reduce(self, destination: Local, source: Local, reduction: Reduction) -> Result {
-        self.0.sdma(Dma::new(destination, source, Some(reduction))?, LinkType::OnChip)
+        self.0.copy(Dma::new(destination, source, Some(reduction))?)
     }
 
     /// Sets a notify at the peer's end of `channel`.
@@ -110,7 +138,7 @@ impl Thread<'_, '_> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait_peer(self, channel: Channel, index: NotifyIndex) -> Result {
-        self.0.wait(channel.end().notify(index)?.0)
+        channel.wait(self.0, index)
     }
 
     /// Copies to the peer's memory.
@@ -194,13 +222,13 @@ impl Thread<'_, '_> {
     /// Makes this thread's earlier transfers on `channel` complete before its later ones start.
     /// On a mapped link each task finishes before the next starts, so this queues nothing.
     pub fn fence(self, channel: Channel) -> Result {
-        channel.transport().fence(self.0)
+        channel.transport().fence(self.0, channel.end())
     }
 
     /// Waits for the transfers that a NIC is still working on. A mapped link has no NIC, so there
     /// this fails.
     pub fn drain(self, channel: Channel) -> Result {
-        channel.transport().drain(self.0)
+        channel.transport().drain(self.0, channel.end())
     }
 }
 

@@ -27,9 +27,11 @@ const IMPORTS: &[&str] = &[
     "pthread_self",
 ];
 
-/// The starts of the imports that a device may lack: the virtual NPU's hooks, and some driver
-/// calls. They must be weak symbols.
+/// The starts of the imports that a device may lack: HCCL's primitives, the virtual NPU's hooks,
+/// and some driver calls. They must be weak symbols.
 const OPTIONAL_IMPORTS: &[&str] = &[
+    "HcclDfxRegOpInfoByCommId",
+    "Hcomm",
     "aicpuHook",
     "halResAddrMap",
     "halResourceIdCheck",

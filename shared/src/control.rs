@@ -17,16 +17,18 @@ pub mod layout {
     pub const PANIC: u64 = (size_of::<Status>() as u64).next_multiple_of(64);
     /// The [`Log`].
     pub const LOG: u64 = PANIC + (size_of::<PanicNote>() as u64).next_multiple_of(64);
+    /// A `u32` that a hosted thread sets to show that its earlier tasks have run.
+    pub const DRAINED: u64 = LOG + (size_of::<Log>() as u64).next_multiple_of(64);
     /// The kernel's own state.
-    pub const STATE: u64 = LOG + (size_of::<Log>() as u64).next_multiple_of(64);
+    pub const STATE: u64 = DRAINED + 64;
     /// The kernel's table of channels.
     pub const CHANNELS: u64 = STATE + (32 << 10);
     /// Room for one channel in that table.
-    pub const CHANNEL_BYTES: u64 = 144;
+    pub const CHANNEL_BYTES: u64 = 160;
     /// Room for the kernel's state of the notifies that are added to one channel.
     pub const ADDED_NOTIFIES_BYTES: u64 = 1536;
     /// Room for the kernel's state of one thread, before its table of `u32` notify ids.
-    pub const THREAD_BYTES: u64 = 320;
+    pub const THREAD_BYTES: u64 = 384;
 
     /// Room after that table for a traced kernel's source locations, one per entry in flight.
     pub const TRACE_BYTES: u64 = 4096 * 8;
@@ -84,6 +86,11 @@ wire_structs! {
         pub go: NotifyDescriptor,
         /// The main thread records this after each operation.
         pub done: NotifyDescriptor,
+        /// On the hosted transport, the name of HCCL's communicator as a C string; `go` and `done`
+        /// are then unused. On the native transport it is empty.
+        pub hccl_name: Range,
+        /// 1 if the communicator is hosted and some of its links are RoCE.
+        pub has_write_only_links: u64,
     }
 
     /// A rank's place in the topology, as seen from this rank.
@@ -101,6 +108,9 @@ wire_structs! {
         /// The address of a [`ThreadDescriptor`], which is followed by its [`NotifyDescriptor`]s.
         /// An AICPU thread other than the main one has one more, through which it is joined.
         pub descriptor: u64,
+        /// HCCL's handle of a hosted thread, whose descriptor has no queue and is followed by
+        /// nothing. It is 0 on the native transport.
+        pub hccl_thread: u64,
     }
 
     /// Removes the threads whose ids are the launch's words.
@@ -191,12 +201,24 @@ wire_structs! {
         pub added: Range,
         /// The address of [`layout::ADDED_NOTIFIES_BYTES`] for the kernel, if `added` is not empty.
         pub added_state: u64,
+        /// On the hosted transport, this stands in for all the notifies above.
+        pub hosted: HostedChannel,
+    }
+
+    /// One lane of a channel that HCCL has connected.
+    pub struct HostedChannel {
+        /// HCCL's handle of the channel. It is 0 on the native transport.
+        pub handle: u64,
+        /// HCCL's index of the lane's notify 0.
+        pub first_notify: u32,
+        /// The number of the lane's notifies.
+        pub notifies: u32,
     }
 }
 pin_sizes!(
-    Init = 160,
+    Init = 184,
     Place = 4,
-    OpenThread = 16,
+    OpenThread = 24,
     CloseThreads = 0,
     Connect = 16,
     Poll = 0,
@@ -204,7 +226,8 @@ pin_sizes!(
     Abort = 8,
     NotifyDescriptor = 32,
     ThreadDescriptor = 56,
-    ChannelDescriptor = 328,
+    ChannelDescriptor = 344,
+    HostedChannel = 16,
 );
 entry_points! {
     Init => "aicpu_init",

@@ -2,6 +2,8 @@
 
 use core::fmt;
 
+use crate::{driver, hosted};
+
 wire_structs! {
     /// A [`Fault`] in device memory. Code 0 is none.
     pub struct FaultRecord {
@@ -45,10 +47,8 @@ macro_rules! faults {
 
         impl fmt::Display for Fault {
             fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                if let Self::Driver { call, code } = *self
-                    && let Some(name) = crate::driver::Call::NAMES.get(call as usize)
-                {
-                    return write!(f, "the driver's {name} returned {code}");
+                if let Some(written) = self.write_with_name(f) {
+                    return written;
                 }
                 match self {$(Self::$name { $($field),* } => write!(f, $text),)*}
             }
@@ -103,6 +103,40 @@ faults! {
         "a poll of the {bytes} bytes at {address:#x} timed out, and last saw {seen:#x}"
     42 EndlessLoads { address }
         "it kept loading from {address:#x}, which did not change before the timeout; on a device this loop would never end, so use Launch::poll"
+    43 Primitive { call, code } "primitive {call} of HCCL returned {code}"
+    44 NoPrimitive { call } "the device has no primitive {call} of HCCL"
+    45 NativeOnly { feature } "the hosted transport does not have feature {feature}"
+}
+
+impl Fault {
+    /// Writes a fault that has the number of a call or a feature, with that one's name.
+    fn write_with_name(self, f: &mut fmt::Formatter<'_>) -> Option<fmt::Result> {
+        let name = |names: &[&'static str], number: u64| names.get(number as usize).copied();
+        Some(match self {
+            Self::Driver { call, code } => {
+                write!(
+                    f,
+                    "the driver's {} returned {code}",
+                    name(driver::Call::NAMES.as_slice(), call)?
+                )
+            }
+            Self::Primitive { call, code } => {
+                write!(f, "HCCL's {} returned {code}", name(hosted::Call::NAMES, call)?)
+            }
+            Self::NoPrimitive { call } => write!(
+                f,
+                "the kernel library found no {}: HCCL's libccl_kernel.so must be on the device \
+                 before it, so make a hosted communicator before any native one",
+                name(hosted::Call::NAMES, call)?
+            ),
+            Self::NativeOnly { feature } => write!(
+                f,
+                "the hosted transport does not support {}",
+                name(hosted::NativeOnly::NAMES, feature)?
+            ),
+            _ => return None,
+        })
+    }
 }
 
 impl core::error::Error for Fault {}

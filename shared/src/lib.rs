@@ -48,6 +48,8 @@ pub mod hcomm;
 #[doc(hidden)]
 pub mod hooks;
 #[doc(hidden)]
+pub mod hosted;
+#[doc(hidden)]
 pub mod launch;
 #[doc(hidden)]
 pub mod mc2;

@@ -129,8 +129,9 @@ wire_structs! {
         pub offload: u8,
         /// 1 to reduce every element in rank order.
         pub strict: u8,
-        /// Zero.
-        pub reserved: u8,
+        /// 1 if only one thread at a time may use a channel. The main thread then does every
+        /// thread's share of a reduction, in the same order.
+        pub exclusive_channels: u8,
         /// The root, if it has one.
         pub root: u64,
     }

@@ -88,6 +88,7 @@ impl Rig {
             &OpenThread {
                 id: MAIN,
                 descriptor: allocate(descriptor.len() as u64, &descriptor).address,
+                hccl_thread: 0,
             },
             0,
             1,

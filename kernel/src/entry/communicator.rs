@@ -3,6 +3,7 @@
 use core::sync::atomic::AtomicU32;
 
 use aicpu_shared::control::{Init, layout};
+use aicpu_shared::hosted;
 use aicpu_shared::launch::{Range, Stamp, hash};
 use spin::mutex::SpinMutex;
 
@@ -14,6 +15,7 @@ use crate::raw::arena::Arena;
 use crate::raw::block::Block;
 use crate::raw::driver::LocalDevice;
 use crate::raw::log::Log;
+use crate::raw::primitives;
 use crate::raw::thread_state::ThreadState;
 use crate::raw::thread_table::ThreadTable;
 use crate::transport::channel::PeerChannels;
@@ -60,8 +62,13 @@ impl Communicator {
             return Err(bad(8, init.team));
         }
         let device = LocalDevice::from_physical(init.physical_id)?;
-        let go = NotifyId::open(&init.go, generation, true)?;
-        let done = NotifyId::open(&init.done, generation, false)?;
+        let (go, done) = if init.hccl_name.len == 0 {
+            let go = NotifyId::open(&init.go, generation, true)?;
+            (go, NotifyId::open(&init.done, generation, false)?)
+        } else {
+            primitives::require_all()?;
+            (NotifyId::hosted(0, hosted::GO), NotifyId(hosted::DONE))
+        };
         let (state, ranks) = ((memory + layout::STATE) as *mut Self, init.ranks as usize);
         let table = (memory + layout::CHANNELS) as *mut PeerChannels;
         // SAFETY: the caller's memory has room for the state and for the channel table, in which
@@ -77,6 +84,7 @@ impl Communicator {
                     inbox: Local::from_raw(init.inbox),
                     outbox: Local::from_raw(init.outbox),
                     places: Local::from_raw(init.places),
+                    hccl_name: Local::from_raw(init.hccl_name),
                     has_run_user_kernel: false.into(),
                     go,
                     done,

@@ -19,11 +19,18 @@ pub fn communicator(context: &Context) {
     };
     memory(context.outbox, "outbox");
     memory(context.inbox, if context.inbox == context.outbox { "staging buffer" } else { "inbox" });
+    if !context.hccl_name.is_empty() {
+        return;
+    }
     notify(context, context.go, "notify `go`", [0; 2]);
     notify(context, context.done, "notify `done`", [0; 2]);
 }
 
 pub fn thread(context: &Context, thread: &ThreadState) {
+    // The ids of a hosted thread's queue and notifies are known only to HCCL.
+    if thread.hosted().is_some() {
+        return;
+    }
     let (name, notify_name, number) = match thread.id.slot() {
         0 => ("main", "notify {} of main", 0),
         slot @ ..OPERATOR_THREADS => ("helper {}", "notify {} of helper {}", slot as u64),
@@ -37,7 +44,7 @@ pub fn thread(context: &Context, thread: &ThreadState) {
 }
 
 pub fn channel(context: &Context, channel: Channel) {
-    for (index, (id, _)) in channel.end().notifies() {
+    for (index, (id, _)) in channel.end().notifies().filter(|_| context.hccl_name.is_empty()) {
         notify(context, id, "notify {} from rank {}", [index.into(), channel.peer().into()]);
     }
 }

@@ -2,14 +2,16 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use aicpu_shared::control::layout;
 use aicpu_shared::launch::Args;
 
 use super::communicator::{Communicator, FAILED, SUCCESS, UNREADABLE};
 use crate::launch::join::with_threads_joined;
+use crate::queue::batch::Hosting;
 use crate::queue::health::Health;
 use crate::raw::block::Block;
 use crate::raw::{label, worker};
-use crate::{Fault, Launch, Result};
+use crate::{Fault, Generation, Launch, Result};
 
 type Kernel<'k> = &'k dyn Fn(&Launch) -> Result;
 
@@ -57,23 +59,58 @@ fn run_locked(comm: &Communicator, block: Block, kernel: Kernel, is_users: bool)
     };
     health.started.store(block.header.sequence, Relaxed);
     comm.wait_timeout.store(block.header.notify_timeout, Relaxed);
+    comm.context.has_run_user_kernel.update(|earlier| earlier | is_users);
     let Some(main) = comm.context.threads.at(0).filter(|main| main.has_queue()) else {
-        return stop(health, Fault::NoSuchThread { handle: 0 });
+        return run_hosted(comm, block, kernel)
+            .map_or_else(|fault| stop(health, fault), |()| SUCCESS);
     };
     let launch = Launch::new(&comm.context, block, main);
-    comm.context.has_run_user_kernel.update(|earlier| earlier | is_users);
-    if label::is_wanted() {
-        label_buffers(&launch);
-    }
-    let Err(fault) = run_in_stream_order(&launch, kernel) else { return SUCCESS };
+    let queued = run_after_go(&launch, kernel).and_then(|()| {
+        launch.main().0.push::<2>(|encoder| encoder.record(comm.context.done.0))?;
+        launch.batch.flush()
+    });
+    let Err(fault) = queued else { return SUCCESS };
     launch.batch.discard();
     stop(health, fault)
 }
 
-/// Runs `kernel` between the wait for the host stream's `go` and the record of `done`.
+/// Runs `kernel` on HCCL's threads, inside one of its batches.
+#[cold]
+#[inline(never)]
+fn run_hosted(comm: &Communicator, block: Block, kernel: Kernel) -> Result {
+    let context = &comm.context;
+    let main = context.threads.at(0).and_then(|main| Some((main, main.hosted()?)));
+    let (main, handle) = main.ok_or(Fault::NoSuchThread { handle: 0 })?;
+    // SAFETY: the main thread is hosted, and so the communicator is.
+    let stream = unsafe { block.stream_handle() }?;
+    let hosting = Hosting {
+        threads: &context.threads,
+        one: context.places.slice(0, 4)?,
+        drained: comm.log.memory.slice(layout::DRAINED, 4)?,
+        staging: [context.inbox, context.outbox],
+    };
+    // After a failure HCCL's communicator may be gone, so it is not touched.
+    context.health.ensure_running()?;
+    let mut launch = Launch::new(context, block, main);
+    launch.batch.hosting = Some(&hosting);
+    let queued = handle.in_batch(context.hccl_name, || {
+        if context.generation == Generation::A5 {
+            handle.describe(context.hccl_name, stream, context.done.0)?;
+        }
+        run_after_go(&launch, kernel).and_then(|()| handle.record(stream, context.done.0))
+    });
+    // The end of HCCL's batch has launched the threads, so this only takes them off the list.
+    launch.batch.discard();
+    queued
+}
+
+/// Queues the wait for the host stream's `go`, and then the tasks of `kernel`.
 #[inline(always)]
-fn run_in_stream_order(launch: &Launch, kernel: Kernel) -> Result {
+fn run_after_go(launch: &Launch, kernel: Kernel) -> Result {
     let (context, main) = (launch.context, launch.main().0);
+    if label::is_wanted() {
+        label_buffers(launch);
+    }
     context.health.ensure_running()?;
     launch.batch.written.insert(main.thread);
     main.thread.needs_bookkeeping.set(false);
@@ -86,9 +123,7 @@ fn run_in_stream_order(launch: &Launch, kernel: Kernel) -> Result {
         kernel(launch)
     }?;
     // A kernel that ignored a failure of its queues must not appear to have succeeded.
-    context.health.ensure_running()?;
-    launch.main().record_id(context.done)?;
-    launch.batch.flush()
+    context.health.ensure_running()
 }
 
 /// Names each buffer by its index, until the kernel gives it a better name.

@@ -131,7 +131,7 @@ pub enum Cached {
     /// It queued the recorded tasks without running the operator.
     Replayed,
     /// It ran the operator and recorded nothing, because the cache is full, the buffers overlap,
-    /// or a copy is only partly inside one of them.
+    /// a copy is only partly inside one of them, or the transport is the hosted one.
     Bypassed,
 }
 

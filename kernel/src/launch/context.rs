@@ -18,6 +18,8 @@ pub struct Context {
     pub inbox: Local<'static>,
     pub outbox: Local<'static>,
     pub places: Local<'static>,
+    /// It is empty on the native transport.
+    pub hccl_name: Local<'static>,
     /// Whether a user's kernel has run. Only the holder of the communicator's lock touches it.
     pub has_run_user_kernel: Cell<bool>,
     /// The host's stream records this notify before each operation.

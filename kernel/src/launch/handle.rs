@@ -2,6 +2,7 @@
 
 use aicpu_shared::control::{OPERATOR_THREADS, Place};
 use aicpu_shared::hooks::Subject;
+use aicpu_shared::hosted::NativeOnly;
 use aicpu_shared::operator::COMMON_LANE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -72,6 +73,17 @@ impl<'a> Launch<'a> {
     pub fn link(&self, peer: u32) -> Result<LinkType> {
         let link = self.location(peer)?.link;
         LinkType::from_code(link as u8).ok_or(Fault::BadArgument { index: 0, value: link.into() })
+    }
+
+    /// Whether some ranks are joined by RoCE on the hosted transport. Every rank gets the same
+    /// answer.
+    ///
+    /// A channel whose link is RoCE then cannot read, and writes only from this rank's staging
+    /// buffers. A write may still be running when later tasks start, so its source is free only
+    /// once the peer has answered a record that follows it. The inbox is not the outbox.
+    #[inline(always)]
+    pub fn has_write_only_links(&self) -> bool {
+        self.context.config.has_write_only_links != 0
     }
 
     /// The ranks that this one reaches within `layer`, itself included, in order. Layer 0 is this
@@ -197,6 +209,9 @@ impl<'a> Launch<'a> {
 
     /// The count notify whose id the host passed. Only an A5 has these.
     pub fn count_notify(&self, id: u32) -> Result<CountNotify> {
+        if self.batch.hosting.is_some() {
+            return Err(NativeOnly::CountNotify.into());
+        }
         if self.generation() != Generation::A5 {
             return Err(Fault::NeedsA5 {});
         }
@@ -226,10 +241,14 @@ impl<'a> Launch<'a> {
 
     /// Blocks until one of two threads has room for `tasks` more, and returns its index: 0 if both
     /// have. Queueing on whichever has room keeps two threads that depend on different peers from
-    /// holding each other up.
+    /// holding each other up. On the hosted transport it is always 0.
     pub fn first_with_room(&self, threads: [Thread<'_, 'a>; 2], tasks: u64) -> Result<usize> {
         // A flip may need one more slot, and no ring ever has more room than when it is empty.
         let fits = |on: &ThreadState| on.ring.has_room((tasks + 1).min(on.ring.view.depth - 1));
+        if self.batch.hosting.is_some() {
+            // HCCL does not show how full its queues are.
+            return Ok(0);
+        }
         let [first, second] = threads.map(|thread| thread.0.thread.require_queue());
         let (first, second) = (first?, second?);
         if !fits(first)? && !fits(second)? {
@@ -317,6 +336,9 @@ impl<'a> Launch<'a> {
         buffers: [Local; 2],
         operator: impl FnOnce() -> Result,
     ) -> Result<Cached> {
+        if self.batch.hosting.is_some() {
+            return operator().map(|()| Cached::Bypassed);
+        }
         let Context { threads, generation, cache, .. } = self.context;
         let (batch, block) = (&self.batch, &self.block);
         cache.run(

@@ -15,17 +15,34 @@ type Joinable<'l, 'a> = (Thread<'l, 'a>, NotifyId);
 /// launch left set would end such a join early, so each thread has a notify that only this uses.
 #[inline(never)]
 pub fn with_threads_joined(launch: &Launch, kernel: &dyn Fn(&Launch) -> Result) -> Result {
-    let threads = || launch.context.threads.with_queues();
-    threads().for_each(|thread| thread.written_before.set(thread.ring.written()));
+    let threads = || launch.context.threads.all();
+    threads().for_each(|thread| thread.written_before.set(thread.written()));
     kernel(launch)?;
     let mut used = threads()
-        .filter(|thread| thread.ring.written() != thread.written_before.get())
+        .filter(|thread| thread.written() != thread.written_before.get())
         .filter_map(|thread| Some((Thread(Queue { batch: &launch.batch, thread }), thread.joined?)))
         .fuse();
+    if launch.batch.hosting.is_some() {
+        return join_chain(launch.main(), &mut used);
+    }
     match join_tree(&mut used, THREAD_SLOTS.ilog2())? {
         Some(root) => join(launch.main(), root),
         None => Ok(()),
     }
+}
+
+/// Joins each thread to the next, and the last to `main`. A hosted thread can wait only for its own
+/// notifies, and has one for this.
+fn join_chain<'l, 'a>(
+    main: Thread<'l, 'a>,
+    threads: &mut dyn Iterator<Item = Joinable<'l, 'a>>,
+) -> Result {
+    let others = threads.filter(|(thread, _)| thread.id() != main.id());
+    let mut previous = None;
+    for (waiter, joined) in others.chain(main.0.thread.joined.map(|joined| (main, joined))) {
+        previous.replace(waiter).map_or(Ok(()), |thread| join(waiter, (thread, joined)))?;
+    }
+    Ok(())
 }
 
 /// Joins up to `2^depth` threads to the first of them, and returns that one. In a tree the waits

@@ -25,6 +25,7 @@ pub struct Collectives<'l, 'a> {
     root: u32,
     threads: usize,
     offload: bool,
+    exclusive_channels: bool,
     order: Order,
 }
 
@@ -32,7 +33,16 @@ impl<'l, 'a> Collectives<'l, 'a> {
     /// The collectives of this launch. They stage data through the outbox, which may be the inbox too.
     pub fn new(launch: &'l Launch<'a>) -> Self {
         let operator = (DataType::U8, ReduceOp::Sum);
-        Self { launch, operator, root: 0, threads: 1, offload: false, order: Order::Any }
+        let (offload, exclusive_channels) = (false, false);
+        Self {
+            launch,
+            operator,
+            root: 0,
+            threads: 1,
+            offload,
+            exclusive_channels,
+            order: Order::Any,
+        }
     }
 
     /// Every rank gets the reduction of all inputs.
@@ -96,7 +106,7 @@ impl<'l, 'a> Collectives<'l, 'a> {
         input: Local,
         output: Local,
     ) -> Result {
-        let Self { launch, operator: (data_type, op), root, threads, offload, order } = *self;
+        let Self { launch, operator: (data_type, op), root, threads, offload, order, .. } = *self;
         let schedule = algorithm
             .schedule(collective)
             .or_else(|| collective.algorithms().first()?.schedule(collective))
@@ -113,8 +123,18 @@ impl<'l, 'a> Collectives<'l, 'a> {
             order,
             partial_bytes: part_bytes,
         };
-        let mut steps =
-            QueueSteps { launch, input, output, data_type, op, part_bytes, threads, offload };
+        let mut steps = QueueSteps {
+            launch,
+            input,
+            output,
+            data_type,
+            op,
+            part_bytes,
+            threads,
+            offload,
+            exclusive_channels: self.exclusive_channels,
+            landing: None,
+        };
         schedule(&call, &mut steps)
     }
 }
@@ -134,6 +154,7 @@ pub fn collective_entry(launch: &Launch, args: &CollectiveArgs) -> Result {
         root: args.root.try_into().unwrap_or(u32::MAX),
         threads: args.threads.into(),
         offload: args.offload != 0,
+        exclusive_channels: args.exclusive_channels != 0,
         order: if args.strict != 0 { Order::Rank } else { Order::Any },
     };
     collectives.run(argument(0, args.collective, Collective::from_code)?, algorithm, input, output)

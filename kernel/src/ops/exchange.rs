@@ -3,13 +3,14 @@
 //! An exchange goes through the offering rank's outbox in as many rounds as it takes, unless peers
 //! read that rank's buffers directly. In each round the offering rank records ACK when a piece is
 //! ready, and each reader records DATA when it has finished with it. Two ranks that have no bytes
-//! for each other exchange no notifies.
+//! for each other exchange no notifies. Where links can only write, `landing` replaces the reads.
 
 use aicpu_shared::algorithms::{
     Blocks, Direct, Exchange, Memory, Order, Span, Split, Steps, piece_bytes,
 };
 use aicpu_shared::operator::{COMMON_LANE, MAX_RANKS};
 
+use super::landing::{FREE, Landing};
 use crate::{
     Channel, DataType, Fault, Launch, Local, NotifyIndex, ReduceOp, Reduction, Remote, Result,
     Slice, Thread, Timeout,
@@ -28,6 +29,10 @@ pub struct QueueSteps<'l, 'a> {
     pub threads: usize,
     /// Whether the launch has the peers' buffers as its remote ranges.
     pub offload: bool,
+    /// Whether only one thread at a time may use a channel.
+    pub exclusive_channels: bool,
+    /// Where the blocks of the current exchange are written to, if they cannot be read.
+    pub landing: Option<Landing>,
 }
 
 /// The equal parts of the outbox.
@@ -68,9 +73,9 @@ impl Steps for QueueSteps<'_, '_> {
             self.stagger(reads);
             let threads = self.threads.min(reads.len());
             let reads_each = reads.len().div_ceil(threads.max(1));
-            self.in_parallel(threads, &|thread, number| {
+            self.in_parallel(threads, false, &|thread, number| {
                 for read in reads.iter().skip(number * reads_each).take(reads_each) {
-                    thread.read(read.channel, read.to, read.from)?;
+                    self.fetch(thread, read, read.to)?;
                 }
                 Ok(())
             })
@@ -149,14 +154,14 @@ impl<'l> QueueSteps<'l, '_> {
             ..=1 => result.len(),
             _ => result.len().div_ceil(threads as u64).next_multiple_of(64),
         };
-        self.in_parallel(threads, &|thread, number| {
+        let reduce_stripe = |thread: Thread, number: usize| {
             let offset = number as u64 * stripe;
             let (own, result) = (own.chunk(offset, stripe), result.chunk(offset, stripe));
             let (before, after) =
                 reads.split_at_checked(own_place + number).unwrap_or((reads, &[]));
-            let reduce_all = |reads| reduce_stripes(thread, reads, result, offset, reduction);
+            let reduce_all = |reads| self.reduce_stripes(thread, reads, result, offset, reduction);
             if let ([first, rest @ ..], Order::Rank) = (before, order) {
-                thread.read(first.channel, result, first.from)?;
+                self.fetch(thread, first, result)?;
                 reduce_all(rest)?;
                 thread.reduce(result, own, reduction)?;
                 return reduce_all(after);
@@ -164,7 +169,42 @@ impl<'l> QueueSteps<'l, '_> {
             thread.copy(result, own)?;
             reduce_all(after)?;
             reduce_all(before)
-        })
+        };
+        self.in_parallel(threads, self.exclusive_channels, &reduce_stripe)
+    }
+
+    /// Reduces the stripe of each read that starts at `offset` into `result`.
+    #[inline(never)]
+    fn reduce_stripes(
+        &self,
+        thread: Thread,
+        reads: &[Read],
+        result: Local,
+        offset: u64,
+        reduction: Reduction,
+    ) -> Result {
+        if let Some(landing) = self.landing {
+            return reads.iter().try_for_each(|read| {
+                let from = (read.channel.peer(), offset);
+                landing.take((self.launch, thread), from, result, Some(reduction))
+            });
+        }
+        for read in reads {
+            let from = read.from.chunk(offset, result.len());
+            thread.read_reduce(read.channel, result, from, reduction)?;
+        }
+        Ok(())
+    }
+
+    /// Copies the piece of `read` into `to`.
+    #[inline(always)]
+    fn fetch(&self, thread: Thread, read: &Read, to: Local) -> Result {
+        match self.landing {
+            Some(landing) => {
+                landing.take((self.launch, thread), (read.channel.peer(), 0), to, None)
+            }
+            None => thread.read(read.channel, to, read.from),
+        }
     }
 
     /// Fetches the operands side by side, waits for them, and reduces them with the AICPU. The
@@ -180,7 +220,7 @@ impl<'l> QueueSteps<'l, '_> {
         let operand = |place: usize| operands.slice(place as u64 * own.len(), own.len());
         main.copy(operand(own_place)?, own)?;
         for (index, read) in reads.iter().enumerate() {
-            main.read(read.channel, operand(index + usize::from(index >= own_place))?, read.from)?;
+            self.fetch(main, read, operand(index + usize::from(index >= own_place))?)?;
         }
         // Each wait in the queue has a timeout of its own, which ends this wait too.
         main.join(Timeout::Never)?;
@@ -193,15 +233,19 @@ impl<'l> QueueSteps<'l, '_> {
 
 /// The rounds of an exchange.
 impl<'l> QueueSteps<'l, '_> {
-    /// The most bytes that pass between two ranks in one round.
+    /// Starts an exchange, and returns the most bytes that pass between two ranks in one round.
     #[inline(always)]
-    fn piece(&self, exchange: &Exchange, data_type: DataType, on_aicpu: bool) -> Result<u64> {
+    fn piece(&mut self, exchange: &Exchange, data_type: DataType, on_aicpu: bool) -> Result<u64> {
         if self.direct(exchange) != Direct::Never && !on_aicpu {
             return Ok(u64::MAX);
         }
         let split = exchange.offered.split;
         let slots = if on_aicpu || !matches!(split, Split::Whole) { exchange.width } else { 1 };
-        let room = piece_bytes(self.part_bytes / u64::from(slots.max(1)), data_type)?;
+        let mut room = piece_bytes(self.part_bytes / u64::from(slots.max(1)), data_type)?;
+        if self.launch.has_write_only_links() {
+            let landing = Landing::new(self.launch, exchange.width, data_type)?;
+            (room, self.landing) = (room.min(landing.slot_bytes), Some(landing));
+        }
         // Slots of exactly one block lie as the blocks do, so that one copy fills many.
         Ok(if let Split::Even(block @ 1..) = split { room.min(block) } else { room })
     }
@@ -222,6 +266,9 @@ impl<'l> QueueSteps<'l, '_> {
             let wanted_left = self.list_reads(exchange, round, &mut reads)?;
             if self.direct(exchange) == Direct::Never && !readers.is_empty() {
                 self.stage(&exchange.offered, round, &readers)?;
+            }
+            if let Some(landing) = self.landing {
+                self.write_offered(landing, (&exchange.offered, round), &readers, &reads)?;
             }
             readers.iter().try_for_each(|&reader| main.record_peer(reader, NotifyIndex::ACK))?;
             reads.iter().try_for_each(|read| main.wait_peer(read.channel, NotifyIndex::ACK))?;
@@ -356,6 +403,26 @@ impl<'l> QueueSteps<'l, '_> {
         }
     }
 
+    /// Lets this rank's sources write their pieces to it, and writes the staged ones to its readers.
+    #[cold]
+    #[inline(never)]
+    fn write_offered(
+        &self,
+        landing: Landing,
+        (offered, round): (&Blocks, Round),
+        readers: &[Channel],
+        reads: &[Read],
+    ) -> Result {
+        let (slots, buffer) = (self.part(Part::Offered)?, self.resolve(offered.buffer)?);
+        reads.iter().try_for_each(|read| self.launch.main().record_peer(read.channel, FREE))?;
+        readers.iter().try_for_each(|&reader| {
+            let index = reader.peer() - offered.ranks.first;
+            let piece = self.block(buffer, offered.split, index)?.chunk(round.offset, round.piece);
+            let staged = slots.slice(slot(offered.split, index, round), piece.len())?;
+            landing.write(self.launch, reader, staged)
+        })
+    }
+
     /// Across servers each rank starts with the one after it, or all would queue at one rank's port.
     #[inline(always)]
     fn stagger(&self, reads: &mut [Read]) {
@@ -364,10 +431,19 @@ impl<'l> QueueSteps<'l, '_> {
         }
     }
 
-    /// Runs `work` on the main thread and on helpers, each with its number, and joins them.
+    /// Runs `work` on the main thread and on helpers, each with its number, and joins them. With
+    /// `on_main`, the main thread does it for every number.
     #[inline(never)]
-    fn in_parallel(&self, threads: usize, work: &dyn Fn(Thread, usize) -> Result) -> Result {
+    fn in_parallel(
+        &self,
+        threads: usize,
+        on_main: bool,
+        work: &dyn Fn(Thread, usize) -> Result,
+    ) -> Result {
         let main = self.launch.main();
+        if on_main {
+            return (0..threads.max(1)).try_for_each(|number| work(main, number));
+        }
         for number in 1..threads {
             let helper = self.launch.helper(number)?;
             super::message::start(main, helper)?;
@@ -427,26 +503,6 @@ fn start_after(rank: u32, reads: &mut [Read]) {
         after.reverse();
     }
     reads.reverse();
-}
-
-/// Reduces the stripe of each read that starts at `offset` into `result`.
-#[inline(never)]
-fn reduce_stripes(
-    thread: Thread,
-    reads: &[Read],
-    result: Local,
-    offset: u64,
-    reduction: Reduction,
-) -> Result {
-    for read in reads {
-        thread.read_reduce(
-            read.channel,
-            result,
-            read.from.chunk(offset, result.len()),
-            reduction,
-        )?;
-    }
-    Ok(())
 }
 
 /// Where the piece of reader number `index` lies in [`Part::Offered`].

@@ -62,7 +62,7 @@ impl Side<'_, '_> {
             let sending = sending != 0;
             let end = if self.batch {
                 let lane = if sending { Lane::BatchSend } else { Lane::BatchRecv };
-                End { channel: self.launch.message_channel(peer, lane)?, sending, reading: true }
+                End::over(self.launch, self.launch.message_channel(peer, lane)?, sending, true)
             } else {
                 End::new(self.launch, peer, sending)?
             };

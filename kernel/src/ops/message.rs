@@ -3,6 +3,9 @@
 //! One end is active and moves the bytes over the link: the sender writes, except over PCIe, where
 //! the receiver reads. The passive end owns the memory that is written or read. It signals ACK when
 //! that memory is ready, and the active end signals DATA when it has finished with it.
+//!
+//! Over a link that can only write, the sender stages each slice too, and waits at the end until the
+//! receiver has confirmed the last one.
 
 use aicpu_shared::algorithms::piece_bytes;
 use aicpu_shared::operator::{MAX_SLICE_BYTES, Protocol, SendRecv, Transfer};
@@ -91,10 +94,12 @@ pub(super) fn join(main: Thread, thread: Thread) -> Result {
 /// This rank's end of a message.
 #[derive(Clone, Copy)]
 pub(super) struct End<'a> {
-    pub channel: Channel<'a>,
-    pub sending: bool,
+    channel: Channel<'a>,
+    sending: bool,
     /// Whether the receiver reads, as opposed to the sender writing.
-    pub reading: bool,
+    reading: bool,
+    /// See [`Launch::has_write_only_links`].
+    write_only: bool,
 }
 
 impl<'a> End<'a> {
@@ -102,7 +107,19 @@ impl<'a> End<'a> {
     pub fn new(launch: &Launch<'a>, peer: u32, sending: bool) -> Result<Self> {
         let channel =
             launch.message_channel(peer, if sending { Lane::Send } else { Lane::Recv })?;
-        Ok(Self { channel, sending, reading: channel.link() == LinkType::Pcie })
+        Ok(Self::over(launch, channel, sending, channel.link() == LinkType::Pcie))
+    }
+
+    /// An end at which the receiver reads if it `prefers_reading` and the link can read.
+    #[inline(always)]
+    pub fn over(
+        launch: &Launch,
+        channel: Channel<'a>,
+        sending: bool,
+        prefers_reading: bool,
+    ) -> Self {
+        let write_only = channel.link() == LinkType::Roce && launch.has_write_only_links();
+        Self { channel, sending, reading: prefers_reading && !write_only, write_only }
     }
 
     #[inline(always)]
@@ -116,7 +133,7 @@ impl<'a> End<'a> {
     ) -> Result {
         let pipelined = match route {
             Route::Offload(peer_data) => return self.direct(thread, data, peer_data),
-            Route::Pipelined => true,
+            Route::Pipelined => !self.write_only,
             Route::OpBase => false,
         };
         let mut message = self.staged(launch, data, data_type, pipelined)?;
@@ -172,6 +189,8 @@ impl<'a> End<'a> {
     ) -> Result<Staged<'a>> {
         let (own, peers) = if self.reading {
             (launch.outbox(), self.channel.outbox())
+        } else if self.write_only && self.sending {
+            (launch.outbox(), self.channel.inbox())
         } else {
             (launch.inbox(), self.channel.inbox())
         };
@@ -202,8 +221,34 @@ impl Staged<'_> {
         self.offset >= self.data.len()
     }
 
+    /// Queues the next slice over a link that can only write.
+    #[cold]
+    #[inline(never)]
+    fn next_written_slice(&mut self, thread: Thread) -> Result {
+        const CONFIRMED: NotifyIndex = NotifyIndex(2);
+        let (channel, piece) = (self.end.channel, self.data.chunk(self.offset, self.slice));
+        let staging = self.own.slice(0, piece.len())?;
+        self.offset += self.slice;
+        if self.end.sending {
+            thread.wait_peer(channel, NotifyIndex::ACK)?;
+            thread.copy(staging, piece)?;
+            let slot = self.peers.slice(0, piece.len())?;
+            thread.write_with_notify(channel, slot, staging, NotifyIndex::DATA)?;
+            return if self.is_done() { thread.wait_peer(channel, CONFIRMED) } else { Ok(()) };
+        }
+        thread.record_peer(channel, NotifyIndex::ACK)?;
+        thread.wait_peer(channel, NotifyIndex::DATA)?;
+        if self.is_done() {
+            thread.record_peer(channel, CONFIRMED)?;
+        }
+        thread.copy(piece, staging)
+    }
+
     #[inline(never)]
     pub fn next_slice(&mut self, thread: Thread) -> Result {
+        if self.end.write_only {
+            return self.next_written_slice(thread);
+        }
         let Self { end, offset, slice, half, .. } = *self;
         let (ready, finished) =
             (|half: u32| NotifyIndex(2 * half), |half: u32| NotifyIndex(2 * half + 1));

@@ -3,6 +3,7 @@
 mod collective;
 mod exchange;
 mod group;
+mod landing;
 mod message;
 mod paced;
 mod probe;

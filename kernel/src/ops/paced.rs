@@ -3,6 +3,7 @@
 use aicpu_shared::algorithms::piece_bytes;
 use aicpu_shared::operator::{Mc2AllToAll, Mc2Turn};
 
+use super::landing::{FREE, Landing};
 use crate::{DataType, Fault, Launch, Local, Mc2Handler, NotifyIndex, Result};
 
 /// See [`Mc2AllToAll`]. In step `s` a rank sends to `rank + s` and receives from `rank - s`.
@@ -46,16 +47,26 @@ fn exchange(
     let (to, from) = (launch.channel(to)?, launch.channel(from)?);
     let out_slice = piece_bytes(outbox.len().min(to.outbox().len()), DataType::U8)?;
     let in_slice = piece_bytes(outbox.len().min(from.outbox().len()), DataType::U8)?;
+    let landing = launch.has_write_only_links().then(|| Landing::new(launch, 1, DataType::U8));
+    let landing = landing.transpose()?;
     for slice in 0..outgoing.len().div_ceil(out_slice).max(incoming.len().div_ceil(in_slice)) {
         let sent = outgoing.chunk(slice * out_slice, out_slice);
         let received = incoming.chunk(slice * in_slice, in_slice);
+        if landing.is_some() && !received.is_empty() {
+            thread.record_peer(from, FREE)?;
+        }
         if !sent.is_empty() {
-            thread.copy(outbox.slice(0, sent.len())?, sent)?;
+            let staged = outbox.slice(0, sent.len())?;
+            thread.copy(staged, sent)?;
+            landing.map_or(Ok(()), |landing| landing.write(launch, to, staged))?;
             thread.record_peer(to, NotifyIndex::ACK)?;
         }
         if !received.is_empty() {
             thread.wait_peer(from, NotifyIndex::ACK)?;
-            thread.read(from, received, from.outbox().slice(0, received.len())?)?;
+            match landing {
+                Some(landing) => landing.take((launch, thread), (from.peer(), 0), received, None),
+                None => thread.read(from, received, from.outbox().slice(0, received.len())?),
+            }?;
             thread.record_peer(from, NotifyIndex::DATA)?;
         }
         if !sent.is_empty() {

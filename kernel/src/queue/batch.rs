@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 
+use aicpu_shared::hosted::NativeOnly;
 use aicpu_shared::launch::hash;
 use aicpu_shared::sqe::{Sqe, TimeoutWords};
 
@@ -9,7 +10,8 @@ use super::health::Health;
 use crate::raw::callback::ScopedCallback;
 use crate::raw::platform;
 use crate::raw::thread_state::{ThreadList, ThreadState};
-use crate::{Fault, LaunchMode, Result, ThreadId, Timeout};
+use crate::raw::thread_table::ThreadTable;
+use crate::{Fault, LaunchMode, Local, Result, ThreadId, Timeout};
 
 /// The name of a batch. On the device it only serves to match a batch's end with its start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,9 +63,23 @@ pub enum ExecStatus {
     Fail(Fault),
 }
 
+/// The parts of a hosted communicator that its threads use.
+#[derive(Clone, Copy)]
+pub struct Hosting<'a> {
+    pub threads: &'a ThreadTable,
+    /// A `u32` that is 1.
+    pub one: Local<'a>,
+    /// See [`aicpu_shared::control::layout::DRAINED`].
+    pub drained: Local<'a>,
+    /// The inbox and the outbox.
+    pub staging: [Local<'a>; 2],
+}
+
 /// The queueing state of one launch, which all its threads share.
 pub struct Batch<'a> {
     pub health: &'a Health,
+    /// It is set in a hosted launch.
+    pub hosting: Option<&'a Hosting<'a>>,
     /// Whether entries wait for the end of the batch. If not, each rings its doorbell at once.
     pub is_open: Cell<bool>,
     tag: Cell<Tag>,
@@ -84,6 +100,7 @@ impl<'a> Batch<'a> {
     pub fn new(health: &'a Health, notify_timeout: TimeoutWords, queue_timeout: Timeout) -> Self {
         Self {
             health,
+            hosting: None,
             is_open: Cell::new(true),
             tag: Cell::new(Tag::DEFAULT),
             notify_timeout: Cell::new(notify_timeout),
@@ -105,7 +122,7 @@ impl<'a> Batch<'a> {
         let was_open = self.is_open.replace(mode == LaunchMode::Batch);
         self.tag.set(if mode == LaunchMode::Batch { tag } else { Tag::DEFAULT });
         if mode == LaunchMode::Reserved && open != Tag::DEFAULT {
-            self.discard();
+            self.discard_batch()?;
         } else if was_open {
             self.flush()?;
         }
@@ -114,7 +131,7 @@ impl<'a> Batch<'a> {
 
     /// Rings every written thread's doorbell, and keeps the threads listed.
     pub fn publish_all(&self) -> Result {
-        self.written.iter().try_for_each(|thread| thread.ring.publish())
+        self.written.iter().try_for_each(ThreadState::publish)
     }
 
     /// Rings every written thread's doorbell, and empties the list.
@@ -125,6 +142,16 @@ impl<'a> Batch<'a> {
                 return Err(self.last_fault.get());
             }
         }
+        Ok(())
+    }
+
+    /// Discards a named batch, unless HCCL has its tasks.
+    #[cold]
+    fn discard_batch(&self) -> Result {
+        if self.hosting.is_some() && self.written.iter().next().is_some() {
+            return Err(NativeOnly::Discard.into());
+        }
+        self.discard();
         Ok(())
     }
 
@@ -169,7 +196,7 @@ impl<'a> Batch<'a> {
 
     #[inline(never)]
     fn publish(&self, thread: &ThreadState) -> bool {
-        thread.ring.publish().map_or_else(|fault| self.doorbell_failed(thread, fault), |()| true)
+        thread.publish().map_or_else(|fault| self.doorbell_failed(thread, fault), |()| true)
     }
 
     /// Discards everything unpublished, so that none of it can leak into a later launch.
@@ -185,6 +212,9 @@ impl<'a> Batch<'a> {
     #[cold]
     #[inline(never)]
     fn report_task(&self, thread: &'a ThreadState) -> bool {
+        if thread.hosted().is_some() {
+            return self.succeeded(Err(NativeOnly::TaskCallback.into()));
+        }
         self.written.insert(thread);
         let (sq_id, sqe) = (thread.ring.view.queue.sq_id, thread.ring.last());
         let task = TaskInfo { thread: thread.id, sq_id, sqe, time: platform::now() };

@@ -2,6 +2,7 @@
 
 use aicpu_shared::sqe::{Encoder, Opcode, Sqe};
 
+use crate::raw::primitives::Operands;
 use crate::raw::slice::{check_elements, check_same_len};
 use crate::{DataType, Fault, LinkType, ReduceOp, Result, Slice};
 
@@ -17,6 +18,9 @@ pub const MAX_INLINE_BYTES: u64 = MAX_SQE_BYTES - 1;
 pub struct Reduction {
     opcode: u8,
     element_bytes: u8,
+    /// The numbers that HCCL's primitives take.
+    data_type: u8,
+    op: u8,
 }
 
 impl Reduction {
@@ -26,17 +30,18 @@ impl Reduction {
     pub fn new(data_type: DataType, op: ReduceOp) -> Result<Self> {
         let unsupported = Fault::UnsupportedReduce { data_type: data_type as u64, op: op as u64 };
         let opcode = Opcode::for_reduce(data_type, op).ok_or(unsupported)?.byte();
-        Ok(Self { opcode, element_bytes: data_type.size() as u8 })
+        let element_bytes = data_type.size() as u8;
+        Ok(Self { opcode, element_bytes, data_type: data_type as u8, op: op as u8 })
     }
 }
 
-/// A copy of `len` bytes, which reduces into the destination unless `opcode` is 0.
+/// A copy of `len` bytes, which may reduce into the destination.
 #[derive(Clone, Copy)]
 pub struct Dma {
     pub to: u64,
     pub from: u64,
     pub len: u64,
-    pub opcode: u8,
+    pub reduce: Option<Reduction>,
 }
 
 impl Dma {
@@ -47,11 +52,9 @@ impl Dma {
         from: Slice<S>,
         reduce: Option<Reduction>,
     ) -> Result<Self> {
-        let Reduction { opcode, element_bytes } =
-            reduce.unwrap_or(Reduction { opcode: 0, element_bytes: 1 });
-        check_elements(to, from, element_bytes.into())?;
+        check_elements(to, from, reduce.map_or(1, |reduce| reduce.element_bytes.into()))?;
         check_same_len(to, from)?;
-        Ok(Self { to: to.address(), from: from.address(), len: from.len(), opcode })
+        Ok(Self { to: to.address(), from: from.address(), len: from.len(), reduce })
     }
 
     /// Whether it is exactly one SQE, where an SQE moves at most `max_bytes`.
@@ -63,6 +66,29 @@ impl Dma {
     /// The SQE of a copy that [is one](Self::is_one_sqe).
     #[inline(always)]
     pub fn encode(self, encoder: &Encoder, link: LinkType) -> Sqe {
-        encoder.sdma(self.to, self.from, self.len as u32, self.opcode, link as u8)
+        let opcode = self.reduce.map_or(0, |reduce| reduce.opcode);
+        encoder.sdma(self.to, self.from, self.len as u32, opcode, link as u8)
+    }
+
+    /// The copy as HCCL's primitives take it.
+    #[inline(always)]
+    pub fn operands(self) -> Operands {
+        let Self { to, from, len, reduce } = self;
+        let amount = reduce.map_or(len, |own| len >> (own.element_bytes.trailing_zeros() & 7));
+        Operands {
+            to,
+            from,
+            amount,
+            reduce: reduce.map(|own| (own.data_type.into(), own.op.into())),
+        }
+    }
+
+    /// Splits the copy into parts that are each one SQE. There are none for no bytes.
+    pub fn parts(self) -> impl Iterator<Item = Self> {
+        (0..self.len.div_ceil(MAX_SQE_BYTES)).map(move |part| {
+            let done = part * MAX_SQE_BYTES;
+            let len = MAX_SQE_BYTES.min(self.len - done);
+            Self { to: self.to + done, from: self.from + done, len, ..self }
+        })
     }
 }

@@ -5,10 +5,12 @@
 //! - `dma`: a checked copy or reduction.
 //! - `batch`: one launch's unpublished entries, timeouts and callbacks.
 //! - `stall`: the waits for a full or busy queue, and for memory.
-//! - `writer`: the entries of one queue.
+//! - `writer`: the tasks of one queue, as entries or as calls of HCCL's primitives.
+//! - `hosted`: what a thread of HCCL's needs in place of a ring.
 
 pub mod batch;
 pub mod dma;
 pub mod health;
+mod hosted;
 mod stall;
 pub mod writer;

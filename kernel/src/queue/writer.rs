@@ -1,12 +1,14 @@
-//! Writes entries to one hardware queue. Threads and transports both queue their SQEs here.
+//! Queues tasks on one thread, for threads and transports alike. A task is an entry in the thread's
+//! ring, or on the hosted transport a call of one of HCCL's primitives.
 
 use aicpu_shared::sqe::{Encoder, Sqe};
 
 use super::batch::Batch;
-use super::dma::{Dma, MAX_INLINE_BYTES, MAX_SQE_BYTES};
+use super::dma::{Dma, MAX_INLINE_BYTES};
 use crate::raw::platform::{Line, caller};
+use crate::raw::primitives::ThreadHandle;
 use crate::raw::thread_state::ThreadState;
-use crate::{LinkType, NotifyId, Result};
+use crate::{LinkType, NotifyId, Reduction, Result};
 
 /// One thread's hardware queue, as part of a launch's batch.
 #[derive(Clone, Copy)]
@@ -40,33 +42,80 @@ impl Queue<'_, '_> {
         Err(batch.last_fault.get())
     }
 
-    /// Queues a wait for a notify of this device, with the launch's notify timeout.
+    /// Queues one task: the entry that `build` returns, or on a hosted thread a call of `primitive`.
+    ///
+    /// A hosted thread's ring is always at its limit, so a native one looks for the transport only
+    /// when it has to make room.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn task<const WORDS: usize>(
+        self,
+        build: impl FnOnce(&Encoder) -> Sqe,
+        primitive: impl FnOnce(ThreadHandle) -> Result,
+    ) -> Result {
+        if self.thread.ring.is_at_limit() {
+            unlikely();
+            if let Some(handle) = self.thread.hosted() {
+                return primitive(handle).and_then(|()| self.after_primitive());
+            }
+        }
+        self.push::<WORDS>(build)
+    }
+
+    /// Does the bookkeeping for a task that a primitive has queued.
+    #[inline(always)]
+    pub fn after_primitive(self) -> Result {
+        let Self { batch, thread } = self;
+        thread.hosted_tasks.update(|tasks| tasks.wrapping_add(1));
+        if !thread.needs_bookkeeping.get() || batch.after_entry(thread) {
+            return Ok(());
+        }
+        Err(batch.last_fault.get())
+    }
+
+    /// Queues a wait for one of this thread's notifies, with the launch's notify timeout.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait(self, id: NotifyId) -> Result {
-        self.push::<4>(|encoder| encoder.wait(id.0, self.batch.notify_timeout.get()))
+        let timeout = || self.batch.notify_timeout.get();
+        self.task::<4>(
+            |encoder| encoder.wait(id.0, timeout()),
+            |thread| thread.wait(id.slot_and_index().1, timeout().seconds()),
+        )
     }
 
-    /// Queues as many SDMA entries as `dma` needs, which is none for no bytes.
+    /// Queues a copy or a reduction within this device.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
-    pub fn sdma(self, dma: Dma, link: LinkType) -> Result {
+    pub fn copy(self, dma: Dma) -> Result {
         if !dma.is_one_sqe(MAX_INLINE_BYTES) {
-            return self.split_sdma((dma.to, dma.from), dma.len, dma.opcode, link);
+            return self.copy_in_parts(dma.to, dma.from, dma.len, dma.reduce);
         }
-        self.push::<8>(|encoder| dma.encode(encoder, link))
+        self.copy_part(dma)
     }
 
-    /// Takes the parts of a [`Dma`] one by one, so that the fast path keeps them in registers.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    fn copy_part(self, dma: Dma) -> Result {
+        self.task::<8>(
+            |encoder| dma.encode(encoder, LinkType::OnChip),
+            |thread| thread.copy(dma.operands()),
+        )
+    }
+
+    /// Takes the fields of a [`Dma`] one by one, so that the fast path keeps them in registers.
     #[cold]
     #[inline(never)]
     #[cfg_attr(feature = "traced", track_caller)]
-    fn split_sdma(self, (to, from): (u64, u64), len: u64, opcode: u8, link: LinkType) -> Result {
-        for done in (0..len.div_ceil(MAX_SQE_BYTES)).map(|part| part * MAX_SQE_BYTES) {
-            let len = MAX_SQE_BYTES.min(len - done);
-            let part = Dma { to: to + done, from: from + done, len, opcode };
-            self.push::<8>(|encoder| part.encode(encoder, link))?;
+    fn copy_in_parts(self, to: u64, from: u64, len: u64, reduce: Option<Reduction>) -> Result {
+        for part in (Dma { to, from, len, reduce }).parts() {
+            self.copy_part(part)?;
         }
         Ok(())
     }
 }
+
+/// Tells the optimiser that the branch which calls this is seldom taken.
+#[cold]
+#[inline(always)]
+fn unlikely() {}

@@ -100,4 +100,13 @@ impl<'a> Block<'a> {
         let ranges = usize::from(self.header.locals) + usize::from(self.header.remotes);
         self.item(ranges, index, self.header.words as usize)
     }
+
+    /// The word after the table, which is HCCL's handle of the user's stream.
+    ///
+    /// # Safety
+    /// This is the block of a hosted operation.
+    pub unsafe fn stream_handle(&self) -> Result<u64> {
+        let ranges = usize::from(self.header.locals) + usize::from(self.header.remotes);
+        self.item(ranges, self.header.words as usize, usize::MAX)
+    }
 }

@@ -6,6 +6,7 @@
 //! - `lock`, `lease`, `slot`: what concurrent launches agree through. `tests/loom` checks these
 //!   files and `ring` as they are, with its own `atomic`.
 //! - `slice`, `memory`, `arithmetic`, `arena`, `block`: device memory and the launch block.
+//! - `primitives`: HCCL's device library, for the hosted transport.
 //! - `notify`, `ring`, `source_lines`, `thread_state`, `thread_table`: hardware queues.
 //! - `log`, `worker`, `logger`, `statics`, `panic`, `no_panic`: logging and panics.
 
@@ -33,6 +34,7 @@ pub mod once;
 #[cfg(feature = "catch-panics")]
 pub mod panic;
 pub mod platform;
+pub mod primitives;
 mod ring;
 pub mod slice;
 pub mod slot;

@@ -7,6 +7,7 @@ use super::driver;
 use crate::{Fault, Generation, NotifyIndex, Result};
 
 /// The id of a notify on its own device. It is known to fit the field in an SQE.
+// On the hosted transport it is its thread's slot in the upper half, and HCCL's index in the lower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct NotifyId(pub(crate) u32);
@@ -23,6 +24,17 @@ impl NotifyId {
             driver::claim_notify(notify)?;
         }
         Ok(Self(id as u32))
+    }
+
+    /// The notify that has HCCL's `index` on the hosted thread in `slot`.
+    pub(crate) fn hosted(slot: usize, index: u32) -> Self {
+        Self((slot as u32) << 16 | index)
+    }
+
+    /// The arguments that [`hosted`](Self::hosted) was given.
+    #[inline(always)]
+    pub(crate) fn slot_and_index(self) -> (usize, u32) {
+        ((self.0 >> 16) as usize, self.0 & 0xFFFF)
     }
 }
 

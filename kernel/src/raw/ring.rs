@@ -112,7 +112,7 @@ impl Ring {
         Ok(Self::new(view, tail, generation))
     }
 
-    /// A ring with no slots, for a thread whose queue belongs to the host.
+    /// A ring with no slots, for a thread whose queue belongs to the host or to HCCL.
     pub fn absent(queue: HardwareQueue, generation: Generation) -> Self {
         Self::new(
             RingView { queue, base: 0, depth: 0, passed_failure: false.into() },
@@ -152,13 +152,25 @@ impl Ring {
         make_room: impl Fn() -> bool,
         build: impl FnOnce() -> Sqe,
     ) -> bool {
-        while self.cursor.get() == self.limit.get() {
+        while self.is_at_limit() {
             if !make_room() {
                 return false;
             }
         }
         self.write::<WORDS>(build());
         true
+    }
+
+    /// Whether the next [`push`](Self::push) has to make room. A ring with no slots always has to.
+    #[inline(always)]
+    pub fn is_at_limit(&self) -> bool {
+        self.cursor.get() == self.limit.get()
+    }
+
+    /// Whether some entries wait for a doorbell.
+    #[inline(always)]
+    pub fn has_unpublished(&self) -> bool {
+        self.cursor.get() != self.published.get()
     }
 
     /// The callers have shown that the cursor's slot is free and inside the ring.

@@ -4,11 +4,13 @@ use core::cell::Cell;
 use core::ptr::NonNull;
 
 use aicpu_shared::control::{NotifyDescriptor, OpenThread, ThreadDescriptor, layout};
+use aicpu_shared::hosted;
 use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::Encoder;
 
 use super::check::{check_width, expect_stamp};
 use super::driver::{HardwareQueue, LocalDevice};
+use super::primitives::{CAN_BE_HOSTED, ThreadHandle};
 use super::ring::Ring;
 use super::source_lines::SourceLines;
 use crate::{Fault, Generation, Local, NotifyId, Result, ThreadId};
@@ -18,6 +20,10 @@ use crate::{Fault, Generation, Local, NotifyId, Result, ThreadId};
 pub struct ThreadState {
     pub ring: Ring,
     pub encoder: Encoder,
+    /// HCCL's thread, on the hosted transport. The ring then has no slots.
+    hccl_thread: Option<ThreadHandle>,
+    /// How many tasks HCCL's thread has been given.
+    pub hosted_tasks: Cell<u64>,
     /// Whether the next entry needs more than being written: listing the thread in the batch, a
     /// doorbell in eager mode, or a task callback.
     pub needs_bookkeeping: Cell<bool>,
@@ -27,7 +33,7 @@ pub struct ThreadState {
     pub id: ThreadId,
     /// The notify through which a launch joins this thread. No kernel can name it.
     pub joined: Option<NotifyId>,
-    /// How many entries had been written when the running launch began.
+    /// How many tasks had been queued when the running launch began.
     pub written_before: Cell<u64>,
     /// Used only by polls: the id of the MC2 or count wait at the head, and when it was first seen.
     pub untimed_wait: Cell<Option<(u32, u64)>>,
@@ -58,11 +64,19 @@ impl ThreadState {
 
         let count = u64::from(descriptor.notifies);
         let table_end = memory.slice(0, layout::THREAD_BYTES + 4 * count)?.len();
-        let is_joined =
-            descriptor.stream_type == ThreadDescriptor::DEVICE_STREAM && args.id.slot() != 0;
+        // SAFETY: the host vouches for the handle, as it does for addresses.
+        let hccl_thread = unsafe { ThreadHandle::new(args.hccl_thread) }?;
+        let has_ring =
+            descriptor.stream_type == ThreadDescriptor::DEVICE_STREAM && hccl_thread.is_none();
+        let (slot, is_joined) = (args.id.slot(), has_ring && args.id.slot() != 0);
         let source = live(args.descriptor + HEADER, (count + u64::from(is_joined)) * NOTIFY);
-        let open = |index| {
-            NotifyId::open(&source.load(index * NOTIFY)?, generation, descriptor.notify_load != 0)
+        let open = |index| match hccl_thread {
+            Some(_) => check_width(index + u64::from(hosted::FIRST_NOTIFY), 16)
+                .map(|index| NotifyId::hosted(slot, index as u32)),
+            None => {
+                let notify = source.load(index * NOTIFY)?;
+                NotifyId::open(&notify, generation, descriptor.notify_load != 0)
+            }
         };
         // SAFETY: the table of notify ids follows the state in the caller's memory.
         let table = unsafe { state.byte_add(layout::THREAD_BYTES as usize) }.cast::<NotifyId>();
@@ -72,15 +86,14 @@ impl ThreadState {
             unsafe { table.add(index as usize).write(id) };
         }
         let joined = is_joined.then(|| open(count)).transpose()?;
+        let joined = joined.or(hccl_thread.map(|_| NotifyId::hosted(slot, hosted::JOINED)));
 
         let ThreadDescriptor { sq_id, logical_cq_id, stream_id, .. } = descriptor;
         let queue = HardwareQueue { device, sq_id, logical_cq_id, stream_id };
         let ring = match previous {
             // SAFETY: this is a move, since the caller gives `previous` up.
             Some(previous) => unsafe { core::ptr::read(&previous.ring) },
-            None if descriptor.stream_type != ThreadDescriptor::DEVICE_STREAM => {
-                Ring::absent(queue, generation)
-            }
+            None if !has_ring => Ring::absent(queue, generation),
             None => {
                 if generation == Generation::A3 {
                     device.claim_stream(check_width(stream_id.into(), 16)? as u32)?;
@@ -92,6 +105,8 @@ impl ThreadState {
         let value = Self {
             ring,
             encoder: Encoder::new(generation),
+            hccl_thread,
+            hosted_tasks: Cell::new(0),
             needs_bookkeeping: Cell::new(true),
             listed: Cell::new(false),
             next_listed: Cell::new(None),
@@ -114,12 +129,38 @@ impl ThreadState {
         unsafe { self.notifies.as_ref() }
     }
 
-    /// Whether a kernel can queue tasks on it. It cannot on a host thread.
+    /// HCCL's thread, on the hosted transport.
+    #[inline(always)]
+    pub fn hosted(&self) -> Option<ThreadHandle> {
+        self.hccl_thread.filter(|_| CAN_BE_HOSTED)
+    }
+
+    /// How many tasks have been queued and not taken back.
+    pub fn written(&self) -> u64 {
+        self.ring.written() + self.hosted_tasks.get()
+    }
+
+    /// Hands the queued tasks to the hardware. HCCL does that only for all threads at once.
+    #[inline(always)]
+    pub fn publish(&self) -> Result {
+        if self.ring.has_unpublished() {
+            return self.ring.publish();
+        }
+        self.hosted().map_or(Ok(()), ThreadHandle::launch_all)
+    }
+
+    /// Returns `memory` for as long as this thread is borrowed.
+    pub fn for_launch(&self, memory: Local) -> Local<'_> {
+        // SAFETY: a kernel borrows a thread only during a launch, and its slices last that long.
+        unsafe { Local::from_raw(Range { address: memory.address(), len: memory.len() }) }
+    }
+
+    /// Whether it has a ring for kernels to write to. A host thread and a hosted one have none.
     pub fn has_queue(&self) -> bool {
         self.ring.view.depth != 0
     }
 
-    /// Returns this state if a kernel can queue tasks on it.
+    /// Returns this state if it has a ring.
     pub fn require_queue(&self) -> Result<&Self> {
         if self.has_queue() { Ok(self) } else { Err(Fault::HostThread { handle: self.id.0 }) }
     }

@@ -38,10 +38,13 @@ impl ThreadTable {
             .ok_or(Fault::NoSuchThread { handle: id.0 })
     }
 
-    /// The threads that have hardware queues.
+    pub fn all(&self) -> impl Iterator<Item = &ThreadState> {
+        (0..self.slots_used.load(Acquire)).filter_map(|slot| self.at(slot))
+    }
+
+    /// The threads that have rings.
     pub fn with_queues(&self) -> impl Iterator<Item = &ThreadState> {
-        let threads = (0..self.slots_used.load(Acquire)).filter_map(|slot| self.at(slot));
-        threads.filter(|thread| thread.has_queue())
+        self.all().filter(|thread| thread.has_queue())
     }
 
     /// Adds a thread, or moves the one that is in its slot.

@@ -179,6 +179,7 @@ impl Host<'_> {
             outbox: if self.random.bool() { inbox } else { self.buffer(staging) },
             places: self.buffer(4 + 4 * u64::from(MAX_RANKS)),
             task_cache: self.allocate(64, &[]),
+            hccl_name: Range { address: 0, len: 0 },
             ..init
         };
         let block = self.block(&init, Tables::default());
@@ -211,6 +212,7 @@ impl Host<'_> {
         let args = OpenThread {
             id: self.damage(ThreadId::new(9, number as usize)),
             descriptor: self.allocate(bytes.len() as u64, &bytes).address,
+            hccl_thread: 0,
         };
         self.control(&args, Tables::default(), entries::open_thread)
     }
@@ -327,7 +329,7 @@ impl Host<'_> {
                     threads: self.random.u8(1..=THREADS as u8),
                     offload,
                     strict,
-                    reserved: 0,
+                    exclusive_channels: 0,
                     root: self.random.u64(..all),
                 };
                 use Collective::*;

@@ -138,6 +138,7 @@ impl Setup {
             let args = OpenThread {
                 id: ThreadId::new(9, number as usize),
                 descriptor: allocate(bytes.len() as u64, &bytes).address,
+                hccl_thread: 0,
             };
             assert_eq!(rig.control(&args, entries::open_thread).refusal.fault(), None);
         }

@@ -3,6 +3,7 @@
 use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor, LANES, NotifyDescriptor, layout};
 use aicpu_shared::operator::{batch_lane, send_lane};
 
+use super::hosted::Hosted;
 use super::interface::{AddedNotifies, Endpoint, Transport};
 use super::mapped::Mapped;
 use crate::queue::dma::Dma;
@@ -26,6 +27,7 @@ pub struct ChannelState {
 /// A channel's transport. Each channel has its own, so one communicator can mix them.
 enum Connection {
     Mapped(Mapped),
+    Hosted(Hosted),
 }
 
 impl ChannelState {
@@ -48,9 +50,14 @@ impl ChannelState {
             local_notifies: [NotifyId(0); _],
             remote_notifies: [0; _],
             added: WriteOnce::empty(),
+            hosted: descriptor.hosted,
             max_sqe_bytes: 0,
             record_is_sqe: false,
         };
+        if end.hosted.handle != 0 {
+            let hosted = Hosted::connect(&mut end);
+            return Ok(Self { end, connection: Connection::Hosted(hosted) });
+        }
         for (id, notify) in end.local_notifies.iter_mut().zip(&descriptor.local) {
             *id = NotifyId::open(notify, generation, true)?;
         }
@@ -71,10 +78,11 @@ impl ChannelState {
         if count > 0 && self.end.added.get().is_none() {
             self.end.added.set(empty());
         }
-        for index in (self.end.notifies().count() - CHANNEL_NOTIFIES) as u64..count {
+        for index in self.end.notifies().count().saturating_sub(CHANNEL_NOTIFIES) as u64..count {
             let [local, remote]: [NotifyDescriptor; 2] = descriptors.load(index * SIZE)?;
             let address = match self.connection {
                 Connection::Mapped(_) => Mapped::address_of(&remote, device)?,
+                Connection::Hosted(_) => return Err(Fault::BadArgument { index: 4, value: count }),
             };
             let pair = (NotifyId::open(&local, device.1, true)?, address);
             let added = self.end.added.get().and_then(|added| added.get(index as usize)?.set(pair));
@@ -124,6 +132,7 @@ impl<'a> Channel<'a> {
     pub(crate) fn transport(self) -> &'a dyn Transport {
         match &self.0.connection {
             Connection::Mapped(mapped) => mapped,
+            Connection::Hosted(hosted) => hosted,
         }
     }
 
@@ -134,7 +143,7 @@ impl<'a> Channel<'a> {
         step.check_peer(self.peer())
     }
 
-    /// Queues one write or read: inline if `dma` is a single SQE, and otherwise as `step`.
+    /// Queues one write or read: inline if `dma` is a single task, and otherwise as `step`.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub(crate) fn copy(self, queue: Queue, dma: Dma, step: Primitive) -> Result {
@@ -142,18 +151,35 @@ impl<'a> Channel<'a> {
         if !dma.is_one_sqe(self.end().max_sqe_bytes) {
             return self.submit_one(queue, &[step]);
         }
-        queue.push::<8>(|encoder| dma.encode(encoder, self.link()))
+        queue.task::<8>(
+            |encoder| dma.encode(encoder, self.link()),
+            |thread| thread.transfer(self.end().hosted.handle, step.is_write(), dma.operands()),
+        )
     }
 
     /// Queues a record of the peer's notify.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub(crate) fn record(self, queue: Queue, index: NotifyIndex) -> Result {
-        let (_, address) = self.end().notify(index)?;
+        let (id, address) = self.end().notify(index)?;
         if !self.end().record_is_sqe {
             return self.submit_one(queue, &[Primitive::Record(index)]);
         }
-        queue.push::<6>(|encoder| encoder.write_value(address, 1))
+        queue.task::<6>(
+            |encoder| encoder.write_value(address, 1),
+            |thread| thread.record_peer(self.end().hosted.handle, id.0),
+        )
+    }
+
+    /// Queues a wait for this end's notify, with the launch's notify timeout.
+    #[inline(always)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub(crate) fn wait(self, queue: Queue, index: NotifyIndex) -> Result {
+        let ((id, _), timeout) = (self.end().notify(index)?, || queue.batch.notify_timeout.get());
+        queue.task::<4>(
+            |encoder| encoder.wait(id.0, timeout()),
+            |thread| thread.wait_peer(self.end().hosted.handle, id.0, timeout().seconds()),
+        )
     }
 
     #[cold]

@@ -1,6 +1,6 @@
 //! What a transport must provide.
 
-use aicpu_shared::control::{CHANNEL_NOTIFIES, MAX_CHANNEL_NOTIFIES, layout};
+use aicpu_shared::control::{CHANNEL_NOTIFIES, HostedChannel, MAX_CHANNEL_NOTIFIES, layout};
 
 use crate::queue::writer::Queue;
 use crate::raw::once::WriteOnce;
@@ -14,7 +14,7 @@ const _: () = assert!(size_of::<AddedNotifies>() as u64 <= layout::ADDED_NOTIFIE
 
 /// The part of a channel's state that is the same for every transport.
 ///
-/// The last two fields say which calls are a single SQE. `Channel` writes those inline, and passes
+/// The last two fields say which calls are a single task. `Channel` queues those inline, and passes
 /// all others to the [`Transport`]. A call needs that one comparison anyway, so a further transport
 /// sets 0 and `false` and makes mapped channels no slower.
 pub struct Endpoint {
@@ -28,9 +28,11 @@ pub struct Endpoint {
     /// The addresses through which this end records the peer's notifies.
     pub remote_notifies: [u64; CHANNEL_NOTIFIES],
     pub added: WriteOnce<&'static AddedNotifies>,
-    /// A write or read of up to so many bytes is one SDMA entry.
+    /// HCCL's channel, on the hosted transport. The notifies' ids are then HCCL's indices.
+    pub hosted: HostedChannel,
+    /// A write or read of up to so many bytes is one task.
     pub max_sqe_bytes: u64,
-    /// Whether a record is one write-value entry.
+    /// Whether a record is one write-value entry, or one call of a primitive.
     pub record_is_sqe: bool,
 }
 
@@ -46,6 +48,12 @@ impl Endpoint {
     #[cold]
     #[inline(never)]
     fn added_notify(&self, index: u32) -> Result<NotifyPair> {
+        let HostedChannel { handle, first_notify, notifies } = self.hosted;
+        if handle != 0 {
+            let missing = Fault::NoSuchNotify { index: index.into(), count: notifies.into() };
+            let id = NotifyId(first_notify.wrapping_add(index));
+            return if index < notifies { Ok((id, 0)) } else { Err(missing) };
+        }
         let added = self.added.get().map_or(&[][..], |added| &added[..]);
         let found = added.get((index as usize).wrapping_sub(CHANNEL_NOTIFIES));
         found.and_then(WriteOnce::get).copied().ok_or_else(|| {
@@ -71,8 +79,8 @@ pub trait Transport {
     fn submit(&self, queue: Queue, end: &Endpoint, steps: &[Primitive]) -> Result;
 
     /// Makes the transfers that `queue` has submitted complete before its later ones start.
-    fn fence(&self, queue: Queue) -> Result;
+    fn fence(&self, queue: Queue, end: &Endpoint) -> Result;
 
     /// Makes `queue` wait for the transfers that a NIC is still working on.
-    fn drain(&self, queue: Queue) -> Result;
+    fn drain(&self, queue: Queue, end: &Endpoint) -> Result;
 }

@@ -60,12 +60,15 @@ impl Transport for Mapped {
     fn submit(&self, queue: Queue, end: &Endpoint, steps: &[Primitive]) -> Result {
         for step in steps {
             let (dma, notify) = step.parts()?;
-            if let Some(dma) = dma {
-                queue.sdma(dma, end.link)?;
+            for part in dma.into_iter().flat_map(Dma::parts) {
+                queue.push::<8>(|encoder| part.encode(encoder, end.link))?;
             }
             match notify.map(|index| end.notify(index)).transpose()?.map(|(_, address)| address) {
                 Some(to) if end.record_is_sqe => queue.push::<6>(|sqe| sqe.write_value(to, 1))?,
-                Some(to) => queue.sdma(Dma { to, from: self.one, len: 4, opcode: 0 }, end.link)?,
+                Some(to) => {
+                    let record = Dma { to, from: self.one, len: 4, reduce: None };
+                    queue.push::<8>(|encoder| record.encode(encoder, end.link))?;
+                }
                 None => {}
             }
         }
@@ -73,11 +76,11 @@ impl Transport for Mapped {
     }
 
     /// A queue finishes each task before it starts the next, so this needs no entry.
-    fn fence(&self, queue: Queue) -> Result {
+    fn fence(&self, queue: Queue, _: &Endpoint) -> Result {
         queue.thread.require_queue().map(drop)
     }
 
-    fn drain(&self, _: Queue) -> Result {
+    fn drain(&self, _: Queue, _: &Endpoint) -> Result {
         Err(Fault::DrainNeedsNic {})
     }
 }

@@ -23,6 +23,11 @@ pub enum Primitive<'a> {
 }
 
 impl Primitive<'_> {
+    #[inline(always)]
+    pub(crate) fn is_write(&self) -> bool {
+        matches!(self, Self::Write { .. })
+    }
+
     /// Refuses a step whose remote memory does not belong to `peer`.
     #[inline(always)]
     pub(crate) fn check_peer(&self, peer: u32) -> Result {

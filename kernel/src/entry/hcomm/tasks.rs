@@ -95,7 +95,7 @@ fn copy_sqe(
     len: u64,
     over: Option<Channel>,
 ) -> Option<Sqe> {
-    let dma = Dma { to, from, len, opcode: 0 };
+    let dma = Dma { to, from, len, reduce: None };
     let max_bytes = over.map_or(MAX_INLINE_BYTES, |channel| channel.end().max_sqe_bytes);
     (to != 0 && from != 0 && to != from && dma.is_one_sqe(max_bytes))
         .then(|| dma.encode(&state.encoder, over.map_or(LinkType::OnChip, Channel::link)))
