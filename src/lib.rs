@@ -52,6 +52,38 @@ pub fn default_runtime() -> Result<Runtime> {
     sim::launched().unwrap_or_else(Runtime::cann)
 }
 
+/// As [`Communicator::create`], but on the hosted transport: HCCL creates the communicator, and each
+/// rank [adopts](Communicator::adopt) it. On a virtual NPU our stand-in takes the place of HCCL.
+///
+/// It needs the feature `virtual-hccl`. Call it before any native communicator has used `kernel` on
+/// these devices, since a kernel finds HCCL's primitives only when it is loaded.
+///
+/// ```
+/// # use aicpu::{sim::*, *};
+/// let npu = VirtualNpu::new(Config::new(Soc::A5, 2))?;
+/// let ranks = create_hosted(&npu.runtime(), 2, &standard_kernel(), &Options::default())?;
+/// let sums = run_ranks(ranks, |comm| {
+///     let (data, stream) = (comm.device().upload(&[comm.rank() + 1])?, comm.device().stream()?);
+///     comm.all_reduce(&data, &data, ReduceOp::Sum, &stream)?;
+///     stream.synchronize()?;
+///     data.to_vec()
+/// })?;
+/// assert_eq!(sums, [[3], [3]]);
+/// # Ok::<(), Error>(())
+/// ```
+#[cfg(feature = "virtual-hccl")]
+#[allow(unsafe_code)]
+pub fn create_hosted(
+    runtime: &Runtime,
+    ranks: u32,
+    kernel: &Kernel,
+    options: &Options,
+) -> Result<Vec<Communicator>> {
+    let ccl_kernel = include_bytes!(concat!(env!("OUT_DIR"), "/libccl_kernel.so"));
+    // SAFETY: our build script made the library.
+    unsafe { aicpu_hccl::create_hosted((runtime, ranks), kernel, options, ccl_kernel) }
+}
+
 /// The kernel with the built-in operators, for this program's architecture.
 ///
 /// A kernel of your own has these operators too. The feature `own-kernel-only` then saves building

@@ -18,6 +18,7 @@
 //! - `ops`: collectives, Send and Recv, and group calls.
 //! - `comm`: creating, querying and destroying communicators.
 //! - `custom`: the resources and primitives that custom operators use.
+//! - `in_process`: all this as the HCCL of a Rust program's own virtual NPU.
 //! - `unsupported`: stubs for the rest of the vendor's headers.
 //!
 //! `include/hccl` has the C headers. They include `acl/`, which comes from the runtime.
@@ -30,6 +31,7 @@ mod comm;
 mod custom;
 mod ffi;
 mod identity;
+mod in_process;
 mod ops;
 mod platform;
 mod registry;
@@ -38,6 +40,8 @@ mod unsupported;
 
 #[doc(hidden)]
 pub use identity::{Identity, identify};
+#[doc(hidden)]
+pub use in_process::create_hosted;
 #[doc(hidden)]
 pub use streams::{on_stream_abort, on_stream_destroy, on_stream_error, on_wait_expired};
 #[doc(hidden)]

@@ -7,7 +7,8 @@ use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use aicpu_host::{Communicator, Device, Stream};
+use aicpu_host::runtime::StreamHandle;
+use aicpu_host::{Communicator, Device, Stream, foreign};
 use parking_lot::Mutex;
 
 use crate::ffi::{Code, Result, ensure};
@@ -30,6 +31,14 @@ pub struct Comm {
     communicator: Communicator,
     /// The name is the same on every rank, and shorter than 128 bytes.
     pub name: CString,
+    in_process: Option<InProcess>,
+}
+
+/// What a communicator has in place of the platform, if a Rust program made it on its own virtual NPU.
+pub struct InProcess {
+    pub ccl_kernel: &'static [u8],
+    /// The wrappers of the streams that it has been given, by handle.
+    pub streams: Mutex<BTreeMap<u64, Stream>>,
 }
 
 impl Deref for Comm {
@@ -43,7 +52,20 @@ impl Deref for Comm {
 impl Comm {
     /// Wraps the caller's `aclrtStream`, which must be on this rank's device.
     pub fn stream(&self, handle: u64) -> Result<Stream> {
-        streams::wrap(self.device(), handle)
+        let Some(InProcess { streams, .. }) = &self.in_process else {
+            return streams::wrap(self.device(), handle);
+        };
+        if let Some(known) = streams.lock().get(&handle) {
+            return Ok(known.clone());
+        }
+        // SAFETY: it is the hosted rank's stream, which is destroyed only when it has no work.
+        let new = unsafe { foreign::stream(Box::new(()), self.device(), StreamHandle(handle)) }?;
+        Ok(streams.lock().entry(handle).or_insert(new).clone())
+    }
+
+    /// The bytes of `libccl_kernel.so`.
+    pub fn ccl_kernel(&self) -> &'static [u8] {
+        self.in_process.as_ref().map_or_else(|| platform().ccl_kernel, |own| own.ccl_kernel)
     }
 
     /// Returns the state that a higher layer keeps with this communicator, and creates it on first
@@ -87,8 +109,16 @@ fn find(name: &CStr, device: Option<u32>) -> Option<HcclComm> {
 }
 
 pub fn insert(communicator: Communicator, name: CString) -> HcclComm {
+    insert_with(communicator, name, None)
+}
+
+pub fn insert_with(
+    communicator: Communicator,
+    name: CString,
+    in_process: Option<InProcess>,
+) -> HcclComm {
     let handle = NEXT_HANDLE.fetch_add(1, Ordering::Relaxed);
-    let comm = Comm { extension: OnceLock::new(), communicator, name };
+    let comm = Comm { extension: OnceLock::new(), communicator, name, in_process };
     COMMUNICATORS.lock().insert(handle, Arc::new(comm));
     handle
 }

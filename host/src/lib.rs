@@ -17,7 +17,7 @@
 //! | `comm` | communicators, the launch of an operation, and failure handling |
 //! | `tasks` | tasks that the host queues itself |
 //! | `ops` | Send and Recv, the collectives, MC2, and calls of a user's kernel |
-//! | `interop` | what the C libraries need |
+//! | `interop` | resources that others own, and what the C libraries need |
 
 #[macro_use]
 mod examples;
@@ -56,7 +56,7 @@ pub use job::{Join, Layout, RankTable, RootInfo};
 pub use ops::{
     Blocks, Command, Executor, Group, KernelCall, Mc2, Resources, StagedAllToAll, TransferOptions,
 };
-pub use options::Options;
+pub use options::{Options, Transport};
 pub use tasks::{LaunchContext, LoaderTask, TaskLoader};
 
 /// Implements `Debug` with only the type's name, for handles whose state is on the device.

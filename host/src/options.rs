@@ -9,6 +9,17 @@ use crate::{Algorithm, Result, Timeout};
 /// The longest connect timeout. A rendezvous also waits this long for its first rank.
 pub const LONGEST_CONNECT_TIMEOUT: Duration = Duration::from_secs(7200);
 
+/// Who writes the tasks of an [adopted](crate::Communicator::adopt) communicator into the hardware's
+/// queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Transport {
+    /// Our kernel does, on queues and channels of its own. It needs links that map memory.
+    Native,
+    /// HCCL does, when our kernel calls its primitives. It works on the links that HCCL has.
+    Hosted,
+}
+
 /// The settings of one rank of a communicator.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
@@ -21,6 +32,7 @@ pub struct Options {
     pub(crate) algorithm: Option<Algorithm>,
     pub(crate) offload: bool,
     pub(crate) strict: bool,
+    pub(crate) transport: Transport,
 }
 
 /// HCCL's defaults. The environment is not read.
@@ -35,13 +47,14 @@ impl Default for Options {
             algorithm: None,
             offload: false,
             strict: false,
+            transport: Transport::Hosted,
         }
     }
 }
 
 impl Options {
     /// Returns the defaults, changed by `HCCL_BUFFSIZE`, `HCCL_EXEC_TIMEOUT`,
-    /// `HCCL_CONNECT_TIMEOUT` and `HCCL_DETERMINISTIC`.
+    /// `HCCL_CONNECT_TIMEOUT`, `HCCL_DETERMINISTIC` and `AICPU_TRANSPORT`.
     pub fn from_env() -> Result<Self> {
         let megabytes = |text: &str| text.parse::<u32>().ok().filter(|&megabytes| megabytes > 0);
         let expected = "a whole number of MiB, from 1 to 4294967295";
@@ -55,12 +68,18 @@ impl Options {
             ["false", "true", "strict"].into_iter().find(|level| level.eq_ignore_ascii_case(text))
         };
         let level = variable("HCCL_DETERMINISTIC", "false, true or strict", level)?;
+        let transport = variable("AICPU_TRANSPORT", "native or hosted", |text| match text {
+            "native" => Some(Transport::Native),
+            "hosted" => Some(Transport::Hosted),
+            _ => None,
+        })?;
         let default = Self::default();
         Ok(Self {
             staging_bytes: staging.map_or(default.staging_bytes, |mib| 2 * (u64::from(mib) << 20)),
             timeout: timeout.unwrap_or(default.timeout),
             connect_timeout: connect.map_or(default.connect_timeout, Duration::from_secs),
             strict: level == Some("strict"),
+            transport: transport.unwrap_or(default.transport),
             ..default
         })
     }
@@ -110,6 +129,12 @@ impl Options {
     /// plain loop over the ranks. It rules out the ring and doubling algorithms for reductions.
     pub fn strict_order(self, strict: bool) -> Self {
         Self { strict, ..self }
+    }
+
+    /// Chooses the transport of a communicator that is [adopted](crate::Communicator::adopt). The
+    /// default is the hosted one. Any other communicator is native, and ignores this.
+    pub fn transport(self, transport: Transport) -> Self {
+        Self { transport, ..self }
     }
 
     /// The limit that [`timeout`](Self::timeout) or the environment has set.

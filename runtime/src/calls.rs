@@ -215,6 +215,18 @@ pub trait Calls: Send + Sync {
     fn set_visible_devices(&self, _list: &str) -> Result {
         Ok(())
     }
+    /// `aclrtGetDevice`. Only CANN has a current device.
+    fn current_device(&self) -> Result<DeviceId> {
+        Err(RuntimeError::new("aclrtGetDevice", code::NO_CONTEXT, "only CANN has a current device"))
+    }
+    /// `aclrtSetCurrentContext`, for the calls of HCCL that this thread is about to make.
+    fn make_current(&self, _device: DeviceId) -> Result {
+        Ok(())
+    }
+    /// Loads the `libhcomm` that goes with this runtime. Only CANN has one.
+    fn hcomm(&self) -> Option<crate::Result<crate::hcomm::Functions>> {
+        None
+    }
     /// `aclrtGetDeviceCount`
     fn device_count(&self) -> Result<u32>;
     /// `aclrtGetPhyDevIdByUserDevId`. The device need not be open.

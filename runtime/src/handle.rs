@@ -44,6 +44,17 @@ impl Runtime {
         self.0.device_build(kernel)
     }
 
+    /// Loads the `libhcomm` that goes with this runtime, if there is one.
+    pub fn hcomm(&self) -> Option<Result<crate::hcomm::Functions>> {
+        self.0.hcomm()
+    }
+
+    /// The ordinal of the calling thread's current device.
+    pub fn current_device(&self) -> Result<u32> {
+        let unset = |error| Error::Invalid(format!("this thread has no current device: {error}"));
+        self.0.current_device().map(|device| device.0).map_err(unset)
+    }
+
     pub fn clock(&self) -> &dyn Clock {
         self.0.clock()
     }

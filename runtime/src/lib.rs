@@ -5,6 +5,7 @@
 //! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error`, `kernel` and `claim` are
 //! the data that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
 //! and `handle` is the [`Runtime`] that programs hold. `cann` is the back end for real devices.
+//! `hcomm` has the calls on a communicator that HCCL made.
 //! Beside them, `env` reads environment variables, `tolerated` warns of what a device would refuse,
 //! `fork` recognises a forked child, and `wire` has the sockets between processes.
 
@@ -24,6 +25,9 @@ mod figures;
 #[allow(unsafe_code)]
 pub mod fork;
 mod handle;
+#[doc(hidden)]
+#[allow(unsafe_code)]
+pub mod hcomm;
 mod kernel;
 mod log;
 #[doc(hidden)]

@@ -7,7 +7,7 @@ use aicpu::{Communicator, DataType, Device, ReduceOp};
 use anyhow::ensure;
 use serde_json::json;
 
-use crate::machine::{creation_failure, links_note};
+use crate::machine::links_note;
 use crate::outcome::{Outcome, Success};
 use crate::values;
 use crate::workload::{Inputs, MAX_RANKS, Operation, RankResult, Workload, WorkloadFlags};
@@ -61,8 +61,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let (ranks, options) = (sweep[0].ranks, sweep[0].configure(machine.options()?));
     let lockstep = |config: Config| config.schedule(Schedule::Lockstep);
     let (runtime, npu) = machine.start(ranks, &[(symbolic, "--symbolic")], lockstep)?;
-    let members = (0..ranks)
-        .map(|ordinal| Ok((Device::open(&runtime, ordinal)?, options.clone())))
+    // Kept open, so that the kernel is loaded once for the whole sweep.
+    let _devices = (0..ranks)
+        .map(|ordinal| Device::open(&runtime, ordinal))
         .collect::<aicpu::Result<Vec<_>>>()?;
 
     let Arguments { iters, warmup_iters, .. } = *arguments;
@@ -80,8 +81,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let (mut rows, mut wrong, mut note) = (Vec::new(), None, None);
     for work in &sweep {
         let inputs = Inputs::generate(work, npu.as_ref());
-        let comms = Communicator::create_on(&members, &aicpu::standard_kernel())
-            .map_err(creation_failure)?;
+        let comms = machine.create((&runtime, ranks), &aicpu::standard_kernel(), &options)?;
         if rows.is_empty() {
             note = links_note(&comms)?;
             lines.splice(1..1, note.clone());

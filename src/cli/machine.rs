@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use aicpu::runtime::{Runtime, code};
 use aicpu::sim::{Config, Preset, Topology, VirtualNpu};
-use aicpu::{Communicator, Error, LinkType, Options, Soc, Timeout};
+use aicpu::{Communicator, Error, Kernel, LinkType, Options, Soc, Timeout};
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
 
@@ -18,6 +18,9 @@ pub struct MachineFlags {
     /// Run on the virtual NPU, or on real devices through CANN
     #[arg(long, value_enum, ignore_case = true, default_value_t = Backend::Sim)]
     backend: Backend,
+    /// Queue tasks with our own entries, or through the primitives of a communicator that HCCL made
+    #[arg(long, value_enum, ignore_case = true, default_value_t = TransportName::Native)]
+    transport: TransportName,
     #[command(flatten)]
     pub sim: SimFlags,
     /// The size of each rank's staging buffer [default: twice HCCL_BUFFSIZE, or 400M]
@@ -137,6 +140,12 @@ impl Backend {
 }
 
 #[derive(Clone, Copy, ValueEnum)]
+enum TransportName {
+    Native,
+    Hosted,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
 enum LinkName {
     Hccs,
     Pcie,
@@ -151,7 +160,7 @@ enum PresetName {
 
 /// Reports a failure to create the communicators. If memory ran out, it blames the staging buffer,
 /// which is their only large allocation.
-pub fn creation_failure(error: Error) -> Failure {
+fn creation_failure(error: Error) -> Failure {
     match &error {
         Error::Runtime { error: call, .. } if call.code == code::OUT_OF_MEMORY => Failure::refused(
             format!("the staging buffer (--buffer, or twice HCCL_BUFFSIZE) does not fit: {error}"),
@@ -173,6 +182,20 @@ impl MachineFlags {
     pub fn options(&self) -> Result<Options, Failure> {
         let options = self.buffer.into_iter().fold(Options::from_env()?, Options::staging_bytes);
         Ok(self.timeout.into_iter().fold(options, Options::timeout))
+    }
+
+    /// Creates the ranks of a communicator on the chosen transport.
+    pub fn create(
+        &self,
+        (runtime, ranks): (&Runtime, u32),
+        kernel: &Kernel,
+        options: &Options,
+    ) -> Result<Vec<Communicator>, Failure> {
+        let create = match self.transport {
+            TransportName::Native => Communicator::create,
+            TransportName::Hosted => aicpu::create_hosted,
+        };
+        create(runtime, ranks, kernel, options).map_err(creation_failure)
     }
 
     /// Starts the back end. `sim_only` has the command's flags that need the virtual NPU, each with

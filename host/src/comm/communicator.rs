@@ -8,7 +8,7 @@ use super::{Rank, Threads, diagnose};
 use crate::device::Lock;
 use crate::diagnosis::Evidence;
 use crate::job::{self, Event};
-use crate::{Device, KernelLog, Layout, LinkType, Result};
+use crate::{Device, KernelLog, Layout, LinkType, Result, Transport};
 
 /// One rank of a group of devices that exchange data.
 ///
@@ -54,6 +54,11 @@ impl Communicator {
         self.rank.device()
     }
 
+    /// Who writes this communicator's tasks into the hardware's queues.
+    pub fn transport(&self) -> Transport {
+        if self.rank.world.hosting.is_some() { Transport::Hosted } else { Transport::Native }
+    }
+
     /// The kind of link between this rank and `peer`.
     pub fn link(&self, peer: u32) -> Result<LinkType> {
         self.rank.require_peer("peer", peer)?;
@@ -90,8 +95,13 @@ impl Communicator {
 
     /// Discards this rank's queued work, and refuses more until [`resume`](Self::resume). A wait
     /// for the discarded work fails, unless the rank has queued another operation since it resumed.
+    ///
+    /// The hosted transport cannot discard work and go on, so there this fails the communicator.
     pub fn suspend(&self) {
-        self.rank.suspend();
+        match self.rank.require_native("suspending") {
+            Ok(()) => self.rank.suspend(),
+            Err(refusal) => self.abort(refusal),
+        }
     }
 
     /// Resumes a suspended rank, with cleared notifies and new queues. It blocks until every rank
@@ -122,11 +132,13 @@ impl Drop for Communicator {
         self.drop_unclaimed_splits();
         rank.release_finished_work();
         rank.drain_host_threads();
-        if job.session.is_some() {
+        if job.session.is_some() || rank.world.hosting.is_some() {
             if std::thread::panicking() {
                 self.abort("its thread panicked");
             }
             rank.busy_streams().iter().for_each(|stream| stream.synchronize_deferring_errors());
+        }
+        if job.session.is_some() {
             let _ = job.announce(rank.number(), Event::Finish);
             job::close_listener(job, &rank.context.options);
         }

@@ -3,12 +3,17 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use aicpu_runtime::hcomm::HcclComm;
+
 use super::communicator::Splits;
 use super::{Communicator, Rank, World};
+use crate::control::{Hccl, Hosting};
 use crate::device::Lock;
 use crate::job::{self, Event, Job, LIMIT_HINT, Session, State, require_size};
-use crate::transport::PeerInfo;
-use crate::{CauseKind, Device, Diagnosis, Error, Join, Kernel, Options, Result, Runtime, require};
+use crate::transport::{Endpoint, PeerInfo};
+use crate::{
+    CauseKind, Device, Diagnosis, Error, Join, Kernel, Options, Result, Runtime, Timeout, require,
+};
 
 impl Communicator {
     /// Creates every rank of a communicator, on devices `0..ranks`. See
@@ -59,6 +64,36 @@ impl Communicator {
         Ok(Self { rank, splits: new_splits(device) })
     }
 
+    /// Creates one rank on the hosted transport. Its staging buffers have at most the size in
+    /// `options`.
+    pub(crate) fn hosted(hccl: Hccl, kernel: &Kernel, options: &Options) -> Result<Self> {
+        let (number, ranks) = (hccl.call(HcclComm::rank)?, hccl.call(HcclComm::ranks)?);
+        require_size(ranks as usize)?;
+        // HCCL gives only the size of each server. Its ranks are consecutive in any rank table.
+        let sizes = hccl.call(|comm| comm.group_sizes(0))?;
+        let on_server = |(server, &size)| std::iter::repeat_n(server, size as usize);
+        let servers =
+            Vec::from_iter((0..).zip(&sizes).flat_map(on_server).take(ranks as usize + 1));
+        require!(
+            number < ranks && servers.len() == ranks as usize,
+            "HCCL says that this is rank {number} of {ranks}, on servers of {sizes:?} ranks"
+        );
+        // A device's waits take less than the longest timeout.
+        let longest = Timeout::from_wire(options.timeout.to_wire().min(Timeout::MAX_SECONDS - 1));
+        let hosting = Hosting::new(hccl)?;
+        let own =
+            Endpoint::hosted(&hosting, (number, &servers), &options.clone().timeout(longest))?;
+        let (device, info) = (own.device.clone(), PeerInfo::new(&own.device, &own.options)?);
+        let member = |&server: &u32| PeerInfo {
+            machine: server.into(),
+            on_second_board: false,
+            ..info.clone()
+        };
+        let job = Job::new(device.runtime(), servers.iter().map(member).collect(), None);
+        let world = World::over(job, [(number, own)].into(), Some(hosting));
+        Ok(Self { rank: new_rank(&world, number, kernel)?, splits: new_splits(&device) })
+    }
+
     /// Creates a communicator of some of these ranks, with resources of its own. Each member calls
     /// this with the same list, and its index in the list is its new rank. The call waits for the
     /// other members only if the ranks have [joined](Self::join).
@@ -72,6 +107,7 @@ impl Communicator {
     pub fn split_with(&self, members: &[u32], options: Option<&Options>) -> Result<Self> {
         let (rank, world, own) = (&self.rank, &*self.rank.world, self.rank());
         rank.ensure_ready()?;
+        rank.require_native("splitting: adopt a communicator from HcclCreateSubCommConfig")?;
         members.iter().try_for_each(|&member| rank.require_peer("member", member))?;
         require!(members.contains(&own), "rank {own} is not one of the members {members:?}");
         let mut splits = self.splits.lock();

@@ -17,12 +17,11 @@ use super::history::Issued;
 use crate::control::{Entry, Tables};
 use crate::device::{Guard, KeepAlive, Region, StreamInner, Watcher, poll_interval};
 use crate::job::{Call, Event, MatchHandle, MatchScope, PostedCall, Receipt};
-use crate::runtime::StreamTask;
 use crate::transport::{Bootstrap, ChannelKey, ExportedMemory};
-use crate::{CauseKind, Diagnosis, Error, Result, Stream, Timeout};
+use crate::{CauseKind, Diagnosis, Error, Result, Stream};
 
-/// Two tasks for a change of stream, and then a record, a launch and a wait.
-const TASKS_PER_OPERATION: u32 = 5;
+/// Two tasks for a change of stream, and then a record, a launch, at most one event and a wait.
+const TASKS_PER_OPERATION: u32 = 6;
 /// How long a rank that has found a mismatch waits for the remaining calls, which show the
 /// majority.
 const MISMATCH_WAIT: Duration = Duration::from_secs(120);
@@ -96,7 +95,17 @@ impl<'a> Operation<'a> {
 
     /// Announces `call` as this rank's next in `scope`, and lets the other ranks of that scope
     /// access `buffers`. If it differs from another rank's call, the communicator fails.
-    pub fn post(&self, scope: MatchScope, call: Call, buffers: &[Region]) -> Result<MatchHandle> {
+    ///
+    /// A hosted rank hears from no other, so there this does nothing and returns `None`.
+    pub fn post(
+        &self,
+        scope: MatchScope,
+        call: Call,
+        buffers: &[Region],
+    ) -> Result<Option<MatchHandle>> {
+        if self.rank.world.hosting.is_some() {
+            return Ok(None);
+        }
         let (rank, job, own) = (self.rank, &self.rank.world.job, self.rank.number());
         let export = |region| rank.endpoint().export(region, &scope.members(job.size()));
         let buffers = buffers.iter().map(export).collect::<Result<_>>()?;
@@ -106,7 +115,7 @@ impl<'a> Operation<'a> {
             return Err(self.garbled(own, "call"));
         };
         if !mismatched {
-            return Ok(matched);
+            return Ok(Some(matched));
         }
         let _ = job.announce(own, Event::Flush);
         job.state.wait_for(Some(MISMATCH_WAIT), |state| {
@@ -163,15 +172,11 @@ impl<'a> Operation<'a> {
     pub fn launch<'e>(mut self, entry: impl Into<Entry<'e>>, tables: Tables) -> Result {
         let (context, stream, entry) = (&self.rank.context, &self.stream.inner, entry.into());
         let function = context.kernel.function(entry.symbol)?;
-        let block = &context.block(entry, tables, self.sequence, context.options.queue_limit());
+        let block = context.block(entry, tables, self.sequence, context.options.queue_limit());
         let mut held = std::mem::take(&mut self.held);
         held.extend(tables.locals.iter().chain(tables.remotes).map(Region::keep_alive));
         let queued = self.begin().and_then(|()| {
-            stream.enqueue(StreamTask::Record(context.go.handle), [])?;
-            // A limit on either task would cap an operation that is still making progress. Each
-            // wait inside the operation has its own limit, and the polls see it run out.
-            stream.enqueue(StreamTask::Launch { function, block, limit: Timeout::Never }, [])?;
-            stream.enqueue(StreamTask::Wait(context.done.handle, Timeout::Never), held)?;
+            context.enqueue_operation(stream, (function, block), held)?;
             self.rank.history.lock().mark_launched(self.epoch);
             // Another thread may have found the stream drained, or discarded its work, meanwhile.
             self.rank.watch_in(self.epoch, self.stream);

@@ -4,7 +4,8 @@
 //! - `world` is what a communicator's ranks in one process share.
 //! - `diagnose` decides when to diagnose a failure or a hang.
 //! - `history` and `rank` are one rank's state, and how it fails and suspends. `resume` undoes that.
-//! - `inspect` reads a rank's queues for a diagnosis, and `polling` answers the rank's streams.
+//! - `inspect` reads a rank's queues for a diagnosis, and `hosted_failure` does what it can
+//!   without them. `polling` answers the rank's streams.
 //! - `launch` queues one operation, and `threads` manages device threads.
 //! - `communicator` is the public handle, `create` makes one, and `run` gives each an OS thread.
 
@@ -12,6 +13,7 @@ mod communicator;
 mod create;
 mod diagnose;
 mod history;
+mod hosted_failure;
 mod inspect;
 mod launch;
 mod polling;

@@ -23,6 +23,9 @@ impl Watcher for Rank {
             return Err(Error::suspended(self.number()));
         }
         match status.failure.fault.fault() {
+            _ if self.world.hosting.is_some() => {
+                self.find_hosted_failure(&status).map(|found| self.world.job.fail(found));
+            }
             Some(_) => diagnose::on_kernel_fault(&self.world, self.number()),
             None => diagnose::check_for_hang(&self.world, self.number(), waited),
         }

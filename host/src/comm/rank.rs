@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::history::History;
 use super::{World, diagnose};
-use crate::control::{Context, ThreadTable};
+use crate::control::{Context, ThreadTable, native_only};
 use crate::device::{HostTask, Lock, Region, StreamInner, Watchdog};
 use crate::planner::Choices;
 use crate::runtime::code;
@@ -69,7 +69,8 @@ impl Rank {
     pub fn new(world: &Arc<World>, number: u32, kernel: &Kernel) -> Result<Arc<Self>> {
         let (Endpoint { device, options, .. }, runtime) =
             (world.endpoint(number), &world.job.runtime);
-        let context = Context::new(device, kernel, options, world.kernel_init(number))?;
+        let (init, hosting) = (world.kernel_init(number), world.hosting.clone());
+        let context = Context::new(device, kernel, options, init, hosting)?;
         Ok(Arc::new(Self {
             threads: Arc::new(Lock::new(runtime, ThreadTable::new(&context)?)),
             channels: Lock::new(runtime, Channels::new()),
@@ -100,6 +101,11 @@ impl Rank {
     /// Every rank but this one.
     pub fn peers(&self) -> Vec<u32> {
         (0..self.world.size()).filter(|&peer| peer != self.number()).collect()
+    }
+
+    /// Refuses `what` on the hosted transport.
+    pub fn require_native(&self, what: &str) -> Result {
+        self.world.hosting.as_ref().map_or(Ok(()), |_| Err(native_only(what)))
     }
 
     /// Refuses a rank that does not exist. `what` is its role in the call.
@@ -241,6 +247,9 @@ impl Rank {
 
     /// Says that `error` has cost this rank its queued work, or finds the cause behind it.
     pub(super) fn explain_loss(&self, error: &Error) -> Diagnosis {
+        if self.world.hosting.is_some() {
+            return self.explain_hosted_loss(error);
+        }
         let own = self.number();
         let (kind, explained) = match error {
             Error::Runtime { error, .. } => {
@@ -298,6 +307,7 @@ impl Rank {
 
     /// Stops the kernel of `epoch` and its queues, after which this rank's memory can be freed.
     pub(super) fn stop_kernel(&self, epoch: u64, error: &Error) {
+        self.world.hosting.iter().for_each(|hosting| hosting.mark_failed());
         // The lock makes a second caller wait until the first has finished.
         let threads = self.threads.lock();
         let mut health = self.health.lock();

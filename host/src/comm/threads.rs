@@ -169,7 +169,7 @@ impl<'a> Threads<'a> {
     /// How many notifies a thread has. An A5's AICPU thread has one more than was asked for, at the
     /// last index, for signalling with the host.
     pub fn notifies(self, thread: ThreadId) -> Result<u32> {
-        Ok(self.0.threads.lock().get(thread)?.notifies.len() as u32)
+        Ok(self.0.threads.lock().get(thread)?.notify_count())
     }
 
     /// Whether a thread wraps a user's stream. Its task reports carry this.

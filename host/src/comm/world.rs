@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use zerocopy::{FromZeros, IntoBytes};
 
+use crate::control::Hosting;
 use crate::device::Lock;
 use crate::diagnosis::{Chain, Evidence, Graph, Snapshot};
 use crate::job::{Job, Layout, Question, Responder};
@@ -41,26 +42,40 @@ pub struct World {
     pub layout: Layout,
     /// The modelled link figures that choose an algorithm. They are the same on every rank.
     pub figures: Figures,
+    /// It is set on the hosted transport. The world then has one rank, which hears from no other.
+    pub hosting: Option<Arc<Hosting>>,
 }
 
 impl World {
     /// `local` has the number, device and options of each local rank, of which there is at least
     /// one.
     pub fn new(job: Job, local: &[(u32, &Device, &Options)]) -> Result<Arc<Self>> {
-        let members = &job.members;
-        check_peers(members)?;
-        let endpoints = local.iter().map(|&own| Ok((own.0, Endpoint::new(own, members)?)));
-        Ok(Arc::new(Self {
-            endpoints: endpoints.collect::<Result<_>>()?,
+        check_peers(&job.members)?;
+        let endpoints = local.iter().map(|&own| Ok((own.0, Endpoint::new(own, &job.members)?)));
+        let endpoints = endpoints.collect::<Result<_>>()?;
+        Ok(Self::over(job, endpoints, None))
+    }
+
+    /// As [`new`](Self::new), with the endpoints of the local ranks.
+    pub fn over(
+        job: Job,
+        endpoints: BTreeMap<u32, Endpoint>,
+        hosting: Option<Arc<Hosting>>,
+    ) -> Arc<Self> {
+        let (members, soc) = (&job.members, endpoints.values().next().map(|own| own.device.soc()));
+        let soc = soc.expect("there is a local rank");
+        Arc::new(Self {
+            endpoints,
+            hosting,
             ranks: Mutex::default(),
             finished_ranks: Mutex::default(),
             diagnosing: Lock::new(&job.runtime, ()),
             smallest_staging: members.iter().map(|member| member.staging_bytes).min().unwrap_or(0),
             layout: Layout::new(members),
-            figures: members[0].figures.unwrap_or(Figures::new(local[0].1.soc(), LinkType::Hccs)),
+            figures: members[0].figures.unwrap_or(Figures::new(soc, LinkType::Hccs)),
             name: wire::secret(),
             job,
-        }))
+        })
     }
 
     pub fn size(&self) -> u32 {
@@ -88,6 +103,8 @@ impl World {
             smallest_staging: self.smallest_staging,
             team: self.layout.team,
             layers: self.layout.layers(),
+            has_write_only_links: (self.hosting.is_some() && links.contains(&LinkType::Roce))
+                .into(),
             ..Init::new_zeroed()
         };
         let server = |rank| self.layout.server(rank).unwrap_or(0) as u16;
@@ -108,6 +125,9 @@ impl World {
         if self.endpoints.contains_key(&rank) {
             let own = self.rank(rank).map(|rank| rank.snapshot()).transpose()?.unwrap_or_default();
             return Ok(Snapshot { owner: format!("{}/{rank}", self.name), ..own });
+        }
+        if self.hosting.is_some() {
+            return Ok(Snapshot::default());
         }
         // A rank that has finished still answers, unless its process has ended since.
         let theirs: Snapshot = match self.job.ask(rank, Question::Snapshot) {

@@ -8,9 +8,10 @@ use aicpu_shared::status::{PanicNote, Status};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
+use super::hosting::Hosting;
 use super::log::LogReader;
-use crate::device::{LoadedKernel, Lock, Notify, RawStream, Region};
-use crate::runtime::{RuntimeError, Side, StreamTask, code};
+use crate::device::{KeepAlive, LoadedKernel, Lock, Notify, RawStream, Region, StreamInner};
+use crate::runtime::{FunctionHandle, RuntimeError, Side, StreamTask, code};
 use crate::{Device, Error, Fault, Kernel, KernelLog, Options, Result, Soc, Timeout, require};
 
 /// How long a control launch waits for a running operation to release the kernel's state.
@@ -73,6 +74,8 @@ pub struct Context {
     pub go: Arc<Notify>,
     pub done: Arc<Notify>,
     log: Mutex<LogReader>,
+    /// It is set on the hosted transport, which has HCCL's notifies for `go` and `done`.
+    pub hosting: Option<Arc<Hosting>>,
 }
 
 impl Context {
@@ -83,6 +86,7 @@ impl Context {
         kernel: &Kernel,
         options: &Options,
         (init, places): (Init, Vec<u8>),
+        hosting: Option<Arc<Hosting>>,
     ) -> Result<Self> {
         lift_scheduler_watchdog(device);
         // On A5, the vendor's library sets a notify for host use aside for this purpose.
@@ -100,6 +104,7 @@ impl Context {
             go: Notify::new(device, go_side)?,
             done: Notify::new(device, Side::Host)?,
             log: Mutex::default(),
+            hosting,
         };
         context.initialise().map(|()| context)
     }
@@ -113,6 +118,7 @@ impl Context {
             task_cache: self.task_cache.range(),
             go: self.go.descriptor(&self.device, self.rank)?,
             done: self.done.descriptor(&self.device, self.rank)?,
+            hccl_name: self.hosting.as_ref().map_or(self.init.hccl_name, |own| own.name.range()),
             ..self.init
         };
         self.log.lock().rewind();
@@ -154,6 +160,28 @@ impl Context {
         }
         block.extend_from_slice(tables.words.as_bytes());
         block
+    }
+
+    /// Queues the launch of an operation: a record of `go`, the kernel, and a wait for `done`.
+    /// `held` stays alive until the operation has run.
+    pub fn enqueue_operation(
+        &self,
+        stream: &StreamInner,
+        (function, block): (FunctionHandle, Vec<u8>),
+        mut held: Vec<KeepAlive>,
+    ) -> Result {
+        if let Some(hosting) = &self.hosting {
+            held.extend([&self.memory, &self.places, &hosting.name].map(Region::keep_alive));
+            // No poll sees HCCL's queues, so only this limit ends an operation that is stuck.
+            let limit = self.options.host_limit();
+            return hosting.enqueue_operation(stream, (function, block), limit, held);
+        }
+        stream.enqueue(StreamTask::Record(self.go.handle), [])?;
+        // A limit on either task would cap an operation that is still making progress. Each
+        // wait inside the operation has its own limit, and the polls see it run out.
+        stream
+            .enqueue(StreamTask::Launch { function, block: &block, limit: Timeout::Never }, [])?;
+        stream.enqueue(StreamTask::Wait(self.done.handle, Timeout::Never), held)
     }
 
     /// Runs a control entry point to its end, and returns the kernel's status.

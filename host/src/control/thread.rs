@@ -6,6 +6,7 @@ use aicpu_shared::control::{OpenThread, ThreadDescriptor, layout};
 use aicpu_shared::launch::{Range, Stamp};
 use zerocopy::IntoBytes;
 
+use super::hosting::{HostedThread, native_only};
 use super::{Context, Engine, StreamType};
 use crate::device::{Notify, RawStream, Region};
 use crate::runtime::Side;
@@ -28,13 +29,17 @@ pub enum Owner {
 pub enum Queue {
     Host(Stream),
     Device(RawStream),
+    /// HCCL fills it for the kernel, and has its notifies.
+    Hosted(HostedThread),
 }
 
 impl Queue {
-    pub fn new(device: &Device, stream_type: StreamType) -> Result<Self> {
-        match stream_type {
-            StreamType::Online => device.stream().map(Self::Host),
-            StreamType::Device => RawStream::new(device, Side::Device).map(Self::Device),
+    /// Creates the queue of a thread that is to have so many `notifies`.
+    pub fn new(context: &Context, stream_type: StreamType, notifies: u32) -> Result<Self> {
+        match (stream_type, &context.hosting) {
+            (StreamType::Online, _) => context.device.stream().map(Self::Host),
+            (_, Some(hosting)) => hosting.thread(notifies).map(Self::Hosted),
+            (_, None) => RawStream::new(&context.device, Side::Device).map(Self::Device),
         }
     }
 }
@@ -43,6 +48,7 @@ pub struct Thread {
     pub id: ThreadId,
     pub owner: Owner,
     pub queue: Queue,
+    /// A hosted thread has none of ours.
     pub notifies: Vec<Arc<Notify>>,
     /// Whether the last notify is the extra one that an A5's AICPU thread has for signalling with
     /// the host.
@@ -76,7 +82,9 @@ impl Thread {
             joined,
             kernel_state: None,
         };
-        thread.notifies = thread.new_notifies(device, notifies)?;
+        if !matches!(thread.queue, Queue::Hosted(_)) {
+            thread.notifies = thread.new_notifies(device, notifies)?;
+        }
         if has_host_notify {
             thread.notifies.push(Notify::new(device, Side::Host)?);
         }
@@ -86,7 +94,7 @@ impl Thread {
     pub fn side(&self) -> Side {
         match self.queue {
             Queue::Host(_) => Side::Host,
-            Queue::Device(_) => Side::Device,
+            Queue::Device(_) | Queue::Hosted(_) => Side::Device,
         }
     }
 
@@ -94,12 +102,22 @@ impl Thread {
         (0..count).map(|_| Notify::new(device, self.side())).collect()
     }
 
+    pub fn notify_count(&self) -> u32 {
+        match &self.queue {
+            Queue::Hosted(thread) => thread.notifies,
+            _ => self.notifies.len() as u32,
+        }
+    }
+
     /// How many notifies the thread has, not counting an A5's extra one for the host.
     pub fn ordinary_notifies(&self) -> u32 {
-        self.notifies.len() as u32 - u32::from(self.has_host_notify)
+        self.notify_count() - u32::from(self.has_host_notify)
     }
 
     pub fn notify(&self, NotifyIndex(index): NotifyIndex) -> Result<Arc<Notify>> {
+        if let Queue::Hosted(_) = self.queue {
+            return Err(native_only("the host's use of an AICPU thread's notify"));
+        }
         let (id, count) = (self.id.0, self.notifies.len());
         require!(
             (index as usize) < count,
@@ -111,7 +129,7 @@ impl Thread {
     pub fn host_stream(&self) -> Result<Stream> {
         match &self.queue {
             Queue::Host(stream) => Ok(stream.clone()),
-            Queue::Device(_) => Err(Error::Unsupported(format!(
+            _ => Err(Error::Unsupported(format!(
                 "thread {:#x} is an AICPU thread: only a kernel queues its tasks",
                 self.id.0
             ))),
@@ -130,6 +148,9 @@ impl Thread {
 
     /// Adds `more` notifies, and tells the kernel if the thread is open.
     pub fn supplement(&mut self, context: &Context, more: u32) -> Result {
+        if let Queue::Hosted(thread) = &mut self.queue {
+            return thread.grow(thread.notifies + more).and_then(|()| self.open(context));
+        }
         let (at, before) = (self.ordinary_notifies() as usize, self.notifies.clone());
         let new = self.new_notifies(&context.device, more)?;
         self.notifies.splice(at..at, new);
@@ -141,22 +162,26 @@ impl Thread {
     }
 
     pub fn unique_id(&self, context: &Context) -> Result<Vec<u8>> {
+        if let Queue::Hosted(_) = self.queue {
+            return Err(native_only("the unique id of an AICPU thread"));
+        }
         let state = self.kernel_state.as_ref().map_or(Range { address: 0, len: 0 }, Region::range);
         Ok(self.descriptor(context, state)?.split_off(size_of::<Stamp>()))
     }
 
     fn descriptor(&self, context: &Context, state: Range) -> Result<Vec<u8>> {
-        let (stream, stream_type) = match &self.queue {
-            Queue::Host(stream) => (&stream.inner.raw, StreamType::Online),
-            Queue::Device(stream) => (stream, StreamType::Device),
+        let ids_of = |own: &RawStream| own.device.call(|calls, id| calls.queue_ids(id, own.handle));
+        let (ids, stream_type) = match &self.queue {
+            Queue::Host(stream) => (ids_of(&stream.inner.raw)?, StreamType::Online),
+            Queue::Device(stream) => (ids_of(stream)?, StreamType::Device),
+            Queue::Hosted(_) => (Default::default(), StreamType::Device),
         };
-        let ids = context.device.call(|runtime, id| runtime.queue_ids(id, stream.handle))?;
         let header = ThreadDescriptor {
             stamp: ThreadDescriptor::STAMP,
             stream_type: stream_type as u32,
             notify_load: (self.side() == Side::Device).into(),
             device: context.device.physical_id().0,
-            notifies: self.notifies.len() as u32,
+            notifies: self.notify_count(),
             stream_id: ids.stream,
             sq_id: ids.sq,
             cq_id: ids.cq,
@@ -170,8 +195,13 @@ impl Thread {
 
     /// Opens this thread in the kernel. If it is open already, its state moves to new memory.
     pub fn open(&mut self, context: &Context) -> Result {
+        let hccl_thread = match (&self.queue, &context.hosting) {
+            (Queue::Hosted(thread), _) => thread.handle(),
+            (_, Some(_)) => return Err(native_only("exporting a host thread to the AICPU")),
+            (_, None) => 0,
+        };
         let table_end =
-            (layout::THREAD_BYTES + 4 * self.notifies.len() as u64).next_multiple_of(64);
+            (layout::THREAD_BYTES + 4 * u64::from(self.notify_count())).next_multiple_of(64);
         let trace = if context.kernel.kernel.is_traced() { layout::TRACE_BYTES } else { 0 };
         let state = Region::allocate(&context.device, table_end + trace)?;
         let mut descriptor = self.descriptor(context, state.range())?;
@@ -179,7 +209,11 @@ impl Thread {
             descriptor.extend(joined.descriptor(&context.device, context.rank)?.as_bytes());
         }
         let descriptor = Region::with_bytes(&context.device, &descriptor)?;
-        context.control(&OpenThread { id: self.id, descriptor: descriptor.address })?;
+        context.control(&OpenThread {
+            id: self.id,
+            descriptor: descriptor.address,
+            hccl_thread,
+        })?;
         self.kernel_state = Some(state);
         Ok(())
     }

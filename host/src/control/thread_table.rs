@@ -39,7 +39,7 @@ impl ThreadTable {
         let missing = (0..=helpers).filter(|slot| !self.0.contains_key(slot));
         let threads = missing.map(|slot| {
             let notifies = if slot == 0 { OPERATOR_THREADS as u32 } else { 2 };
-            let queue = Queue::new(&context.device, StreamType::Device)?;
+            let queue = Queue::new(context, StreamType::Device, notifies)?;
             Thread::new(&context.device, new_id(slot), Owner::Operators, queue, notifies)
         });
         self.save(context, threads.collect::<Result<_>>()?).map(drop)
@@ -53,7 +53,7 @@ impl ThreadTable {
         notifies: &[u32],
     ) -> Result<Vec<ThreadId>> {
         let queues =
-            notifies.iter().map(|&count| Ok((Queue::new(&context.device, stream_type)?, count)));
+            notifies.iter().map(|&count| Ok((Queue::new(context, stream_type, count)?, count)));
         self.add(context, owner, queues.collect::<Result<_>>()?)
     }
 
@@ -167,7 +167,7 @@ impl ThreadTable {
     pub fn reopen(&mut self, context: &Context) -> Result {
         self.0.values_mut().filter(|thread| thread.is_open()).try_for_each(|thread| {
             if thread.side() == Side::Device {
-                thread.queue = Queue::new(&context.device, StreamType::Device)?;
+                thread.queue = Queue::new(context, StreamType::Device, thread.notify_count())?;
             }
             thread.open(context)
         })

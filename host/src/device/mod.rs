@@ -26,7 +26,7 @@ pub use buffer::{Buffer, Origin, Region};
 pub use handle::Device;
 pub use holders::{Limited, describe_holders};
 pub use kernel::LoadedKernel;
-pub use notify::{CountNotify, Notify};
+pub use notify::{CountNotify, Event, Notify};
 pub use raw_stream::RawStream;
 pub use stream::{KeepAlive, Stream, StreamInner};
 pub use sync::{Guard, Lock, Monitor, sleep};

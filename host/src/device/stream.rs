@@ -171,6 +171,15 @@ impl Stream {
 impl StreamInner {
     /// Queues `task`, and keeps `held` alive until it has run. The caller has made room for it.
     pub fn enqueue(&self, task: StreamTask, held: impl IntoIterator<Item = KeepAlive>) -> Result {
+        self.enqueue_with(|| self.raw.enqueue(task), held)
+    }
+
+    /// As [`enqueue`](Self::enqueue), for one task that `queue` puts on the stream by other means.
+    pub fn enqueue_with(
+        &self,
+        queue: impl FnOnce() -> Result,
+        held: impl IntoIterator<Item = KeepAlive>,
+    ) -> Result {
         let turn = self.queueing.lock();
         if self.losses.with(|losses| losses.told.take()).is_some() {
             self.owner.withdraw_failure();
@@ -178,7 +187,7 @@ impl StreamInner {
         let is_full = self.pending.lock().latest.tasks == SEGMENT_TASKS;
         let finished = is_full.then(|| self.end_segment()).transpose()?;
         // This blocks if the program has filled a stream of its own. The watchdog polls meanwhile.
-        self.raw.enqueue(task)?;
+        queue()?;
         let mut pending = self.pending.lock();
         pending.version += 1;
         pending.latest.tasks += 1;

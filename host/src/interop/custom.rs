@@ -20,7 +20,10 @@ use crate::device::{HostTask, RawStream, Region};
 use crate::runtime::{BinaryHandle, KernelImage, Side, StreamTask};
 pub use crate::tasks::{profiler_time, report_since};
 use crate::transport::{Channel, ChannelKey, HOST_LANE};
-use crate::{DataType, Error, NotifyIndex, ReduceOp, Result, Stream, ThreadId, Timeout, require};
+use crate::{
+    DataType, Device, Error, NotifyIndex, Options, ReduceOp, Result, Stream, ThreadId, Timeout,
+    require,
+};
 
 /// Added to the host's wait at the end of an operation, so that an equal wait on the device runs
 /// out first. Only a wait on the device leaves a trace of who waited for whom.
@@ -174,6 +177,23 @@ impl Drop for Attachment {
             .run(&Detach { comm_index: self.comm_index.into() }, &[])
             .unwrap_or_else(Error::warn_if_lost);
     }
+}
+
+/// Loads `libccl_kernel` on `device` before any kernel that calls it. A device keeps a library once
+/// it is loaded.
+///
+/// # Safety
+/// As for [`Attachment::new`].
+pub unsafe fn preload(device: &Device, library: &[u8]) -> Result {
+    let image = KernelImage { file_name: LIBRARY, bytes: library, entry_points: &[] };
+    device.call(|runtime, id| runtime.unload_binary(id, runtime.load_binary(id, image)?))
+}
+
+/// The options of a communicator that is to host one with these `options`. Its buffer holds both of
+/// that one's staging buffers.
+pub fn options_of_host(options: &Options) -> Options {
+    let bytes = options.staging_bytes.div_ceil(64).saturating_mul(128);
+    options.clone().staging_bytes(bytes).task_cache_bytes(0)
 }
 
 /// The runtime's handle of a host thread's stream.

@@ -1,8 +1,10 @@
-//! What the C libraries need beyond the public API. None of it is a stable interface.
+//! Resources that others own, and what the C libraries need. Only `adopt` is a stable interface.
 //!
 //! Lowest first: `foreign` (streams and memory that a C caller owns), `registered` (memory that a C
-//! operator offers to its peers), and `custom` (operators whose kernels are written in C).
+//! operator offers to its peers), `custom` (operators whose kernels are written in C), and `adopt`
+//! (the public calls that borrow from a job).
 
+mod adopt;
 pub mod custom;
 pub mod foreign;
 mod registered;

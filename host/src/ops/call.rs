@@ -134,6 +134,7 @@ impl<A: Arguments> KernelCall<'_, A> {
             device.require_own("buffer", region.device())?;
         }
         for notify in &self.count_notifies {
+            rank.require_native("count notifies")?;
             device.require_own("count notify", &notify.0.device)?;
         }
         self.channels.iter().try_for_each(|&(peer, _)| rank.require_other(peer))?;
@@ -145,6 +146,9 @@ impl<A: Arguments> KernelCall<'_, A> {
             wanted as usize <= MAX_CHANNEL_NOTIFIES,
             "a channel has at most {MAX_CHANNEL_NOTIFIES} notifies, not {wanted}"
         );
+        self.channels
+            .iter()
+            .for_each(|key| rank.endpoint().transport(key.0).expect_notifies(wanted));
         rank.ensure_resources(self.helpers, self.channels.iter().copied())?;
         let mut common = self.channels.into_iter().filter(|&(_, lane)| lane == COMMON_LANE);
         common.try_for_each(|key| rank.ensure_channel_notifies(key, wanted))?;

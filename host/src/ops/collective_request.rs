@@ -12,7 +12,7 @@ use crate::control::Tables;
 use crate::device::Region;
 use crate::job::{Call, MatchHandle, MatchScope};
 use crate::planner::{Choice, Conditions};
-use crate::{Collective, Communicator, ReduceOp, Result, Stream, require};
+use crate::{Collective, Communicator, LinkType, ReduceOp, Result, Stream, require};
 
 /// One rank's call of a collective.
 pub(super) struct Request<'a> {
@@ -95,6 +95,9 @@ impl<'a> Request<'a> {
             ranks as usize <= MAX_RANKS,
             "a collective has at most {MAX_RANKS} ranks, not {ranks}: split the communicator"
         );
+        if options.offload {
+            rank.require_native("offload mode")?;
+        }
         let strict = options.strict && self.op.is_some();
         let words =
             self.blocks.as_ref().map_or(Vec::new(), |lists| exchange_words(lists, data_type));
@@ -133,11 +136,12 @@ impl<'a> Request<'a> {
             return operation.begin();
         }
         let may_overlap = op.is_none() || (!strict && offloads == Offload::Always);
-        let remotes = if offload {
-            self.remotes(&operation, &matched, &plan.peers, may_overlap)?
-        } else {
-            Vec::new()
+        let remotes = match matched.filter(|_| offload) {
+            Some(matched) => self.remotes(&operation, &matched, &plan.peers, may_overlap)?,
+            None => Vec::new(),
         };
+        // A NIC's queue serves one thread at a time.
+        let has_nic = rank.world.hosting.is_some() && rank.endpoint().links.contains(&LinkType::Ub);
         let args = CollectiveArgs {
             collective: self.collective as u8,
             algorithm: algorithm as u8,
@@ -146,7 +150,7 @@ impl<'a> Request<'a> {
             threads: plan.helpers as u8 + 1,
             offload: (!remotes.is_empty()).into(),
             strict: strict.into(),
-            reserved: 0,
+            exclusive_channels: has_nic.into(),
             root: root.unwrap_or(0).into(),
         };
         let locals = &[self.input.region, self.output.region];

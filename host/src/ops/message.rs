@@ -47,7 +47,7 @@ impl Message {
         self.data.check(rank, "buffer")?;
         rank.require_other(self.peer)?;
         let slices_staged = match protocol {
-            Protocol::Offload => 0,
+            Protocol::Offload => rank.require_native("offload mode").map(|()| 0)?,
             Protocol::Pipelined => 2,
             _ => 1,
         };
@@ -140,7 +140,8 @@ impl Communicator {
             operation.post(message.scope(own), message.call(protocol.name()), exported)?;
         // In offload mode, the end that moves the bytes needs the other end's buffer.
         let mut remotes = Vec::new();
-        if offload && message.sending != (self.link(peer)? == LinkType::Pcie) {
+        let moves_bytes = message.sending != (self.link(peer)? == LinkType::Pcie);
+        if let Some(matched) = matched.filter(|_| offload && moves_bytes) {
             let buffers = operation.wait_for_buffers(&matched, 1)?;
             remotes.push(operation.import(peer, &buffers[&peer][0])?);
         }

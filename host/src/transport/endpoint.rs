@@ -6,8 +6,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::handles::{ExportedMemory, PeerInfo};
+use super::hosted::Hosted;
 use super::interface::{Bootstrap, Channel, ChannelKey, Staging, Transport};
 use super::mapped::Mapped;
+use crate::control::Hosting;
 use crate::device::{Device, Notify, Region};
 use crate::{Error, LinkType, Options, Result, require};
 
@@ -55,10 +57,8 @@ impl Endpoint {
         (rank, device, options): (u32, &Device, &Options),
         peers: &Arc<[PeerInfo]>,
     ) -> Result<Self> {
-        let transports = vec![Box::new(Mapped::new(device, rank, peers)?) as Box<dyn Transport>];
-        let routes = vec![0; peers.len()];
-        let links =
-            Vec::from_iter((0..).zip(&routes).map(|(peer, &route)| transports[route].link(peer)));
+        let mapped = Mapped::new(device, rank, peers)?;
+        let links = Vec::from_iter((0..peers.len() as u32).map(|peer| mapped.link(peer)));
         // Over PCIe the receiver reads, and elsewhere the sender writes. With both kinds of link, a
         // group can stage a send and a receive at the same time, so it needs two buffers.
         let written = links.iter().any(|link| ![LinkType::Pcie, LinkType::OnChip].contains(link));
@@ -66,19 +66,44 @@ impl Endpoint {
         let inbox = allocate()?;
         let outbox =
             if written && links.contains(&LinkType::Pcie) { allocate()? } else { inbox.clone() };
-        let (device, options, staging) =
-            (device.clone(), options.clone(), Staging { inbox, outbox });
-        let (link_test_targets, registered) = Default::default();
-        Ok(Self {
-            device,
-            options,
+        Ok(Self::over(Box::new(mapped), peers.len(), (device, options), Staging { inbox, outbox }))
+    }
+
+    /// Routes every rank to HCCL's channels, and takes staging buffers of at most the size in
+    /// `options` from HCCL's buffer. `servers` has the server of each rank.
+    pub fn hosted(
+        hosting: &Arc<Hosting>,
+        (rank, servers): (u32, &[u32]),
+        options: &Options,
+    ) -> Result<Self> {
+        let device = &hosting.hccl.device;
+        let (hosted, mut staging) = Hosted::new(hosting, (rank, servers), options.staging_bytes)?;
+        // An A5 has no buffer for a single rank, whose kernel may still want scratch space.
+        if staging.inbox.len == 0 {
+            require!(servers.len() == 1, "the HCCL buffer of rank {rank} is too small");
+            let whole = Region::allocate(device, options.staging_bytes.min(1 << 20))?;
+            staging = Staging { inbox: whole.clone(), outbox: whole };
+        }
+        let options = options.clone().staging_bytes(staging.inbox.len);
+        Ok(Self::over(Box::new(hosted), servers.len(), (device, &options), staging))
+    }
+
+    fn over(
+        transport: Box<dyn Transport>,
+        ranks: usize,
+        (device, options): (&Device, &Options),
+        staging: Staging,
+    ) -> Self {
+        Self {
+            device: device.clone(),
+            options: options.clone(),
             staging,
-            links,
-            transports,
-            routes,
-            link_test_targets,
-            registered,
-        })
+            links: (0..ranks as u32).map(|peer| transport.link(peer)).collect(),
+            transports: vec![transport],
+            routes: vec![0; ranks],
+            link_test_targets: Mutex::default(),
+            registered: Mutex::default(),
+        }
     }
 
     /// The transport that reaches `peer`.

@@ -45,6 +45,10 @@ pub trait Transport: Send + Sync {
     /// One that host streams cannot drive refuses [`HOST_LANE`].
     fn connect(&self, keys: &[ChannelKey], peers: &dyn Bootstrap) -> Result<Vec<Arc<dyn Channel>>>;
 
+    /// Notes that the channels about to be connected will need `count` notifies, for a transport
+    /// that cannot add them later.
+    fn expect_notifies(&self, _count: u32) {}
+
     /// Gives a connected channel at least `count` notifies at each end, and returns whether that
     /// has added any.
     fn add_notifies(&self, key: ChannelKey, count: usize, peers: &dyn Bootstrap) -> Result<bool>;

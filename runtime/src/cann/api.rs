@@ -8,6 +8,7 @@ use libloading::Library;
 use super::abi::{
     Attributes, DataReport, Handle, NotifyInfo, PointerAttributes, QueuedReport, ServerPids,
 };
+use crate::hcomm::Functions;
 
 /// Declares a table of function pointers, and `find`, which fills it from a library. A function
 /// returns a status code unless it says otherwise.
@@ -45,6 +46,7 @@ functions! {
         aclGetRecentErrMsg() -> *const c_char;
         aclrtGetDeviceCount(*mut u32);
         aclrtSetDevice(i32);
+        aclrtGetDevice(*mut i32);
         aclrtResetDevice(i32);
         aclrtGetCurrentContext(*mut Handle);
         aclrtSetCurrentContext(Handle);
@@ -152,6 +154,7 @@ pub struct Api {
     pub rt: Rt,
     pub profiler: Option<Msprof>,
     pub clock: Option<ClockHooks>,
+    hcomm_path: PathBuf,
 }
 
 impl Api {
@@ -181,7 +184,17 @@ impl Api {
             rt: Rt::find(rt).map_err(|reason| format!("{}: {reason}", rt_path.display()))?,
             profiler: Msprof::find(rt).ok(),
             clock: ClockHooks::find(acl).ok(),
+            hcomm_path: acl_path.with_file_name("libhcomm.so"),
         })
+    }
+
+    /// Loads HCCL's `libhcomm` from beside the runtime's libraries.
+    pub fn load_hcomm(&self) -> Result<Functions, String> {
+        let library = open(&self.hcomm_path)?;
+        // SAFETY: the library is CANN's and is never unloaded, and each symbol is only an address.
+        let found = unsafe { Functions::find(|name| library.get(name).ok().map(|it| *it)) };
+        let path = self.hcomm_path.display();
+        found.map_err(|name| format!("{path} has no {name}; CANN 9.1 or later is needed"))
     }
 }
 

@@ -58,6 +58,18 @@ impl Calls for Cann {
         &self.api.profiler
     }
 
+    fn current_device(&self) -> Result<DeviceId> {
+        output(|id| call!(self.acl.aclrtGetDevice(id))).map(|id| DeviceId(id as u32))
+    }
+
+    fn make_current(&self, device: DeviceId) -> Result {
+        self.bind(device).map(drop)
+    }
+
+    fn hcomm(&self) -> Option<crate::Result<crate::hcomm::Functions>> {
+        Some(self.api.load_hcomm().map_err(crate::Error::NoCann))
+    }
+
     fn device_count(&self) -> Result<u32> {
         output(|count| call!(self.acl.aclrtGetDeviceCount(count)))
     }

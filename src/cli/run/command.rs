@@ -4,14 +4,14 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use aicpu::sim::{Schedule, Statistics, VirtualNpu};
-use aicpu::{Communicator, DataType, KernelLog, ReduceOp};
+use aicpu::{DataType, KernelLog, ReduceOp};
 use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::inject::{self, Injection};
 use super::{progress, rank_files};
 use crate::files::Output;
-use crate::machine::{creation_failure, links_note};
+use crate::machine::links_note;
 use crate::outcome::{FINDINGS_SHOWN, Failure, Outcome, Success, report_findings};
 use crate::values;
 use crate::workload::{Inputs, MAX_RANKS, Operation, Workload, WorkloadFlags};
@@ -87,8 +87,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         config.schedule(schedule).check(arguments.check).trace(traces)
     })?;
     let kernel = if arguments.check { aicpu::traced_kernel() } else { aicpu::standard_kernel() };
-    let ranks =
-        Communicator::create(&runtime, work.ranks, &kernel, &options).map_err(creation_failure)?;
+    let ranks = machine.create((&runtime, work.ranks), &kernel, &options)?;
     npu.iter().for_each(|npu| inject::break_links(&arguments.inject, npu));
 
     let inputs = from_files.map_or_else(|| Inputs::generate(&work, npu.as_ref()), Inputs::Files);

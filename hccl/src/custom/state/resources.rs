@@ -11,7 +11,6 @@ use parking_lot::Mutex;
 
 use super::{channel::Channel, context::Context, links::Link};
 use crate::ffi::{Code, Result, ensure};
-use crate::platform::platform;
 use crate::registry::{Comm, HcclComm, communicator};
 
 /// The communicator that owns each thread. A primitive is given a thread, but no communicator.
@@ -62,8 +61,8 @@ pub fn attachment(comm: &Comm) -> Result<Arc<Attachment>> {
     if let Some(attachment) = &*cached {
         return Ok(attachment.clone());
     }
-    // SAFETY: whoever installed the platform vouches for the library.
-    let attachment = unsafe { Attachment::new(comm, comm.name.to_bytes(), platform().ccl_kernel) }?;
+    // SAFETY: whoever made the communicator vouches for the library.
+    let attachment = unsafe { Attachment::new(comm, comm.name.to_bytes(), comm.ccl_kernel()) }?;
     Ok(cached.insert(Arc::new(attachment)).clone())
 }
 
