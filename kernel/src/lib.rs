@@ -21,14 +21,16 @@
 //!
 //! # Source layout
 //!
-//! Each part uses only those before it: `raw` (the driver and device memory), `queue` (SQEs and
-//! doorbells), `transport` (channels), `thread`, `mc2`, `launch`, `ops` (the built-in operators)
-//! and `entry` (the C boundary). Only the first and the last use `unsafe`.
+//! Each part uses only those before it: `defmt`, `raw` (the driver and device memory), `queue` (SQEs
+//! and doorbells), `transport` (channels), `thread`, `mc2`, `launch`, `ops` (the built-in
+//! operators) and `entry` (the C boundary). Only `raw` and `entry` use `unsafe`.
 #![no_std]
 
 #[cfg(any(test, feature = "std"))]
 extern crate std;
 
+#[cfg(not(any(test, feature = "std", feature = "linked")))]
+pub mod defmt;
 #[allow(unsafe_code)]
 mod entry;
 mod launch;
@@ -47,6 +49,8 @@ pub use aicpu_shared::{
     Algorithm, DataType, Element, Fault, LaunchMode, LinkType, NotifyIndex, Pacing, ReduceOp,
     ThreadId, Timeout,
 };
+#[cfg(any(test, feature = "std", feature = "linked"))]
+pub use defmt;
 pub use half::{bf16, f16};
 pub use launch::arguments::{Buffer, Mc2};
 pub use launch::{cache::Cached, handle::Launch};

@@ -1,6 +1,6 @@
 //! Uses two threads in a named batch, and replays their tasks from the task cache.
 
-use aicpu_kernel::{Buffer, Cached, Launch, LaunchMode, NotifyIndex, Result, Tag};
+use aicpu_kernel::{Buffer, Cached, Launch, LaunchMode, NotifyIndex, Result, Tag, defmt};
 
 aicpu_kernel::entry! {
     /// Copies half on the main thread and half on a helper.

@@ -70,7 +70,9 @@ pub unsafe fn init(block: *const u8) -> u32 {
         let Init { rank, ranks, .. } = comm.context.config;
         labels::communicator(&comm.context);
         comm.log.publish_cursor(0);
-        worker::with_log(&comm.log, || defmt::info!("rank {=u32} of {=u32} is ready", rank, ranks));
+        worker::with_log(&comm.log, || {
+            crate::defmt::info!("rank {=u32} of {=u32} is ready", rank, ranks)
+        });
     }
     let health = created.ok().map(|comm| &comm.context.health);
     // SAFETY: as above.
@@ -100,7 +102,7 @@ pub fn open_thread(Control { comm, block }: &Control, args: &OpenThread) -> Resu
     drop(lock);
     let thread = context.threads.get(args.id)?;
     labels::thread(context, thread);
-    defmt::debug!(
+    crate::defmt::debug!(
         "thread {=usize} has queue {=u32} of depth {=u64} and {=usize} notifies",
         slot,
         thread.ring.view.queue.sq_id,
@@ -152,7 +154,7 @@ pub fn connect(Control { comm, .. }: &Control, args: &Connect) -> Result {
         }
         labels::channel(context, Channel(state));
     }
-    defmt::debug!("connected {=u64} channels", args.count);
+    crate::defmt::debug!("connected {=u64} channels", args.count);
     Ok(())
 }
 

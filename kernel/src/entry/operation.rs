@@ -141,7 +141,7 @@ fn stop(health: &Health, fault: Fault) -> u32 {
         health.suspend();
         return SUCCESS;
     }
-    defmt::error!("operation {=u64} stopped", health.started.load(Relaxed));
+    crate::defmt::error!("operation {=u64} stopped", health.started.load(Relaxed));
     health.fail(fault, None);
     FAILED
 }

@@ -79,7 +79,10 @@ impl<'a> Batch<'a> {
             // This queue may be stuck on a wait whose record is unpublished in another queue.
             self.publish_all()?;
             if next_log.passed() {
-                defmt::warn!("still waiting for the queue of thread {=usize}", thread.id.slot());
+                crate::defmt::warn!(
+                    "still waiting for the queue of thread {=usize}",
+                    thread.id.slot()
+                );
                 // The interval grows, so that a virtual clock passes a long timeout in few steps.
                 let seconds = LOG_EVERY_SECONDS.max(waited / 64);
                 waited = waited.saturating_add(seconds);

@@ -15,6 +15,7 @@ pub struct Log {
 }
 
 impl Log {
+    #[allow(dead_code, reason = "a host build has no logger")]
     pub fn append(&self, frame: &[u8]) -> Option<()> {
         const RECORDS: u64 = layout::LOG + size_of::<LogCursor>() as u64;
         let mut record = LogRecord { time: platform::now(), len: frame.len() as u8, frame: [0; _] };

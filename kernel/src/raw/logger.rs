@@ -2,16 +2,13 @@
 
 use super::worker::with_running;
 
-/// It is not installed in a host program that uses a kernel crate only for its argument types.
-#[cfg_attr(any(test, feature = "std", feature = "linked"), defmt::global_logger)]
-#[allow(dead_code)]
+#[defmt::global_logger]
 struct Logger;
 
 #[cfg(any(test, feature = "std"))]
 defmt::timestamp!("");
 
 // SAFETY: each worker has a frame of its own, so frames never interleave.
-#[allow(dead_code)]
 unsafe impl defmt::Logger for Logger {
     fn acquire() {
         with_running(|running, _| running.frame.try_lock()?.replace(Default::default()).map(drop));

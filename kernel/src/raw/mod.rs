@@ -22,6 +22,7 @@ pub mod label;
 pub mod lease;
 pub mod lock;
 pub mod log;
+#[cfg(any(test, feature = "std", feature = "linked"))]
 mod logger;
 mod memory;
 #[cfg(any(test, feature = "std"))]

@@ -170,7 +170,7 @@ impl ThreadState {
         let Some(entry) = self.ring.view.queue.take_failure()? else { return Ok(()) };
         self.ring.view.note_failure(entry.id);
         let (task, slot, kind) = (entry.id, self.id.slot(), entry.error_type);
-        defmt::error!(
+        crate::defmt::error!(
             "task {=u32:#x} of thread {=usize} failed: error type {=u8:#x}",
             task,
             slot,

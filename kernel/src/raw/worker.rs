@@ -54,6 +54,7 @@ pub fn with_log<T>(log: &Log, launch: impl FnOnce() -> T) -> T {
 }
 
 /// Runs `action` on the state and the log of this worker's launch, if it has one.
+#[allow(dead_code, reason = "a host build has no logger")]
 pub fn with_running<T>(action: impl FnOnce(&Running, &Log) -> Option<T>) -> Option<T> {
     let running = &Slot::own(&RUNNING)?.value;
     // SAFETY: this worker is inside `with_log`, which borrows the log.
