@@ -28,8 +28,8 @@ mod command {
     use super::Result;
 
     /// Our library crates. Each is the package `aicpu-NAME`, in the folder `NAME` of a checkout.
-    const MEMBERS: [&str; 9] =
-        ["capi", "embed", "hccl", "host", "kernel", "linker", "runtime", "shared", "sim"];
+    const MEMBERS: [&str; 10] =
+        ["capi", "embed", "export", "hccl", "host", "kernel", "linker", "runtime", "shared", "sim"];
 
     pub fn build() -> Result {
         let root = PathBuf::from(env::var("CARGO_MANIFEST_DIR")?);

@@ -15,7 +15,7 @@
 //! - `registry`: the communicator behind each `HcclComm`.
 //! - `identity`: names a communicator in the same way on all its ranks.
 //! - `callbacks`: what libraries want to be told about a communicator.
-//! - `ops`: collectives, Send and Recv, and group calls.
+//! - `ops`: exports the operators and group calls of `aicpu-export`.
 //! - `comm`: creating, querying and destroying communicators.
 //! - `custom`: the resources and primitives that custom operators use.
 //! - `in_process`: all this as the HCCL of a Rust program's own virtual NPU.

@@ -38,6 +38,7 @@ impl Platform {
     /// # Safety
     /// Its kernels must be our builds of those libraries.
     pub unsafe fn install(self) {
+        aicpu_export::ffi::report_through(self.report);
         _ = INSTALLED.set(self);
     }
 }

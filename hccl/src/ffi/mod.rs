@@ -1,14 +1,14 @@
-//! The C boundary that all exported functions share.
+//! The C boundary that all exported functions share. Result codes and pointer checks come from
+//! `aicpu-export`.
 //!
-//! From lowest to highest: `result` has the result codes, `pointers` checks the caller's pointers,
-//! and `export` defines a C function.
+//! `outputs` stores results in the caller's arguments, `meanings` describes the result codes, and
+//! `export` defines a C function.
 
 mod export;
-mod pointers;
-mod result;
+mod meanings;
+mod outputs;
 
+pub use aicpu_export::ensure;
+pub use aicpu_export::ffi::{Code, Failure, Result, c_slice, c_str, non_null, run_call};
 pub(crate) use export::export;
-pub use export::run_call;
-pub use pointers::{c_slice, c_str, non_null, write_out, write_out_array, write_out_range};
-pub(crate) use result::ensure;
-pub use result::{Code, Failure, Result};
+pub use outputs::{write_out, write_out_array, write_out_range};

@@ -19,9 +19,16 @@ const MAY_USE: &[(&str, &[&str])] = &[
     ("runtime", &["shared"]),
     ("host", &["shared", "runtime"]),
     ("sim", &["shared", "runtime"]),
-    ("hccl", &["shared", "runtime", "host"]),
+    ("export", &["host"]),
+    ("hccl", &["shared", "runtime", "host", "export"]),
     ("capi", &["shared", "kernel", "runtime", "host", "sim", "hccl"]),
-    ("aicpu", &["shared", "linker", "embed", "kernel", "runtime", "host", "sim", "hccl", "capi"]),
+    (
+        "aicpu",
+        &[
+            "shared", "linker", "embed", "kernel", "runtime", "host", "sim", "export", "hccl",
+            "capi",
+        ],
+    ),
 ];
 
 /// Modules that may be part of a cycle, named as the report names them. `docs/architecture.md`

@@ -5,18 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use aicpu_host::foreign;
 
+use super::handles::{CallKind, Handles};
 use super::message::Message;
-use crate::ffi::{Result, ensure, export, write_out};
-use crate::registry::{HcclComm, communicator};
-
-/// The kinds of call. One group can hold only one kind.
-#[derive(Clone, Copy, PartialEq)]
-pub enum CallKind {
-    Init,
-    /// A collective is not deferred: it is queued at once, even inside a group.
-    Collective,
-    SendRecv,
-}
+use crate::ensure;
+use crate::ffi::{HcclComm, Result};
 
 /// The calling thread's group. It is open while `depth` is above 0.
 #[derive(Default)]
@@ -57,20 +49,24 @@ pub fn run_or_defer_init(init: impl FnOnce() -> Result + Send + 'static) -> Resu
     Ok(())
 }
 
-pub fn defer_message(comm: HcclComm, message: Message, stream: u64) {
+pub(super) fn defer_message(comm: HcclComm, message: Message, stream: u64) {
     GROUP.with_borrow_mut(|group| group.messages.entry(comm).or_default().push((message, stream)));
 }
 
 /// Launches a communicator's messages as one operation on one of their streams. The operation waits
 /// for earlier work on the other streams, and their later work waits for it.
-fn launch(comm: HcclComm, messages: &[(Message, u64)]) -> Result {
-    let comm = communicator(comm)?;
-    let mut group = comm.group();
-    messages.iter().try_for_each(|(message, _)| message.add_to(&comm, &mut group))?;
-
-    let handles = BTreeSet::from_iter(messages.iter().map(|&(_, stream)| stream));
-    let streams: Vec<_> = Result::from_iter(handles.into_iter().map(|handle| comm.stream(handle)))?;
+///
+/// # Safety
+/// As for [`Handles::resolve`].
+unsafe fn launch(handles: &dyn Handles, comm: HcclComm, messages: &[(Message, u64)]) -> Result {
+    let streams = BTreeSet::from_iter(messages.iter().map(|&(_, stream)| stream));
+    // SAFETY: the caller guarantees it.
+    let resolve = |stream| unsafe { handles.resolve(comm, stream, CallKind::SendRecv) };
+    let (ranks, streams): (Vec<_>, Vec<_>) = Result::from_iter(streams.into_iter().map(resolve))?;
     let (first, others) = streams.split_first().expect("there is a message");
+    let mut group = ranks[0].group();
+    messages.iter().try_for_each(|(message, _)| message.add_to(&ranks[0], &mut group))?;
+
     others.iter().try_for_each(|other| foreign::order(other, first))?;
     group.launch(first)?;
     Ok(others.iter().try_for_each(|other| foreign::order(first, other))?)
@@ -91,24 +87,23 @@ fn run_concurrently<T: Send>(
     })
 }
 
-export! { "hcomm":
-    fn HcclGroupStart() {
-        GROUP.with_borrow_mut(|group| group.depth += 1);
-        Ok(())
-    }
+/// Opens a group, or one more level of the open one.
+pub fn start() {
+    GROUP.with_borrow_mut(|group| group.depth += 1);
+}
 
-    fn HcclGroupEnd() {
-        ensure!(is_open(), NotSupport, "this thread has not started a group");
-        GROUP.with_borrow_mut(|group| group.depth -= 1);
-        if is_open() {
-            return Ok(());
-        }
-        let GroupState { inits, messages, .. } = GROUP.take();
-        run_concurrently(inits, |init| init())?;
-        run_concurrently(messages, |(comm, messages)| launch(comm, &messages))
+/// Closes one level of the group. Closing the last one runs what has been deferred.
+///
+/// # Safety
+/// The communicators and streams of the deferred messages must still exist.
+pub unsafe fn end(handles: &dyn Handles) -> Result {
+    ensure!(is_open(), NotSupport, "this thread has not started a group");
+    GROUP.with_borrow_mut(|group| group.depth -= 1);
+    if is_open() {
+        return Ok(());
     }
-
-    fn HcclGroupStatusGet(open: Option<&mut bool>) {
-        write_out(open, || Ok(is_open()))
-    }
+    let GroupState { inits, messages, .. } = GROUP.take();
+    run_concurrently(inits, |init| init())?;
+    // SAFETY: the caller guarantees it.
+    run_concurrently(messages, |(comm, messages)| unsafe { launch(handles, comm, &messages) })
 }

@@ -1,10 +1,10 @@
 //! One Send or Recv, with its arguments checked.
 
-use aicpu_host::{DataType, Group, Stream};
+use aicpu_host::{Communicator, DataType, Group, Stream};
 
 use super::arguments::{Role, UserBuffer, copy_type, with_type};
-use crate::ffi::{Result, ensure};
-use crate::registry::Comm;
+use crate::ensure;
+use crate::ffi::Result;
 
 pub const SEND: u32 = 0;
 pub const RECV: u32 = 1;
@@ -37,7 +37,7 @@ impl Message {
     }
 
     /// Queues the message as an operation of its own.
-    pub fn launch(&self, comm: &Comm, stream: &Stream) -> Result {
+    pub fn launch(&self, comm: &Communicator, stream: &Stream) -> Result {
         with_type!(self.data_type, |T| match self.is_send {
             true => comm.send::<T>(&self.buffer.on(comm)?, self.peer, stream),
             false => comm.recv::<T>(&self.buffer.on(comm)?, self.peer, stream),
@@ -45,7 +45,7 @@ impl Message {
     }
 
     /// Adds the message to a group or batch, whose messages run concurrently.
-    pub fn add_to(&self, comm: &Comm, group: &mut Group) -> Result {
+    pub fn add_to(&self, comm: &Communicator, group: &mut Group) -> Result {
         with_type!(self.data_type, |T| match self.is_send {
             true => group.send::<T>(&self.buffer.on(comm)?, self.peer),
             false => group.recv::<T>(&self.buffer.on(comm)?, self.peer),

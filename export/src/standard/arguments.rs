@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use aicpu_host::{Buffer, DataType, Element, ReduceOp, foreign};
+use aicpu_host::{Buffer, Communicator, DataType, Element, ReduceOp, foreign};
 
-use crate::ffi::{Code, Result, ensure};
-use crate::registry::Comm;
+use crate::ensure;
+use crate::ffi::{Code, Result};
 
 /// HCCL's limit on the elements of one call.
 const MAX_COUNT: u64 = 0x7_FFFF_FFFF;
@@ -25,7 +25,7 @@ pub fn reduction(code: u32, op: u32) -> Result<(DataType, ReduceOp)> {
     Ok((data_type, decode("HcclReduceOp", op, ReduceOp::from_code)?))
 }
 
-fn decode<T>(what: &str, code: u32, from_code: fn(u8) -> Option<T>) -> Result<T> {
+pub fn decode<T>(what: &str, code: u32, from_code: fn(u8) -> Option<T>) -> Result<T> {
     let found = u8::try_from(code).ok().and_then(from_code);
     found.ok_or_else(|| Code::NotSupport.because(format!("{what} {code} is not supported")))
 }
@@ -95,7 +95,7 @@ impl UserBuffer {
     }
 
     /// Borrows the range as a [`Buffer`] on the communicator's device, unless that cannot access it.
-    pub fn on<T: Element>(self, comm: &Comm) -> Result<Buffer<T>> {
+    pub fn on<T: Element>(self, comm: &Communicator) -> Result<Buffer<T>> {
         let role = fmt::from_fn(|f| match self.role {
             Role::Input => write!(f, "input"),
             Role::Output => write!(f, "output"),

@@ -1,26 +1,28 @@
 //! The collectives. A C pointer has no length, so each function derives the lengths of its buffers
 //! from its counts.
 
-use std::sync::Arc;
-
-use aicpu_host::{Blocks, DataType, Stream};
+use aicpu_host::{Blocks, Communicator, DataType, Stream};
 
 use super::arguments::Role::{InPlace, Input, Output};
 use super::arguments::{UserBuffer, copy_type, reduction, with_type};
-use super::group::{self, CallKind};
-use crate::ffi::{Result, c_slice, ensure, export};
-use crate::registry::{Comm, HcclComm, communicator};
+use super::group;
+use super::handles::{CallKind, Handles, Rank};
+use super::operators::operators;
+use crate::ensure;
+use crate::ffi::{HcclComm, Result, c_slice};
 
 /// Looks up a collective's communicator and stream, and checks that any open group allows the call.
-fn begin(comm: HcclComm, stream: u64) -> Result<(Arc<Comm>, Stream)> {
-    let comm = communicator(comm)?;
-    let stream = comm.stream(stream)?;
-    group::check_kind(CallKind::Collective)?;
-    Ok((comm, stream))
+///
+/// # Safety
+/// As for [`Handles::resolve`].
+pub unsafe fn begin(handles: &dyn Handles, comm: HcclComm, stream: u64) -> Result<(Rank, Stream)> {
+    // SAFETY: the caller guarantees it.
+    let found = unsafe { handles.resolve(comm, stream, CallKind::Collective) }?;
+    group::check_kind(CallKind::Collective).map(|()| found)
 }
 
 /// The length of a buffer that holds `count` elements for each rank.
-fn times_ranks(comm: &Comm, count: u64) -> u64 {
+fn times_ranks(comm: &Communicator, count: u64) -> u64 {
     count.saturating_mul(comm.ranks().into())
 }
 
@@ -30,7 +32,7 @@ fn times_ranks(comm: &Comm, count: u64) -> u64 {
 /// # Safety
 /// Each pointer is null, or points to one number for each rank.
 unsafe fn blocks(
-    comm: &Comm,
+    comm: &Communicator,
     counts: *const usize,
     offsets: *const usize,
 ) -> Result<(Blocks, u64)> {
@@ -50,66 +52,66 @@ fn common_type(sent: u32, received: u32) -> Result<DataType> {
     Ok(data_type)
 }
 
-export! { "hccl":
-    fn HcclAllReduce(input: u64, output: u64, count: u64, data_type: u32, op: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), (data_type, op)) = (begin(comm, stream)?, reduction(data_type, op)?);
+operators! { export_collectives in collectives, handles:
+    fn HcclAllReduce(input: u64, output: u64, count: u64, data_type: u32, op: u32, comm: u64, stream: u64) {
+        let ((comm, stream), (data_type, op)) = (begin(handles, comm, stream)?, reduction(data_type, op)?);
         let input = UserBuffer::aligned(Input, input, count, data_type)?;
         let output = UserBuffer::aligned(Output, output, count, data_type)?;
         with_type!(data_type, |T| comm.all_reduce::<T>(&input.on(&comm)?, &output.on(&comm)?, op, &stream))
     }
 
-    fn HcclReduce(input: u64, output: u64, count: u64, data_type: u32, op: u32, root: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), (data_type, op)) = (begin(comm, stream)?, reduction(data_type, op)?);
+    fn HcclReduce(input: u64, output: u64, count: u64, data_type: u32, op: u32, root: u32, comm: u64, stream: u64) {
+        let ((comm, stream), (data_type, op)) = (begin(handles, comm, stream)?, reduction(data_type, op)?);
         let input = UserBuffer::aligned(Input, input, count, data_type)?;
         let output = UserBuffer::aligned(Output, output, if comm.rank() == root { count } else { 0 }, data_type)?;
         with_type!(data_type, |T| comm.reduce::<T>(&input.on(&comm)?, Some(&output.on(&comm)?), op, root, &stream))
     }
 
-    fn HcclReduceScatter(input: u64, output: u64, count: u64, data_type: u32, op: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), (data_type, op)) = (begin(comm, stream)?, reduction(data_type, op)?);
+    fn HcclReduceScatter(input: u64, output: u64, count: u64, data_type: u32, op: u32, comm: u64, stream: u64) {
+        let ((comm, stream), (data_type, op)) = (begin(handles, comm, stream)?, reduction(data_type, op)?);
         let input = UserBuffer::aligned(Input, input, times_ranks(&comm, count), data_type)?;
         let output = UserBuffer::aligned(Output, output, count, data_type)?;
         with_type!(data_type, |T| comm.reduce_scatter::<T>(&input.on(&comm)?, &output.on(&comm)?, op, &stream))
     }
 
-    fn HcclReduceScatterV(input: u64, counts: *const usize, offsets: *const usize, output: u64, count: u64, data_type: u32, op: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), (data_type, op)) = (begin(comm, stream)?, reduction(data_type, op)?);
+    fn HcclReduceScatterV(input: u64, counts: *const usize, offsets: *const usize, output: u64, count: u64, data_type: u32, op: u32, comm: u64, stream: u64) {
+        let ((comm, stream), (data_type, op)) = (begin(handles, comm, stream)?, reduction(data_type, op)?);
         let (blocks, len) = blocks(&comm, counts, offsets)?;
         let input = UserBuffer::aligned(Input, input, len, data_type)?;
         let output = UserBuffer::aligned(Output, output, count, data_type)?;
         with_type!(data_type, |T| comm.reduce_scatter_v::<T>(&input.on(&comm)?, &blocks, &output.on(&comm)?, op, &stream))
     }
 
-    fn HcclBroadcast(data: u64, count: u64, data_type: u32, root: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), data_type) = (begin(comm, stream)?, copy_type(data_type)?);
+    fn HcclBroadcast(data: u64, count: u64, data_type: u32, root: u32, comm: u64, stream: u64) {
+        let ((comm, stream), data_type) = (begin(handles, comm, stream)?, copy_type(data_type)?);
         let data = UserBuffer::new(InPlace, data, count, data_type)?;
         with_type!(data_type, |T| comm.broadcast::<T>(&data.on(&comm)?, root, &stream))
     }
 
-    fn HcclScatter(input: u64, output: u64, count: u64, data_type: u32, root: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), data_type) = (begin(comm, stream)?, copy_type(data_type)?);
+    fn HcclScatter(input: u64, output: u64, count: u64, data_type: u32, root: u32, comm: u64, stream: u64) {
+        let ((comm, stream), data_type) = (begin(handles, comm, stream)?, copy_type(data_type)?);
         let input = UserBuffer::new(Input, input, if comm.rank() == root { times_ranks(&comm, count) } else { 0 }, data_type)?;
         let output = UserBuffer::new(Output, output, count, data_type)?;
         with_type!(data_type, |T| comm.scatter::<T>(Some(&input.on(&comm)?), &output.on(&comm)?, root, &stream))
     }
 
-    fn HcclAllGather(input: u64, output: u64, count: u64, data_type: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), data_type) = (begin(comm, stream)?, copy_type(data_type)?);
+    fn HcclAllGather(input: u64, output: u64, count: u64, data_type: u32, comm: u64, stream: u64) {
+        let ((comm, stream), data_type) = (begin(handles, comm, stream)?, copy_type(data_type)?);
         let input = UserBuffer::new(Input, input, count, data_type)?;
         let output = UserBuffer::new(Output, output, times_ranks(&comm, count), data_type)?;
         with_type!(data_type, |T| comm.all_gather::<T>(&input.on(&comm)?, &output.on(&comm)?, &stream))
     }
 
-    fn HcclAllGatherV(input: u64, count: u64, output: u64, counts: *const usize, offsets: *const usize, data_type: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), data_type) = (begin(comm, stream)?, copy_type(data_type)?);
+    fn HcclAllGatherV(input: u64, count: u64, output: u64, counts: *const usize, offsets: *const usize, data_type: u32, comm: u64, stream: u64) {
+        let ((comm, stream), data_type) = (begin(handles, comm, stream)?, copy_type(data_type)?);
         let (blocks, len) = blocks(&comm, counts, offsets)?;
         let input = UserBuffer::new(Input, input, count, data_type)?;
         let output = UserBuffer::new(Output, output, len, data_type)?;
         with_type!(data_type, |T| comm.all_gather_v::<T>(&input.on(&comm)?, &output.on(&comm)?, &blocks, &stream))
     }
 
-    fn HcclAlltoAll(input: u64, sent: u64, sent_type: u32, output: u64, received: u64, received_type: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), data_type) = (begin(comm, stream)?, common_type(sent_type, received_type)?);
+    fn HcclAlltoAll(input: u64, sent: u64, sent_type: u32, output: u64, received: u64, received_type: u32, comm: u64, stream: u64) {
+        let ((comm, stream), data_type) = (begin(handles, comm, stream)?, common_type(sent_type, received_type)?);
         let input = UserBuffer::new(Input, input, times_ranks(&comm, sent), data_type)?;
         let output = UserBuffer::new(Output, output, times_ranks(&comm, received), data_type)?;
         with_type!(data_type, |T| comm.all_to_all::<T>(&input.on(&comm)?, &output.on(&comm)?, &stream))
@@ -118,9 +120,9 @@ export! { "hccl":
     fn HcclAlltoAllV(
         input: u64, sent_counts: *const usize, sent_offsets: *const usize, sent_type: u32,
         output: u64, received_counts: *const usize, received_offsets: *const usize, received_type: u32,
-        comm: HcclComm, stream: u64,
+        comm: u64, stream: u64,
     ) {
-        let ((comm, stream), data_type) = (begin(comm, stream)?, common_type(sent_type, received_type)?);
+        let ((comm, stream), data_type) = (begin(handles, comm, stream)?, common_type(sent_type, received_type)?);
         let (sent, sent_len) = blocks(&comm, sent_counts, sent_offsets)?;
         let (received, received_len) = blocks(&comm, received_counts, received_offsets)?;
         let input = UserBuffer::new(Input, input, sent_len, data_type)?;
@@ -128,20 +130,13 @@ export! { "hccl":
         with_type!(data_type, |T| comm.all_to_all_v::<T>(&input.on(&comm)?, &sent, &output.on(&comm)?, &received, &stream))
     }
 
-    fn HcclAlltoAllVC(input: u64, counts: *const usize, sent_type: u32, output: u64, received_type: u32, comm: HcclComm, stream: u64) {
-        let ((comm, stream), data_type) = (begin(comm, stream)?, common_type(sent_type, received_type)?);
+    fn HcclAlltoAllVC(input: u64, counts: *const usize, sent_type: u32, output: u64, received_type: u32, comm: u64, stream: u64) {
+        let ((comm, stream), data_type) = (begin(handles, comm, stream)?, common_type(sent_type, received_type)?);
         let (own, ranks) = (comm.rank() as usize, comm.ranks() as usize);
         let counts = c_slice("the matrix of counts", counts, ranks * ranks)?;
         let total = |first, step| counts[first..].iter().step_by(step).take(ranks).fold(0, |sum: u64, &count| sum.saturating_add(count as u64));
         let input = UserBuffer::new(Input, input, total(own * ranks, 1), data_type)?;
         let output = UserBuffer::new(Output, output, total(own, ranks), data_type)?;
         with_type!(data_type, |T| comm.all_to_all_vc::<T>(&input.on(&comm)?, counts, &output.on(&comm)?, &stream))
-    }
-}
-
-export! { "hcomm":
-    fn HcclBarrier(comm: HcclComm, stream: u64) {
-        let (comm, stream) = begin(comm, stream)?;
-        Ok(comm.barrier(&stream)?)
     }
 }

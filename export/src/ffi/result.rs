@@ -1,11 +1,9 @@
 //! `HcclResult`, and how the host API's errors map to it.
 
-use std::ffi::{CStr, c_char};
-
 use aicpu_host::runtime::{RuntimeError, code};
 use aicpu_host::{CauseKind, Error};
 
-use crate::platform::platform;
+use super::report::report;
 
 /// The failure values of `HcclResult` that these libraries return.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +34,8 @@ pub struct Failure {
 pub type Result<T = ()> = std::result::Result<T, Failure>;
 
 /// Returns early with the given [`Code`] and formatted reason unless the condition holds.
+#[doc(hidden)]
+#[macro_export]
 macro_rules! ensure {
     ($condition:expr, $code:ident, $($reason:tt)+) => {
         if !$condition {
@@ -43,7 +43,6 @@ macro_rules! ensure {
         }
     };
 }
-pub(crate) use ensure;
 
 impl Code {
     pub fn because(self, reason: impl ToString) -> Failure {
@@ -60,7 +59,7 @@ impl Failure {
 
     /// Tells the user why `function` failed, and returns the `HcclResult`.
     pub fn report(self, function: &str) -> u32 {
-        self.reason.inspect(|reason| (platform().report)(function, reason));
+        self.reason.inspect(|reason| report(function, reason));
         self.code as u32
     }
 }
@@ -97,36 +96,4 @@ impl From<RuntimeError> for Failure {
     fn from(error: RuntimeError) -> Self {
         Code::Runtime.because(error.detail)
     }
-}
-
-#[unsafe(export_name = "aicpu_hcomm_HcclGetErrorString")]
-extern "C" fn HcclGetErrorString(code: u32) -> *const c_char {
-    const MEANINGS: [&CStr; 25] = [
-        c"success",
-        c"an argument is wrong",
-        c"a pointer is null",
-        c"a memory call failed",
-        c"something failed inside the library",
-        c"this is not supported",
-        c"nothing has that name",
-        c"a resource has run out",
-        c"a system call failed",
-        c"a wait ran out",
-        c"a file cannot be opened",
-        c"a TCP connection cannot be made",
-        c"a RoCE connection cannot be made",
-        c"a TCP transfer failed",
-        c"a RoCE transfer failed",
-        c"a runtime call failed",
-        c"a driver call failed",
-        c"a profiling call failed",
-        c"a CCE call failed",
-        c"a network call failed",
-        c"it is busy: try again",
-        c"the communicator has failed",
-        c"the communicator is suspended",
-        c"an operation cannot be retried",
-        c"the device is out of memory",
-    ];
-    MEANINGS.get(code as usize).unwrap_or(&c"an unknown result").as_ptr()
 }
