@@ -15,6 +15,8 @@ pub const DEVICE_TO_DEVICE: u32 = 3;
 pub const STREAM_DEVICE_ONLY: u32 = 1 << 5;
 /// `ACL_EVENT_TIME_LINE`
 pub const EVENT_FOR_TIMING: u32 = 1 << 3;
+/// `ACL_EVENT_SYNC`
+pub const EVENT_FOR_ORDERING: u32 = 1;
 /// `ACL_NOTIFY_DEVICE_USE_ONLY`
 pub const NOTIFY_DEVICE_ONLY: u64 = 1;
 /// The room that the key of an export needs, with its final zero.

@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use crate::claim;
 pub use crate::clock::{Clock, RealClock};
 pub use crate::error::RuntimeError;
+pub use crate::graph::{Capture, GraphCommand, GraphHandle};
 pub use crate::kernel::KernelImage;
 use crate::profiler::Profiler;
 
@@ -34,9 +35,23 @@ pub mod code {
     pub const BAD_DEVICE: i32 = 107_001;
     pub const NO_CONTEXT: i32 = 107_002;
     pub const WRONG_CONTEXT: i32 = 107_003;
+    pub const GRAPH_CONTEXT: i32 = 107_004;
     pub const BAD_HANDLE: i32 = 107_017;
     pub const WAIT_TIMED_OUT: i32 = 107_019;
     pub const STREAM_ABORTED: i32 = 107_023;
+    pub const CAPTURE_DEPENDENCY: i32 = 107_024;
+    pub const CAPTURE_UNJOINED: i32 = 107_025;
+    pub const GRAPH_CAPTURING: i32 = 107_026;
+    pub const STREAM_CAPTURED: i32 = 107_027;
+    pub const EVENT_CAPTURED: i32 = 107_028;
+    pub const NOT_CAPTURING: i32 = 107_029;
+    pub const CAPTURE_MODE: i32 = 107_030;
+    pub const CAPTURE_IMPLICIT: i32 = 107_031;
+    pub const CAPTURE_CONFLICT: i32 = 107_032;
+    pub const CAPTURE_UNMATCHED: i32 = 107_036;
+    pub const GRAPH_RUNNING: i32 = 107_037;
+    pub const CAPTURE_THREAD: i32 = 107_038;
+    pub const CAPTURE_MODE_ASYNC: i32 = 107_041;
     pub const UNSUPPORTED: i32 = 207_000;
     pub const OUT_OF_MEMORY: i32 = 207_001;
     pub const NO_DEVICE: i32 = 207_004;
@@ -44,11 +59,14 @@ pub mod code {
     pub const OUT_OF_NOTIFIES: i32 = 207_009;
     pub const INTERNAL: i32 = 507_000;
     pub const TASK_FAILED: i32 = 507_001;
+    pub const REPLAY_FAILED: i32 = 507_011;
     pub const KERNEL_TIMED_OUT: i32 = 507_017;
     pub const KERNEL_FAILED: i32 = 507_018;
+    pub const REPLAY_ABORTED: i32 = 507_023;
     pub const SYNCHRONIZE_TIMED_OUT: i32 = 507_046;
     pub const EVENT_TIMED_OUT: i32 = 507_047;
     pub const LINK_FAULT: i32 = 507_056;
+    pub const CAPTURE_INVALIDATED: i32 = 507_903;
 }
 
 pub type Result<T = ()> = std::result::Result<T, RuntimeError>;
@@ -313,6 +331,18 @@ pub trait Calls: Send + Sync {
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result;
     /// `aclrtStreamStop`
     fn stop_stream(&self, device: DeviceId, stream: StreamHandle) -> Result;
+
+    /// `aclmdlRICaptureGetInfo`
+    fn capture_of(&self, device: DeviceId, stream: StreamHandle) -> Result<Option<Capture>>;
+    /// Whether a graph still exists. If the back end can tell that one of its replays has ended
+    /// early, this returns that replay's error.
+    fn graph_status(&self, device: DeviceId, graph: GraphHandle) -> Result<bool>;
+    /// `aclmdlRIAbort`, which fails the graph's running replay, if it has one.
+    fn abort_graph(&self, device: DeviceId, graph: GraphHandle) -> Result;
+    /// Passes a program's call to a virtual NPU, and returns the graph that it concerns.
+    fn graph_command(&self, _: DeviceId, _: GraphCommand) -> Result<GraphHandle> {
+        Err(RuntimeError::new("", code::UNSUPPORTED, "a program makes these calls to CANN itself"))
+    }
 
     /// `aclrtCreateEventExWithFlag`
     fn create_event(&self, device: DeviceId) -> Result<EventHandle>;

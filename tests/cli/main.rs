@@ -5,6 +5,7 @@ mod c_failures;
 mod c_libraries;
 mod c_operators;
 mod c_programs;
+mod capture;
 #[path = "../fuzz/cases.rs"]
 mod cases;
 mod clusters;

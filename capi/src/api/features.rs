@@ -10,8 +10,6 @@ use crate::ffi::{c_str, ensure, write_out};
 /// The version of CANN whose interfaces we follow, as a number and as text.
 const VERSION: (i32, &std::ffi::CStr) = (90_200_000, c"9.2.0");
 const PACKAGES: [&str; 3] = ["hccl", "hcomm", "runtime"];
-/// `ACL_MODEL_RI_CAPTURE_STATUS_NONE`.
-const NOT_CAPTURING: i32 = 0;
 
 fn require_package(name: &str) -> Result {
     ensure!(PACKAGES.contains(&name), "there is no package {name}, only {}", PACKAGES.join(", "));
@@ -28,12 +26,5 @@ export! {
     fn aclrtGetResInCurrentThread(kind: u32, cores: Option<&mut u32>) with _, _ => {
         ensure!(kind <= 1, "{kind} is not an aclrtDevResLimitType");
         write_out(cores, || Ok(0))
-    };
-    // No capture can begin, so no stream is in one.
-    fn aclmdlRICaptureGetInfo(_stream: u64, status: Option<&mut i32>, model: Option<&mut u64>) with _, _ => {
-        ensure!(status.is_some() || model.is_some(), "both outputs are null");
-        status.into_iter().for_each(|status| *status = NOT_CAPTURING);
-        model.into_iter().for_each(|model| *model = 0);
-        Ok(())
     };
 }

@@ -1,11 +1,13 @@
 //! Allocates, copies, fills and reduces memory.
 
-use aicpu_host::runtime::StreamTask;
+use aicpu_host::runtime::{StreamTask, code};
 
 use super::export::export;
 use crate::abi;
 use crate::ffi::{check_fits, ensure, invalid, write_out};
-use crate::state::copies::{Location, copy, copy_async, fill, fill_async};
+use crate::state::captures::allow_blocking;
+use crate::state::copies::{Location, copy, fill};
+use crate::state::graphs::{copy_async, fill_async};
 use crate::state::{memory, streams::resolve};
 
 /// The number of values of `aclrtMemAttr`.
@@ -26,6 +28,7 @@ export! {
 
     fn aclrtMemcpy(to: u64, capacity: usize, from: u64, count: usize, kind: u32) with runtime, device => {
         check_fits(count, capacity)?;
+        allow_blocking(device, code::CAPTURE_MODE)?;
         if count == 0 { Ok(()) } else { copy(runtime, Location::of_copy(device, to, from, kind)?, count) }
     };
     fn aclrtMemcpyAsync(to: u64, capacity: usize, from: u64, count: usize, kind: u32, stream: u64) with runtime, device => {
@@ -34,6 +37,7 @@ export! {
     };
     fn aclrtMemset(to: u64, capacity: usize, value: i32, count: usize) with runtime, device => {
         check_fits(count, capacity)?;
+        allow_blocking(device, code::CAPTURE_MODE)?;
         fill(runtime, Location::of_fill(device, to), value as u8, count)
     };
     fn aclrtMemsetAsync(to: u64, capacity: usize, value: i32, count: usize, stream: u64) with runtime, device => {

@@ -9,6 +9,7 @@
 mod device;
 mod export;
 mod features;
+mod graph;
 mod ipc;
 mod kernel;
 mod memory;

@@ -8,13 +8,16 @@ use aicpu_host::runtime::{Clock, Result};
 
 use super::export::export;
 use crate::ffi::{c_str, last_error};
-use crate::state::{audit, binaries, machine, memory, packages, profiler, staging, streams};
+use crate::state::{
+    audit, binaries, graphs, machine, memory, packages, profiler, staging, streams,
+};
 
 /// Releases everything. Streams go first, so that no communicator waits for their queued work.
 fn finalise() -> Result {
     profiler::clear(&*machine::runtime()?);
     streams::clear();
     aicpu_hccl::destroy_all_communicators();
+    graphs::clear();
     staging::clear();
     memory::clear();
     binaries::clear();

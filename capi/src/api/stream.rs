@@ -10,12 +10,20 @@ use aicpu_host::runtime::{
 use super::export::export;
 use crate::abi;
 use crate::ffi::{c_str, failure, invalid, write_out};
+use crate::state::captures::{self, EVENT_USES, EventUse, require_uncaptured};
 use crate::state::streams::listeners::{self, Listener};
 use crate::state::streams::{self, AclStream, resolve};
 
 fn new_event(runtime: &dyn Calls, device: DeviceId, flags: u32) -> Result<u64> {
     let timed = flags & abi::EVENT_FOR_TIMING != 0;
     Ok(if timed { runtime.create_timing_event(device) } else { runtime.create_event(device) }?.0)
+}
+
+/// Creates an event as the only call does whose events can be captured.
+fn new_capturable_event(runtime: &dyn Calls, device: DeviceId, flags: u32) -> Result<u64> {
+    let orders = flags & abi::EVENT_FOR_ORDERING != 0;
+    let usage = if orders { EventUse::Captured } else { EventUse::Ignored };
+    new_event(runtime, device, flags).inspect(|&event| _ = EVENT_USES.lock().insert(event, usage))
 }
 
 /// Converts a timeout in milliseconds. A negative one means no limit.
@@ -46,9 +54,13 @@ export! {
     };
     fn aclrtDestroyStream(handle: u64) with runtime, device => {
         let stream = AclStream { runtime, device, handle };
+        require_uncaptured(stream)?;
         stream.wait(None).and(stream.destroy())
     };
-    fn aclrtDestroyStreamForce(handle: u64) with runtime, device => AclStream { runtime, device, handle }.destroy();
+    fn aclrtDestroyStreamForce(handle: u64) with runtime, device => {
+        let stream = AclStream { runtime, device, handle };
+        require_uncaptured(stream).and_then(|()| stream.destroy())
+    };
     fn aclrtRegStreamStateCallback(name: *const c_char, listener: Option<Listener>, argument: u64) => listeners::register(c_str(name)?, listener, argument);
     fn aclrtSetStreamFailureMode(stream: u64, mode: u64) with runtime, device => match mode {
         0 | 1 => runtime.queue_ids(device, StreamHandle(resolve(runtime, device, stream)?.handle)).map(drop),
@@ -71,7 +83,7 @@ export! {
 
     fn aclrtCreateEvent(event: Option<&mut u64>) with runtime, device => write_out(event, || new_event(runtime, device, abi::EVENT_FOR_TIMING));
     fn aclrtCreateEventWithFlag(event: Option<&mut u64>, flags: u32) with runtime, device => write_out(event, || new_event(runtime, device, flags));
-    fn aclrtCreateEventExWithFlag(event: Option<&mut u64>, flags: u32) with runtime, device => write_out(event, || new_event(runtime, device, flags));
+    fn aclrtCreateEventExWithFlag(event: Option<&mut u64>, flags: u32) with runtime, device => write_out(event, || new_capturable_event(runtime, device, flags));
     fn aclrtEventElapsedTime(millis: Option<&mut f32>, start: u64, end: u64) with runtime, device => {
         write_out(millis, || Ok((runtime.elapsed(device, EventHandle(start), EventHandle(end))?.as_secs_f64() * 1e3) as f32))
     };
@@ -84,8 +96,11 @@ export! {
         write_out(reached, || streams::wait_for_event(runtime, device, event, Some(Duration::ZERO)).map(u32::from))
     };
     // A wait always refers to the latest record, so there is nothing to reset. This only checks the handle.
-    fn aclrtResetEvent(event: u64, _stream: u64) with runtime, device => runtime.synchronize_event(device, EventHandle(event), Duration::ZERO).map(drop);
-    fn aclrtDestroyEvent(event: u64) with runtime, device => streams::destroy_event(runtime, device, event);
-    fn aclrtRecordEvent(event: u64, stream: u64) with runtime, device => resolve(runtime, device, stream)?.record_event(event);
-    fn aclrtStreamWaitEvent(stream: u64, event: u64) with runtime, device => resolve(runtime, device, stream)?.wait_event(event);
+    fn aclrtResetEvent(event: u64, _stream: u64) with runtime, device => match runtime.synchronize_event(device, EventHandle(event), Duration::ZERO) {
+        Err(error) if error.code != code::EVENT_CAPTURED => Err(error),
+        _ => Ok(()),
+    };
+    fn aclrtDestroyEvent(event: u64) with runtime, device => streams::destroy_event(runtime, device, event).map(|()| _ = EVENT_USES.lock().remove(&event));
+    fn aclrtRecordEvent(event: u64, stream: u64) with runtime, device => captures::record_event(resolve(runtime, device, stream)?, event);
+    fn aclrtStreamWaitEvent(stream: u64, event: u64) with runtime, device => captures::wait_event(resolve(runtime, device, stream)?, event);
 }

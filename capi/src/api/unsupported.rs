@@ -20,13 +20,13 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclDestroyDataBuffer aclFinalizeCallbackRegister aclFinalizeCallbackUnRegister
     aclFinalizeReference aclGetCannAttribute aclGetCannAttributeList aclGetDeviceCapability
     aclInitCallbackRegister aclInitCallbackUnRegister aclUpdateDataBuffer aclmdlFinalizeDump
-    aclmdlInitDump aclmdlRIAbort aclmdlRIAddCondTask aclmdlRIBindStream aclmdlRIBuildBegin
-    aclmdlRIBuildEnd aclmdlRICaptureBegin aclmdlRICaptureEnd aclmdlRICaptureTaskGrpBegin
+    aclmdlInitDump aclmdlRIAddCondTask aclmdlRIBindStream aclmdlRIBuildBegin
+    aclmdlRIBuildEnd aclmdlRICaptureTaskGrpBegin
     aclmdlRICaptureTaskGrpEnd aclmdlRICaptureTaskUpdateBegin aclmdlRICaptureTaskUpdateEnd
-    aclmdlRICaptureThreadExchangeMode aclmdlRICaptureToModelRIBegin aclmdlRICondHandleCreate
-    aclmdlRICondHandleGetCondPtr aclmdlRIDebugJsonPrint aclmdlRIDebugPrint aclmdlRIDestroy
-    aclmdlRIDestroyRegisterCallback aclmdlRIDestroyUnregisterCallback aclmdlRIEndTask
-    aclmdlRIExecute aclmdlRIExecuteAsync aclmdlRIGetId aclmdlRIGetName aclmdlRIGetStreams
+    aclmdlRICaptureToModelRIBegin aclmdlRICondHandleCreate
+    aclmdlRICondHandleGetCondPtr aclmdlRIDebugJsonPrint aclmdlRIDebugPrint
+    aclmdlRIEndTask
+    aclmdlRIGetId aclmdlRIGetName aclmdlRIGetStreams
     aclmdlRIGetTasksByStream aclmdlRIKernelTaskGetAttribute aclmdlRISetName aclmdlRITaskDisable
     aclmdlRITaskGetParams aclmdlRITaskGetSeqId aclmdlRITaskGetType aclmdlRITaskSetParams
     aclmdlRIUnbindStream aclmdlRIUpdate aclmdlSetDump aclprofDestroySubscribeConfig
@@ -106,7 +106,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtStreamWaitEventWithTimeout aclrtSubscribeHostFunc aclrtSubscribeReport
     aclrtSwitchLabelByIndex aclrtSwitchStream aclrtSynchronizeDeviceWithTimeout aclrtTaskUpdateAsync
     aclrtUnSubscribeHostFunc aclrtUnSubscribeReport aclrtUnmapMem aclrtUnuseStreamResInCurrentThread
-    aclrtUseStreamResInCurrentThread aclrtValueWait aclrtValueWrite aclsysGetCANNVersion rtGetTaskIdAndStreamID rtStreamAddToModel
+    aclrtUseStreamResInCurrentThread aclrtValueWait aclrtValueWrite aclsysGetCANNVersion rtGetTaskIdAndStreamID
 }
 
 // These return a pointer, a number or nothing.

@@ -10,10 +10,13 @@
 //! - `staging`: the queued copies to and from host memory.
 //! - `streams`: the program's streams and events.
 //! - `memory` and `copies`: the program's allocations, and copies and fills of them.
+//! - `captures` and `graphs`: the captures that are open, and the graphs that they make.
 
 pub mod audit;
 pub mod binaries;
+pub mod captures;
 pub mod copies;
+pub mod graphs;
 pub mod images;
 pub mod machine;
 pub mod memory;

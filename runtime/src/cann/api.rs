@@ -105,6 +105,10 @@ functions! {
         aclrtCntNotifyCreate(*mut Handle, u64);
         aclrtCntNotifyGetId(Handle, *mut u32);
         aclrtCntNotifyDestroy(Handle);
+        aclmdlRICaptureGetInfo(Handle, *mut u32, *mut Handle);
+        aclmdlRICaptureThreadExchangeMode(*mut u32);
+        aclmdlRIDestroyRegisterCallback(Handle, extern "C" fn(*mut c_void), *mut c_void);
+        aclmdlRIAbort(Handle);
     }
 }
 

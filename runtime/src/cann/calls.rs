@@ -10,11 +10,12 @@ use aicpu_shared::LinkType;
 use super::abi::{self, Attribute, Attributes, Handle, NotifyInfo, PointerAttributes, ServerPids};
 use super::backend::{Cann, OpenDevice, text};
 use super::invoke::{call, output, unsupported};
-use super::{LoadMode, package};
+use super::{LoadMode, graphs, package};
 use crate::calls::{
-    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
-    FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
-    Pod, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
+    BinaryHandle, Calls, Capture, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, GraphHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation,
+    PhysicalId, Pod, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask,
+    code,
 };
 use crate::profiler::Profiler;
 use crate::{Kernel, Soc};
@@ -168,12 +169,16 @@ impl Calls for Cann {
 
     fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
         let (to, from, len) = (address as _, bytes.as_ptr().cast(), bytes.len());
-        call!(self.on(device).acl.aclrtMemcpy(to, len, from, len, abi::HOST_TO_DEVICE))
+        self.relaxed(device, || {
+            call!(self.acl.aclrtMemcpy(to, len, from, len, abi::HOST_TO_DEVICE))
+        })
     }
 
     fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
         let (to, from, len) = (bytes.as_mut_ptr().cast(), address as _, bytes.len());
-        call!(self.on(device).acl.aclrtMemcpy(to, len, from, len, abi::DEVICE_TO_HOST))
+        self.relaxed(device, || {
+            call!(self.acl.aclrtMemcpy(to, len, from, len, abi::DEVICE_TO_HOST))
+        })
     }
 
     fn map_for_peer(
@@ -300,6 +305,18 @@ impl Calls for Cann {
 
     fn stop_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
         call!(self.on(device).acl.aclrtStreamStop(stream.0 as _))
+    }
+
+    fn capture_of(&self, device: DeviceId, stream: StreamHandle) -> Result<Option<Capture>> {
+        self.find_capture(device, stream)
+    }
+
+    fn graph_status(&self, _: DeviceId, graph: GraphHandle) -> Result<bool> {
+        Ok(graphs::exists(graph))
+    }
+
+    fn abort_graph(&self, device: DeviceId, graph: GraphHandle) -> Result {
+        self.abort_replay(device, graph)
     }
 
     fn create_event(&self, device: DeviceId) -> Result<EventHandle> {

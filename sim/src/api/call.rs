@@ -7,8 +7,8 @@ use slotmap::{Key, KeyData};
 use crate::engine::{Engine, QueueKey, Time};
 use crate::exec::executor;
 use crate::hw::{
-    AccessKind, Actor, Awaited, CallError, CallResult, Device, Event, Machine, Op, Owner, Signal,
-    SignalKey, SignalKind, invalid,
+    AccessKind, Actor, Awaited, CallError, CallResult, Device, Event, GraphKey, Machine, Op, Owner,
+    Signal, SignalKey, SignalKind, invalid,
 };
 
 /// The locked machine, and the device and the process on whose behalf a call is made.
@@ -262,6 +262,14 @@ impl Call<'_> {
         executor::destroy(&mut self.machine, key);
         self.free_retired_events();
         Ok(())
+    }
+
+    /// Removes a graph that no stream is replaying, with its lanes and its events.
+    pub fn remove_graph(&mut self, key: GraphKey) {
+        self.machine.captures.remove(key);
+        let Some(graph) = self.machine.graphs.remove(key) else { return };
+        graph.lanes.iter().for_each(|lane| executor::destroy(&mut self.machine, lane.queue));
+        graph.events.into_iter().for_each(|event| self.remove_signal(event));
     }
 
     pub fn destroy_signal(&mut self, handle: u64, what: &str) -> CallResult {

@@ -7,17 +7,21 @@
 //! - `driver`: calls a kernel, and serves its driver calls.
 //! - `running`: a machine together with the worker threads that run it.
 //! - `call`: checks the arguments of one runtime call, and finds what its handles name.
-//! - `notes`: queues what a program says that its operators will do.
 //! - `visible`: which devices a process sees.
 //! - `process`: one process's view of a machine.
+//! - `tasks`: checks a host's tasks, and queues them.
+//! - `capture`: records them in a graph instead. `graphs` replays and destroys graphs.
+//! - `notes`: queues what a program says that its operators will do.
 //! - `clock`: the virtual clock, as a process reads it and waits on it.
 //! - `runtime`: the runtime's calls.
 //! - `remote`: those calls from other processes, over a local socket.
 
 mod call;
+mod capture;
 mod clock;
 #[allow(unsafe_code)]
 mod driver;
+mod graphs;
 #[allow(unsafe_code)]
 mod hooks;
 mod load_loop;
@@ -28,6 +32,7 @@ mod process;
 mod remote;
 mod running;
 mod runtime;
+mod tasks;
 mod visible;
 
 pub use loader::needed_libraries;

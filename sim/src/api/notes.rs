@@ -10,7 +10,7 @@ use crate::observe::Prover;
 
 /// Adds a note to a stream. It is no task, so it takes no time and never waits for room.
 pub fn queue(call: &mut Call, stream: StreamHandle, note: &Note) -> CallResult {
-    let (key, actor, device) = (call.queue(stream.0)?, call.host(), call.owner.device);
+    let (key, actor, device) = (call.uncaptured_queue(stream.0)?, call.host(), call.owner.device);
     let (machine, input) = (&mut *call.machine, &note.claim.input);
     let Some(prover) = machine.observers.get::<Prover>() else {
         return invalid("this virtual NPU proves nothing");

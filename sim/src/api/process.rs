@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use aicpu_runtime::calls::{
-    DeviceId, ProcessId, Result, RuntimeError, VISIBLE_DEVICES, code, visible_devices,
+    DeviceId, ProcessId, Result, RuntimeError, Side, VISIBLE_DEVICES, code, visible_devices,
 };
 use aicpu_runtime::fork::{self, Generation};
 use parking_lot::{Mutex, MutexGuard};
@@ -16,8 +16,9 @@ use super::call::Call;
 use super::loader::Libraries;
 use super::running::RunningMachine;
 use super::visible;
+use crate::engine::QueueKey;
 use crate::exec::executor;
-use crate::hw::{CallResult, FIRST_PROCESS, Machine, Owner};
+use crate::hw::{CallResult, Event, FIRST_PROCESS, Machine, Owner, Queue};
 use crate::recorder::Recorder;
 
 /// One process's handle on a machine. It implements the runtime's calls.
@@ -116,6 +117,20 @@ impl Process {
         format!("no {what} is free: {}", Vec::from_iter(held).join(", "))
     }
 
+    pub fn add_stream(&self, call: &mut Call, side: Side) -> CallResult<QueueKey> {
+        let Machine { devices, queues, config, observers, memory, .. } = &mut *call.machine;
+        let ids = &mut devices[call.owner.device].streams;
+        let index = ids.next_free().ok_or_else(|| {
+            let owners = ids.used.values().map(|&key| queues[key].owner);
+            (code::OUT_OF_STREAMS, self.none_free("stream", owners))
+        })?;
+        let queue = Queue::new(call.owner, index, side, config.queue_depth);
+        let key = queues.insert(queue.map_err(|error| (code::OUT_OF_MEMORY, error.to_string()))?);
+        ids.used.insert(index, key);
+        observers.emit(Event::QueueCreated(key, &queues[key]), memory);
+        Ok(key)
+    }
+
     pub fn machine(&self) -> MutexGuard<'_, Machine> {
         self.running.machine.lock()
     }
@@ -159,6 +174,9 @@ impl Process {
             machine.engine.wake_spinners(device);
             executor::destroy(&mut machine, key);
         }
+        let Machine { graphs, captures, .. } = &mut *machine;
+        captures.retain(|graph, _| graphs[graph].owner.process != process);
+        graphs.retain(|_, graph| graph.owner.process != process);
         machine.engine.workers.wake();
         // A running kernel finds its queues gone and returns. Until then it may use its memory.
         let kernels_have_returned = (0..5000).any(|_| {

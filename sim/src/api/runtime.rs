@@ -4,25 +4,26 @@ use std::time::Duration;
 
 use aicpu_runtime::Soc;
 use aicpu_runtime::calls::{
-    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
-    FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
-    Pod, Pointee, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
+    BinaryHandle, Calls, Capture, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage, MemoryKey, NotifyHandle,
+    NotifyLocation, PhysicalId, Pod, Pointee, ProcessId, QueueIds, Result, RuntimeError, Side,
+    StreamHandle, StreamTask, code,
 };
 use aicpu_runtime::claim::Note;
 use aicpu_runtime::profiler::Profiler;
 use aicpu_shared::LinkType;
 use aicpu_shared::control::NotifyDescriptor;
-use aicpu_shared::launch::MAX_BLOCK_BYTES;
 use slotmap::KeyData;
 
 use super::call::{Call, handle};
-use super::notes;
 use super::process::Process;
+use super::tasks::{push, resolve, wait_for_room};
+use super::{capture, graphs, notes};
 use crate::engine::{Engine, nanos};
 use crate::exec::{access, executor};
 use crate::hw::{
-    AccessKind, Awaited, CallResult, Claim, Device, Event, HOST_DEPTH, IdTable, Machine, Op, Queue,
-    QueueKind, SignalKey, SignalKind, TimingEvent, Transfer, invalid, register_address, remove_one,
+    AccessKind, Awaited, CallResult, Claim, Device, Event, IdTable, Machine, SignalKey, SignalKind,
+    TimingEvent, invalid, register_address, remove_one,
 };
 
 impl Calls for Process {
@@ -219,23 +220,14 @@ impl Calls for Process {
 
     fn create_stream(&self, device: DeviceId, side: Side) -> Result<StreamHandle> {
         self.call("aclrtCreateStreamWithConfig", device, |call| {
-            let Machine { devices, queues, config, observers, memory, .. } = &mut *call.machine;
-            let ids = &mut devices[call.owner.device].streams;
-            let index = ids.next_free().ok_or_else(|| {
-                let owners = ids.used.values().map(|&key| queues[key].owner);
-                (code::OUT_OF_STREAMS, self.none_free("stream", owners))
-            })?;
-            let queue = Queue::new(call.owner, index, side, config.queue_depth);
-            let key =
-                queues.insert(queue.map_err(|error| (code::OUT_OF_MEMORY, error.to_string()))?);
-            ids.used.insert(index, key);
-            observers.emit(Event::QueueCreated(key, &queues[key]), memory);
-            Ok(StreamHandle(handle(key)))
+            self.add_stream(call, side).map(|key| StreamHandle(handle(key)))
         })
     }
 
     fn destroy_stream(&self, device: DeviceId, stream: StreamHandle) -> Result {
-        self.call("aclrtDestroyStreamForce", device, |call| call.destroy_stream(stream.0))
+        self.call("aclrtDestroyStreamForce", device, |call| {
+            call.uncaptured_queue(stream.0).and_then(|_| call.destroy_stream(stream.0))
+        })
     }
 
     fn queue_ids(&self, device: DeviceId, stream: StreamHandle) -> Result<QueueIds> {
@@ -256,24 +248,11 @@ impl Calls for Process {
         };
         self.call(name, device, |call| {
             let key = call.queue(stream.0)?;
-            call.machine.engine.detect_unregistered_caller();
-            while call.machine.host_stream(key).is_some_and(|host| host.tasks.len() >= HOST_DEPTH) {
-                call.wait_for_stream(key, None)?;
+            if capture::record(self, call, key, task)? {
+                return Ok(());
             }
-            let (op, actor, machine) =
-                (resolve(self, call, task)?, call.host(), &mut *call.machine);
-            let QueueKind::Host(host) = &mut machine.queues[key].kind else {
-                return invalid("only a kernel queues tasks on a device-only stream");
-            };
-            let stream = (call.owner.device, key);
-            machine.gate.note_enqueue(&mut machine.engine, &machine.memory, stream, &op);
-            host.tasks.push_back(op);
-            machine.emit(Event::Submitted { actor, queue: key, tasks: 1 });
-            executor::advance(machine, key);
-            if machine.engine.devices_may_run() {
-                machine.engine.workers.wake();
-            }
-            Ok(())
+            wait_for_room(call, key)?;
+            resolve(self, call, task).and_then(|op| push(call, key, op))
         })
     }
 
@@ -284,7 +263,7 @@ impl Calls for Process {
         limit: Option<Duration>,
     ) -> Result<bool> {
         self.call("aclrtSynchronizeStreamWithTimeout", device, |call| {
-            let (key, actor) = (call.queue(stream.0)?, call.host());
+            let (key, actor) = (call.uncaptured_queue(stream.0)?, call.host());
             call.announce_wait(Awaited::Stream(key), limit.map(nanos));
             let deadline =
                 limit.map(|limit| call.machine.engine.agenda.now().saturating_add(nanos(limit)));
@@ -309,7 +288,7 @@ impl Calls for Process {
 
     fn query_stream(&self, device: DeviceId, stream: StreamHandle) -> Result<bool> {
         self.call("aclrtStreamQuery", device, |call| {
-            let (key, actor) = (call.queue(stream.0)?, call.host());
+            let (key, actor) = (call.uncaptured_queue(stream.0)?, call.host());
             let queue = &call.machine.queues[key];
             let drained =
                 queue.pending().is_none_or(|tasks| tasks.is_empty() && queue.active.is_none());
@@ -338,6 +317,22 @@ impl Calls for Process {
         })
     }
 
+    fn capture_of(&self, device: DeviceId, stream: StreamHandle) -> Result<Option<Capture>> {
+        self.call("aclmdlRICaptureGetInfo", device, |call| call.capture_of(stream.0))
+    }
+
+    fn graph_status(&self, device: DeviceId, graph: GraphHandle) -> Result<bool> {
+        self.call("aclmdlRIExecuteAsync", device, |call| graphs::status(call, graph))
+    }
+
+    fn abort_graph(&self, device: DeviceId, graph: GraphHandle) -> Result {
+        self.call("aclmdlRIAbort", device, |call| graphs::abort(call, graph))
+    }
+
+    fn graph_command(&self, device: DeviceId, command: GraphCommand) -> Result<GraphHandle> {
+        self.run_graph_command(device, command)
+    }
+
     fn create_event(&self, device: DeviceId) -> Result<EventHandle> {
         self.call("aclrtCreateEventExWithFlag", device, |call| {
             Ok(EventHandle(handle(call.add_event())))
@@ -354,6 +349,7 @@ impl Calls for Process {
 
     fn elapsed(&self, device: DeviceId, start: EventHandle, end: EventHandle) -> Result<Duration> {
         self.call("aclrtEventElapsedTime", device, |call| {
+            [start, end].iter().try_for_each(|event| call.require_uncaptured_event(event.0))?;
             Ok(Duration::from_nanos(
                 call.timestamp(end.0)?.saturating_sub(call.timestamp(start.0)?),
             ))
@@ -368,6 +364,7 @@ impl Calls for Process {
     ) -> Result<bool> {
         self.call("aclrtSynchronizeEventWithTimeout", device, |call| {
             let (key, queued) = call.event(event.0, 0)?;
+            call.require_uncaptured_event(event.0)?;
             call.announce_wait(Awaited::Event(key), Some(nanos(limit)));
             let (actor, machine) = (call.host(), &mut call.machine);
             if machine.signals[key].value < queued && !limit.is_zero() {
@@ -547,55 +544,5 @@ fn free_notify_id(
     ids.next_free().ok_or_else(|| {
         let owners = ids.used.values().map(|&key| signals[key].owner);
         (code::OUT_OF_NOTIFIES, process.none_free(what, owners))
-    })
-}
-
-/// Checks a task that the host enqueues, and resolves its handles.
-fn resolve(process: &Process, call: &mut Call, task: StreamTask) -> CallResult<Op> {
-    Ok(match task {
-        StreamTask::Launch { block, .. } if !(1..=MAX_BLOCK_BYTES).contains(&block.len()) => {
-            return invalid("a launch has 1 byte to 64 KiB of arguments");
-        }
-        StreamTask::Launch { function, block, limit } => {
-            let entry = process.libraries().entry(call.owner.device, function)?;
-            Op::Launch { entry, block: block.to_vec(), limit }
-        }
-        StreamTask::Record(notify) => {
-            call.signal(notify.0, "notify")?;
-            Op::Record(call.notify(notify.0)?.key)
-        }
-        StreamTask::Wait(notify, timeout) => {
-            let key = call.signal(notify.0, "notify")?;
-            let SignalKind::Notify { side: Side::Host, .. } = call.machine.signals[key].kind else {
-                return invalid(
-                    "a host stream waits only on its own device's notifies for host use",
-                );
-            };
-            Op::Wait(key, timeout)
-        }
-        StreamTask::RecordEvent(event) => {
-            let (key, number) = call.event(event.0, 1)?;
-            call.machine
-                .gate
-                .events
-                .get_mut(key)
-                .into_iter()
-                .for_each(|timed| timed.queued = number);
-            Op::RecordEvent(key, number)
-        }
-        StreamTask::WaitEvent(event) => {
-            call.event(event.0, 0).map(|(key, number)| Op::WaitEvent(key, number))?
-        }
-        StreamTask::Copy { destination, source, bytes: len, reduce: opcode } => {
-            let reduce = opcode.and_then(|code| Some((code.data_type(), code.op().reduce_op()?)));
-            match reduce {
-                None if opcode.is_some() => return invalid("no such reduction"),
-                Some((data_type, _)) if (destination | source | len) % data_type.size() != 0 => {
-                    return invalid("a reduce needs whole, aligned elements");
-                }
-                _ => Op::Copy(Transfer { destination, source, len, reduce }),
-            }
-        }
-        _ => return Err((code::UNSUPPORTED, "the virtual NPU does not know this task".into())),
     })
 }

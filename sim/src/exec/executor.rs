@@ -11,7 +11,7 @@ use aicpu_shared::sqe::{CountOp, Sqe, kind};
 use zerocopy::FromZeros;
 
 use super::access::{self, retry};
-use super::{decode, program};
+use super::{decode, program, replay};
 use crate::engine::{Action, MICROSECOND, QueueKey, SECOND, Time};
 use crate::hw::{
     AICPU_CORES, AccessKind, ActiveTask, Actor, Event, HOST_DEPTH, KernelRun, Machine, Op, Owner,
@@ -51,7 +51,10 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
                 return advance(machine, key);
             }
             Some(op) => (op, None, None, None),
-            None => return wake_host_waiters(machine, key),
+            None => {
+                replay::on_drained(machine, key);
+                return wake_host_waiters(machine, key);
+            }
         },
         QueueKind::Ring(ring) if ring.head == ring.tail => return,
         QueueKind::Ring(ring) => {
@@ -190,6 +193,11 @@ fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
             true => Ok(Progress::Done),
             false => Ok(Progress::Stalled(program.credit)),
         },
+        Op::Replay(ref mut own) => {
+            replay::begin(machine, key, own)?.into_iter().for_each(|lane| advance(machine, lane));
+            let has_ended = replay::has_ended(machine, key, own.graph)?;
+            Ok(if has_ended { Progress::Done } else { Progress::Stalled(None) })
+        }
         Op::Launch { ref entry, ref mut block, limit } => {
             let (owner, epoch) = (machine.queues[key].owner, machine.queues[key].epoch);
             let watchdog = machine.watchdog_seconds(owner.process);
@@ -348,7 +356,7 @@ fn kill_scheduler(machine: &mut Machine, owner: Owner) {
 }
 
 /// Ends a queue's active task. After a failure a submission queue halts, while a host
-/// stream stores the error and goes on.
+/// stream stores the error and goes on. A graph's lane gives up the rest of its replay.
 fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) {
     let Some(task) = take_active_task(machine, key) else { return };
     let (end, queue) = (machine.engine.agenda.model_time(), &mut machine.queues[key]);
@@ -388,6 +396,9 @@ fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) 
         }
         (QueueKind::Host(host), failure) => {
             host.error = host.error.take().or(failure.map(|failure| failure.for_host));
+            if host.error.is_some() && host.lane_of.is_some() {
+                host.tasks.clear();
+            }
             if host.error.is_some() || host.tasks.len() + 1 >= HOST_DEPTH {
                 wake_host_waiters(machine, key);
             }
@@ -407,6 +418,9 @@ fn take_active_task(machine: &mut Machine, key: QueueKey) -> Option<ActiveTask> 
     }
     if let Op::Program(_) = task.op {
         machine.polled.retain(|&(_, poller)| poller != key);
+    }
+    if let Op::Replay(own) = &task.op {
+        replay::end(machine, key, own.graph).into_iter().for_each(|lane| abort(machine, lane));
     }
     Some(task)
 }

@@ -7,16 +7,17 @@ use std::time::Duration;
 use aicpu_runtime::calls::ProcessId;
 use aicpu_runtime::{Figures, Soc};
 use aicpu_shared::sqe::Sqe;
-use slotmap::SlotMap;
+use slotmap::{SlotMap, SparseSecondaryMap};
 
 use super::device::{Device, Owner, SignalKey};
 use super::event::{Event, Observers};
+use super::graph::{Graph, OpenCapture};
 use super::ipc::Ipc;
 use super::links::Links;
 use super::memory::Memory;
 use super::queue::{ActiveTask, HostStream, Queue, QueueKind, Ring};
 use super::signal::{Signal, mapped_address, register_address, split_address};
-use super::task::EntryPoint;
+use super::task::{EntryPoint, GraphKey};
 use super::timing_gate::{Hosts, TimingGate};
 use crate::config::{Config, Topology};
 use crate::engine::{Engine, QueueKey, Time};
@@ -68,6 +69,8 @@ pub struct Machine {
     pub links: Links,
     pub queues: SlotMap<QueueKey, Queue>,
     pub signals: SlotMap<SignalKey, Signal>,
+    pub graphs: SlotMap<GraphKey, Graph>,
+    pub captures: SparseSecondaryMap<GraphKey, OpenCapture>,
     pub ipc: Ipc,
     pub gate: TimingGate,
     /// The seconds to which processes have set the AICPU scheduler's watchdog.
@@ -108,6 +111,8 @@ impl Machine {
             links: Links::default(),
             queues: SlotMap::default(),
             signals: SlotMap::default(),
+            graphs: SlotMap::default(),
+            captures: SparseSecondaryMap::default(),
             ipc: Ipc::new(),
             gate: TimingGate::default(),
             watchdogs: BTreeMap::new(),

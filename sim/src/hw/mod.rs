@@ -5,6 +5,7 @@
 //! - `device`: one device, and the ids of its resources.
 //! - `memory`, `links`, `signal`: allocations, shared bandwidth, and notifies and events.
 //! - `task`, `queue`: what a queue runs, and the two kinds of queue.
+//! - `graph`: tasks that have been captured, to be replayed.
 //! - `patience`: how long to wait for a host that has not come.
 //! - `ipc`, `timing_gate`: what processes export to each other, and the rounds that line them up.
 //! - `event`: the [`Event`] stream and its [`Observer`] trait.
@@ -13,6 +14,7 @@
 mod device;
 mod error;
 mod event;
+mod graph;
 mod ipc;
 mod links;
 mod machine;
@@ -27,11 +29,12 @@ mod timing_gate;
 pub use device::{AICPU_CORES, Device, IdTable, Owner, SignalKey, remove_one};
 pub use error::{CallError, CallResult, TaskFailure, invalid};
 pub use event::{AccessKind, Actor, Event, KernelWait, Labelled, Observer};
+pub use graph::{CapturedTask, Graph, Lane, OpenCapture};
 pub use ipc::FIRST_PROCESS;
 pub use links::{Links, Load, Resource, Route, SWITCH_OFFSET, from_micros};
 pub use machine::{KernelRun, Machine, Statistics};
 pub use memory::{Memory, Reduction, Snapshot, Transfer, reduce_bytes};
 pub use queue::{ActiveTask, Batch, HOST_DEPTH, Queue, QueueKind};
 pub use signal::{Claim, Signal, SignalKind, is_register, mapped_address, register_address};
-pub use task::{EntryPoint, Op, Program};
+pub use task::{EntryPoint, GraphKey, Op, Program, Replay};
 pub use timing_gate::{Awaited, TimingEvent};

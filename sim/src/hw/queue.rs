@@ -10,7 +10,7 @@ use super::device::{Owner, queue_ids};
 use super::error::CallError;
 use super::links::Route;
 use super::memory::Pages;
-use super::task::Op;
+use super::task::{GraphKey, Op};
 use crate::engine::{QueueKey, Time, Timer, WaiterKey};
 
 /// The number of tasks that a host stream holds.
@@ -59,6 +59,8 @@ pub struct HostStream {
     /// The threads that wait for it to drain, or to have room.
     pub waiters: Vec<WaiterKey>,
     pub aborts: u64,
+    /// The graph that it belongs to, if it is not a stream of the program's.
+    pub lane_of: Option<GraphKey>,
 }
 
 /// A submission queue, with its completion queue.

@@ -1,6 +1,7 @@
 //! The tasks that queues run.
 
 use aicpu_runtime::claim::Note;
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use aicpu_shared::Timeout;
@@ -11,6 +12,11 @@ use aicpu_shared::sqe::program::Words;
 use super::device::SignalKey;
 use super::memory::Transfer;
 use crate::engine::Time;
+
+slotmap::new_key_type! {
+    /// Identifies a graph.
+    pub struct GraphKey;
+}
 
 /// A kernel's function, which takes a pointer to its launch block and returns a status.
 #[derive(Clone)]
@@ -41,12 +47,21 @@ pub enum Op {
     Program(Box<Program>),
     /// Runs a kernel. `block` is taken out when the kernel gets a core.
     Launch { entry: EntryPoint, block: Vec<u8>, limit: Timeout },
+    /// Runs a graph's tasks on its lanes, and waits for them.
+    Replay(Replay),
     /// Tells the observers that the stream has come this far. It never becomes the active task.
     Note(Box<Note>),
     /// Ends a launch whose kernel has returned, with what to say if it has failed.
     Returned(Option<String>),
     /// Fails with this type of error and this reason.
     Invalid(ErrorType, String),
+}
+
+/// One replay of a graph.
+pub struct Replay {
+    pub graph: GraphKey,
+    /// Each lane's tasks, until the replay begins.
+    pub tasks: Option<Vec<VecDeque<Op>>>,
 }
 
 /// The program inside an MC2 entry, and how far it has run.

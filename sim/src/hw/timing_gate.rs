@@ -149,6 +149,15 @@ impl TimingGate {
         }
     }
 
+    /// Notes that a replay on `stream` has given tasks to a graph's `lane`. They run in the same
+    /// rounds as that stream's.
+    pub fn note_lane(&mut self, stream: QueueKey, lane: QueueKey) {
+        if let Some(&PacedStream { serial, .. }) = self.paced.get(&stream) {
+            self.paced
+                .insert(lane, PacedStream { serial, held: 0, awaited: false, is_shared: true });
+        }
+    }
+
     /// Notes that the host of `device` is about to wait for at most `limit`. With a limit of zero,
     /// that is only a query.
     pub fn note_host_wait(&mut self, device: usize, awaited: Awaited, limit: Option<Time>) {

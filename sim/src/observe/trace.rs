@@ -110,6 +110,7 @@ impl Observer for Trace {
             Op::Program(ref program) if program.compared.is_some() => "MC2 wait for turn",
             Op::Program(_) => "MC2 finish of turn",
             Op::Launch { .. } | Op::Returned(_) => "kernel",
+            Op::Replay(_) => "replay",
             Op::Nothing | Op::Note(_) | Op::Invalid(..) => "other",
         };
         let turn = if let Op::Program(program) = &task.op {

@@ -7,7 +7,6 @@
 #include "message.h"
 
 HcclResult HcclAllReduceInner(void *, void *, uint64_t, HcclDataType, HcclReduceOp, HcclComm, aclrtStream);
-aclError aclmdlRICaptureGetInfo(aclrtStream stream, int *status, void **model);
 
 static ChannelHandle acquire(Rank me, CommEngine engine, uint32_t notifies) {
     HcclChannelDesc wanted;
@@ -19,7 +18,8 @@ static ChannelHandle acquire(Rank me, CommEngine engine, uint32_t notifies) {
 }
 
 static void settings(Rank me) {
-    int32_t version, capture = -1;
+    int32_t version;
+    aclmdlRICaptureStatus capture = ACL_MODEL_RI_CAPTURE_STATUS_ACTIVE;
     char text[1600] = "?";
     HcclOpExpansionMode mode = HCCL_OP_EXPANSION_MODE_INVALID;
     OK(aclsysGetVersionNum("hcomm", &version));

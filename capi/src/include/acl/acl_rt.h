@@ -119,6 +119,34 @@ aclError aclrtRecordNotify(aclrtNotify notify, aclrtStream stream);
 aclError aclrtWaitAndResetNotify(aclrtNotify notify, aclrtStream stream, uint32_t seconds);
 aclError aclrtDestroyNotify(aclrtNotify notify);
 
+/* Graphs. Between the beginning and the end of a capture, a stream's tasks are recorded and do not run. */
+
+typedef enum {
+    ACL_MODEL_RI_CAPTURE_MODE_GLOBAL, ACL_MODEL_RI_CAPTURE_MODE_THREAD_LOCAL, ACL_MODEL_RI_CAPTURE_MODE_RELAXED
+} aclmdlRICaptureMode;
+
+typedef enum {
+    ACL_MODEL_RI_CAPTURE_STATUS_NONE, ACL_MODEL_RI_CAPTURE_STATUS_ACTIVE, ACL_MODEL_RI_CAPTURE_STATUS_INVALIDATED
+} aclmdlRICaptureStatus;
+
+typedef void (*aclrtCallback)(void *argument);
+
+aclError aclmdlRICaptureBegin(aclrtStream stream, aclmdlRICaptureMode mode);
+aclError aclmdlRICaptureEnd(aclrtStream stream, aclmdlRI *graph);
+/* One of the outputs may be null. */
+aclError aclmdlRICaptureGetInfo(aclrtStream stream, aclmdlRICaptureStatus *status, aclmdlRI *graph);
+/* Sets the calling thread's mode, and returns its previous one. */
+aclError aclmdlRICaptureThreadExchangeMode(aclmdlRICaptureMode *mode);
+aclError aclmdlRIExecuteAsync(aclmdlRI graph, aclrtStream stream);
+/* Like CANN's, this refuses a captured graph. */
+aclError aclmdlRIExecute(aclmdlRI graph, int32_t milliseconds);
+/* Fails the replay that is running, if there is one. */
+aclError aclmdlRIAbort(aclmdlRI graph);
+/* Waits up to 10 s for the graph's replays. */
+aclError aclmdlRIDestroy(aclmdlRI graph);
+aclError aclmdlRIDestroyRegisterCallback(aclmdlRI graph, aclrtCallback callback, void *argument);
+aclError aclmdlRIDestroyUnregisterCallback(aclmdlRI graph, aclrtCallback callback);
+
 /* AICPU kernels. */
 
 typedef enum { ACL_RT_BINARY_LOAD_OPT_CPU_KERNEL_MODE = 3 } aclrtBinaryLoadOptionType;

@@ -159,7 +159,16 @@ impl AclStream<'_> {
         TABLE.lock().streams.get_mut(&self.key()).and_then(action)
     }
 
+    pub fn is_default(self) -> bool {
+        TABLE.lock().defaults.get(&self.device) == Some(&self.handle)
+    }
+
     pub fn enqueue(self, task: StreamTask) -> Result {
+        self.submit(|| self.runtime.enqueue(self.device, StreamHandle(self.handle), task))
+    }
+
+    /// Makes `call`, which adds one task to this stream.
+    pub fn submit(self, call: impl FnOnce() -> Result) -> Result {
         let mut table = TABLE.lock();
         if let Some(state) = table.streams.get_mut(&self.key()) {
             state.failure.told = None;
@@ -171,7 +180,7 @@ impl AclStream<'_> {
             Some(error) if before.backlog > Some(MAX_BACKLOG) => {
                 return Err(self.report(before.count, error));
             }
-            _ => self.runtime.enqueue(self.device, StreamHandle(self.handle), task),
+            _ => call(),
         };
         queued.map_err(|error| match error.code {
             code::STREAM_ABORTED => self.report(before.count, error),
@@ -205,7 +214,9 @@ impl AclStream<'_> {
     pub fn query(self) -> Result<bool> {
         self.state(|state| state.failure.tell_this_thread()).map_or(Ok(()), Err)?;
         self.wait(Some(Duration::ZERO)).inspect_err(|error| {
-            if let Some(state) = TABLE.lock().streams.get_mut(&self.key()) {
+            if error.code != code::STREAM_CAPTURED
+                && let Some(state) = TABLE.lock().streams.get_mut(&self.key())
+            {
                 let is_explained = state.failure.error.as_ref() == Some(error);
                 state.queried_error = (!is_explained).then(|| error.clone());
             }
@@ -257,6 +268,10 @@ impl AclStream<'_> {
     /// Returns the error for a call that began after `count` failures and has met `error`. If the
     /// stream's work was discarded, so is what has been queued since, and the stream is usable again.
     fn report(self, count: u64, error: RuntimeError) -> RuntimeError {
+        // This refuses the wait, and says nothing of the stream's work.
+        if error.code == code::STREAM_CAPTURED {
+            return error;
+        }
         // No thread may go on to queue new work before the first has finished here.
         static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
         let _turn = ONE_AT_A_TIME.lock();

@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use aicpu_runtime::calls::{
-    BinaryHandle, Calls, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
-    FunctionHandle, Importer, KernelImage, MemoryKey, NotifyHandle, NotifyLocation, PhysicalId,
-    Pointee, ProcessId, QueueIds, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
+    BinaryHandle, Calls, Capture, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
+    FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage, MemoryKey, NotifyHandle,
+    NotifyLocation, PhysicalId, Pointee, ProcessId, QueueIds, Result, RuntimeError, Side,
+    StreamHandle, StreamTask, code,
 };
 use aicpu_runtime::claim::Note;
 use aicpu_runtime::profiler::Profiler;
@@ -176,6 +177,10 @@ plain_calls! {
     query_stream(device: DeviceId, stream: StreamHandle) -> bool;
     abort_stream(device: DeviceId, stream: StreamHandle) -> ();
     stop_stream(device: DeviceId, stream: StreamHandle) -> ();
+    capture_of(device: DeviceId, stream: StreamHandle) -> Option<Capture>;
+    graph_status(device: DeviceId, graph: GraphHandle) -> bool;
+    abort_graph(device: DeviceId, graph: GraphHandle) -> ();
+    graph_command(device: DeviceId, command: GraphCommand) -> GraphHandle;
     create_event(device: DeviceId) -> EventHandle;
     synchronize_event(device: DeviceId, event: EventHandle, limit: Duration) -> bool;
     create_timing_event(device: DeviceId) -> EventHandle;
