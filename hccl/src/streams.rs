@@ -30,6 +30,10 @@ impl StreamOwner for Reporter {
         (platform().explain_failure)(device, handle, Some(RuntimeError::new("", code, error)));
     }
 
+    fn announce_failed_graph(&self, error: &Error) {
+        (platform().report)(&format!("a graph of device {}", self.0.0), &error.to_string());
+    }
+
     fn withdraw_failure(&self) {
         (platform().explain_failure)(self.0, self.1, None);
     }
@@ -57,6 +61,14 @@ fn wrapper(device: DeviceId, handle: u64) -> Option<Stream> {
 /// A wait for the stream is about to return `error`. If a task of a communicator has failed, this
 /// diagnoses that at once. CANN reports such an error to `aclrtSetExceptionInfoCallback`.
 pub fn on_stream_error(device: DeviceId, handle: u64, error: RuntimeError) {
+    let runtime = (platform().runtime)().ok();
+    if let Some(cause) = runtime.and_then(|own| foreign::explain_replay(&own, device, &error)) {
+        (platform().explain_failure)(
+            device,
+            handle,
+            Some(RuntimeError::new("", error.code, cause)),
+        );
+    }
     wrapper(device, handle).inspect(|stream| foreign::on_failed_wait(stream, error));
 }
 

@@ -334,6 +334,8 @@ pub trait Calls: Send + Sync {
 
     /// `aclmdlRICaptureGetInfo`
     fn capture_of(&self, device: DeviceId, stream: StreamHandle) -> Result<Option<Capture>>;
+    /// `rtStreamAddToModel`. The stream's tasks run from the start of each replay, and need no join.
+    fn add_to_capture(&self, device: DeviceId, stream: StreamHandle, graph: GraphHandle) -> Result;
     /// Whether a graph still exists. If the back end can tell that one of its replays has ended
     /// early, this returns that replay's error.
     fn graph_status(&self, device: DeviceId, graph: GraphHandle) -> Result<bool>;

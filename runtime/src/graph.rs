@@ -20,8 +20,6 @@ pub struct Capture {
 pub enum GraphCommand {
     /// `aclmdlRICaptureBegin`
     Begin { stream: u64 },
-    /// `rtStreamAddToModel`
-    AddStream { graph: GraphHandle, stream: u64 },
     /// `aclmdlRICaptureEnd`
     End { stream: u64 },
     /// `aclmdlRIExecuteAsync`

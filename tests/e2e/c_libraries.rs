@@ -53,6 +53,27 @@ impl Installation {
         unsafe { Runtime::cann_at(self.root.path(), LoadMode::Memory) }.unwrap()
     }
 
+    /// Adds the `libhcomm.so` of `aicpu sysroot`, which forwards to the library that is loaded.
+    pub fn add_hcomm(&self) {
+        let (sysroot, own) = (self.root.path().join("sysroot"), self.root.path().join("lib64"));
+        let runner = std::env::var("AICPU_TEST_RUNNER").unwrap_or_default();
+        let mut words = runner.split_whitespace().chain([env!("CARGO_BIN_EXE_aicpu"), "sysroot"]);
+        let mut command = std::process::Command::new(words.next().unwrap());
+        assert!(command.args(words).arg(&sysroot).output().unwrap().status.success());
+        for name in ["libhcomm.so", "libc_sec.so"] {
+            std::fs::copy(sysroot.join("lib64").join(name), own.join(name)).unwrap();
+        }
+        std::os::unix::fs::symlink("libacl_rt.so", own.join("libaicpu_capi.so")).unwrap();
+    }
+
+    /// Calls a function that takes at most three integers or pointers, and must succeed.
+    #[track_caller]
+    pub fn must(&self, name: &str, [a, b, c]: [u64; 3]) {
+        // SAFETY: the test passes what the function takes, and it ignores the other registers.
+        let function = unsafe { self.library.get::<extern "C" fn(u64, u64, u64) -> i32>(name) };
+        assert_eq!(function.unwrap()(a, b, c), 0, "{name}");
+    }
+
     /// Profiles `body` with these `ACL_PROF_*` switches, and returns the reports.
     pub fn profile(&self, switches: u64, body: impl FnOnce()) -> serde_json::Value {
         type Create = extern "C" fn(*const u32, u32, u32, *const u8, u64) -> usize;

@@ -9,6 +9,8 @@ mod rig;
 
 #[allow(unsafe_code)]
 mod c_libraries;
+#[allow(unsafe_code)]
+mod capture;
 #[path = "../fuzz/cases.rs"]
 mod cases;
 mod channel_notifies;

@@ -1,6 +1,6 @@
 //! Captures and replays graphs, which CANN calls model runtime instances.
 
-use aicpu_host::runtime::{GraphCommand, GraphHandle, StreamHandle};
+use aicpu_host::runtime::{GraphHandle, StreamHandle};
 
 use super::export::export;
 use crate::ffi::{ensure, invalid, write_out};
@@ -37,7 +37,7 @@ export! {
         Mode::from_c(*mode).map(|new| *mode = THREAD_MODE.replace(new) as u32)
     };
     fn rtStreamAddToModel(stream: u64, graph: u64) with runtime, device => {
-        runtime.graph_command(device, GraphCommand::AddStream { graph: GraphHandle(graph), stream }).map(drop)
+        runtime.add_to_capture(device, StreamHandle(stream), GraphHandle(graph))
     };
 
     fn aclmdlRIExecuteAsync(graph: u64, stream: u64) with runtime, device => graphs::replay(resolve(runtime, device, stream)?, GraphHandle(graph));

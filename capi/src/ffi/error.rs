@@ -38,7 +38,8 @@ pub fn run_call(function: &str, body: impl FnOnce() -> Result) -> i32 {
         .unwrap_or_else(|_| Err(failure(code::INTERNAL, "the virtual NPU panicked")));
     let Err(error) = result else { return 0 };
     // The waits that a diagnosis lists below its first line were printed when it was made.
-    let is_diagnosis = error.code == code::TASK_FAILED;
+    let is_diagnosis =
+        matches!(error.code, code::TASK_FAILED | code::REPLAY_FAILED | code::REPLAY_ABORTED);
     let headline = error.detail.lines().next().filter(|_| is_diagnosis);
     if !is_routine(function, error.code) {
         report(function, headline.unwrap_or(&error.detail));

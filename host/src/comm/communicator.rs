@@ -132,6 +132,7 @@ impl Drop for Communicator {
         self.drop_unclaimed_splits();
         rank.release_finished_work();
         rank.drain_host_threads();
+        rank.close_graphs();
         if job.session.is_some() || rank.world.hosting.is_some() {
             if std::thread::panicking() {
                 self.abort("its thread panicked");

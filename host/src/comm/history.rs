@@ -1,6 +1,6 @@
 //! A rank's recent operations, kept so that a diagnosis can name them.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
 use crate::runtime::StreamHandle;
@@ -17,6 +17,8 @@ pub struct History {
     /// Whether any operation has been a launch of a user's kernel.
     pub has_user_kernels: bool,
     recent: VecDeque<Issued>,
+    /// By sequence number. A replay may bring any of them back.
+    captured: BTreeMap<u64, Issued>,
 }
 
 /// An operation that has been queued.
@@ -28,6 +30,8 @@ pub struct Issued {
     pub at: Duration,
     pub stream: StreamHandle,
     pub is_user_kernel: bool,
+    /// Whether it went into a graph. `at` and `stream` then say nothing about when and where it runs.
+    pub is_captured: bool,
     /// The rank's epoch, once the stream has got our launch and the wait for its end.
     pub launched_in: Option<u64>,
 }
@@ -40,22 +44,35 @@ impl History {
         self.has_user_kernels |= operation.is_user_kernel;
         self.recent.push_back(operation);
         self.issued += 1;
+        self.captured.extend(operation.is_captured.then_some((self.issued, operation)));
     }
 
-    /// Notes that the last operation has been launched in `epoch`.
+    /// Notes that the last operation has been launched in `epoch`, unless it was captured.
     pub fn mark_launched(&mut self, epoch: u64) {
+        if self.is_captured(self.issued) {
+            return;
+        }
         self.launched = self.issued;
         self.recent.back_mut().into_iter().for_each(|last| last.launched_in = Some(epoch));
     }
 
+    pub fn is_captured(&self, sequence: u64) -> bool {
+        self.get(sequence).is_some_and(|operation| operation.is_captured)
+    }
+
     pub fn get(&self, sequence: u64) -> Option<Issued> {
-        self.recent.iter().rev().nth(self.issued.checked_sub(sequence)? as usize).copied()
+        let Some(age) = self.issued.checked_sub(sequence) else {
+            // A C kernel is not given its number, and counts each replay as one more operation.
+            return self.captured.values().rfind(|operation| operation.is_user_kernel).copied();
+        };
+        self.captured.get(&sequence).or(self.recent.iter().rev().nth(age as usize)).copied()
     }
 }
 
 impl Issued {
     /// Its name in a diagnosis, such as "Send to rank 1".
     pub fn describe(self) -> String {
-        self.peer.map_or_else(|| self.name.into(), |peer| format!("{} rank {peer}", self.name))
+        let peer = self.peer.map(|peer| format!(" rank {peer}")).unwrap_or_default();
+        format!("{}{peer}{}", self.name, if self.is_captured { " in a graph" } else { "" })
     }
 }

@@ -42,7 +42,9 @@ impl Rank {
 impl Inspect for Rank {
     fn snapshot(&self) -> Result<Snapshot> {
         let ends = Vec::from_iter(self.endpoint().ends());
-        let mut snapshot = take_snapshot(&self.context, &self.history, &ends, || self.windows())?;
+        let is_busy = !self.busy_streams().is_empty();
+        let mut snapshot =
+            take_snapshot(&self.context, (&self.history, is_busy), &ends, || self.windows())?;
         if let Some(wait @ Wait { peer: Some(peer), .. }) = self.host_wait.lock().clone() {
             let (head_id, awaits) = (wait.sequence as u32, Awaits::Call(peer));
             snapshot.queues.push(Queue { thread: u64::MAX, head_id, awaits, wait, channel: None });
@@ -73,7 +75,7 @@ struct FinishedRank {
 
 impl Inspect for FinishedRank {
     fn snapshot(&self) -> Result<Snapshot> {
-        take_snapshot(&self.context, &self.history, &self.ends, Vec::new)
+        take_snapshot(&self.context, (&self.history, false), &self.ends, Vec::new)
     }
 
     fn follow_stream(&self, _: u64, _: Chain) -> Option<Chain> {
@@ -102,9 +104,10 @@ impl Drop for Rank {
     }
 }
 
+/// `is_busy` says whether any stream has work of the rank.
 fn take_snapshot(
     context: &Context,
-    history: &Mutex<History>,
+    (history, is_busy): (&Mutex<History>, bool),
     ends: &[ChannelEnd],
     windows: impl FnOnce() -> Vec<(String, Range)>,
 ) -> Result<Snapshot> {
@@ -120,14 +123,21 @@ fn take_snapshot(
     let status = context.control_with(entry, Tables::of_locals(&answer))?;
     let inspection: Inspection = answer[0].load(0)?;
     let history = history.lock();
-    let (operation, behind) = (history.get(status.started), history.launched > status.started);
+    let operation = history.get(status.started);
+    // A replay brings an old number back, at a time and on a stream that we do not know.
+    let eager = operation.filter(|operation| !operation.is_captured);
+    let behind = if history.is_captured(status.started) {
+        is_busy
+    } else {
+        history.launched > status.started
+    };
     drop(history);
     let mut snapshot = Snapshot {
         issuing: inspection.issuing != 0,
         started: status.started,
         operation: operation.map_or_else(|| "set-up".into(), |operation| operation.describe()),
-        stream: operation.map(|operation| operation.stream),
-        called_at: operation.map(|operation| operation.at.as_nanos() as i64),
+        stream: eager.map(|operation| operation.stream),
+        called_at: eager.map(|operation| operation.at.as_nanos() as i64),
         taken_at: device.now().as_nanos() as i64,
         behind,
         refusal: inspection.refused.fault().map(diagnosis::describe_refusal),

@@ -7,6 +7,8 @@
 //! 4. In offload mode, [`Operation::wait_for_buffers`] and [`Operation::import`] fetch peers'
 //!    buffers.
 //! 5. [`Operation::launch`] queues the kernel on the user's stream.
+//!
+//! On a stream that is being captured the steps are the same, and only the last is replayed.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Weak};
@@ -18,7 +20,7 @@ use crate::control::{Entry, Tables};
 use crate::device::{Guard, KeepAlive, Region, StreamInner, Watcher, poll_interval};
 use crate::job::{Call, Event, MatchHandle, MatchScope, PostedCall, Receipt};
 use crate::transport::{Bootstrap, ChannelKey, ExportedMemory};
-use crate::{CauseKind, Diagnosis, Error, Result, Stream};
+use crate::{CauseKind, Diagnosis, Error, Result, Stream, require};
 
 /// Two tasks for a change of stream, and then a record, a launch, at most one event and a wait.
 const TASKS_PER_OPERATION: u32 = 6;
@@ -85,6 +87,13 @@ impl<'a> Operation<'a> {
         rank.device().require_own("stream", stream.device())?;
         let last_stream = rank.last_stream.lock();
         stream.inner.make_room(TASKS_PER_OPERATION)?;
+        // Nothing could order this operation after the work that such a stream had before.
+        let is_elsewhere = stream.inner.graph().is_none() && !stream.is(&last_stream);
+        require!(
+            !(is_elsewhere && last_stream.upgrade().is_some_and(|last| last.is_being_captured())),
+            "rank {}: the stream of its last operation is being captured, so until that ends its operations must be captured too",
+            rank.number()
+        );
         let epoch = rank.epoch();
         rank.ensure_ready()?;
         rank.accept_work(epoch, stream)?;
@@ -190,20 +199,26 @@ impl<'a> Operation<'a> {
     pub fn begin(&mut self) -> Result {
         let Self { rank, stream, name, peer, epoch, is_user_kernel, .. } = *self;
         let at = rank.device().now();
-        let handle = stream.inner.raw.handle;
+        let (handle, graph) = (stream.inner.raw.handle, stream.inner.graph());
         rank.history.lock().push(Issued {
             name,
             peer,
             at,
             stream: handle,
             is_user_kernel,
+            is_captured: graph.is_some(),
             launched_in: None,
         });
         rank.watch_in(epoch, stream);
+        // Two operations at once would share the staging buffer and the channels.
+        if let Some(graph) = graph {
+            let last = rank.graphs.lock().replace_last_stream(graph, stream.downgrade());
+            let other = last.upgrade().filter(|_| !stream.is(&last));
+            return other.map_or(Ok(()), |other| stream.inner.order_after(&other));
+        }
         if stream.is(&self.last_stream) {
             return Ok(());
         }
-        // Two operations at once would share the staging buffer and the channels.
         let is_busy =
             |last: &Arc<StreamInner>| last.has_work_of(&**rank) && !last.release_if_finished();
         if let Some(last) = self.last_stream.upgrade().filter(is_busy) {

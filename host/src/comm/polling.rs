@@ -45,6 +45,10 @@ impl Watcher for Rank {
             .iter()
             .any(|queue| ThreadId(queue.thread).slot() == 0 && queue.awaits != Awaits::Nothing);
         let history = self.history.lock();
+        // After a replay the kernel's number does not show how far the streams have got.
+        if history.is_captured(snapshot.started) {
+            return false;
+        }
         let unfinished = snapshot.started + u64::from(!waits)..=history.launched;
         unfinished
             .rev()

@@ -6,12 +6,15 @@ use std::sync::{Arc, Weak};
 use aicpu_shared::control::Abort;
 use parking_lot::Mutex;
 
+use super::graphs::Graphs;
 use super::history::History;
 use super::{World, diagnose};
 use crate::control::{Context, ThreadTable, native_only};
-use crate::device::{HostTask, Lock, Region, StreamInner, Watchdog};
+use crate::device::{
+    HostTask, Lock, Region, StreamInner, Watchdog, Watcher, note_replayed, poll_interval,
+};
 use crate::planner::Choices;
-use crate::runtime::code;
+use crate::runtime::{GraphHandle, code};
 use crate::transport::{Channel, ChannelKey, Endpoint, HOST_LANE};
 use crate::{CauseKind, Device, Diagnosis, Error, Kernel, Result, Stream, Wait, require};
 
@@ -24,11 +27,13 @@ pub struct Rank {
     pub channels: Lock<Channels>,
     /// The scratch memory of each of the user's entry points.
     pub scratch: Mutex<HashMap<&'static str, Region>>,
+    pub(super) graphs: Mutex<Graphs>,
     /// The algorithms and plans of the collectives that this rank has called.
     pub choices: Choices,
     pub context: Arc<Context>,
     pub world: Arc<World>,
-    /// The stream of the last operation. The lock is held while an operation is being queued.
+    /// The stream of the last operation that was not captured. The lock is held while any operation
+    /// is being queued.
     pub(super) last_stream: Lock<Weak<StreamInner>>,
     pub(super) health: Mutex<Health>,
     pub history: Mutex<History>,
@@ -75,6 +80,7 @@ impl Rank {
             threads: Arc::new(Lock::new(runtime, ThreadTable::new(&context)?)),
             channels: Lock::new(runtime, Channels::new()),
             scratch: Mutex::default(),
+            graphs: Mutex::default(),
             choices: Choices::default(),
             context: Arc::new(context),
             world: world.clone(),
@@ -161,6 +167,9 @@ impl Rank {
     }
 
     pub(super) fn watch_in(self: &Arc<Self>, epoch: u64, stream: &Stream) {
+        if let Some(graph) = stream.inner.graph() {
+            return self.watch_graph(graph, &stream.inner);
+        }
         let mut health = self.health.lock();
         if !health.streams.iter().any(|known| stream.is(known)) {
             health.streams.retain(|known| known.strong_count() > 0);
@@ -168,6 +177,20 @@ impl Rank {
         }
         drop(health);
         stream.inner.add_watcher(self.clone(), epoch, &self.watchdog);
+    }
+
+    /// Keeps what `stream` has put into `graph`, and has the watchdog poll this rank from now on.
+    fn watch_graph(self: &Arc<Self>, graph: GraphHandle, stream: &StreamInner) {
+        let mut graphs = self.graphs.lock();
+        graphs.live.entry(graph).or_default();
+        graphs.held.extend(stream.take_captured(graph));
+        if graphs.watchlist.is_none() {
+            let list = graphs.watchlist.insert(self.watchdog.list_for_this_thread()).clone();
+            (graphs.owner, graphs.was_used) = (Some(stream.owner()), true);
+            drop(graphs);
+            list.add(Arc::downgrade(self) as _);
+            note_replayed(self.device(), Arc::downgrade(self) as _);
+        }
     }
 
     /// Queues a host task as work of this rank.
@@ -192,7 +215,18 @@ impl Rank {
     pub fn synchronize(&self) -> Result {
         self.release_finished_work();
         let stream = self.last_stream.lock().upgrade();
-        stream.filter(|last| last.has_work_of(self)).map_or(Ok(()), |last| last.synchronize())
+        let Some(last) = stream.filter(|last| last.has_work_of(self)) else { return Ok(()) };
+        if self.world.hosting.is_some() || !last.is_being_captured() {
+            return last.synchronize();
+        }
+        // The runtime says nothing about a stream that is being captured, but the kernel can.
+        let (epoch, start) = (self.epoch(), self.device().now());
+        while self.is_unfinished(epoch, last.raw.handle) {
+            let waited = self.device().now() - start;
+            self.poll(epoch, waited)?;
+            self.device().sleep(poll_interval(waited));
+        }
+        Ok(())
     }
 
     /// Waits for the streams of this rank's host threads. While such a stream has work, it and the
@@ -302,7 +336,25 @@ impl Rank {
         let streams = self.busy_streams();
         let discarded = Vec::from_iter(streams.iter().map(|stream| stream.discard(error)));
         self.stop_kernel(epoch, error);
+        self.abort_replays();
         drop(discarded);
+    }
+
+    /// Fails the replays that are running of graphs with this rank's operations.
+    pub(super) fn abort_replays(&self) {
+        let is_suspended = self.health.lock().suspended;
+        let mut graphs = self.graphs.lock();
+        graphs.live.values_mut().for_each(|graph| graph.was_suspended |= is_suspended);
+        let all = Vec::from_iter(graphs.live.keys().copied());
+        drop(graphs);
+        for graph in all {
+            match self.device().call(|runtime, id| runtime.abort_graph(id, graph)) {
+                Err(Error::Runtime { error, .. }) if error.code != code::BAD_HANDLE => {
+                    tracing::warn!("a replay may never end: {error}");
+                }
+                _ => {}
+            }
+        }
     }
 
     /// Stops the kernel of `epoch` and its queues, after which this rank's memory can be freed.

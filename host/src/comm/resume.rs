@@ -11,6 +11,7 @@ impl Rank {
         for stream in self.busy_streams() {
             stream.abort(Error::suspended(self.number()));
         }
+        self.abort_replays();
         // A notify may be cleared only once no rank can record it. A channel can be connected again
         // only once both of its ends are clear, and used only once both ranks have connected it.
         self.resume_barrier(true)?;

@@ -138,6 +138,12 @@ impl Hosting {
         // On A5 our threads are also those of HCCL's operators, whose kernels run ahead of the
         // user's stream. A later one must not queue its tasks before ours, which it would block.
         if let Some((side_stream, event)) = &self.side_stream {
+            // HCCL's operators add it to a capture in the same way. The wait alone would make it a
+            // fork, which has to be joined and which they could not add again.
+            if let Some(graph) = stream.graph() {
+                hccl.device
+                    .call(|runtime, id| runtime.add_to_capture(id, side_stream.handle, graph))?;
+            }
             stream.enqueue(StreamTask::RecordEvent(event.handle), [])?;
             side_stream.enqueue(StreamTask::WaitEvent(event.handle))?;
         }

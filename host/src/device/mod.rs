@@ -5,10 +5,12 @@
 //! - `holders` counts what each communicator holds of a device.
 //! - `handle` is the open device, and `buffer`, `notify`, `kernel` and `raw_stream` its resources.
 //! - `watcher` is how a stream reaches the ranks whose work is on it.
-//! - `stream` queues work, `discard` gives it up, and `wait` waits for it.
+//! - `stream` queues work, and `capture` finds out whether that goes into a graph.
+//! - `discard` gives work up, and `wait` waits for it.
 //! - `task` has the checked tasks that the host queues on a stream.
 
 mod buffer;
+mod capture;
 mod discard;
 mod handle;
 mod holders;
@@ -23,13 +25,14 @@ mod watchdog;
 mod watcher;
 
 pub use buffer::{Buffer, Origin, Region};
+pub use capture::{Replayed, explain_replay, note_replayed};
 pub use handle::Device;
 pub use holders::{Limited, describe_holders};
 pub use kernel::LoadedKernel;
 pub use notify::{CountNotify, Event, Notify};
 pub use raw_stream::RawStream;
-pub use stream::{KeepAlive, Stream, StreamInner};
+pub use stream::{Held, KeepAlive, Stream, StreamInner};
 pub use sync::{Guard, Lock, Monitor, sleep};
 pub use task::{HostTask, TaskInfo, TaskKind, issue_interleaved};
-pub use watchdog::{Participant, Watchdog, poll_interval};
+pub use watchdog::{Participant, Watchdog, Watched, Watchlist, poll_interval};
 pub use watcher::{StreamOwner, Watcher};

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Weak};
 use std::thread::ThreadId;
 use std::time::Duration;
@@ -15,8 +15,8 @@ use super::raw_stream::RawStream;
 use super::sync::{Lock, Monitor};
 use super::watchdog::{Watchdog, Watchlist};
 use super::watcher::{StreamOwner, Watcher};
-use crate::runtime::{Side, StreamTask};
-use crate::{Error, Result};
+use crate::runtime::{GraphHandle, Side, StreamTask};
+use crate::{Error, Result, require};
 
 /// The most unfinished tasks on a stream of ours. At its depth of 2048 the runtime would block the
 /// caller, which could then not poll.
@@ -29,6 +29,9 @@ const MAX_SEGMENTS: usize = 40;
 
 /// A resource that must stay alive until the task that uses it has run.
 pub type KeepAlive = Arc<dyn Any + Send + Sync>;
+
+/// Such resources by address, so that a buffer which is used many times is held once.
+pub type Held = BTreeMap<usize, KeepAlive>;
 
 /// An in-order queue of work for one device. Clones are the same stream, and dropping the last
 /// one waits for its work.
@@ -52,7 +55,7 @@ impl Drop for LastHandle {
 /// The state that the clones of a [`Stream`] share.
 pub struct StreamInner {
     pub raw: RawStream,
-    pub(super) owner: Box<dyn StreamOwner>,
+    pub(super) owner: Arc<dyn StreamOwner>,
     /// Held while a task is queued, which keeps the segments in step with the runtime's queue.
     queueing: Lock<()>,
     pub(super) pending: Mutex<Pending>,
@@ -61,6 +64,18 @@ pub struct StreamInner {
     pub(super) waiters: AtomicUsize,
     /// The last watchdog that was given this stream, and whether it still polls it.
     pub(super) watchlist: Mutex<Option<(Arc<Watchlist>, bool)>>,
+    /// Whether the program has the handle of a stream that we own.
+    pub(super) is_exposed: AtomicBool,
+    pub(super) captured: Mutex<Captured>,
+}
+
+/// The bookkeeping for tasks that go into graphs.
+#[derive(Default)]
+pub(super) struct Captured {
+    /// The graph that the stream was last seen to be captured into.
+    pub graph: Option<GraphHandle>,
+    /// What each graph's tasks use, until a rank takes that over.
+    pub held: BTreeMap<GraphHandle, Held>,
 }
 
 /// The bookkeeping for work that has not yet been seen to finish.
@@ -97,8 +112,7 @@ pub(super) struct Seen {
 #[derive(Default)]
 pub(super) struct Segment {
     tasks: u32,
-    /// Keyed by address, so that a buffer used many times is held once.
-    held: BTreeMap<usize, KeepAlive>,
+    held: Held,
 }
 
 /// The times that a stream's work has been discarded.
@@ -148,9 +162,18 @@ impl Stream {
     pub(crate) fn over(raw: RawStream, owner: Box<dyn StreamOwner>) -> Self {
         let runtime = raw.device.runtime();
         let (queueing, losses) = (Lock::new(runtime, ()), Monitor::new(runtime, Losses::default()));
-        let (pending, waiters, watchlist) = Default::default();
-        let inner =
-            Arc::new(StreamInner { raw, owner, queueing, pending, losses, waiters, watchlist });
+        let (pending, waiters, watchlist, is_exposed, captured) = Default::default();
+        let inner = Arc::new(StreamInner {
+            raw,
+            owner: owner.into(),
+            queueing,
+            pending,
+            losses,
+            waiters,
+            watchlist,
+            is_exposed,
+            captured,
+        });
         Self { _handles: Arc::new(LastHandle(inner.clone())), inner }
     }
 
@@ -180,6 +203,11 @@ impl StreamInner {
         queue: impl FnOnce() -> Result,
         held: impl IntoIterator<Item = KeepAlive>,
     ) -> Result {
+        let held = held.into_iter().map(|item| (Arc::as_ptr(&item).addr(), item));
+        if let Some(graph) = self.graph() {
+            self.captured.lock().held.entry(graph).or_default().extend(held);
+            return queue();
+        }
         let turn = self.queueing.lock();
         if self.losses.with(|losses| losses.told.take()).is_some() {
             self.owner.withdraw_failure();
@@ -191,7 +219,7 @@ impl StreamInner {
         let mut pending = self.pending.lock();
         pending.version += 1;
         pending.latest.tasks += 1;
-        pending.latest.held.extend(held.into_iter().map(|item| (Arc::as_ptr(&item).addr(), item)));
+        pending.latest.held.extend(held);
         drop((pending, turn, finished));
         Ok(())
     }
@@ -208,6 +236,10 @@ impl StreamInner {
 
     /// Makes later tasks wait for everything that `earlier` has queued so far.
     pub fn order_after(&self, earlier: &Self) -> Result {
+        require!(
+            self.look_for_capture()? == earlier.look_for_capture()?,
+            "two streams must run in order, so both or neither must be in one graph's capture"
+        );
         let event = Event::new(&earlier.raw.device)?;
         earlier.enqueue(StreamTask::RecordEvent(event.handle), [event.clone() as KeepAlive])?;
         self.enqueue(StreamTask::WaitEvent(event.handle), [event as KeepAlive])

@@ -6,14 +6,18 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::stream::{Loss, Seen, Stream, StreamInner};
+use super::capture::explain_replay;
+use super::stream::{Loss, Pending, Seen, Stream, StreamInner};
 use super::watchdog::{Watched, poll_interval};
 use super::watcher::Watcher;
-use crate::runtime::{RuntimeError, code};
+use crate::runtime::{DeviceId, RuntimeError, code};
 use crate::{Error, Result};
 
 /// How often the watchdog polls a stream that it always finds busy with new work.
 const BUSY_POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+const WAIT_IN_CAPTURE: &str = "this call waits for a stream that is being captured; if it sets \
+    something up, make it once before the capture";
 
 /// The outcome of a wait that has not been given to the program yet.
 type Waited<T = bool> = std::result::Result<T, Loss>;
@@ -59,8 +63,11 @@ impl StreamInner {
     }
 
     /// Blocks until `tasks` more tasks fit. It waits only for the oldest work, because the newest
-    /// may depend on something that the caller has yet to queue.
+    /// may depend on something that the caller has yet to queue. A capture always has room.
     pub fn make_room(&self, tasks: u32) -> Result {
+        if self.look_for_capture()?.is_some() {
+            return Ok(());
+        }
         let mut start = None;
         while !self.has_room(tasks) {
             let now = self.raw.device.now();
@@ -126,6 +133,17 @@ impl StreamInner {
             helpers.iter().try_for_each(check).map(|()| drained).map_err(|loss| loss.error)
         });
         self.loss_since(count).map_or(Ok(()), Err)?;
+        let outcome = match outcome {
+            Err(Error::Runtime { error, .. }) if error.code == code::STREAM_CAPTURED => {
+                let error = Error::Invalid(WAIT_IN_CAPTURE.into());
+                return Err(Loss { error, watchers: Vec::new(), had_own_work: false });
+            }
+            Err(Error::Runtime { device, error, .. }) => {
+                let cause = explain_replay(self.raw.device.runtime(), DeviceId(device), &error);
+                Err(cause.unwrap_or(Error::runtime(device, error)))
+            }
+            other => other,
+        };
         // A watcher's error takes precedence, since it says more than the runtime's.
         let checked = watchers.iter().try_for_each(|(watcher, epoch)| match outcome {
             // The program may have used the results already, so they stay valid.
@@ -159,12 +177,19 @@ impl StreamInner {
             pending if pending.is_empty() => return true,
             pending => (pending.version, pending.watchers.clone(), pending.was_polled),
         };
+        if self.is_being_captured() {
+            return false;
+        }
         // A stream that the program has aborted looks drained. Asking the kernel takes a launch,
         // so that is done only for work that was seen to take long.
         let in_doubt = match self.raw.is_drained() {
             Ok(false) => return false,
             Ok(true) => was_polled,
             Err(Error::Runtime { error: RuntimeError { code: code::BAD_HANDLE, .. }, .. }) => true,
+            // The capture has only just begun.
+            Err(Error::Runtime { error, .. }) if error.code == code::STREAM_CAPTURED => {
+                return false;
+            }
             Err(error) => {
                 self.on_task_failure(error);
                 return true;
@@ -222,7 +247,7 @@ impl StreamInner {
         let watchers = pending.watchers.clone();
         pending.was_polled = !watchers.is_empty();
         drop(pending);
-        if self.raw.owned {
+        if self.raw.owned && !self.is_being_captured() {
             let _ = self.wait_and_poll(count, Duration::ZERO, waited);
             return;
         }
@@ -253,6 +278,13 @@ impl Drop for StreamInner {
     fn drop(&mut self) {
         if self.pending.get_mut().tasks() == 0 || self.release_if_finished() {
             return;
+        }
+        if self.is_being_captured() {
+            tracing::warn!(
+                "a stream is dropped in a capture, so what its earlier work uses is never freed"
+            );
+            let Pending { checkpoints, latest, .. } = self.pending.get_mut().take();
+            return std::mem::forget((checkpoints, latest));
         }
         if std::thread::panicking() {
             self.abort(Error::Invalid("its thread panicked".into()));

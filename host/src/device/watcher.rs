@@ -38,6 +38,11 @@ pub trait StreamOwner: Send + Sync {
         tracing::warn!("the work on a stream is discarded: {error}");
     }
 
+    /// Notes that the replays of a graph, which was captured on this stream, fail because of `error`.
+    fn announce_failed_graph(&self, error: &Error) {
+        tracing::warn!("the replays of a graph are aborted: {error}");
+    }
+
     /// Notes that the last failure no longer applies to any wait.
     fn withdraw_failure(&self) {}
 }

@@ -149,7 +149,9 @@ impl Attachment {
             operation.is_user_kernel = true;
             operation.begin()?;
             let mut history = rank.history.lock();
-            history.launched = history.issued;
+            if !history.is_captured(history.issued) {
+                history.launched = history.issued;
+            }
         }
         comm.launch_context().record(thread, target, NotifyIndex(index))
     }
@@ -198,7 +200,9 @@ pub fn options_of_host(options: &Options) -> Options {
 
 /// The runtime's handle of a host thread's stream.
 pub fn stream_handle(comm: &Communicator, thread: ThreadId) -> Result<u64> {
-    Ok(comm.threads().stream(thread)?.inner.raw.handle.0)
+    let stream = comm.threads().stream(thread)?;
+    stream.inner.expose();
+    Ok(stream.inner.raw.handle.0)
 }
 
 /// This rank's staging buffer.

@@ -5,8 +5,8 @@
 use std::fmt::Display;
 
 use crate::comm::Rank;
-pub use crate::device::{Limited, StreamOwner, describe_holders};
-use crate::device::{RawStream, Region};
+pub use crate::device::{Limited, StreamOwner, describe_holders, explain_replay};
+use crate::device::{RawStream, Region, Replayed};
 use crate::runtime::{PhysicalId, Pod, Pointee, Reach, RuntimeError, StreamHandle};
 use crate::{Buffer, Communicator, Device, Element, Error, Figures, Result, Stream};
 
@@ -78,7 +78,9 @@ pub fn check_buffer(comm: &Communicator, role: impl Display, address: u64, neede
 pub fn order(earlier: &Stream, later: &Stream) -> Result {
     earlier.inner.release_if_finished();
     later.inner.order_after(&earlier.inner)?;
-    earlier.inner.watchers::<Rank>().iter().for_each(|rank| rank.watch(later));
+    if later.inner.graph().is_none() {
+        earlier.inner.watchers::<Rank>().iter().for_each(|rank| rank.watch(later));
+    }
     Ok(())
 }
 
@@ -115,7 +117,7 @@ pub fn explain_delay(streams: &[Stream]) -> Vec<String> {
 /// As [`Communicator::status`], after asking the device about any queued work.
 pub fn poll(comm: &Communicator) -> Result {
     comm.rank.busy_streams().iter().for_each(|stream| stream.poll());
-    comm.status()
+    comm.rank.poll_replays().and(comm.status())
 }
 
 /// Where the device of `rank` is: in its server, and in its super-pod if it has one.

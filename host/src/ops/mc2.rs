@@ -54,6 +54,8 @@ impl Counters {
 
     /// Reserves the counters for an operation of `rank` on `stream`.
     pub fn claim(&self, rank: &Rank, stream: &Stream) -> Result {
+        // The host counts the turns, and would not see those of a replay.
+        stream.inner.refuse_capture("an operation that MC2 counters pace")?;
         let queued_in = &mut self.progress.lock().queued_in;
         require!(queued_in.is_none(), "these counters still pace an operation: finish it first");
         *queued_in = Some((rank.epoch(), stream.downgrade()));
@@ -207,6 +209,7 @@ impl<'a> Mc2<'a> {
     /// input. `compute` must not be the stream of the paced operation, which is waiting for this
     /// commit.
     pub fn commit(&self, compute: &Stream) -> Result {
+        compute.inner.refuse_capture("an MC2 commit")?;
         let Counters { block, pacing, last_turn, .. } = &*self.counters;
         let total = self.counters.progress.lock().committed + pacing.step_size;
         require!(total <= *last_turn, "all {last_turn} turns have been committed");

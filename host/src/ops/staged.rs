@@ -58,6 +58,8 @@ impl<'a> StagedAllToAll<'a> {
     ) -> Result {
         let (comm, stream) = (self.comm, self.stream.clone());
         let rank = &comm.rank;
+        // Its other streams are ours, and would run at once.
+        stream.inner.refuse_capture("the staged AlltoAll")?;
         let (count, room) = (input.count(), output.count());
         require!(count == room, "the input has {count} elements but the output has {room}");
         exchange_blocks(rank, [&input, &output], [count; 2], None)?;

@@ -125,7 +125,9 @@ functions! {
         rtNotifyGetPhyInfoExt(Handle, *mut NotifyInfo);
         rtGetNotifyAddress(Handle, *mut u64);
     }
-    optional {}
+    optional {
+        rtStreamAddToModel(Handle, Handle);
+    }
 }
 
 functions! {

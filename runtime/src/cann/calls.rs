@@ -311,12 +311,19 @@ impl Calls for Cann {
         self.find_capture(device, stream)
     }
 
+    fn add_to_capture(&self, device: DeviceId, stream: StreamHandle, graph: GraphHandle) -> Result {
+        graphs::with_model(
+            graph,
+            |model| call!(self.on(device).rt.?rtStreamAddToModel(stream.0 as _, model)),
+        )
+    }
+
     fn graph_status(&self, _: DeviceId, graph: GraphHandle) -> Result<bool> {
         Ok(graphs::exists(graph))
     }
 
     fn abort_graph(&self, device: DeviceId, graph: GraphHandle) -> Result {
-        self.abort_replay(device, graph)
+        graphs::with_model(graph, |model| call!(self.on(device).acl.?aclmdlRIAbort(model)))
     }
 
     fn create_event(&self, device: DeviceId) -> Result<EventHandle> {

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::backend::Cann;
 use super::invoke::call;
-use crate::calls::{Capture, DeviceId, GraphHandle, Result, StreamHandle, code};
+use crate::calls::{Capture, DeviceId, GraphHandle, Result, RuntimeError, StreamHandle, code};
 
 /// `ACL_MODEL_RI_CAPTURE_MODE_RELAXED`
 const RELAXED: u32 = 2;
@@ -29,6 +29,13 @@ extern "C" fn on_destroyed(graph: *mut c_void) {
 
 pub fn exists(graph: GraphHandle) -> bool {
     LIVE.lock().contains_key(&graph)
+}
+
+/// Makes a call with CANN's handle of a graph. The graph's destruction cannot finish meanwhile.
+pub fn with_model(graph: GraphHandle, call: impl FnOnce(*mut c_void) -> Result) -> Result {
+    let live = LIVE.lock();
+    let destroyed = || RuntimeError::new("", code::BAD_HANDLE, "the graph has been destroyed");
+    call(*live.get(&graph).ok_or_else(destroyed)? as _)
 }
 
 impl Cann {
@@ -65,11 +72,5 @@ impl Cann {
         call!(self.acl.?aclmdlRIDestroyRegisterCallback(model, on_destroyed, graph.0 as _))?;
         live.insert(graph, model as u64);
         Ok(Some(Capture { graph, is_valid }))
-    }
-
-    pub(super) fn abort_replay(&self, device: DeviceId, graph: GraphHandle) -> Result {
-        // The lock holds up the graph's destruction until the call has returned.
-        let live = LIVE.lock();
-        live.get(&graph).map_or(Ok(()), |&it| call!(self.on(device).acl.?aclmdlRIAbort(it as _)))
     }
 }

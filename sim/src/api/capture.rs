@@ -75,12 +75,13 @@ pub fn begin(process: &Process, call: &mut Call, stream: u64) -> CallResult<Grap
     added.map(|()| graph).inspect_err(|_| call.remove_graph(graph))
 }
 
-/// Adds a stream to a capture. It runs from the start of each replay, and needs no join.
+/// Adds a stream to a capture, unless this call has done so before.
 pub fn add_stream(process: &Process, call: &mut Call, graph: GraphKey, stream: u64) -> CallResult {
     if call.machine.captures.get(graph).is_none_or(|capture| capture.is_invalidated) {
         return Err((code::INTERNAL, "the graph's capture has ended or been invalidated".into()));
     }
-    if call.graph_of_stream(call.queue(stream)?) == Some(graph) {
+    let lane = call.machine.captures[graph].streams.get(&call.queue(stream)?);
+    if lane.is_some_and(|&lane| lane > 0 && !call.machine.graphs[graph].lanes[lane].needs_join) {
         return Ok(());
     }
     let added =

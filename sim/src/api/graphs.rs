@@ -27,12 +27,6 @@ impl Process {
             GraphCommand::Begin { stream } => self.call("aclmdlRICaptureBegin", device, |call| {
                 capture::begin(self, call, stream).map(named)
             }),
-            GraphCommand::AddStream { graph, stream } => {
-                self.call("rtStreamAddToModel", device, |call| {
-                    let key = find(call, graph)?;
-                    capture::add_stream(self, call, key, stream).map(|()| graph)
-                })
-            }
             GraphCommand::End { stream } => self
                 .call("aclmdlRICaptureEnd", device, |call| capture::end(call, stream).map(named)),
             GraphCommand::Replay { graph, stream } => {
@@ -47,7 +41,7 @@ impl Process {
     }
 }
 
-fn find(call: &Call, graph: GraphHandle) -> CallResult<GraphKey> {
+pub fn find(call: &Call, graph: GraphHandle) -> CallResult<GraphKey> {
     let key = KeyData::from_ffi(graph.0).into();
     match call.machine.graphs.get(key).map(|graph| graph.owner == call.owner) {
         Some(true) => Ok(key),

@@ -321,8 +321,14 @@ impl Calls for Process {
         self.call("aclmdlRICaptureGetInfo", device, |call| call.capture_of(stream.0))
     }
 
+    fn add_to_capture(&self, device: DeviceId, stream: StreamHandle, graph: GraphHandle) -> Result {
+        self.call("rtStreamAddToModel", device, |call| {
+            graphs::find(call, graph).and_then(|key| capture::add_stream(self, call, key, stream.0))
+        })
+    }
+
     fn graph_status(&self, device: DeviceId, graph: GraphHandle) -> Result<bool> {
-        self.call("aclmdlRIExecuteAsync", device, |call| graphs::status(call, graph))
+        self.call("a replay", device, |call| graphs::status(call, graph))
     }
 
     fn abort_graph(&self, device: DeviceId, graph: GraphHandle) -> Result {

@@ -178,6 +178,44 @@ static void add_in_every_way(const struct Rank *rank) {
     }
 }
 
+/* An internal call of CANN's, with which the vendor's operators capture their host threads. */
+aclError rtStreamAddToModel(aclrtStream stream, aclmdlRI graph);
+
+/* Captures a first call, which runs in a kernel or on a host thread of the communicator's. */
+static aclmdlRI capture(const struct Rank *rank, bool on_host, enum Way way) {
+    aclmdlRI graph;
+    MUST(aclmdlRICaptureBegin(rank->stream, ACL_MODEL_RI_CAPTURE_MODE_GLOBAL));
+    if (on_host) {
+        const struct Resources *copy, *own = resources(rank, COMM_ENGINE_CPU_TS, &copy);
+        aclrtStream helper;
+        MUST(aclmdlRICaptureGetInfo(rank->stream, NULL, &graph));
+        MUST(HcclThreadResGetInfo(rank->comm, own->helper, THREAD_RES_TYPE_STREAM, sizeof helper, &helper));
+        MUST(rtStreamAddToModel(helper, graph));
+        /* Outside a capture, a stream of the communicator's gets an event after this many tasks. */
+        for (int done = 0; done < COUNT; done += 77) {
+            MUST(add_slice(own, own->helper, way, rank->input + done, rank->output + done, 77, 60));
+        }
+    } else {
+        launch(rank, (struct Call){.way = way, .batch = true, .acquire = true, .slice = COUNT});
+    }
+    MUST(aclmdlRICaptureEnd(rank->stream, &graph));
+    return graph;
+}
+
+static void replay_with_changing_data(const struct Rank *rank, aclmdlRI graph) {
+    const int replays = atoi(getenv("REPLAYS")), own = rank->number, previous = (own + RANKS - 1) % RANKS;
+    int32_t values[COUNT];
+    for (int step = 0; step < replays; step++) {
+        for (int index = 0; index < COUNT; index++) values[index] = (own + 1) * step + index;
+        MUST(aclrtMemcpy(rank->input, sizeof values, values, sizeof values, ACL_MEMCPY_HOST_TO_DEVICE));
+        MUST(aclmdlRIExecuteAsync(graph, rank->stream) || aclrtSynchronizeStream(rank->stream));
+        MUST(aclrtMemcpy(values, sizeof values, rank->output, sizeof values, ACL_MEMCPY_DEVICE_TO_HOST));
+        for (int index = 0; index < COUNT; index++) MUST(values[index] != (own + previous + 2) * step + 2 * index);
+    }
+    MUST(aclmdlRIDestroy(graph));
+    printf("%d replays are right\n", replays);
+}
+
 static void go_wrong(const struct Rank *rank) {
     struct Call call = {.batch = true, .acquire = true};
     launch(rank, call);
@@ -216,6 +254,14 @@ static void *run(void *argument) {
 
     if (is("add")) {
         add_in_every_way(rank);
+    } else if (is("graph")) {
+        for (int on_host = 0; on_host < 2; on_host++) replay_with_changing_data(rank, capture(rank, on_host, WRITE));
+    } else if (is("graph-early")) {
+        aclmdlRI graph = capture(rank, false, rank->number == 1 ? RETURN_EARLY : WRITE);
+        pthread_barrier_wait(&all_ranks);
+        MUST(aclmdlRIExecuteAsync(graph, rank->stream));
+        printf("rank %u %s\n", rank->number, aclrtSynchronizeStream(rank->stream) ? "failed" : "finished");
+        MUST(aclmdlRIDestroy(graph));
     } else if (is("once") || is("refusals")) {
         const bool bad = is("refusals") && rank->number == 0;
         if (bad) try_bad_arguments(rank);

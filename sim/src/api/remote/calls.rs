@@ -178,6 +178,7 @@ plain_calls! {
     abort_stream(device: DeviceId, stream: StreamHandle) -> ();
     stop_stream(device: DeviceId, stream: StreamHandle) -> ();
     capture_of(device: DeviceId, stream: StreamHandle) -> Option<Capture>;
+    add_to_capture(device: DeviceId, stream: StreamHandle, graph: GraphHandle) -> ();
     graph_status(device: DeviceId, graph: GraphHandle) -> bool;
     abort_graph(device: DeviceId, graph: GraphHandle) -> ();
     graph_command(device: DeviceId, command: GraphCommand) -> GraphHandle;
