@@ -26,6 +26,7 @@
 #[cfg(doctest)]
 mod needs_unsafe;
 
+pub use aicpu_export::export;
 pub use aicpu_host::*;
 pub use aicpu_shared::sqe;
 pub use aicpu_sim as sim;

@@ -19,6 +19,12 @@ pub(crate) fn command() -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.env("CARGO_ENCODED_RUSTFLAGS", format!("--remap-path-prefix={}=cargo", home.display()));
     cargo.env("DEFMT_LOG", "debug").env_remove("RUSTC_WORKSPACE_WRAPPER");
+    // These are meant for the host's code, and a kernel fails its checks with another profile.
+    for (name, _) in env::vars_os() {
+        if name.as_encoded_bytes().starts_with(b"CARGO_PROFILE_RELEASE_") {
+            cargo.env_remove(name);
+        }
+    }
     cargo
 }
 

@@ -24,5 +24,8 @@ int main(int count, char **arguments) {
     OK(HcclRecv(data[1], 1, HCCL_DATA_TYPE_INT32, 0, comms[1], streams[1]));
     EXPECT(true, holds(streams[1], data[1], &(int32_t){all ? 6 : 1}, 4));
     for (int rank = 0; rank < RANKS; rank++) OK(HcclCommDestroy(comms[rank]));
+    int32_t current;
+    OK(aclrtGetDevice(&current));
+    EXPECT(1, current);
     return aclFinalize();
 }

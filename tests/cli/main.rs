@@ -21,6 +21,7 @@ mod own_library;
 mod package;
 mod proofs;
 mod ranktable;
+mod real_jobs;
 mod replay;
 mod run;
 mod sandbox;

@@ -57,6 +57,8 @@ pub enum Role {
     InPlace,
     SentTo(u32),
     ReceivedFrom(u32),
+    /// An argument of a user's function.
+    Named(&'static str),
 }
 
 impl fmt::Display for Role {
@@ -64,6 +66,7 @@ impl fmt::Display for Role {
         f.write_str(match self {
             Self::Input => "sendBuf",
             Self::Output => "recvBuf",
+            Self::Named(name) => name,
             Self::InPlace | Self::SentTo(_) | Self::ReceivedFrom(_) => "the buffer",
         })
     }
@@ -99,6 +102,7 @@ impl UserBuffer {
         let role = fmt::from_fn(|f| match self.role {
             Role::Input => write!(f, "input"),
             Role::Output => write!(f, "output"),
+            Role::Named(name) => write!(f, "{name}"),
             Role::InPlace => write!(f, "buffer"),
             Role::SentTo(peer) => write!(f, "input to rank {peer}"),
             Role::ReceivedFrom(peer) => write!(f, "output from rank {peer}"),

@@ -22,9 +22,9 @@ use crate::wrapper::Wrapper;
 
 /// The Rust standard library and the C compiler of a target.
 pub struct Toolchain {
-    target: String,
-    host: String,
-    compiler: Command,
+    pub(super) target: String,
+    pub(super) host: String,
+    pub(super) compiler: Command,
 }
 
 impl Toolchain {

@@ -3,10 +3,11 @@
 use std::env;
 use std::ffi::OsStr;
 use std::fs::File;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use aicpu_linker::tooling::PROVING_LIBRARY;
+use aicpu_linker::tooling::{PROVING_LIBRARY, c_header};
 use object::elf::{DT_RUNPATH, FileHeader64, SHT_DYNSYM};
 use object::read::elf::{Dyn, FileHeader};
 use object::{LittleEndian as LE, ReadCache};
@@ -33,6 +34,10 @@ pub fn add(command: &mut Command, root: &Path) -> anyhow::Result<()> {
     command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
     if env::var_os("ASCEND_HOME_PATH").is_none_or(|root| root.is_empty()) {
         command.env("ASCEND_HOME_PATH", root);
+        // Nothing is installed there, so a program uploads the build of its kernel that it embeds.
+        if env::var_os("AICPU_LOAD_MODE").is_none_or(|mode| mode.is_empty()) {
+            command.env("AICPU_LOAD_MODE", "2");
+        }
     }
     Ok(())
 }
@@ -56,9 +61,23 @@ fn own_hccl_folder(word: &OsStr) -> Option<PathBuf> {
 
 /// Puts our wrappers of HCCL's operators in front of whoever implements them. The library is found
 /// on the library path, because `LD_PRELOAD` cannot hold a path with a space. The user's own
-/// libraries come first, as a sanitizer's must.
+/// libraries come first, as a sanitizer's must, except those that export operators.
 pub fn preload_wrappers(command: &mut Command) {
-    let mut libraries = env::var_os("LD_PRELOAD").unwrap_or_default();
-    libraries.push(format!(" {PROVING_LIBRARY}"));
-    command.env("LD_PRELOAD", libraries);
+    let users = env::var_os("LD_PRELOAD").unwrap_or_default();
+    let users = users.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
+    let (operators, others) = users.partition::<Vec<_>, _>(|library| has_operators(library));
+    let libraries = [others, vec![PROVING_LIBRARY.as_ref()], operators].concat();
+    command.env("LD_PRELOAD", libraries.join(" ".as_ref()));
+}
+
+/// Whether a preloaded library uses `aicpu::export!`. In front of the wrappers, its operators would
+/// not be proved, and the calls that it passes on would come back to it.
+fn has_operators(library: &OsStr) -> bool {
+    let path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let folders = match library.as_bytes().contains(&b'/') {
+        true => vec![PathBuf::new()],
+        false => env::split_paths(&path).collect(),
+    };
+    let bytes = folders.iter().find_map(|folder| std::fs::read(folder.join(library)).ok());
+    bytes.is_some_and(|bytes| c_header(&bytes).is_some())
 }

@@ -1,6 +1,7 @@
 //! `aicpu new`: a project with a kernel, its host code and a test.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -17,6 +18,13 @@ const FILES: [(&str, &str); 7] = [
     ("kernel/src/lib.rs", include_str!("template/kernel.rs.in")),
     ("src/lib.rs", include_str!("template/lib.rs.in")),
     ("tests/shift.rs", include_str!("template/test.rs.in")),
+];
+/// What `--library` adds: more files, and text at the end of some of the others.
+const FOR_LIBRARY: [(&str, &str); 4] = [
+    (".gitignore", "/cann\n/job\n/package\n"),
+    ("Cargo.toml", "\n[lib]\ncrate-type = [\"cdylib\", \"rlib\"]\n"),
+    ("job.c", include_str!("template/job.c.in")),
+    ("src/lib.rs", include_str!("template/export.rs.in")),
 ];
 const VENDORED: &str = "vendor/aicpu";
 /// Names that a project cannot have: the crates that its code uses, and Rust's keywords.
@@ -37,6 +45,9 @@ pub struct Arguments {
     /// A checkout or a repository of aicpu [default: a copy of this version, in DIR/vendor]
     #[arg(long, value_name = "PATH_OR_GIT_URL")]
     source: Option<String>,
+    /// Export the operator from a shared library, and add an HCCL program in C that calls it
+    #[arg(long)]
+    library: bool,
 }
 
 /// Where the project takes our crates from.
@@ -79,7 +90,8 @@ impl Source {
 pub fn run(arguments: &Arguments) -> Outcome {
     let folder = &arguments.folder;
     let (name, source) = (package_name(arguments)?, Source::new(arguments.source.as_deref())?);
-    create(folder, &name, &source)
+    let additions: &[_] = if arguments.library { &FOR_LIBRARY } else { &[] };
+    create(folder, &name, &source, additions)
         .with_context(|| format!("cannot make a project in {}", folder.display()))?;
     Ok(Success {
         lines: vec![format!("made {name} in {}; run `cargo test` there", folder.display())],
@@ -105,7 +117,7 @@ fn package_name(Arguments { folder, name, .. }: &Arguments) -> Result<String> {
 }
 
 /// Writes the project into a temporary folder and then moves it, so a failure leaves no files.
-fn create(folder: &Path, name: &str, source: &Source) -> Result<()> {
+fn create(folder: &Path, name: &str, source: &Source, additions: &[(&str, &str)]) -> Result<()> {
     fs::create_dir_all(folder)?;
     let mut entries = fs::read_dir(folder)?.flatten();
     if let Some(entry) = entries.find(|entry| entry.file_name() != ".git") {
@@ -119,7 +131,7 @@ fn create(folder: &Path, name: &str, source: &Source) -> Result<()> {
         "kernel_from_kernel" => source.dependency("../", "/kernel"),
         part => source.dependency("", &format!("/{part}")),
     };
-    for (path, template) in FILES {
+    for (path, template) in FILES.iter().chain(additions) {
         // Placeholders are filled in one pass, so braces in a user's path are not expanded.
         let fill = |piece: &str| match piece.split_once("}}") {
             Some((key, rest)) => value(key) + rest,
@@ -127,7 +139,8 @@ fn create(folder: &Path, name: &str, source: &Source) -> Result<()> {
         };
         let path = staging.path().join(path);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
-        fs::write(path, template.split("{{").map(fill).collect::<String>())?;
+        let text: String = template.split("{{").map(fill).collect();
+        File::options().create(true).append(true).open(path)?.write_all(text.as_bytes())?;
     }
     if let Source::Vendored = source {
         let vendored = staging.path().join(VENDORED);

@@ -1,4 +1,7 @@
 //! `aicpu package`: builds a kernel for a device, and writes the folder that `aicpu install` reads.
+//! `host` builds the shared library that may go with it.
+
+mod host;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,6 +12,7 @@ use aicpu_linker::tooling::{DeviceBuild, Files, Toolchain, tar_gz};
 use anyhow::{Context, Error, ensure};
 use serde_json::{Value, json};
 
+use self::host::HostHalf;
 use crate::files::Changes;
 use crate::outcome::{Failure, Outcome, Success};
 use crate::sources;
@@ -35,10 +39,19 @@ pub struct Arguments {
     /// Make a slower build, whose diagnoses name the kernel's file and line
     #[arg(long)]
     traced: bool,
+    /// Also build this crate, which uses `aicpu::export!`, into a shared library with a C header
+    #[arg(long, value_name = "DIR", group = "host")]
+    library: Option<PathBuf>,
+    /// Also build a libhccl.so that runs our operators on the vendor's libhcomm.so
+    #[arg(long, group = "host", conflicts_with = "kernel")]
+    hccl: bool,
+    /// The target of that library [default: this machine's]
+    #[arg(long, value_name = "TRIPLE", value_parser = TARGETS, requires = "host")]
+    host_target: Option<String>,
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let Arguments { kernel, features, out, target, traced } = arguments;
+    let Arguments { kernel, features, out, target, traced, hccl, .. } = arguments;
     if out.exists() && !out.is_dir() {
         return Err(Failure::refused(format!("{} is not a folder", out.display())));
     }
@@ -55,6 +68,14 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let build = build.features(features).map_err(Failure::refused)?;
     let name = build.name().to_owned();
     let stem = package::stem(&name).map_err(Failure::refused)?;
+    let own_target = format!("{}-unknown-linux-gnu", std::env::consts::ARCH);
+    let host_target = arguments.host_target.as_ref().unwrap_or(&own_target);
+    let host_toolchain = || Toolchain::find(host_target).map_err(Failure::refused);
+    let host = match &arguments.library {
+        Some(folder) => Some(HostHalf::of_crate(folder, host_toolchain()?)?),
+        None if *hccl => Some(HostHalf::hccl(scratch.path(), host_toolchain()?)?),
+        None => None,
+    };
     say!("building {name} for {target}");
     let library = build.run(*traced, toolchain, &scratch.path().join("work"));
     let library = library.map_err(|error| Failure::failed("build", &[], error))?;
@@ -68,7 +89,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
         (format!("{FOLDER}/{}", package.kernel.file_name()), package.kernel.bytes().into()),
     ]))
     .context("cannot pack the library")?;
-    let record = json!({
+    let mut record = json!({
         "format": FORMAT,
         "name": name,
         "target": target,
@@ -76,14 +97,22 @@ pub fn run(arguments: &Arguments) -> Outcome {
         "library": package.kernel.file_name(),
         "sha256": package::sha256(&archive),
     });
+    let mut host_files = Vec::new();
+    if let Some(host) = host {
+        say!("building {} for {host_target}", host.file_name());
+        let built = host.build(&package.kernel, host_target);
+        (host_files, record["host"]) =
+            built.map_err(|error| Failure::failed("build", &[], error))?;
+    }
     let mut changes = Changes::default();
     let mut lines = Vec::new();
-    for (file, bytes) in [
+    let files = [
         (format!("{stem}.tar.gz"), archive),
         (format!("{stem}.json"), package.description().into()),
         (MANIFEST.into(), package.manifest().into()),
         (RECORD.into(), format!("{record:#}\n").into()),
-    ] {
+    ];
+    for (file, bytes) in files.into_iter().chain(host_files) {
         let path = out.join(file);
         lines.push(path.display().to_string());
         changes.set(path, Some(bytes))?;
