@@ -27,6 +27,8 @@ impl Device {
     ///
     /// # Safety
     /// The owner must not abort or destroy the stream while the result or a clone of it exists.
+    /// If it captures the stream, then every replay of that graph must end before the communicators
+    /// of its operations are dropped and, if it has a [`Stream::copy`], before the result is.
     pub unsafe fn borrow_stream(&self, stream: *mut c_void) -> Result<Stream> {
         require!(!stream.is_null(), "the default stream cannot be borrowed: the stream is null");
         // SAFETY: the caller's promise is stronger than the one that this asks for.
