@@ -23,6 +23,10 @@ impl StreamOwner for Reporter {
     fn announce_failure(&self, error: &Error) {
         report(&format!("a stream of device {}", self.0), &error.to_string());
     }
+
+    fn announce_failed_graph(&self, error: &Error) {
+        report(&format!("a graph of device {}", self.0), &error.to_string());
+    }
 }
 
 /// Returns the wrapper of an `aclrtStream` of `device`, and creates it on first use.
