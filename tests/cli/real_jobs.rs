@@ -165,6 +165,8 @@ fn the_drop_in_runs_unchanged_programs(terminal: &Terminal) {
     }
     terminal.compile("one_thread.c", "-lhccl");
     terminal.launch("hccl", "", "all").expect(0, "");
+    terminal.compile("capture_operators.c", "-lhccl");
+    terminal.launch("hccl", "", "replay processes 20").expect(0, "");
 }
 
 fn the_drop_in_never_hangs(terminal: &Terminal) {
