@@ -1,13 +1,15 @@
 //! Replays a named batch on the host, and a cached operator on the device.
 
+mod transport;
+
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Communicator, Engine, LaunchMode, Options, ReduceOp, Result, Soc};
+use aicpu::{Engine, LaunchMode, Options, ReduceOp, Result, Soc};
 use example_kernel::launch_context::SplitCopy;
 
 fn main() -> Result {
-    let npu = VirtualNpu::new(Config::new(Soc::A3, 1))?;
+    let npu = VirtualNpu::new(Config::new(Soc::A3, 1).check(true))?;
     let comm =
-        Communicator::create(&npu.runtime(), 1, &fixtures::example_kernel(), &Options::default())?
+        transport::create(&npu.runtime(), 1, &fixtures::example_kernel(), &Options::default())?
             .remove(0);
     let (device, stream) = (comm.device(), comm.device().stream()?);
 
@@ -31,5 +33,6 @@ fn main() -> Result {
         assert_eq!(output.to_vec()?, [value; 1000]);
     }
     comm.take_logs().iter().for_each(|log| println!("{}: {}", log.level, log.message));
+    assert_eq!(npu.findings(), []);
     Ok(())
 }

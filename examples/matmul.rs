@@ -3,10 +3,12 @@
 //!
 //! The virtual NPU has no matrix unit, so the host multiplies in its place.
 
+mod transport;
+
 use std::ops::Range;
 
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Communicator, Mc2, Options, Result, Soc};
+use aicpu::{Mc2, Options, Result, Soc};
 use example_kernel::matmul::SumTiles;
 
 const RANKS: u32 = 4;
@@ -27,7 +29,7 @@ fn product(rows: Range<usize>, inner: Range<usize>) -> Vec<f32> {
 fn main() -> Result {
     let npu = VirtualNpu::new(Config::new(Soc::A3, RANKS).check(true))?;
     let kernel = fixtures::example_kernel();
-    let ranks = Communicator::create(&npu.runtime(), RANKS, &kernel, &Options::default())?;
+    let ranks = transport::create(&npu.runtime(), RANKS, &kernel, &Options::default())?;
     let results = aicpu::run_ranks(ranks, |comm| {
         let (device, rank) = (comm.device(), comm.rank());
         let (stream, compute) = (device.stream()?, device.stream()?);

@@ -1,8 +1,10 @@
 //! Overlaps computation with an all-reduce, one tile at a time (MC2). A second stream stands in for
 //! the compute kernel, and commits each tile when it is ready.
 
+mod transport;
+
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Communicator, Mc2, Options, ReduceOp, Result, Soc};
+use aicpu::{Mc2, Options, ReduceOp, Result, Soc};
 
 const TILES: u32 = 3;
 const TILE: usize = 256;
@@ -10,7 +12,7 @@ const TILE: usize = 256;
 fn main() -> Result {
     let npu = VirtualNpu::new(Config::new(Soc::A3, 4).check(true))?;
     let ranks =
-        Communicator::create(&npu.runtime(), 4, &aicpu::standard_kernel(), &Options::default())?;
+        transport::create(&npu.runtime(), 4, &aicpu::standard_kernel(), &Options::default())?;
     let results = aicpu::run_ranks(ranks, |comm| {
         let (device, stream, compute) =
             (comm.device(), comm.device().stream()?, comm.device().stream()?);

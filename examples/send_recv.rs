@@ -1,13 +1,15 @@
 //! Sends a message with each protocol. Then it runs a ring, in which every rank sends and receives
 //! in one group.
 
+mod transport;
+
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Command, Communicator, Executor, Options, Protocol, Result, Soc, TransferOptions};
+use aicpu::{Command, Executor, Options, Protocol, Result, Soc, TransferOptions, Transport};
 
 fn main() -> Result {
     println!("{}", Executor::of(Command::Send));
-    let npu = VirtualNpu::new(Config::new(Soc::A3, 3))?;
-    let ranks = Communicator::create(
+    let npu = VirtualNpu::new(Config::new(Soc::A3, 3).check(true))?;
+    let ranks = transport::create(
         &npu.runtime(),
         3,
         &aicpu::standard_kernel(),
@@ -16,7 +18,9 @@ fn main() -> Result {
     let results = aicpu::run_ranks(ranks, |comm| {
         let (device, rank, stream) = (comm.device(), comm.rank(), comm.device().stream()?);
         let (own, received) = (device.upload(&vec![rank; 100_000])?, device.alloc::<u32>(100_000)?);
-        for protocol in [Protocol::OpBase, Protocol::Pipelined, Protocol::Offload] {
+        // Offload mode maps the user's buffers, which only the native transport can do.
+        let offload = (comm.transport() == Transport::Native).then_some(Protocol::Offload);
+        for protocol in [Protocol::OpBase, Protocol::Pipelined].into_iter().chain(offload) {
             let options = TransferOptions::default().protocol(protocol);
             match rank {
                 0 => comm.send_with(&own, 1, options, &stream)?,
@@ -32,5 +36,6 @@ fn main() -> Result {
         received.slice(99_999..)?.to_vec()
     })?;
     assert_eq!(results.concat(), [2, 0, 1]);
+    assert_eq!(npu.findings(), []);
     Ok(())
 }

@@ -1,12 +1,14 @@
 //! An all-to-all that the host issues from one OS thread per stream.
 
+mod transport;
+
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Communicator, Options, Result, Soc, StagedAllToAll};
+use aicpu::{Options, Result, Soc, StagedAllToAll};
 
 fn main() -> Result {
-    let npu = VirtualNpu::new(Config::new(Soc::A2, 4))?;
+    let npu = VirtualNpu::new(Config::new(Soc::A2, 4).check(true))?;
     let ranks =
-        Communicator::create(&npu.runtime(), 4, &aicpu::standard_kernel(), &Options::default())?;
+        transport::create(&npu.runtime(), 4, &aicpu::standard_kernel(), &Options::default())?;
     let results = aicpu::run_ranks(ranks, |comm| {
         let (device, stream) = (comm.device(), comm.device().stream()?);
         let (input, output) =
@@ -21,5 +23,6 @@ fn main() -> Result {
         output.to_vec()
     })?;
     assert_eq!(results[2], [2, 12, 22, 32]);
+    assert_eq!(npu.findings(), []);
     Ok(())
 }

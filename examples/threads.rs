@@ -1,13 +1,15 @@
 //! Creates host and AICPU threads (HCCL's name for a stream with its notifies), adds notifies to
 //! one, and orders the tasks of two with a notify.
 
+mod transport;
+
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Communicator, Engine, NotifyIndex, Options, Result, Soc};
+use aicpu::{Engine, NotifyIndex, Options, Result, Soc};
 
 fn main() -> Result {
-    let npu = VirtualNpu::new(Config::new(Soc::A5, 1))?;
+    let npu = VirtualNpu::new(Config::new(Soc::A5, 1).check(true))?;
     let comm =
-        Communicator::create(&npu.runtime(), 1, &aicpu::standard_kernel(), &Options::default())?
+        transport::create(&npu.runtime(), 1, &aicpu::standard_kernel(), &Options::default())?
             .remove(0);
     let (device, threads) = (comm.device(), comm.threads());
 
@@ -32,5 +34,6 @@ fn main() -> Result {
 
     threads.free(&[aicpu, worker])?;
     println!("after the free: {}", threads.notifies(aicpu).unwrap_err());
+    assert_eq!(npu.findings(), []);
     Ok(())
 }

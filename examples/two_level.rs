@@ -1,8 +1,10 @@
 //! Compares a flat all-reduce with a two-level one on two servers of eight devices. The times are
 //! modelled, and no data moves. Given a path as its argument, it also plots them there as SVG.
 
+mod transport;
+
 use aicpu::sim::{Config, Formula, Schedule, VirtualNpu};
-use aicpu::{Algorithm, Communicator, Options, ReduceOp, Soc};
+use aicpu::{Algorithm, Options, ReduceOp, Soc};
 
 const SOCS: [(Soc, &str); 2] = [(Soc::A2, "#1f77b4"), (Soc::A5, "#d95f02")];
 const ALGORITHMS: [Algorithm; 2] = [Algorithm::TwoShot, Algorithm::TwoLevel];
@@ -10,9 +12,11 @@ const ALGORITHMS: [Algorithm; 2] = [Algorithm::TwoShot, Algorithm::TwoLevel];
 const POWERS: [u32; 9] = [13, 15, 17, 19, 21, 23, 25, 27, 29];
 
 fn micros(soc: Soc, algorithm: Algorithm, bytes: usize) -> anyhow::Result<f64> {
-    let npu = VirtualNpu::new(Config::cluster(soc, &"2x8".parse()?).schedule(Schedule::Lockstep))?;
+    let npu = VirtualNpu::new(
+        Config::cluster(soc, &"2x8".parse()?).schedule(Schedule::Lockstep).check(true),
+    )?;
     let options = Options::default().algorithm(algorithm);
-    let ranks = Communicator::create(&npu.runtime(), 16, &aicpu::standard_kernel(), &options)?;
+    let ranks = transport::create(&npu.runtime(), 16, &aicpu::standard_kernel(), &options)?;
     aicpu::run_ranks(ranks, |comm| {
         let (data, stream) = (comm.device().alloc::<f32>(bytes / 4)?, comm.device().stream()?);
         npu.symbolic_input(comm.rank(), &data);
@@ -22,6 +26,7 @@ fn micros(soc: Soc, algorithm: Algorithm, bytes: usize) -> anyhow::Result<f64> {
             npu.prove(&data, &Formula::reduce(ReduceOp::Sum, (0..16).map(|rank| (rank, 0))))?,
         )
     })?;
+    assert_eq!(npu.findings(), []);
     Ok(npu.statistics().model_time.as_secs_f64() * 1e6)
 }
 
@@ -49,7 +54,7 @@ fn main() -> anyhow::Result<()> {
             series.push((name, colour, algorithm == Algorithm::TwoShot, times));
         }
     }
-    if let Some(path) = std::env::args_os().nth(1) {
+    if let Some(path) = std::env::args_os().nth(1).filter(|first| first != "--transport") {
         std::fs::write(path, plot(&series))?;
     }
     Ok(())

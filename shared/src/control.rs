@@ -24,7 +24,7 @@ pub mod layout {
     /// The kernel's table of channels.
     pub const CHANNELS: u64 = STATE + (32 << 10);
     /// Room for one channel in that table.
-    pub const CHANNEL_BYTES: u64 = 160;
+    pub const CHANNEL_BYTES: u64 = 176;
     /// Room for the kernel's state of the notifies that are added to one channel.
     pub const ADDED_NOTIFIES_BYTES: u64 = 1536;
     /// Room for the kernel's state of one thread, before its table of `u32` notify ids.

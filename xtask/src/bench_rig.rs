@@ -2,8 +2,8 @@
 
 use aicpu_shared::LinkType;
 use aicpu_shared::control::{
-    ChannelDescriptor, Connect, Init, NotifyDescriptor, OpenThread, ThreadDescriptor, ThreadId,
-    layout,
+    ChannelDescriptor, Connect, HostedChannel, Init, NotifyDescriptor, OpenThread,
+    ThreadDescriptor, ThreadId, layout,
 };
 use aicpu_shared::hcomm::{Attach, Handle};
 use aicpu_shared::launch::{Args, Header, Range, Stamp};
@@ -51,7 +51,22 @@ unsafe fn symbol<T: Copy>(name: &str) -> Result<T> {
 
 impl Rig {
     pub fn new(generation: Generation) -> Result<Self> {
-        for name in ["driver", "floor", "cost", "ccl_kernel", "hcomm_workload"] {
+        let libraries = ["driver", "floor", "cost", "ccl_kernel", "hcomm_workload"];
+        Self::start(&libraries, generation, LinkType::Hccs, false)
+    }
+
+    /// Sets up the hosted transport, on primitives that do nothing.
+    pub fn hosted(link: LinkType) -> Result<Self> {
+        Self::start(&["driver", "primitives", "primitive_loop", "cost"], Generation::A3, link, true)
+    }
+
+    fn start(
+        libraries: &[&str],
+        generation: Generation,
+        link: LinkType,
+        hosted: bool,
+    ) -> Result<Self> {
+        for name in libraries {
             // SAFETY: the build script made these, and they have no initialisers.
             unsafe {
                 Library::open(
@@ -71,6 +86,8 @@ impl Rig {
             smallest_staging: STAGING_BYTES,
             go: notify(1),
             done: notify(2),
+            places: allocate(if hosted { 4 } else { 0 }, &[]),
+            hccl_name: allocate(hosted.into(), &[]),
             ..FromZeros::new_zeroed()
         };
         rig.launch(&init, 0, 1)?;
@@ -88,7 +105,7 @@ impl Rig {
             &OpenThread {
                 id: MAIN,
                 descriptor: allocate(descriptor.len() as u64, &descriptor).address,
-                hccl_thread: 0,
+                hccl_thread: hosted.into(),
             },
             0,
             1,
@@ -98,11 +115,12 @@ impl Rig {
             stamp: ChannelDescriptor::STAMP,
             peer,
             lane: lane as u16,
-            link: LinkType::Hccs as u16,
+            link: link as u16,
             inbox: staging(peer),
             outbox: staging(peer),
             local: [10, 11, 12, 13].map(notify),
             remote: [20, 21, 22, 23].map(notify),
+            hosted: HostedChannel { handle: hosted.into(), first_notify: 0, notifies: 4 },
             ..FromZeros::new_zeroed()
         };
         let channels = Vec::from_iter(
@@ -135,7 +153,8 @@ impl Rig {
             locals: 2,
             ..FromZeros::new_zeroed()
         };
-        let block = [header.as_bytes(), args, locals.as_bytes()].concat();
+        // A hosted kernel finds the handle of the user's stream at the end.
+        let block = [header.as_bytes(), args, locals.as_bytes(), 1_u64.as_bytes()].concat();
         // SAFETY: entry points have this type, and all that the block lets the kernel touch is allocated.
         unsafe {
             let entry = symbol::<unsafe extern "C" fn(*const u8) -> u32>(name)?;
@@ -164,6 +183,18 @@ impl Rig {
             "a primitive failed"
         );
         Ok(())
+    }
+
+    pub fn primitive_loop(&self, kind: u32, iterations: u32) -> Result<()> {
+        // SAFETY: the type is that in primitive_loop.c.
+        let run = unsafe { symbol::<extern "C" fn(u32, u32) -> u32>("primitive_loop") }?;
+        ensure!(run(kind, iterations) == 0, "a primitive failed");
+        Ok(())
+    }
+
+    pub fn primitive_calls(&self) -> Result<u64> {
+        // SAFETY: the type is that in primitives.c.
+        Ok(unsafe { symbol::<extern "C" fn() -> u64>("primitive_calls") }?())
     }
 
     pub fn announced_entries(&self) -> Result<u64> {

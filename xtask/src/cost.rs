@@ -1,8 +1,6 @@
 //! Counts the kernel's instructions for each way of writing SQEs. The report also has the vendor's
 //! figures, and the floor: the same entries written by bare C, with no checks.
 
-use std::process::Command;
-
 use aicpu_shared::launch::Args;
 use aicpu_shared::operator::{CollectiveArgs, SendRecv, Transfer};
 use aicpu_shared::sqe::Generation;
@@ -14,6 +12,8 @@ use aicpu_shared::arguments::Arguments;
 use zerocopy::IntoBytes;
 
 use crate::bench_rig::{Rig, operands};
+use crate::callgrind;
+use crate::hosted_cost::{self, Added};
 
 struct Workload {
     name: &'static str,
@@ -116,7 +116,6 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
             data_type: DataType::F32 as u8,
             op: ReduceOp::Sum as u8,
             threads: 1,
-
             ..zerocopy::FromZeros::new_zeroed()
         };
         rig.launch(&args, 1 << 20, iterations)?;
@@ -127,32 +126,9 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
 
 /// Runs a workload under callgrind. Returns the instructions per unit and the entries per iteration.
 fn measure(workload: &Workload, subject: &str) -> Result<(f64, u64)> {
-    let profile = tempfile::NamedTempFile::new()?;
     let function = if subject == "floor" { "floor_workload" } else { workload.entry };
-    let output = Command::new("valgrind")
-        .args(["--tool=callgrind", "--quiet", &format!("--toggle-collect={function}")])
-        .arg(format!("--callgrind-out-file={}", profile.path().display()))
-        .arg(std::env::current_exe()?)
-        .args(["workload", workload.name, subject])
-        // Callgrind would count a `rep movsb` once for each byte.
-        .env("GLIBC_TUNABLES", "glibc.cpu.x86_rep_movsb_threshold=0x7fffffff:glibc.cpu.x86_rep_stosb_threshold=0x7fffffff")
-        .output()
-        .context("cannot run valgrind")?;
-    ensure!(
-        output.status.success(),
-        "{} failed: {}",
-        workload.name,
-        String::from_utf8_lossy(&output.stderr)
-    );
-    let entries =
-        String::from_utf8(output.stdout)?.trim().parse::<u64>()? / u64::from(workload.iterations);
-    let profile = std::fs::read_to_string(profile.path())?;
-    let total: u64 = profile
-        .lines()
-        .find_map(|line| line.strip_prefix("totals: "))
-        .context("callgrind gave no total")?
-        .trim()
-        .parse()?;
+    let (total, entries) = callgrind::count(function, &["workload", workload.name, subject])?;
+    let entries = entries / u64::from(workload.iterations);
     ensure!(
         entries >= workload.units_per_iteration.max(3).into() && total > 0,
         "{} did not do its work",
@@ -196,9 +172,16 @@ pub fn report(as_json: bool) -> Result<()> {
         (figures["a3"][name], figures["a5"][name]) = (a3.into(), a5.into());
         over.extend((a3.max(a5) > *limit).then_some(*name));
     }
+    let added = hosted_cost::measure()?;
+    figures["hosted"] = added.iter().map(|it| (&it.name, it.instructions)).collect();
+    over.extend(added.iter().filter(|it| it.instructions > it.limit).map(|it| it.name.as_str()));
     if as_json {
         println!("{figures}");
     } else {
+        println!("\n{:<24}{:>10}{:>10}", "hosted primitive", "added", "limit");
+        for Added { name, instructions, limit } in &added {
+            println!("{name:<24}{instructions:>10}{limit:>10}");
+        }
         println!(
             "\nInstructions on {}. The vendor's are stated figures for its shared libraries;",
             std::env::consts::ARCH

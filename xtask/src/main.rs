@@ -2,7 +2,9 @@
 
 #[allow(unsafe_code)]
 mod bench_rig;
+mod callgrind;
 mod cost;
+mod hosted_cost;
 mod layers;
 
 use clap::Parser;
@@ -22,6 +24,9 @@ enum Task {
         #[arg(long)]
         plot: Option<std::path::PathBuf>,
     },
+    /// Call one of HCCL's primitives in a loop; `cost` calls this under callgrind
+    #[command(hide = true)]
+    Primitive { kind: u32, subject: String },
     /// Run one workload; `cost` calls this under callgrind
     #[command(hide = true)]
     Workload { name: String, subject: String },
@@ -39,6 +44,7 @@ fn main() -> anyhow::Result<()> {
             anyhow::ensure!(cargo.status()?.success(), "the benchmark failed");
             Ok(())
         }
+        Task::Primitive { kind, subject } => hosted_cost::run_workload(kind, &subject),
         Task::Workload { name, subject } => cost::run_workload(&name, &subject),
     }
 }

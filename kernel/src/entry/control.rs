@@ -140,8 +140,11 @@ pub fn connect(Control { comm, .. }: &Control, args: &Connect) -> Result {
             // SAFETY: the host keeps a peer's staging buffers mapped for as long as the communicator.
             let staging = |range| unsafe { Remote::from_raw(range, peer) };
             let staging = [staging(descriptor.inbox)?, staging(descriptor.outbox)?];
-            let one = context.places.address();
-            cell.set(ChannelState::connect(&descriptor, staging, device, one)?).ok_or(refusal)?;
+            let (address, end) =
+                (context.inbox.address(), context.outbox.address() + context.outbox.len());
+            let own =
+                (context.places.address(), Range { address, len: end.saturating_sub(address) });
+            cell.set(ChannelState::connect(&descriptor, staging, device, own)?).ok_or(refusal)?;
         }
         let (state, table) =
             (cell.get().ok_or(refusal)?, descriptor.added_state as *mut AddedNotifies);

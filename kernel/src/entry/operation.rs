@@ -87,7 +87,6 @@ fn run_hosted(comm: &Communicator, block: Block, kernel: Kernel) -> Result {
         threads: &context.threads,
         one: context.places.slice(0, 4)?,
         drained: comm.log.memory.slice(layout::DRAINED, 4)?,
-        staging: [context.inbox, context.outbox],
     };
     // After a failure HCCL's communicator may be gone, so it is not touched.
     context.health.ensure_running()?;

@@ -159,7 +159,10 @@ impl<'l> QueueSteps<'l, '_> {
             let (own, result) = (own.chunk(offset, stripe), result.chunk(offset, stripe));
             let (before, after) =
                 reads.split_at_checked(own_place + number).unwrap_or((reads, &[]));
-            let reduce_all = |reads| self.reduce_stripes(thread, reads, result, offset, reduction);
+            let reduce_all = |reads: &[Read]| match reads {
+                [] => Ok(()),
+                _ => self.reduce_stripes(thread, reads, result, offset, reduction),
+            };
             if let ([first, rest @ ..], Order::Rank) = (before, order) {
                 self.fetch(thread, first, result)?;
                 reduce_all(rest)?;

@@ -71,8 +71,6 @@ pub struct Hosting<'a> {
     pub one: Local<'a>,
     /// See [`aicpu_shared::control::layout::DRAINED`].
     pub drained: Local<'a>,
-    /// The inbox and the outbox.
-    pub staging: [Local<'a>; 2],
 }
 
 /// The queueing state of one launch, which all its threads share.

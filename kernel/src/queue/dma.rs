@@ -15,12 +15,16 @@ pub const MAX_INLINE_BYTES: u64 = MAX_SQE_BYTES - 1;
 /// A data type and operator that the copy engine supports: sum, max and min of `i8`, `i16`,
 /// `i32`, `f16`, `bf16` and `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+// The fields share one word, in the order that takes the fewest instructions to unpack.
+#[repr(C, align(8))]
 pub struct Reduction {
+    /// The logarithm of an element's size, and that size less 1.
+    element_shift: u8,
+    element_mask: u8,
     opcode: u8,
-    element_bytes: u8,
     /// The numbers that HCCL's primitives take.
-    data_type: u8,
     op: u8,
+    data_type: u32,
 }
 
 impl Reduction {
@@ -30,8 +34,9 @@ impl Reduction {
     pub fn new(data_type: DataType, op: ReduceOp) -> Result<Self> {
         let unsupported = Fault::UnsupportedReduce { data_type: data_type as u64, op: op as u64 };
         let opcode = Opcode::for_reduce(data_type, op).ok_or(unsupported)?.byte();
-        let element_bytes = data_type.size() as u8;
-        Ok(Self { opcode, element_bytes, data_type: data_type as u8, op: op as u8 })
+        let element_mask = data_type.size() as u8 - 1;
+        let element_shift = data_type.size().trailing_zeros() as u8;
+        Ok(Self { element_shift, element_mask, opcode, op: op as u8, data_type: data_type as u32 })
     }
 }
 
@@ -52,7 +57,7 @@ impl Dma {
         from: Slice<S>,
         reduce: Option<Reduction>,
     ) -> Result<Self> {
-        check_elements(to, from, reduce.map_or(1, |reduce| reduce.element_bytes.into()))?;
+        check_elements(to, from, reduce.map_or(1, |reduce| u64::from(reduce.element_mask) + 1))?;
         check_same_len(to, from)?;
         Ok(Self { to: to.address(), from: from.address(), len: from.len(), reduce })
     }
@@ -74,13 +79,8 @@ impl Dma {
     #[inline(always)]
     pub fn operands(self) -> Operands {
         let Self { to, from, len, reduce } = self;
-        let amount = reduce.map_or(len, |own| len >> (own.element_bytes.trailing_zeros() & 7));
-        Operands {
-            to,
-            from,
-            amount,
-            reduce: reduce.map(|own| (own.data_type.into(), own.op.into())),
-        }
+        let amount = reduce.map_or(len, |own| len.wrapping_shr(own.element_shift.into()));
+        Operands { to, from, amount, reduce: reduce.map(|own| (own.data_type, own.op.into())) }
     }
 
     /// Splits the copy into parts that are each one SQE. There are none for no bytes.

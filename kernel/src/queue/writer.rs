@@ -33,13 +33,9 @@ impl Queue<'_, '_> {
         build: impl FnOnce(&Encoder) -> Sqe,
     ) -> Result {
         let Self { batch, thread } = self;
-        if thread.ring.push::<WORDS>(|| batch.make_room(thread), || build(&thread.encoder)) {
-            line.inspect(|line| thread.lines.record(&thread.ring, line));
-            if !thread.needs_bookkeeping.get() || batch.after_entry(thread) {
-                return Ok(());
-            }
-        }
-        Err(batch.last_fault.get())
+        let make_room = || if batch.make_room(thread) { Ok(()) } else { Err(()) };
+        let written = thread.ring.push::<WORDS, _>(make_room, || build(&thread.encoder));
+        self.after_task(written.is_ok(), line)
     }
 
     /// Queues one task: the entry that `build` returns, or on a hosted thread a call of `primitive`.
@@ -53,22 +49,43 @@ impl Queue<'_, '_> {
         build: impl FnOnce(&Encoder) -> Sqe,
         primitive: impl FnOnce(ThreadHandle) -> Result,
     ) -> Result {
-        if self.thread.ring.is_at_limit() {
-            unlikely();
-            if let Some(handle) = self.thread.hosted() {
-                return primitive(handle).and_then(|()| self.after_primitive());
+        let Self { batch, thread } = self;
+        let written = thread.ring.push::<WORDS, _>(
+            #[inline(always)]
+            || {
+                unlikely();
+                match thread.hosted() {
+                    None if batch.make_room(thread) => Ok(()),
+                    hosted => Err(hosted),
+                }
+            },
+            #[inline(always)]
+            || build(&thread.encoder),
+        );
+        match written {
+            Err(Some(handle)) => {
+                primitive(handle)?;
+                self.after_primitive()
             }
+            written => self.after_task(written.is_ok(), caller()),
         }
-        self.push::<WORDS>(build)
     }
 
     /// Does the bookkeeping for a task that a primitive has queued.
     #[inline(always)]
     pub fn after_primitive(self) -> Result {
+        self.thread.hosted_tasks.update(|tasks| tasks.wrapping_add(1));
+        self.after_task(true, None)
+    }
+
+    #[inline(always)]
+    fn after_task(self, is_queued: bool, line: Line) -> Result {
         let Self { batch, thread } = self;
-        thread.hosted_tasks.update(|tasks| tasks.wrapping_add(1));
-        if !thread.needs_bookkeeping.get() || batch.after_entry(thread) {
-            return Ok(());
+        if is_queued {
+            line.inspect(|line| thread.lines.record(&thread.ring, line));
+            if !thread.needs_bookkeeping.get() || batch.after_entry(thread) {
+                return Ok(());
+            }
         }
         Err(batch.last_fault.get())
     }
@@ -98,8 +115,10 @@ impl Queue<'_, '_> {
     #[cfg_attr(feature = "traced", track_caller)]
     fn copy_part(self, dma: Dma) -> Result {
         self.task::<8>(
+            #[inline(always)]
             |encoder| dma.encode(encoder, LinkType::OnChip),
-            |thread| thread.copy(dma.operands()),
+            #[inline(always)]
+            move |thread| thread.copy(dma.operands()),
         )
     }
 

@@ -145,26 +145,18 @@ impl Ring {
 
     /// Writes the entry that `build` returns, whose id and whose words from `WORDS` on must be 0.
     /// At the limit it first calls `make_room`, which should call [`Self::advance_limit`]. If that
-    /// returns `false`, so does this, and nothing is written.
+    /// fails, so does this, and nothing is written. A ring with no slots is always at its limit.
     #[inline(always)]
-    pub fn push<const WORDS: usize>(
+    pub fn push<const WORDS: usize, E>(
         &self,
-        make_room: impl Fn() -> bool,
+        make_room: impl Fn() -> core::result::Result<(), E>,
         build: impl FnOnce() -> Sqe,
-    ) -> bool {
-        while self.is_at_limit() {
-            if !make_room() {
-                return false;
-            }
+    ) -> core::result::Result<(), E> {
+        while self.cursor.get() == self.limit.get() {
+            make_room()?;
         }
         self.write::<WORDS>(build());
-        true
-    }
-
-    /// Whether the next [`push`](Self::push) has to make room. A ring with no slots always has to.
-    #[inline(always)]
-    pub fn is_at_limit(&self) -> bool {
-        self.cursor.get() == self.limit.get()
+        Ok(())
     }
 
     /// Whether some entries wait for a doorbell.

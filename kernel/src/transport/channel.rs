@@ -1,9 +1,10 @@
 //! The connection to one peer, and the choice of its transport.
 
 use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor, LANES, NotifyDescriptor, layout};
+use aicpu_shared::launch::Range;
 use aicpu_shared::operator::{batch_lane, send_lane};
 
-use super::hosted::Hosted;
+use super::hosted::{Hosted, check_transfer};
 use super::interface::{AddedNotifies, Endpoint, Transport};
 use super::mapped::Mapped;
 use crate::queue::dma::Dma;
@@ -32,12 +33,13 @@ enum Connection {
 
 impl ChannelState {
     /// Checks a descriptor and sets up its transport. `inbox` and `outbox` are the staging
-    /// buffers that it names, and `one` is the address of a `u32` that is 1.
+    /// buffers that it names, `one` is the address of a `u32` that is 1, and `hccl_buffer` is for
+    /// [`Endpoint::hccl_buffer`].
     pub fn connect(
         descriptor: &ChannelDescriptor,
         [inbox, outbox]: [Remote<'static>; 2],
         (device, generation): (LocalDevice, Generation),
-        one: u64,
+        (one, hccl_buffer): (u64, Range),
     ) -> Result<Self> {
         expect_stamp(descriptor.stamp, ChannelDescriptor::STAMP)?;
         let ChannelDescriptor { peer, link, .. } = *descriptor;
@@ -51,6 +53,7 @@ impl ChannelState {
             remote_notifies: [0; _],
             added: WriteOnce::empty(),
             hosted: descriptor.hosted,
+            hccl_buffer,
             max_sqe_bytes: 0,
             record_is_sqe: false,
         };
@@ -152,8 +155,13 @@ impl<'a> Channel<'a> {
             return self.submit_one(queue, &[step]);
         }
         queue.task::<8>(
+            #[inline(always)]
             |encoder| dma.encode(encoder, self.link()),
-            |thread| thread.transfer(self.end().hosted.handle, step.is_write(), dma.operands()),
+            #[inline(always)]
+            move |thread| {
+                check_transfer(self.end(), step.is_write(), dma)?;
+                thread.transfer(self.end().hosted.handle, step.is_write(), dma.operands())
+            },
         )
     }
 

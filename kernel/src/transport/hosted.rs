@@ -2,21 +2,20 @@
 //! a call of one of its primitives, on one of its threads.
 
 use aicpu_shared::hosted::NativeOnly;
+use aicpu_shared::launch::Range;
 
 use super::interface::{Endpoint, Transport};
 use crate::queue::dma::{Dma, MAX_SQE_BYTES};
 use crate::queue::writer::Queue;
 use crate::raw::primitives::ThreadHandle;
-use crate::raw::slice::holds;
-use crate::{Fault, LinkType, Local, NotifyId, Primitive, Result};
+use crate::{Fault, LinkType, NotifyId, Primitive, Result};
 
 pub struct Hosted;
 
 impl Hosted {
     /// Completes `end`, which has HCCL's channel.
     pub fn connect(end: &mut Endpoint) -> Self {
-        // Over RoCE, every transfer comes to `submit`, which refuses those that the link lacks.
-        end.max_sqe_bytes = if end.link == LinkType::Roce { 0 } else { MAX_SQE_BYTES };
+        end.max_sqe_bytes = MAX_SQE_BYTES;
         end.record_is_sqe = true;
         for (index, id) in (0..).zip(&mut end.local_notifies) {
             *id = NotifyId(end.hosted.first_notify.wrapping_add(index));
@@ -29,18 +28,16 @@ fn hccl_thread(queue: Queue) -> Result<ThreadHandle> {
     queue.thread.hosted().ok_or(Fault::HostThread { handle: queue.thread.id.0 })
 }
 
-/// Over RoCE, HCCL takes only its own buffer as the local end. It has no way to wait for a read,
-/// which ends after the thread's next task has started.
-fn check_over_roce(queue: Queue, step: &Primitive) -> Result {
-    let staging = queue.batch.hosting.iter().flat_map(|hosting| hosting.staging);
-    let is_staged = |source: Local| {
-        staging.into_iter().any(|buffer| holds(buffer, source.address(), source.len()))
-    };
-    match *step {
-        Primitive::Read { .. } => Err(NativeOnly::ReadOverRoce.into()),
-        Primitive::Write { source, .. } if !source.is_empty() && !is_staged(source) => {
-            Err(NativeOnly::UnstagedOverRoce.into())
-        }
+/// Refuses a transfer that the link lacks. Over RoCE, HCCL takes only its own buffer as the local
+/// end. It has no way to wait for a read, which ends after the thread's next task has started.
+#[inline(always)]
+pub fn check_transfer(end: &Endpoint, is_write: bool, dma: Dma) -> Result {
+    let Range { address, len } = end.hccl_buffer;
+    let is_staged =
+        || len.checked_sub(dma.from.wrapping_sub(address)).is_some_and(|rest| dma.len <= rest);
+    match end.link {
+        LinkType::Roce if !is_write => Err(NativeOnly::ReadOverRoce.into()),
+        LinkType::Roce if !is_staged() => Err(NativeOnly::UnstagedOverRoce.into()),
         _ => Ok(()),
     }
 }
@@ -49,8 +46,9 @@ impl Transport for Hosted {
     /// A write with a notify is two calls, since only an A5's links have one that does both.
     fn submit(&self, queue: Queue, end: &Endpoint, steps: &[Primitive]) -> Result {
         let (thread, channel) = (hccl_thread(queue)?, end.hosted.handle);
-        if end.link == LinkType::Roce {
-            steps.iter().try_for_each(|step| check_over_roce(queue, step))?;
+        for step in steps {
+            let dma = step.parts()?.0.filter(|dma| dma.len != 0);
+            dma.map_or(Ok(()), |dma| check_transfer(end, step.is_write(), dma))?;
         }
         for step in steps {
             let (dma, notify) = step.parts()?;

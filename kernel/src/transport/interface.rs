@@ -1,6 +1,7 @@
 //! What a transport must provide.
 
 use aicpu_shared::control::{CHANNEL_NOTIFIES, HostedChannel, MAX_CHANNEL_NOTIFIES, layout};
+use aicpu_shared::launch::Range;
 
 use crate::queue::writer::Queue;
 use crate::raw::once::WriteOnce;
@@ -30,6 +31,8 @@ pub struct Endpoint {
     pub added: WriteOnce<&'static AddedNotifies>,
     /// HCCL's channel, on the hosted transport. The notifies' ids are then HCCL's indices.
     pub hosted: HostedChannel,
+    /// On the hosted transport, the part of HCCL's buffer that has this rank's staging buffers.
+    pub hccl_buffer: Range,
     /// A write or read of up to so many bytes is one task.
     pub max_sqe_bytes: u64,
     /// Whether a record is one write-value entry, or one call of a primitive.

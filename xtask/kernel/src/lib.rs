@@ -1,9 +1,13 @@
 //! The workloads of `cargo xtask cost`, on the kernel's public API.
 #![no_std]
 
+mod primitives;
+
 use core::hint::black_box;
 
 use aicpu_kernel::{Launch, LaunchMode, Local, NotifyIndex, Result, Tag, Thread};
+
+pub use primitives::Primitives;
 
 aicpu_kernel::entry! {
     /// Runs one workload on local ranges 0 and 1.

@@ -35,7 +35,7 @@ pub fn try_fast_path<const WORDS: usize>(
         if let Ok(thread) = comm.context.threads.get(handle.thread())
             && !thread.needs_bookkeeping.get()
             && let Some(entry) = build(call, &comm.context.threads, thread)
-            && thread.ring.push::<WORDS>(|| false, || entry)
+            && thread.ring.push::<WORDS, _>(|| Err(()), || entry).is_ok()
         {
             call.leave_in_batch();
             return Code::Success;

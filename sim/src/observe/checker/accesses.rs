@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::finding::FindingKind;
 use super::order::Checker;
-use super::shadow::Access;
+use super::shadow::{Access, COMMIT_BYTES};
 use crate::engine::{Caller, QueueKey};
 use crate::hw::{AccessKind, Actor, Memory};
 
@@ -39,9 +39,20 @@ impl Checker {
         }
         let (shadow, clock) =
             (self.shadows.entry(start).or_default(), &mut self.actors[index].clock);
+        let is_counter_sized = range.end - range.start == *COMMIT_BYTES.start();
         match (kind, actor) {
             (AccessKind::Poll | AccessKind::Signal, Actor::Queue(_)) => {
                 shadow.counters.entry(range.start).or_default().confirmed = true
+            }
+            // On the hosted transport, the kernel polls MC2's counters and a copy sets them.
+            (AccessKind::Poll, Actor::Kernel(_)) if is_counter_sized => {
+                shadow.counters.entry(range.start).or_default().confirmed = true
+            }
+            (AccessKind::Write, Actor::Queue(_))
+                if is_counter_sized
+                    && shadow.counters.get(&range.start).is_some_and(|it| it.confirmed) =>
+            {
+                kind = AccessKind::Signal
             }
             // The host polls an MC2 counter with ordinary reads.
             (AccessKind::Read, Actor::Host(_)) if range.end - range.start <= 8 => {
