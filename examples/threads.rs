@@ -15,10 +15,7 @@ fn main() -> Result {
 
     let aicpu = threads.alloc(Engine::Aicpu, &[2])?[0];
     threads.supplement(aicpu, 3)?;
-    println!(
-        "the AICPU thread has {} notifies, one of them for the hand-over",
-        threads.notifies(aicpu)?
-    );
+    println!("the AICPU thread has {} notifies", threads.notifies(aicpu)?);
 
     let stream = device.stream()?;
     let (master, worker) =

@@ -19,6 +19,9 @@ needs_unsafe! {
     foreign_stream(device: &Device) => foreign::stream(Box::new(()), device, runtime::StreamHandle(1));
     registered_memory(comm: &Communicator, range: aicpu_shared::launch::Range) => custom::Registered::new(comm, c"tag", range);
     attached_library(comm: &Communicator) => custom::Attachment::new(comm, b"name", b"code");
+    borrowed_buffer(device: &Device) => device.borrow_buffer::<u8>(std::ptr::null_mut(), 64);
+    borrowed_stream(device: &Device) => device.borrow_stream(std::ptr::null_mut());
+    adopted(device: &Device, kernel: &Kernel) => Communicator::adopt(device, std::ptr::null_mut(), kernel, &Options::default());
     kernel_library() => Kernel::from_bytes("name", vec![0]);
     cann_libraries() => Runtime::cann_at("/".as_ref(), LoadMode::Memory);
     rewritten_entries(npu: &sim::VirtualNpu) => npu.rewrite_entries(|_, sqe| Some(sqe));

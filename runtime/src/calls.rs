@@ -242,7 +242,7 @@ pub trait Calls: Send + Sync {
         Ok(())
     }
     /// Loads the `libhcomm` that goes with this runtime. Only CANN has one.
-    fn hcomm(&self) -> Option<crate::Result<crate::hcomm::Functions>> {
+    fn hcomm(&self) -> Option<crate::Result<crate::hcomm_abi::Functions>> {
         None
     }
     /// `aclrtGetDeviceCount`

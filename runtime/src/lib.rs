@@ -30,6 +30,8 @@ mod handle;
 #[doc(hidden)]
 #[allow(unsafe_code)]
 pub mod hcomm;
+#[allow(unsafe_code)]
+mod hcomm_abi;
 mod kernel;
 mod log;
 #[doc(hidden)]

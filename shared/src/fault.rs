@@ -149,3 +149,9 @@ impl FaultRecord {
         Self { code, values: core::array::from_fn(|i| fields.get(i).copied().unwrap_or(0)) }
     }
 }
+
+impl From<hosted::NativeOnly> for Fault {
+    fn from(feature: hosted::NativeOnly) -> Self {
+        Self::NativeOnly { feature: feature as u64 }
+    }
+}

@@ -70,9 +70,3 @@ impl NativeOnly {
         "a write over RoCE from outside the staging buffers",
     ];
 }
-
-impl From<NativeOnly> for crate::Fault {
-    fn from(feature: NativeOnly) -> Self {
-        Self::NativeOnly { feature: feature as u64 }
-    }
-}

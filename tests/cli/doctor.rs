@@ -19,6 +19,12 @@ fn probes<'a>(report: &'a Value, status: &str) -> Vec<&'a str> {
     chosen.map(|probe| probe["name"].as_str().unwrap()).collect()
 }
 
+/// Leaves out the probes of the hosted transport, which are skipped where there is no `libhcomm`.
+fn native(mut probes: Vec<&str>) -> Vec<&str> {
+    probes.retain(|name| !name.starts_with("hosted-"));
+    probes
+}
+
 #[track_caller]
 fn assert_contains(text: &Value, part: &str) {
     assert!(text.to_string().contains(part), "{text} lacks {part:?}");
@@ -28,7 +34,7 @@ fn assert_contains(text: &Value, part: &str) {
 fn assert_proves_nothing(report: &Value) {
     assert_eq!((&report["format"], &report["hardware"]), (&json!(1), &json!(false)));
     let questions = report["questions"].as_array().unwrap();
-    assert_eq!(questions.len(), 15);
+    assert_eq!(questions.len(), 16);
     for (number, question) in (1..).zip(questions) {
         assert_eq!((&question["number"], &question["status"]), (&json!(number), &json!("open")));
         assert_ne!(question["open"], json!([]));
@@ -107,7 +113,13 @@ fn tool_versions_are_checked_and_an_old_rust_counts_as_missing() {
 #[test]
 fn the_virtual_npu_passes_every_probe_and_proves_nothing() {
     let ran = aicpu("doctor --backend sim --soc a2").expect(0, "probing mc2");
-    for part in ["proves nothing about hardware", "passed   mc2", "family: A2", "open     14."] {
+    for part in [
+        "proves nothing about hardware",
+        "passed   mc2",
+        "passed   hosted-messages",
+        "family: A2",
+        "open     14.",
+    ] {
         assert!(ran.stdout.contains(part), "{part}: {}", ran.stdout);
     }
     assert!(!["failed ", "settled"].iter().any(|word| ran.stdout.contains(&format!("\n  {word}"))));
@@ -127,7 +139,7 @@ fn the_probes_run_a_packaged_kernel_through_the_c_libraries() {
         serde_json::from_slice(&sandbox.read("package/aicpu-package.json")).unwrap();
     for (soc, link) in [("a3", "Hccs"), ("a5", "Pcie")] {
         let report = through_c_libraries(&sandbox, json!({"soc": soc}));
-        assert_eq!(probes(&report, "passed").len(), 14, "{report}");
+        assert_eq!(native(probes(&report, "passed")).len(), 14, "{report}");
         assert_eq!(named(&report, "machine", "cann")["present"], false);
         let observed = |probe, key: &str| &named(&report, "probes", probe)["observed"][key];
         assert_eq!(observed("load", "kernel"), &package["library"]);
@@ -147,7 +159,10 @@ fn without_a_reachable_peer_only_the_peer_probes_are_skipped() {
         [(json!({"devices": 1}), "two devices"), (json!({"soc": "a5", "link": "hccs"}), "UB")]
     {
         let report = through_c_libraries(&installed(), spec);
-        assert_eq!(probes(&report, "skipped"), ["peer-copy", "remote-notify", "collective"]);
+        assert_eq!(
+            native(probes(&report, "skipped")),
+            ["peer-copy", "remote-notify", "collective"]
+        );
         assert_contains(&named(&report, "probes", "peer-copy")["reason"], why);
     }
 }
@@ -171,12 +186,15 @@ fn every_probe_can_fail_and_its_dependants_are_then_skipped() {
         ("mc2", lose(CONDITION), "never counted", 0),
         ("mc2", lose(SDMA), "bytes are wrong", 0),
         ("collective", lose(SDMA), "bytes are wrong", 0),
+        ("hosted-threads", lose(SDMA), "bytes are wrong", 0),
+        ("hosted-messages", lose(SDMA), "bytes are wrong", 0),
+        ("hosted-collective", "link".into(), "rank", 0),
     ] {
         let arguments = format!("doctor --backend sim --json --inject {probe}:{fault}");
         let report = aicpu(&arguments).expect(1, probe).json();
         assert_eq!(probes(&report, "failed"), [probe]);
         assert_contains(&named(&report, "probes", probe)["reason"], why);
-        let mut above = probes(&report, "skipped");
+        let mut above = native(probes(&report, "skipped"));
         above.retain(|name| !name.ends_with("-mode"));
         assert_eq!(above.len(), skipped, "{probe}");
         for name in above {
@@ -220,5 +238,5 @@ fn an_unproven_load_mode_that_fails_is_reported_but_is_no_failure() {
     let report = run("unloadable");
     assert_eq!(probes(&report, "failed"), ["file-mode", "memory-mode"]);
     assert_contains(&report["questions"][2]["open"], "memory-mode failed");
-    assert_eq!(probes(&run("absent"), "skipped"), ["file-mode", "memory-mode"]);
+    assert_eq!(native(probes(&run("absent"), "skipped")), ["file-mode", "memory-mode"]);
 }

@@ -321,3 +321,17 @@ fn the_longest_timeout_passes_on_the_virtual_clock() {
 fn a_late_rank_is_told_what_sets_the_limit() {
     aicpu("run send --timeout 5 --inject late:1:5.01").expect(1, "too late; HCCL_EXEC_TIMEOUT");
 }
+
+#[test]
+fn every_operation_is_verified_on_the_hosted_transport() {
+    let operations =
+        "send mc2 allreduce reduce reducescatter allgather broadcast scatter alltoall barrier";
+    for machine in ["--soc a3", "--soc a5", "--soc a5 --topology 2x2", "--soc a2 --topology 2x2"] {
+        for operation in operations.split(' ') {
+            let flags = "--transport hosted --check --buffer 256K";
+            aicpu(&format!("run {operation} {flags} {machine}")).expect(0, "");
+        }
+    }
+    let refused = aicpu("run send --transport hosted --mode offload");
+    assert!(refused.stderr.contains("hosted transport does not support offload"));
+}

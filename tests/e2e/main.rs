@@ -21,6 +21,7 @@ mod deprecated;
 mod diagnosis;
 mod discarded_work;
 mod findings;
+mod hosted;
 #[path = "../fuzz/json.rs"]
 mod json;
 mod kernel_mistakes;

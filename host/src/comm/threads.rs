@@ -166,8 +166,8 @@ impl<'a> Threads<'a> {
         Ok(threads.to_vec())
     }
 
-    /// How many notifies a thread has. An A5's AICPU thread has one more than was asked for, at the
-    /// last index, for signalling with the host.
+    /// How many notifies a thread has. On the native transport an A5's AICPU thread has one more
+    /// than was asked for, at the last index, for signalling with the host.
     pub fn notifies(self, thread: ThreadId) -> Result<u32> {
         Ok(self.0.threads.lock().get(thread)?.notify_count())
     }

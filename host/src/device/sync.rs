@@ -11,9 +11,12 @@ use parking_lot::{Mutex, MutexGuard};
 
 use crate::runtime::Runtime;
 
+/// Each shared library that links this crate has its own counter, and the stand-ins give all of
+/// them one clock. The counter's address keeps their tokens apart.
 fn new_token() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(1, Ordering::Relaxed)
+    let base = (&raw const NEXT).addr() as u64 * (1 << 15);
+    base + NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 pub fn sleep(runtime: &Runtime, duration: Duration) {

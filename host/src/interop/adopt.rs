@@ -114,6 +114,8 @@ impl Communicator {
         bytes.resize(RootInfo::MAX_BYTES, 0);
         let buffer = device.upload(&bytes)?;
         self.broadcast(&buffer, 0, &stream)?;
+        // A missing rank then fails this call, which is sooner than it would fail the rendezvous.
+        self.barrier(&stream)?;
         stream.synchronize()?;
         started?;
         let root_info = String::from_utf8_lossy(&buffer.to_vec()?).parse();

@@ -173,16 +173,16 @@ fn the_scheduler_reads_each_entry_whole_once_and_in_order() {
                     ring.publish().unwrap();
                     thread::yield_now();
                 }
-                true
+                Ok::<_, std::convert::Infallible>(())
             };
             for number in 1..=ENTRIES {
                 if number == 3 {
                     // An entry that is taken back must never be read.
                     ring.publish().unwrap();
-                    ring.push::<8>(make_room, || Sqe([0; 8]));
+                    let Ok(()) = ring.push::<8, _>(make_room, || Sqe([0; 8]));
                     ring.discard();
                 }
-                ring.push::<8>(make_room, || Sqe([number; 8]));
+                let Ok(()) = ring.push::<8, _>(make_room, || Sqe([number; 8]));
             }
             ring.publish().unwrap();
             scheduler.join().unwrap();

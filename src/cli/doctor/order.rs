@@ -26,6 +26,9 @@ pub enum ProbeName {
     Collective,
     FileMode,
     MemoryMode,
+    HostedThreads,
+    HostedMessages,
+    HostedCollective,
 }
 
 impl ProbeName {
@@ -33,7 +36,8 @@ impl ProbeName {
         match self {
             Self::Runtime => &[],
             Self::Load | Self::FileMode | Self::MemoryMode => &[Self::Runtime],
-            Self::Launch => &[Self::Load],
+            Self::Launch | Self::HostedThreads => &[Self::Load],
+            Self::HostedMessages | Self::HostedCollective => &[Self::HostedThreads],
             Self::Sqe => &[Self::Launch],
             Self::Notify | Self::Coherence | Self::Arithmetic | Self::PeerCopy => &[Self::Sqe],
             Self::Timeout | Self::Mc2 => &[Self::Notify],
@@ -69,6 +73,9 @@ impl ProbeName {
             Self::Collective => "an all-reduce that the AICPU computes itself is right",
             Self::FileMode => "a kernel in load mode 1 drives queues",
             Self::MemoryMode => "a kernel in load mode 2 drives queues",
+            Self::HostedThreads => "our kernel orders copies on the threads of HCCL's communicator",
+            Self::HostedMessages => "messages pass through HCCL's channels with no stale byte",
+            Self::HostedCollective => "an all-reduce on HCCL's communicator is right",
         }
     }
 }

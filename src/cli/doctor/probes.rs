@@ -55,9 +55,14 @@ pub fn run(probe: ProbeName, runtime: &Runtime, journal: &Journal) -> Result<()>
         ProbeName::Arithmetic => on_one_rank(TIME_LIMIT, arithmetic::probe),
         ProbeName::Timeout => on_one_rank(SHORT_WAIT, timeout),
         ProbeName::PeerCopy => peer_copy(runtime, journal),
-        ProbeName::RemoteNotify => remote_notify(runtime, journal),
+        ProbeName::RemoteNotify => messages(pair(runtime, journal)?.0, journal),
         ProbeName::Mc2 => on_one_rank(TIME_LIMIT, mc2),
-        ProbeName::Collective => collective(runtime, journal),
+        ProbeName::Collective => collective(pair(runtime, journal)?.0),
+        ProbeName::HostedThreads => on_each(hosted_pair(runtime, journal)?, |comm, stream| {
+            if comm.rank() == 0 { notify(comm, stream, journal) } else { Ok(()) }
+        }),
+        ProbeName::HostedMessages => messages(hosted_pair(runtime, journal)?, journal),
+        ProbeName::HostedCollective => collective(hosted_pair(runtime, journal)?),
         ProbeName::FileMode | ProbeName::MemoryMode => {
             let build = runtime.device_build(&aicpu::standard_kernel());
             build.map_err(|advice| Skip(advice.to_string()))?;
@@ -248,9 +253,7 @@ fn timeout(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()
 
 /// Creates two ranks. The probe is skipped if there is no second device, or no usable link to it.
 fn pair(runtime: &Runtime, journal: &Journal) -> Result<(Vec<Communicator>, LinkType)> {
-    if runtime.device_count()? < 2 {
-        bail!(Skip("it needs two devices, and there is one".into()));
-    }
+    require_two_devices(runtime)?;
     let ranks = create(runtime, 2, TIME_LIMIT).map_err(|error| match error.downcast_ref() {
         Some(Error::Unsupported(reason)) => Skip(reason.clone()).into(),
         _ => error,
@@ -258,6 +261,20 @@ fn pair(runtime: &Runtime, journal: &Journal) -> Result<(Vec<Communicator>, Link
     let link = ranks[0].link(1)?;
     journal.note("link", format!("{link:?}"))?;
     Ok((ranks, link))
+}
+
+/// Has HCCL create two ranks. The probe is skipped if there is no second device, or no HCCL.
+fn hosted_pair(runtime: &Runtime, journal: &Journal) -> Result<Vec<Communicator>> {
+    require_two_devices(runtime)?;
+    runtime.hcomm().transpose().map_err(|error| Skip(error.to_string()))?;
+    let ranks = aicpu::create_hosted(runtime, 2, &aicpu::standard_kernel(), &options(TIME_LIMIT))?;
+    journal.note("link", format!("{:?}", ranks[0].link(1)?))?;
+    Ok(ranks)
+}
+
+fn require_two_devices(runtime: &Runtime) -> Result<()> {
+    ensure!(runtime.device_count()? >= 2, Skip("it needs two devices, and there is one".into()));
+    Ok(())
 }
 
 /// Reads and writes a peer's memory. Only rank 0 queues work, so no remote notify is involved.
@@ -286,9 +303,9 @@ fn peer_copy(runtime: &Runtime, journal: &Journal) -> Result<()> {
 
 /// Sends messages back and forth. All pass through one staging buffer, so a record that overtook
 /// its copy would deliver an earlier message's bytes.
-fn remote_notify(runtime: &Runtime, journal: &Journal) -> Result<()> {
+fn messages(ranks: Vec<Communicator>, journal: &Journal) -> Result<()> {
     const MESSAGES: u64 = 120;
-    on_each(pair(runtime, journal)?.0, |comm, stream| {
+    on_each(ranks, |comm, stream| {
         let (device, peer) = (comm.device(), 1 - comm.rank());
         for (message, len) in (0..MESSAGES).zip([64, 4096, BYTES].into_iter().cycle()) {
             let data = pattern(message, len);
@@ -340,9 +357,9 @@ fn mc2(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()> {
 }
 
 /// Runs an all-reduce of `u64`. The copy engine has no 64-bit sum, so the AICPU computes it.
-fn collective(runtime: &Runtime, journal: &Journal) -> Result<()> {
+fn collective(ranks: Vec<Communicator>) -> Result<()> {
     let multiples = |factor: u64| Vec::from_iter((0..4096).map(|at| at * factor * 0x1_0000_0001));
-    on_each(pair(runtime, journal)?.0, |comm, stream| {
+    on_each(ranks, |comm, stream| {
         let data = comm.device().upload(&multiples(u64::from(comm.rank()) + 1))?;
         comm.all_reduce(&data, &data, ReduceOp::Sum, stream)?;
         stream.synchronize()?;

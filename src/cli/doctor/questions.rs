@@ -45,7 +45,7 @@ impl Question {
 }
 
 /// Saved reports are compared by number, so new ones go at the end.
-const QUESTIONS: [Question; 15] = [
+const QUESTIONS: [Question; 16] = [
     question(
         "Does the device accept our unsigned archive and manifest?",
         &[(Launch, "the kernel ran in mode 0, which takes it from an installed archive")],
@@ -116,6 +116,15 @@ const QUESTIONS: [Question; 15] = [
         "How does the copy engine treat overflow, NaNs, signed zeros and rounding?",
         &[(Arithmetic, "as follows, in reduces within one device")],
     ),
+    question(
+        "Does our kernel run on the threads and channels of a communicator that HCCL made?",
+        &[
+            (HostedThreads, "it found HCCL's primitives, and they ran its tasks in order"),
+            (HostedMessages, "HCCL gave it channels of the engine AICPU, and they carried messages"),
+            (HostedCollective, "it waited for one of HCCL's threads, and reduced the data"),
+        ],
+    )
+    .untested("one link in one server was sampled, with none of HCCL's own operators beside ours"),
 ];
 
 /// Answers each question from the results of all probes. Only a run on `hardware` settles anything.
@@ -176,11 +185,11 @@ mod tests {
 
     #[test]
     fn hardware_settles_only_what_a_passed_probe_saw() {
-        let partly = vec![1, 3, 6, 7, 8, 11, 12];
+        let partly = vec![1, 3, 6, 7, 8, 11, 12, 16];
         assert_eq!(progress("A5", None), [vec![2, 5, 15], partly.clone()]);
         assert_eq!(progress("A3", None), [vec![2, 15], partly]);
-        assert_eq!(progress("A5", Some(PeerCopy)), [vec![15], vec![1, 2, 3, 6, 7, 8, 11, 12]]);
-        assert_eq!(progress("A5", Some(Launch)), [vec![], vec![3, 12]]);
+        assert_eq!(progress("A5", Some(PeerCopy)), [vec![15], vec![1, 2, 3, 6, 7, 8, 11, 12, 16]]);
+        assert_eq!(progress("A5", Some(Launch)), [vec![], vec![3, 12, 16]]);
         assert_eq!(progress("A5", Some(Runtime)), [[0_usize; 0]; 2]);
     }
 }

@@ -1,5 +1,7 @@
 //! The types and functions of `libhcomm` that the hosted transport uses.
 
+#![allow(missing_docs, reason = "constants are named for what they hold")]
+
 use std::ffi::{c_char, c_void};
 
 /// Values of `CommEngine`.
@@ -79,7 +81,7 @@ macro_rules! functions {
         #[derive(Clone)]
         #[allow(non_snake_case)]
         pub struct Functions {
-            $(pub(super) $name: unsafe extern "C" fn($($argument),*) -> i32,)*
+            $(pub(crate) $name: unsafe extern "C" fn($($argument),*) -> i32,)*
         }
 
         impl Functions {

@@ -1,12 +1,15 @@
-//! One `HcclComm`, and the calls on it.
+//! The calls of HCCL's `libhcomm` through which the hosted transport gets its resources.
+
+#![allow(missing_docs, reason = "fields are named for what they hold")]
 
 use std::ffi::{CStr, CString};
 
 use aicpu_shared::Timeout;
 use aicpu_shared::launch::Range;
 
-use super::abi::{ChannelDesc, CommLink, Endpoint, Functions, NAME_BYTES};
 use crate::calls::{Result, RuntimeError, StreamHandle};
+use crate::hcomm_abi::{ChannelDesc, CommLink, Endpoint, NAME_BYTES};
+pub use crate::hcomm_abi::{Functions, engine, protocol};
 
 /// Calls a function, and turns its `HcclResult` into an error.
 macro_rules! call {
