@@ -33,7 +33,7 @@ pub struct HcclComm {
 /// A link from this rank to a peer.
 #[derive(Clone, Copy)]
 pub struct Link {
-    /// One of [`protocol`](super::protocol).
+    /// One of [`protocol`].
     pub protocol: i32,
     endpoints: Option<[Endpoint; 2]>,
 }
