@@ -94,7 +94,8 @@ pub fn describe_overrun(task: Task, windows: &[(String, Range)]) -> Option<Strin
             let offset = address.checked_sub(window.address)?;
             Some((window.len.checked_sub(offset)?, offset, name, window.len))
         });
-        let (room, offset, name, size) = around.max()?;
+        // The byte after a window may be the first of another allocation, so it is not inside.
+        let (room, offset, name, size) = around.max().filter(|&(room, ..)| room > 0)?;
         (room < len.into()).then(|| {
             format!("it {verb} {len} bytes at offset {offset} of {name}, which has {size} bytes")
         })
