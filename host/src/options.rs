@@ -132,7 +132,7 @@ impl Options {
     }
 
     /// Chooses the transport of a communicator that is [adopted](crate::Communicator::adopt). The
-    /// default is the hosted one. Any other communicator is native, and ignores this.
+    /// default is the hosted one. The other ways of making a communicator ignore this.
     pub fn transport(self, transport: Transport) -> Self {
         Self { transport, ..self }
     }

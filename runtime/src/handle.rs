@@ -45,11 +45,13 @@ impl Runtime {
     }
 
     /// Loads the `libhcomm` that goes with this runtime, if there is one.
+    #[doc(hidden)]
     pub fn hcomm(&self) -> Option<Result<crate::hcomm::Functions>> {
         self.0.hcomm()
     }
 
     /// The ordinal of the calling thread's current device.
+    #[doc(hidden)]
     pub fn current_device(&self) -> Result<u32> {
         let unset = |error| Error::Invalid(format!("this thread has no current device: {error}"));
         self.0.current_device().map(|device| device.0).map_err(unset)

@@ -61,7 +61,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let (ranks, options) = (sweep[0].ranks, sweep[0].configure(machine.options()?));
     let lockstep = |config: Config| config.schedule(Schedule::Lockstep);
     let (runtime, npu) = machine.start(ranks, &[(symbolic, "--symbolic")], lockstep)?;
-    // Kept open, so that the kernel is loaded once for the whole sweep.
+    // Held so that the devices are not closed and opened again for each size.
     let _devices = (0..ranks)
         .map(|ordinal| Device::open(&runtime, ordinal))
         .collect::<aicpu::Result<Vec<_>>>()?;
