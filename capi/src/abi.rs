@@ -83,6 +83,8 @@ pub struct NotifyPhyInfo {
     pub reserved: [u32; 3],
 }
 
+/// `ACL_DEV_ATTR_TOTAL_GLOBAL_MEM_SIZE`
+pub const TOTAL_MEMORY: u32 = 301;
 /// The values of `aclrtDevAttr` that describe a device's place in a super-pod.
 pub const SUPER_POD_DEVICE_ID: u32 = 403;
 pub const SUPER_POD_SERVER_ID: u32 = 404;
@@ -118,6 +120,18 @@ const REDUCED_TYPES: [(u32, DataType); 6] = [
     (6, DataType::I16),
     (27, DataType::Bf16),
 ];
+
+/// Returns the size of an `aclDataType` whose elements are whole bytes.
+pub fn element_bytes(data_type: u32) -> Option<u64> {
+    Some(match data_type {
+        2 | 4 | 12 | 34..=37 => 1,
+        1 | 6 | 7 | 27 => 2,
+        0 | 3 | 8 | 33 => 4,
+        9 | 10 | 11 | 16 => 8,
+        17 => 16,
+        _ => return None,
+    })
+}
 
 /// Decodes the arguments of `aclrtReduceAsync`.
 pub fn reduction(kind: u32, data_type: u32) -> Option<Opcode> {

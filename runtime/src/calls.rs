@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::claim;
 pub use crate::clock::{Clock, RealClock};
+pub use crate::compute::{Compute, ComputeCommand};
 pub use crate::error::RuntimeError;
 pub use crate::graph::{Capture, GraphCommand, GraphHandle};
 pub use crate::kernel::KernelImage;
@@ -267,6 +268,10 @@ pub trait Calls: Send + Sync {
 
     /// `aclrtMalloc`: 64-byte aligned and not zeroed.
     fn allocate(&self, device: DeviceId, bytes: u64) -> Result<u64>;
+    /// Allocates in the file at `path`, which the caller maps too. Only a virtual NPU can.
+    fn allocate_shared(&self, _: DeviceId, _bytes: u64, _path: &str) -> Result<u64> {
+        Err(RuntimeError::new("", code::UNSUPPORTED, "a host cannot map a real device's memory"))
+    }
     /// `aclrtFree`
     fn free(&self, device: DeviceId, address: u64) -> Result;
     /// Finds what lies at an address, or returns `None` if the back end cannot tell.
@@ -331,6 +336,15 @@ pub trait Calls: Send + Sync {
     fn abort_stream(&self, device: DeviceId, stream: StreamHandle) -> Result;
     /// `aclrtStreamStop`
     fn stop_stream(&self, device: DeviceId, stream: StreamHandle) -> Result;
+    /// Follows the events that `stream` is waiting for, and returns the stream at the end of that
+    /// chain. It is `stream` itself if there is no such wait, or if the back end cannot tell.
+    fn blocking_stream(&self, _: DeviceId, stream: StreamHandle) -> Result<StreamHandle> {
+        Ok(stream)
+    }
+    /// Passes a command to a virtual NPU, and returns its answer.
+    fn compute_command(&self, _: DeviceId, _: StreamHandle, _: ComputeCommand) -> Result<bool> {
+        Err(RuntimeError::new("", code::UNSUPPORTED, "a real device computes on its AI cores"))
+    }
 
     /// `aclmdlRICaptureGetInfo`
     fn capture_of(&self, device: DeviceId, stream: StreamHandle) -> Result<Option<Capture>>;

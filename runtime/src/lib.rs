@@ -2,8 +2,8 @@
 //! virtual NPU, in `aicpu-sim`, is the other implementation. Programs use all this through the
 //! `aicpu` crate.
 //!
-//! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error`, `kernel`, `graph` and `claim`
-//! are the data that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
+//! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error`, `kernel`, `graph`, `claim` and
+//! `compute` are the data that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
 //! and `handle` is the [`Runtime`] that programs hold. `cann` is the back end for real devices.
 //! `hcomm` has the calls on a communicator that HCCL made.
 //! Beside them, `env` reads environment variables, `tolerated` warns of what a device would refuse,
@@ -16,6 +16,7 @@ mod cann;
 #[doc(hidden)]
 pub mod claim;
 mod clock;
+mod compute;
 mod diagnosis;
 #[doc(hidden)]
 pub mod env;

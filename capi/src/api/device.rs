@@ -8,8 +8,8 @@ use aicpu_host::runtime::{Calls, DeviceId, DeviceInfo, PhysicalId, Result, code}
 use super::export::export;
 use crate::abi;
 use crate::ffi::{ensure, failure, report, write_out};
-use crate::state::machine::{self, CURRENT_DEVICE};
-use crate::state::{packages, streams};
+use crate::state::machine::{self, CURRENT_DEVICE, select};
+use crate::state::{memory, streams};
 
 /// A device has one context, whose handle is this plus the device's number.
 const CONTEXT_BASE: u64 = 0xC0_0000;
@@ -28,12 +28,6 @@ fn device_info(runtime: &dyn Calls, device: DeviceId) -> Result<DeviceInfo> {
     runtime.close_device(device).map(|()| info)
 }
 
-/// Opens a device and makes it the thread's current one.
-fn select(runtime: &dyn Calls, device: u32) -> Result {
-    packages::libraries()?;
-    runtime.open_device(DeviceId(device)).map(|_| CURRENT_DEVICE.set(Some(DeviceId(device))))
-}
-
 fn context_device(runtime: &dyn Calls, context: u64) -> Result<DeviceId> {
     match context.checked_sub(CONTEXT_BASE) {
         Some(device) if device < runtime.device_count()?.into() => Ok(DeviceId(device as u32)),
@@ -49,8 +43,8 @@ export! {
         Err(error) if error.code == code::NO_CONTEXT => Ok(()),
         runtime => runtime?.close_device(DeviceId(device)),
     };
-    fn aclrtGetDevice(id: Option<&mut u32>) with _, device => write_out(id, || Ok(device.0));
-    fn aclrtSynchronizeDevice() with runtime, device => streams::wait_for_device(runtime, device);
+    fn aclrtGetDevice(id: Option<&mut u32>) with _ => write_out(id, machine::selected_device);
+    fn aclrtSynchronizeDevice() with runtime, device => streams::wait_for_device(runtime, device, None).map(drop);
     fn aclrtGetRunMode(mode: Option<&mut u32>) with _ => write_out(mode, || Ok(RUNS_ON_HOST));
     fn aclrtGetDeviceSatMode(mode: Option<&mut u32>) with _ => write_out(mode, || Ok(OVERFLOW_TO_INFINITY));
     fn aclrtSetDeviceSatMode(mode: u32) with _ => match mode {
@@ -69,8 +63,17 @@ export! {
             abi::SUPER_POD_DEVICE_ID => Ok(pod.map_or(0, |pod| pod.device.into())),
             abi::SUPER_POD_SERVER_ID => Ok(pod.map_or(abi::NO_SERVER_ID, |pod| machine.wrapping_sub(pod.id) as i64)),
             abi::SUPER_POD_ID => Ok(pod.map_or(0, |pod| pod.id as i64)),
-            _ => Err(failure(code::UNSUPPORTED, "the virtual NPU has only the attributes of a super-pod")),
+            abi::TOTAL_MEMORY => Ok(memory::DEVICE_BYTES as i64),
+            _ => Err(failure(code::UNSUPPORTED, "the virtual NPU has only the memory's size and the attributes of a super-pod")),
         }
+    });
+    fn aclrtDeviceGetUuid(device: u32, uuid: Option<&mut [[u8; 8]; 2]>) with runtime => write_out(uuid, || {
+        let DeviceInfo { machine, physical_id, .. } = device_info(runtime, DeviceId(device))?;
+        Ok([machine, physical_id.0.into()].map(u64::to_be_bytes))
+    });
+    // Only an open device has a process id.
+    fn aclrtGetPrimaryCtxState(device: u32, _flags: u64, is_active: Option<&mut i32>) with runtime => write_out(is_active, || {
+        runtime.physical_id(DeviceId(device)).map(|_| runtime.process_id(DeviceId(device)).is_ok().into())
     });
     fn aclrtGetPhyDevIdByUserDevId(device: u32, id: Option<&mut u32>) with runtime => write_out(id, || Ok(runtime.physical_id(DeviceId(device))?.0));
     fn rtGetPairPhyDevicesInfo(own: u32, peer: u32, query: i32, kind: Option<&mut i64>) with runtime, device => write_out(kind, || {

@@ -7,7 +7,7 @@
 ///
 /// ```text
 /// export! {
-///     fn aclrtGetDevice(id: Option<&mut u32>) with _, device => write_out(id, || Ok(device.0));
+///     fn aclrtFree(address: u64) with runtime, device => memory::free(runtime, device, address);
 /// }
 /// ```
 macro_rules! export {

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::c_char;
 
-use aicpu_host::runtime::{DeviceId, Result, StreamTask};
+use aicpu_host::runtime::{Calls, DeviceId, Result, StreamTask};
 use aicpu_shared::Timeout;
 
 use super::export::export;
@@ -28,6 +28,13 @@ unsafe fn attributes<T>(list: Option<&List<T>>) -> Result<&[T]> {
     list.map_or(Ok(&[]), |list| unsafe { c_slice(list.items, list.len) })
 }
 
+/// The limit is the process's, so a program may set it before it has chosen a device.
+fn set_watchdog(runtime: &dyn Calls, seconds: u32) -> Result {
+    let any = DeviceId(0);
+    runtime.open_device(any)?;
+    runtime.set_kernel_watchdog(any, seconds).and(runtime.close_device(any))
+}
+
 export! {
     fn aclrtBinaryLoadFromFile(path: *const c_char, options: Option<&List<LoadOption>>, binary: Option<&mut u64>) with runtime, device => {
         let (path, options) = (c_str(path)?, attributes(options)?);
@@ -47,12 +54,11 @@ export! {
         write_out(function, || binaries::described(runtime, device, binary, name))
     };
 
-    // The limit is the process's, so a program may set it before it has chosen a device.
-    fn aclrtSetOpExecuteTimeOut(seconds: u32) with runtime => {
-        let any = DeviceId(0);
-        runtime.open_device(any)?;
-        runtime.set_kernel_watchdog(any, seconds).and(runtime.close_device(any))
-    };
+    fn aclrtSetOpExecuteTimeOut(seconds: u32) with runtime => set_watchdog(runtime, seconds);
+    fn aclrtSetOpExecuteTimeOutV2(micros: u64, actual: Option<&mut u64>) with runtime => write_out(actual, || {
+        let seconds = u32::try_from(micros.div_ceil(1_000_000)).unwrap_or(u32::MAX);
+        set_watchdog(runtime, seconds).map(|()| u64::from(seconds) * 1_000_000)
+    });
     fn aclrtKernelArgsInit(function: u64, arguments: Option<&mut u64>) with _ => {
         ARGUMENTS.with_borrow_mut(Vec::clear);
         write_out(arguments, || Ok(function))

@@ -8,12 +8,11 @@ use crate::ffi::{check_fits, ensure, invalid, write_out};
 use crate::state::captures::allow_blocking;
 use crate::state::copies::{Location, copy, fill};
 use crate::state::graphs::{copy_async, fill_async};
-use crate::state::{memory, streams::resolve};
+use crate::state::memory::{self, DEVICE_BYTES};
+use crate::state::streams::resolve;
 
 /// The number of values of `aclrtMemAttr`.
 const MEMORY_KINDS: u32 = 18;
-/// The memory size that a virtual device reports.
-const DEVICE_BYTES: u64 = 64 << 30;
 
 export! {
     fn aclrtMalloc(address: Option<&mut u64>, bytes: u64, policy: u32) with runtime, device => write_out(address, || memory::allocate(runtime, device, bytes, policy));

@@ -6,6 +6,9 @@
 //! Handles and device addresses are plain 64-bit values. Every other pointer must be null or valid,
 //! as the vendor's reference says.
 
+mod aclnn;
+mod aclop;
+mod compute;
 mod device;
 mod export;
 mod features;

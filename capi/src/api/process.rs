@@ -7,7 +7,7 @@ use aicpu_host::f16;
 use aicpu_host::runtime::{Clock, Result};
 
 use super::export::export;
-use crate::ffi::{c_str, last_error};
+use crate::ffi::{c_str, last_error, last_status};
 use crate::state::{
     audit, binaries, graphs, machine, memory, packages, profiler, staging, streams,
 };
@@ -27,7 +27,7 @@ fn finalise() -> Result {
 }
 
 export! {
-    fn aclInit(_configuration: *const c_char) => machine::initialise(None);
+    fn aclInit(configuration: *const c_char) => machine::initialise(None).map(|()| c_str(configuration).into_iter().for_each(machine::configure));
     // Like `aclInit`, but it takes the machine's description as an argument instead of `AICPU_SIM`.
     fn aicpuSimInit(spec: *const c_char) => machine::initialise(Some(c_str(spec)?));
     fn aclFinalize() => finalise();
@@ -37,6 +37,15 @@ export! {
 extern "C" fn aclGetRecentErrMsg() -> *const c_char {
     last_error()
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn aclrtPeekAtLastError(_level: u32) -> i32 {
+    last_status()
+}
+
+/// CANN adds a program's own message to its log files, and the virtual NPU keeps none.
+#[unsafe(no_mangle)]
+extern "C" fn aclAppLog() {}
 
 #[unsafe(no_mangle)]
 extern "C" fn aclFloat16ToFloat(bits: u16) -> f32 {

@@ -11,6 +11,7 @@ use super::export::export;
 use crate::abi;
 use crate::ffi::{c_str, failure, invalid, write_out};
 use crate::state::captures::{self, EVENT_USES, EventUse, require_uncaptured};
+use crate::state::mappings;
 use crate::state::streams::listeners::{self, Listener};
 use crate::state::streams::{self, AclStream, resolve};
 
@@ -78,6 +79,12 @@ export! {
         let drained = resolve(runtime, device, stream)?.synchronize(timeout(millis))?;
         if drained { Ok(()) } else { Err(expired(code::SYNCHRONIZE_TIMED_OUT, millis, "the stream still has work", device, Some(stream))) }
     };
+    fn aclrtSynchronizeDeviceWithTimeout(millis: i32) with runtime, device => {
+        let drained = streams::wait_for_device(runtime, device, timeout(millis))?;
+        if drained { Ok(()) } else { Err(expired(code::SYNCHRONIZE_TIMED_OUT, millis, "the device still has work", device, None)) }
+    };
+    // A stream's wait for an event has no limit here: it fails when the event's record is discarded.
+    fn aclrtSetOpWaitTimeout(_seconds: u32) with _ => Ok(());
     fn aclrtStreamAbort(stream: u64) with runtime, device => resolve(runtime, device, stream)?.abort();
     fn aclrtStreamStop(stream: u64) with runtime, device => runtime.stop_stream(device, StreamHandle(stream));
 
@@ -93,7 +100,11 @@ export! {
         if reached { Ok(()) } else { Err(expired(code::EVENT_TIMED_OUT, millis, "the event has not been reached", device, None)) }
     };
     fn aclrtQueryEventStatus(event: u64, reached: Option<&mut u32>) with runtime, device => {
-        write_out(reached, || streams::wait_for_event(runtime, device, event, Some(Duration::ZERO)).map(u32::from))
+        write_out(reached, || match streams::wait_for_event(runtime, device, event, Some(Duration::ZERO)) {
+            // `torch_npu`'s watchdog aborts the process if a query fails. The next wait gets the error.
+            Err(error) if error.code == code::TASK_FAILED && mappings::is_enabled() => Ok(1),
+            status => status.map(u32::from),
+        })
     };
     // A wait always refers to the latest record, so there is nothing to reset. This only checks the handle.
     fn aclrtResetEvent(event: u64, _stream: u64) with runtime, device => match runtime.synchronize_event(device, EventHandle(event), Duration::ZERO) {

@@ -3,22 +3,22 @@
 
 use aicpu_host::runtime::code;
 
-use crate::ffi::report;
+use crate::ffi::report_unsupported;
 
 /// Exports functions that report themselves and return `$result`.
 macro_rules! unsupported {
     ($type:ty = $result:expr; $($name:ident)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $type {
-            report(stringify!($name), "the virtual NPU does not support this function");
+            report_unsupported(stringify!($name));
             $result
         }
     )*};
 }
 
 unsupported! { i32 = code::UNSUPPORTED;
-    aclDestroyDataBuffer aclFinalizeCallbackRegister aclFinalizeCallbackUnRegister
-    aclFinalizeReference aclGetCannAttribute aclGetCannAttributeList aclGetDeviceCapability
+    aclFinalizeCallbackRegister aclFinalizeCallbackUnRegister
+    aclFinalizeReference aclGetCannAttributeList
     aclInitCallbackRegister aclInitCallbackUnRegister aclUpdateDataBuffer aclmdlFinalizeDump
     aclmdlInitDump aclmdlRIAddCondTask aclmdlRIBindStream aclmdlRIBuildBegin
     aclmdlRIBuildEnd aclmdlRICaptureTaskGrpBegin
@@ -44,12 +44,12 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtCmoAsyncWithDesc aclrtCmoGetDescSize aclrtCmoSetDesc aclrtCmoWaitBarrier
     aclrtCntNotifyRecord aclrtCntNotifyReset aclrtCntNotifyWaitWithTimeout aclrtCopyBufRef
     aclrtCreateLabel aclrtCreateLabelList aclrtCreateStreamV2 aclrtCtxGetCurrentDefaultStream
-    aclrtCtxGetFloatOverflowAddr aclrtCtxGetSysParamOpt aclrtCtxSetSysParamOpt aclrtDestroyBinary
+    aclrtCtxGetFloatOverflowAddr aclrtCtxGetSysParamOpt aclrtDestroyBinary
     aclrtDestroyGroupInfo aclrtDestroyLabel aclrtDestroyLabelList aclrtDestroyStreamConfigHandle
     aclrtDeviceCanAccessPeer aclrtDeviceDisablePeerAccess aclrtDeviceEnablePeerAccess
     aclrtDeviceGetByPCIBusId aclrtDeviceGetHostAtomicCapabilities aclrtDeviceGetLimit
     aclrtDeviceGetP2PAtomicCapabilities aclrtDeviceGetPCIBusId aclrtDeviceGetStreamPriorityRange
-    aclrtDeviceGetUuid aclrtDeviceL2CacheFlush aclrtDevicePeerAccessStatus aclrtDeviceSetLimit
+    aclrtDeviceL2CacheFlush aclrtDevicePeerAccessStatus aclrtDeviceSetLimit
     aclrtDeviceTaskAbort aclrtEventGetTimestamp aclrtExceptionInfoCallbackRegister
     aclrtExceptionInfoCallbackUnregister aclrtFreeBuf aclrtFreeHostWithDevSync aclrtFreePhysical
     aclrtFreeWithDevSync aclrtFunctionGetAvailDynUbufPerBlock aclrtFunctionGetBinary
@@ -63,7 +63,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtGetHardwareSyncAddr aclrtGetLastError aclrtGetLogicDevIdByPhyDevId
     aclrtGetLogicDevIdByUserDevId aclrtGetMemUceInfo aclrtGetMemUsageInfo aclrtGetMemcpyDescSize
     aclrtGetOpExecuteTimeout aclrtGetOpTimeOutInterval aclrtGetOverflowStatus
-    aclrtGetPhyDevIdByLogicDevId aclrtGetPrimaryCtxState
+    aclrtGetPhyDevIdByLogicDevId
     aclrtGetStreamAttribute aclrtGetStreamAvailableNum aclrtGetStreamOverflowSwitch
     aclrtGetStreamResLimit aclrtGetSymbolAddress aclrtGetSymbolSize aclrtGetSysParamOpt
     aclrtGetThreadLastTaskId aclrtGetUserDevIdByLogicDevId aclrtGetUserDevIdByPhyDevId
@@ -89,7 +89,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtMemcpyAsyncWithOffset aclrtMemcpyBatch aclrtMemcpyBatchAsync aclrtMemcpyBatchAsyncV2
     aclrtMemcpyBatchV2 aclrtMemcpyFromSymbol aclrtMemcpyFromSymbolAsync aclrtMemcpyToSymbol
     aclrtMemcpyToSymbolAsync aclrtMemsetD32 aclrtMemsetD32Async aclrtNpuClearFloatOverFlowStatus
-    aclrtNpuGetFloatOverFlowStatus aclrtPeekAtLastError aclrtPersistentTaskClean
+    aclrtNpuGetFloatOverFlowStatus aclrtPersistentTaskClean
     aclrtProcessHostFunc aclrtProcessReport aclrtProfTrace aclrtQueryDeviceStatus aclrtQueryEvent
     aclrtQueryEventWaitStatus aclrtRandomNumAsync aclrtRecordEventWithFlag
     aclrtRegDeviceStateCallback aclrtReleaseMemAddress aclrtRepairError
@@ -97,21 +97,26 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtResetDeviceResLimit aclrtResetFloatOverflowStatus aclrtResetOverflowStatus
     aclrtResetStreamResLimit aclrtSetBufDataLen aclrtSetBufUserData aclrtSetDeviceResLimit
     aclrtSetDeviceTaskAbortCallback aclrtSetExceptionInfoCallback aclrtSetGroup aclrtSetLabel
-    aclrtSetMemcpyDesc aclrtSetOpExecuteTimeOutV2 aclrtSetOpExecuteTimeOutWithMs
-    aclrtSetOpWaitTimeout aclrtSetStreamAttribute aclrtSetStreamConfigOpt
-    aclrtSetStreamOverflowSwitch aclrtSetStreamResLimit aclrtSetSysParamOpt aclrtSetTsDevice
+    aclrtSetMemcpyDesc aclrtSetOpExecuteTimeOutWithMs
+    aclrtSetStreamAttribute aclrtSetStreamConfigOpt
+    aclrtSetStreamOverflowSwitch aclrtSetStreamResLimit aclrtSetTsDevice
     aclrtSnapShotCallbackRegister aclrtSnapShotCallbackUnregister aclrtSnapShotProcessBackup
     aclrtSnapShotProcessLock aclrtSnapShotProcessRestore aclrtSnapShotProcessUnlock
     aclrtStreamGetFlags aclrtStreamGetPriority aclrtStreamWaitEventWithFlag
     aclrtStreamWaitEventWithTimeout aclrtSubscribeHostFunc aclrtSubscribeReport
-    aclrtSwitchLabelByIndex aclrtSwitchStream aclrtSynchronizeDeviceWithTimeout aclrtTaskUpdateAsync
+    aclrtSwitchLabelByIndex aclrtSwitchStream aclrtTaskUpdateAsync
     aclrtUnSubscribeHostFunc aclrtUnSubscribeReport aclrtUnmapMem aclrtUnuseStreamResInCurrentThread
-    aclrtUseStreamResInCurrentThread aclrtValueWait aclrtValueWrite aclsysGetCANNVersion rtGetTaskIdAndStreamID
+    aclrtUseStreamResInCurrentThread aclrtValueWait aclrtValueWrite rtGetTaskIdAndStreamID
+}
+
+// `torch_npu` links these.
+unsupported! { i32 = code::UNSUPPORTED;
+    MsprofReportCompactInfo rtDevBinaryRegister rtFunctionRegister rtKernelLaunch
 }
 
 // These return a pointer, a number or nothing.
 unsupported! { usize = 0;
-    aclAppLog aclCreateDataBuffer aclDataTypeSize aclGetDataBufferAddr aclGetDataBufferSize
+    aclDataTypeSize aclGetDataBufferAddr aclGetDataBufferSize
     aclGetDataBufferSizeV2 aclprofCreateStamp aclprofCreateStepInfo aclprofCreateSubscribeConfig
     aclprofDestroyStamp aclprofDestroyStepInfo aclprofGetModelId aclprofGetOpAttriValue
     aclprofGetOpDuration aclprofGetOpEnd aclprofGetOpFlag aclprofGetOpStart aclprofStr2Id

@@ -1,6 +1,6 @@
 //! Status codes, and the message that `aclGetRecentErrMsg` returns.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::ffi::{CStr, CString, c_char};
 use std::io::{self, Write};
 use std::panic::{self, AssertUnwindSafe};
@@ -9,7 +9,11 @@ use aicpu_host::runtime::{Result, RuntimeError, code};
 
 thread_local! {
     static LAST_ERROR: RefCell<Option<CString>> = const { RefCell::new(None) };
+    static LAST_STATUS: Cell<i32> = const { Cell::new(0) };
 }
+
+/// `ACL_ERROR_FEATURE_UNSUPPORTED`
+pub const FEATURE_UNSUPPORTED: i32 = 200_006;
 
 /// Makes an error with an `aclError` code.
 pub fn failure(code: i32, detail: impl ToString) -> RuntimeError {
@@ -45,6 +49,7 @@ pub fn run_call(function: &str, body: impl FnOnce() -> Result) -> i32 {
         report(function, headline.unwrap_or(&error.detail));
     }
     LAST_ERROR.set(CString::new(error.detail).ok());
+    LAST_STATUS.set(error.code);
     error.code
 }
 
@@ -54,7 +59,7 @@ fn is_routine(function: &str, status: i32) -> bool {
         (function, status),
         (_, code::ALREADY_INITIALISED | code::SYNCHRONIZE_TIMED_OUT | code::EVENT_TIMED_OUT)
             | ("aclrtGetDevice" | "aclrtGetCurrentContext", code::NO_CONTEXT)
-            | ("aclrtGetDeviceInfo", code::UNSUPPORTED)
+            | ("aclrtGetDeviceInfo" | "aclsysGetCANNVersion", code::UNSUPPORTED)
             | ("rtGetPairPhyDevicesInfo", code::BAD_DEVICE)
     )
 }
@@ -64,6 +69,22 @@ pub fn report(function: &str, reason: &str) {
     // A single write keeps the ranks' lines from mixing. `eprintln!` would panic on a closed pipe.
     _ = io::stderr().write_all(format!("aicpu: {function}: {reason}\n").as_bytes());
     LAST_ERROR.set(CString::new(reason).ok());
+    LAST_STATUS.set(0);
+}
+
+/// Reports a call of a stub.
+pub fn report_unsupported(function: &str) {
+    report(function, "the virtual NPU does not support this function");
+    LAST_STATUS.set(code::UNSUPPORTED);
+}
+
+/// Returns the status of this thread's last failure in the runtime. `torch_npu` prefers it to the
+/// status that the call returned, and would go on after `UNSUPPORTED` as if the call had worked.
+pub fn last_status() -> i32 {
+    match LAST_STATUS.get() {
+        code::UNSUPPORTED => FEATURE_UNSUPPORTED,
+        status => status,
+    }
 }
 
 /// Returns the reason for this thread's last failure, or null if there has been none.

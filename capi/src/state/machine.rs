@@ -7,7 +7,9 @@ use aicpu_host::foreign::{Limited, describe_holders};
 use aicpu_host::runtime::fork::Generation;
 use aicpu_host::runtime::{Calls, DeviceId, Result, Runtime, RuntimeError, code, visible_devices};
 use parking_lot::RwLock;
+use serde_json::Value;
 
+use super::packages;
 use super::spec::Spec;
 use crate::ffi::{failure, invalid};
 
@@ -24,6 +26,8 @@ enum Phase {
 }
 
 static PHASE: RwLock<Phase> = RwLock::new(Phase::NotStarted);
+/// The device of the threads that have chosen none.
+static DEFAULT_DEVICE: RwLock<Option<u32>> = RwLock::new(None);
 
 thread_local! {
     pub static CURRENT_DEVICE: Cell<Option<DeviceId>> = const { Cell::new(None) };
@@ -62,6 +66,7 @@ pub fn initialise(spec: Option<&str>) -> Result {
 pub fn finalise() {
     let last = std::mem::replace(&mut *PHASE.write(), Phase::Finalised);
     drop(last);
+    *DEFAULT_DEVICE.write() = None;
 }
 
 /// Returns the runtime, and starts it on first use.
@@ -96,7 +101,29 @@ pub fn name_holders(device: DeviceId, mut error: RuntimeError) -> RuntimeError {
     error
 }
 
+/// Opens a device and makes it the thread's current one.
+pub fn select(runtime: &dyn Calls, device: u32) -> Result {
+    packages::libraries()?;
+    runtime.open_device(DeviceId(device)).map(|_| CURRENT_DEVICE.set(Some(DeviceId(device))))
+}
+
+/// Reads the one setting of `aclInit`'s configuration file that has an effect here.
+pub fn configure(path: &str) {
+    let json = std::fs::read(path).ok().and_then(|file| serde_json::from_slice(&file).ok());
+    let number = |json: Value| json["defaultDevice"]["default_device"].as_str()?.parse().ok();
+    *DEFAULT_DEVICE.write() = json.and_then(number);
+}
+
+/// Returns the number of the thread's device, and does not open the default one.
+pub fn selected_device() -> Result<u32> {
+    let selected = CURRENT_DEVICE.get().map(|device| device.0).or_else(|| *DEFAULT_DEVICE.read());
+    selected.ok_or_else(|| failure(code::NO_CONTEXT, "this thread has no current device"))
+}
+
 pub fn current_device() -> Result<DeviceId> {
-    let missing = || failure(code::NO_CONTEXT, "this thread has no current device");
-    CURRENT_DEVICE.get().ok_or_else(missing)
+    let device = selected_device()?;
+    if CURRENT_DEVICE.get().is_none() {
+        select(&*runtime()?, device)?;
+    }
+    Ok(DeviceId(device))
 }

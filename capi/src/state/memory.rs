@@ -6,9 +6,11 @@ use std::collections::BTreeMap;
 use aicpu_host::runtime::{Calls, DeviceId, Result, code};
 use parking_lot::Mutex;
 
-use super::staging;
+use super::{mappings, staging};
 use crate::ffi::{ensure, failure, invalid};
 
+/// The memory size that a virtual device reports.
+pub const DEVICE_BYTES: u64 = 64 << 30;
 /// `ACL_MEM_MALLOC_HUGE_ONLY`.
 const HUGE_PAGES_ONLY: u32 = 1;
 /// The virtual NPU fills a new allocation with junk only up to this size.
@@ -21,6 +23,7 @@ static ON_HOST: Mutex<BTreeMap<u64, Layout>> = Mutex::new(BTreeMap::new());
 /// Forgets the device allocations. Host allocations outlive the virtual NPU.
 pub fn clear() {
     ON_DEVICES.lock().clear();
+    mappings::clear();
 }
 
 /// Returns the device on which `aclrtMalloc` allocated `address`, if it did.
@@ -40,7 +43,10 @@ pub fn allocated_bytes(device: DeviceId) -> u64 {
 }
 
 pub fn allocate(runtime: &dyn Calls, device: DeviceId, bytes: u64, policy: u32) -> Result<u64> {
-    let address = runtime.allocate(device, bytes)?;
+    let address = match mappings::is_enabled() {
+        true => mappings::allocate(runtime, device, bytes),
+        false => runtime.allocate(device, bytes),
+    }?;
     ON_DEVICES.lock().insert(address, (device, bytes));
     // The vendor's samples print such memory without writing it, and expect zeros.
     if policy == HUGE_PAGES_ONLY && bytes <= JUNK_BYTES {
@@ -51,7 +57,10 @@ pub fn allocate(runtime: &dyn Calls, device: DeviceId, bytes: u64, policy: u32) 
 
 pub fn free(runtime: &dyn Calls, device: DeviceId, address: u64) -> Result {
     let mut allocations = ON_DEVICES.lock();
-    runtime.free(device, address).map(|()| _ = allocations.remove(&address))
+    runtime.free(device, address)?;
+    allocations.remove(&address);
+    mappings::remove(address);
+    Ok(())
 }
 
 pub fn allocate_host(bytes: usize) -> Result<u64> {

@@ -3,11 +3,12 @@
 //! From lowest to highest:
 //!
 //! - `audit`: the checker's findings, and the report that `aclFinalize` writes.
+//! - `packages`: the installed kernel libraries.
 //! - `spec` and `machine`: the description of the virtual NPU, and the running one.
-//! - `packages`, `images` and `binaries`: the installed kernel libraries, those that one binary
-//!   needs, and the loaded ones.
+//! - `images` and `binaries`: the kernel libraries that one binary needs, and the loaded ones.
 //! - `profiler`: whether profiling is on, and where its reports go.
 //! - `staging`: the queued copies to and from host memory.
+//! - `mappings`: the device memory that stand-in compute works on.
 //! - `streams`: the program's streams and events.
 //! - `memory` and `copies`: the program's allocations, and copies and fills of them.
 //! - `captures` and `graphs`: the captures that are open, and the graphs that they make.
@@ -19,6 +20,7 @@ pub mod copies;
 pub mod graphs;
 pub mod images;
 pub mod machine;
+pub mod mappings;
 pub mod memory;
 pub mod packages;
 pub mod profiler;

@@ -13,7 +13,7 @@ use super::Rank;
 use super::history::History;
 use super::world::Inspect;
 use crate::control::{Context, Tables, ThreadTable};
-use crate::device::{Lock, Notify, Region};
+use crate::device::{Blocked, Lock, Notify, Region};
 use crate::diagnosis::{
     self, Awaits, Chain, Coverage, Queue, Signal, Signals, Snapshot, notify_role, thread_name,
 };
@@ -49,16 +49,25 @@ impl Inspect for Rank {
             let (head_id, awaits) = (wait.sequence as u32, Awaits::Call(peer));
             snapshot.queues.push(Queue { thread: u64::MAX, head_id, awaits, wait, channel: None });
         }
+        snapshot.is_program_blocked = !Blocked::streams(self.device().id()).is_empty();
         Ok(snapshot)
     }
 
     fn follow_stream(&self, sequence: u64, chain: Chain) -> Option<Chain> {
-        let stream = self.history.lock().get(sequence)?.stream;
-        let ranks = self.busy_streams().into_iter().flat_map(|stream| stream.watchers::<Rank>());
+        // The rank needs the stream of its operation. Before its call, it needs the program.
+        let own = self.history.lock().get(sequence).map(|operation| operation.stream);
+        let needed = own.map_or_else(|| Blocked::streams(self.device().id()), |own| vec![own]);
+        let blocker =
+            |stream| self.device().call(|runtime, id| runtime.blocking_stream(id, stream));
+        let blockers = Vec::from_iter(needed.into_iter().flat_map(blocker));
+        let is_on_blocker = |rank: &Arc<Rank>| {
+            rank.busy_streams().iter().any(|stream| blockers.contains(&stream.raw.handle))
+        };
         let (ahead, seen) =
-            ranks.filter(|other| !std::ptr::eq(&**other, self)).find_map(|other| {
+            self.others_on_device().into_iter().filter(is_on_blocker).find_map(|other| {
                 let seen = other.world.snapshot(other.number()).ok()?;
-                (seen.stream == Some(stream) && !seen.queues.is_empty()).then_some((other, seen))
+                (blockers.contains(&seen.stream?) && !seen.queues.is_empty())
+                    .then_some((other, seen))
             })?;
         diagnosis::follow_operation(&*ahead.world, (ahead.number(), &seen), chain)
     }

@@ -14,11 +14,18 @@ use crate::device::{
     HostTask, Lock, Region, StreamInner, Watchdog, Watcher, note_replayed, poll_interval,
 };
 use crate::planner::Choices;
+use crate::runtime::DeviceId;
 use crate::runtime::{GraphHandle, code};
 use crate::transport::{Channel, ChannelKey, Endpoint, HOST_LANE};
 use crate::{CauseKind, Device, Diagnosis, Error, Kernel, Result, Stream, Wait, require};
 
 type Channels = BTreeMap<ChannelKey, Arc<dyn Channel>>;
+
+/// The runtime's identity, and a device.
+type Location = (usize, DeviceId);
+
+/// Every rank of this process, of any communicator.
+static RANKS: Mutex<Vec<(Location, Weak<Rank>)>> = Mutex::new(Vec::new());
 
 // Fields drop in order: queues before what they use, and imports before the world's exports.
 pub struct Rank {
@@ -76,7 +83,7 @@ impl Rank {
             (world.endpoint(number), &world.job.runtime);
         let (init, hosting) = (world.kernel_init(number), world.hosting.clone());
         let context = Context::new(device, kernel, options, init, hosting)?;
-        Ok(Arc::new(Self {
+        let rank = Arc::new(Self {
             threads: Arc::new(Lock::new(runtime, ThreadTable::new(&context)?)),
             channels: Lock::new(runtime, Channels::new()),
             scratch: Mutex::default(),
@@ -89,7 +96,23 @@ impl Rank {
             history: Mutex::default(),
             host_wait: Mutex::default(),
             watchdog: Watchdog::shared(runtime)?,
-        }))
+        });
+        let mut all = RANKS.lock();
+        all.retain(|(_, known)| known.strong_count() > 0);
+        all.push((rank.location(), Arc::downgrade(&rank)));
+        Ok(rank)
+    }
+
+    fn location(&self) -> Location {
+        (self.world.job.runtime.identity(), self.device().id())
+    }
+
+    /// This process's ranks of other communicators on the same device.
+    pub fn others_on_device(&self) -> Vec<Arc<Self>> {
+        let is_other = |(location, rank): &&(Location, Weak<Self>)| {
+            *location == self.location() && !std::ptr::eq(rank.as_ptr(), self)
+        };
+        RANKS.lock().iter().filter(is_other).filter_map(|(_, rank)| rank.upgrade()).collect()
     }
 
     pub fn number(&self) -> u32 {

@@ -2,13 +2,15 @@
 //!
 //! Lowest first:
 //! - `sync` has locks that a virtual clock can see, and `watchdog` the thread that polls.
-//! - `holders` counts what each communicator holds of a device.
+//! - `holders` counts what each communicator holds of a device, and `blocked` knows the streams that
+//!   the program is waiting for.
 //! - `handle` is the open device, and `buffer`, `notify`, `kernel` and `raw_stream` its resources.
 //! - `watcher` is how a stream reaches the ranks whose work is on it.
 //! - `stream` queues work, and `capture` finds out whether that goes into a graph.
 //! - `discard` gives work up, and `wait` waits for it.
 //! - `task` has the checked tasks that the host queues on a stream.
 
+mod blocked;
 mod buffer;
 mod capture;
 mod discard;
@@ -24,6 +26,7 @@ mod wait;
 mod watchdog;
 mod watcher;
 
+pub use blocked::Blocked;
 pub use buffer::{Buffer, Origin, Region};
 pub use capture::{Replayed, explain_replay, note_replayed};
 pub use handle::Device;

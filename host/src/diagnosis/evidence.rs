@@ -17,7 +17,7 @@ pub trait Evidence {
     fn absence(&self, rank: u32) -> Option<Diagnosis>;
     /// Tests the link between two ranks.
     fn link_is_down(&self, from: u32, to: u32) -> bool;
-    /// Continues `chain` at the operation of another communicator that keeps the stream of `rank`
-    /// from reaching its operation `sequence`. It returns `None` unless that is stuck for good.
+    /// Continues `chain` at the operation of another communicator that keeps `rank` from calling
+    /// or starting its operation `sequence`. It returns `None` unless that is stuck for good.
     fn follow_stream(&self, rank: u32, sequence: u64, chain: Chain) -> Option<Chain>;
 }

@@ -1,7 +1,8 @@
 //! Finds deadlocks that pass through several communicators which share streams.
 //!
 //! A rank whose stream has not reached its operation waits for whichever operation of another
-//! communicator is running on that stream. Only that rank's process knows which one it is, and may
+//! communicator is running on that stream, or on one whose event it waits for. So does a rank whose
+//! program is blocked on such a stream. Only that rank's process knows which operation it is, and may
 //! be the only one that belongs to both. So the search moves there, and takes its chain with it.
 
 use std::collections::BTreeSet;
@@ -44,7 +45,13 @@ fn follow(
     free: &mut BTreeSet<u32>,
 ) -> Option<Chain> {
     let reach = graph.reachable([start]);
-    if !reach.ends.iter().all(|end| matches!(end, End::Behind(rank) if !free.contains(rank))) {
+    let may_be_stuck = |end: &End| match *end {
+        End::Behind(rank) | End::Idle(rank) => {
+            graph.0[rank as usize].is_held_up() && !free.contains(&rank)
+        }
+        _ => false,
+    };
+    if !reach.ends.iter().all(may_be_stuck) {
         return None;
     }
     for node in reach.nodes {
@@ -63,7 +70,7 @@ fn follow(
 /// Looks for such a deadlock that a queue of this communicator waits in. With its diagnosis it
 /// returns the ids of the entries at the heads of its queues.
 pub fn find_cycle(evidence: &dyn Evidence, graph: Graph) -> Option<(Diagnosis, Vec<u32>)> {
-    if !graph.0.iter().any(|snapshot| snapshot.behind && snapshot.queues.is_empty()) {
+    if !graph.0.iter().any(Snapshot::is_held_up) {
         return None;
     }
     let mut free = BTreeSet::new();
@@ -80,9 +87,19 @@ pub fn find_cycle(evidence: &dyn Evidence, graph: Graph) -> Option<(Diagnosis, V
         waits.push(wait);
         heads.push(head_id);
     }
-    let who = rank_list(&Vec::from_iter(ranks.iter().copied()));
-    let message = format!(
-        "deadlock: the operation of {who} is held up on a stream by one of another communicator, which can never finish"
-    );
+    let has_not_called = |&rank: &u32| {
+        let theirs = &graph.0[rank as usize];
+        theirs.is_held_up() && !theirs.behind
+    };
+    let message = match Vec::from_iter(ranks.iter().copied().filter(has_not_called)) {
+        absent if absent.is_empty() => format!(
+            "deadlock: the operation of {} is held up on a stream by one of another communicator, which can never finish",
+            rank_list(&Vec::from_iter(ranks.iter().copied()))
+        ),
+        absent => format!(
+            "deadlock: {} did not call the matching operation, and waited instead for one of another communicator, which can never finish",
+            rank_list(&absent)
+        ),
+    };
     Some((Diagnosis::plain(CauseKind::Deadlock, ranks, message).with_waits(waits), heads))
 }

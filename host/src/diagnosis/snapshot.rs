@@ -29,6 +29,9 @@ pub struct Snapshot {
     pub taken_at: i64,
     /// Whether an operation has been queued that has not reached the kernel.
     pub behind: bool,
+    /// Whether the program waits for a stream, and can make no call until that has run.
+    #[serde(default)]
+    pub is_program_blocked: bool,
     /// The kernel's fault, unless it is an expired wait, which is only a symptom.
     pub fault: Option<Cause>,
     /// Why a primitive last refused a call of a C kernel, in words.
@@ -157,6 +160,11 @@ pub fn rank_list(ranks: &[u32]) -> String {
 }
 
 impl Snapshot {
+    /// Whether the rank may have nothing running only because of earlier work on a stream.
+    pub fn is_held_up(&self) -> bool {
+        self.queues.is_empty() && (self.behind || self.is_program_blocked)
+    }
+
     /// Every rank number in this snapshot, for checking one that came from another process.
     pub fn named_ranks(&self) -> impl Iterator<Item = u32> {
         let of_queue = |queue: &Queue| {

@@ -5,7 +5,7 @@
 use std::fmt::Display;
 
 use crate::comm::Rank;
-pub use crate::device::{Limited, StreamOwner, describe_holders, explain_replay};
+pub use crate::device::{Blocked, Limited, StreamOwner, describe_holders, explain_replay};
 use crate::device::{RawStream, Region, Replayed};
 use crate::runtime::{PhysicalId, Pod, Pointee, Reach, RuntimeError, StreamHandle};
 use crate::{Buffer, Communicator, Device, Element, Error, Figures, Result, Stream};

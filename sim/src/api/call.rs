@@ -1,10 +1,12 @@
 //! One runtime call: checking its arguments, and finding or creating what its handles name.
 
+use std::time::Duration;
+
 use aicpu_runtime::calls::{Importer, PhysicalId, Pointee, Reach, code};
 use parking_lot::MutexGuard;
 use slotmap::{Key, KeyData};
 
-use crate::engine::{Engine, QueueKey, Time};
+use crate::engine::{Engine, QueueKey, Time, nanos};
 use crate::exec::executor;
 use crate::hw::{
     AccessKind, Actor, Awaited, CallError, CallResult, Device, Event, GraphKey, Machine, Op, Owner,
@@ -113,6 +115,23 @@ impl Call<'_> {
         checked
     }
 
+    /// Allocates memory for the caller, in `file` if there is one.
+    pub fn allocate(&mut self, bytes: u64, file: Option<&str>) -> CallResult<u64> {
+        let free = self.device().free_bytes;
+        if bytes == 0 {
+            return invalid("the size is 0");
+        }
+        if bytes > free {
+            let reason = format!("{bytes} bytes were asked for, and {free} are free");
+            return Err((code::OUT_OF_MEMORY, reason));
+        }
+        let address = self.machine.memory.allocate(self.owner, bytes, file).map_err(|error| {
+            (code::OUT_OF_MEMORY, format!("the host cannot map {bytes} bytes: {error}"))
+        })?;
+        self.device().free_bytes -= bytes;
+        Ok(address)
+    }
+
     /// Frees an allocation. `device` is `None` if its process has ended.
     pub fn free(&mut self, device: Option<usize>, address: u64) {
         let Some((owner, len)) = self.machine.memory.free(address) else { return };
@@ -173,6 +192,47 @@ impl Call<'_> {
         let host = host.ok_or((code::STREAM_ABORTED, "the stream was aborted".into()))?;
         host.waiters.retain(|&other| other != waiter);
         Ok(())
+    }
+
+    /// Waits until a stream has run its work or a task has failed, and returns which. It returns
+    /// `None` if `limit` ran out first. As on hardware, it does not wait for a device-only stream.
+    pub fn wait_until_idle(
+        &mut self,
+        key: QueueKey,
+        limit: Option<Duration>,
+    ) -> CallResult<Option<CallResult>> {
+        self.announce_wait(Awaited::Stream(key), limit.map(nanos));
+        let deadline =
+            limit.map(|limit| self.machine.engine.agenda.now().saturating_add(nanos(limit)));
+        while let Some(host) = self.machine.host_stream(key) {
+            if let Some(error) = host.error.take() {
+                return Ok(Some(Err(error)));
+            }
+            if host.tasks.is_empty() && self.machine.active_task(key).is_none() {
+                break;
+            }
+            match deadline.map(|end| end.saturating_sub(self.machine.engine.agenda.now())) {
+                Some(0) => return Ok(None),
+                left => self.wait_for_stream(key, left)?,
+            }
+        }
+        Ok(Some(Ok(())))
+    }
+
+    /// Follows the events that a stream waits for, to the stream that holds them all up.
+    pub fn blocking_queue(&self, key: QueueKey) -> QueueKey {
+        let (queues, own) =
+            (&self.machine.queues, &self.machine.devices[self.owner.device].streams);
+        let recorder = |&waiter: &QueueKey| {
+            let Op::WaitEvent(event, number) = queues[waiter].active.as_ref()?.op else {
+                return None;
+            };
+            let is_record =
+                |op: &Op| matches!(*op, Op::RecordEvent(e, n) if (e, n) == (event, number));
+            own.used.values().copied().find(|&other| queues[other].unfinished().any(is_record))
+        };
+        // A wait refers to a record that was queued before it, so the chain has no cycle.
+        std::iter::successors(Some(key), recorder).last().unwrap_or(key)
     }
 
     pub fn add_signal(&mut self, kind: SignalKind) -> SignalKey {
@@ -246,8 +306,7 @@ impl Call<'_> {
         }
         let mut unused = device.retired_events.clone();
         for queue in device.streams.used.values().map(|&key| &queues[key]) {
-            let active = queue.active.iter().map(|task| &task.op);
-            for op in active.chain(queue.pending().into_iter().flatten()) {
+            for op in queue.unfinished() {
                 if let Op::RecordEvent(event, _) | Op::WaitEvent(event, _) = op {
                     unused.remove(event);
                 }

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use aicpu_runtime::Soc;
 use aicpu_runtime::calls::{
-    BinaryHandle, Calls, Capture, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
-    FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage, MemoryKey, NotifyHandle,
-    NotifyLocation, PhysicalId, Pod, Pointee, ProcessId, QueueIds, Result, RuntimeError, Side,
-    StreamHandle, StreamTask, code,
+    BinaryHandle, Calls, Capture, Clock, ComputeCommand, CountNotifyHandle, DeviceId, DeviceInfo,
+    EventHandle, FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage, MemoryKey,
+    NotifyHandle, NotifyLocation, PhysicalId, Pod, Pointee, ProcessId, QueueIds, Result,
+    RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_runtime::claim::Note;
 use aicpu_runtime::profiler::Profiler;
@@ -18,7 +18,7 @@ use slotmap::KeyData;
 use super::call::{Call, handle};
 use super::process::Process;
 use super::tasks::{push, resolve, wait_for_room};
-use super::{capture, graphs, notes};
+use super::{capture, compute, graphs, notes};
 use crate::engine::{Engine, nanos};
 use crate::exec::{access, executor};
 use crate::hw::{
@@ -120,21 +120,11 @@ impl Calls for Process {
     }
 
     fn allocate(&self, device: DeviceId, bytes: u64) -> Result<u64> {
-        self.call("aclrtMalloc", device, |Call { machine, owner }| {
-            let free = machine.devices[owner.device].free_bytes;
-            if bytes == 0 {
-                return invalid("the size is 0");
-            }
-            if bytes > free {
-                let reason = format!("{bytes} bytes were asked for, and {free} are free");
-                return Err((code::OUT_OF_MEMORY, reason));
-            }
-            let address = machine.memory.allocate(*owner, bytes).map_err(|error| {
-                (code::OUT_OF_MEMORY, format!("the host cannot map {bytes} bytes: {error}"))
-            })?;
-            machine.devices[owner.device].free_bytes -= bytes;
-            Ok(address)
-        })
+        self.call("aclrtMalloc", device, |call| call.allocate(bytes, None))
+    }
+
+    fn allocate_shared(&self, device: DeviceId, bytes: u64, path: &str) -> Result<u64> {
+        self.call("aclrtMalloc", device, |call| compute::allocate(call, bytes, path))
     }
 
     fn free(&self, device: DeviceId, address: u64) -> Result {
@@ -264,25 +254,12 @@ impl Calls for Process {
     ) -> Result<bool> {
         self.call("aclrtSynchronizeStreamWithTimeout", device, |call| {
             let (key, actor) = (call.uncaptured_queue(stream.0)?, call.host());
-            call.announce_wait(Awaited::Stream(key), limit.map(nanos));
-            let deadline =
-                limit.map(|limit| call.machine.engine.agenda.now().saturating_add(nanos(limit)));
-            // As on hardware, this does not wait for a device-only stream.
-            while let Some(host) = call.machine.host_stream(key) {
-                let error = host.error.take();
-                if error.is_some()
-                    || host.tasks.is_empty() && call.machine.active_task(key).is_none()
-                {
-                    call.machine.emit(Event::ProgressSeen(actor, key));
-                    call.free_retired_events();
-                    return error.map_or(Ok(true), Err);
-                }
-                match deadline.map(|end| end.saturating_sub(call.machine.engine.agenda.now())) {
-                    Some(0) => return Ok(false),
-                    left => call.wait_for_stream(key, left)?,
-                }
+            let outcome = call.wait_until_idle(key, limit)?;
+            if outcome.is_some() && call.machine.host_stream(key).is_some() {
+                call.machine.emit(Event::ProgressSeen(actor, key));
+                call.free_retired_events();
             }
-            Ok(true)
+            outcome.map_or(Ok(false), |ended| ended.map(|()| true))
         })
     }
 
@@ -315,6 +292,21 @@ impl Calls for Process {
             call.machine.engine.workers.wake();
             call.queue(stream.0).map(|key| executor::halt(&mut call.machine, key))
         })
+    }
+
+    fn blocking_stream(&self, device: DeviceId, stream: StreamHandle) -> Result<StreamHandle> {
+        self.call("a diagnosis", device, |call| {
+            Ok(StreamHandle(handle(call.blocking_queue(call.queue(stream.0)?))))
+        })
+    }
+
+    fn compute_command(
+        &self,
+        device: DeviceId,
+        stream: StreamHandle,
+        command: ComputeCommand,
+    ) -> Result<bool> {
+        self.call("a compute task", device, |call| compute::run(call, stream, command))
     }
 
     fn capture_of(&self, device: DeviceId, stream: StreamHandle) -> Result<Option<Capture>> {

@@ -24,8 +24,12 @@ pub fn push(call: &mut Call, key: QueueKey, op: Op) -> CallResult {
     let QueueKind::Host(host) = &mut machine.queues[key].kind else {
         return invalid("only a kernel queues tasks on a device-only stream");
     };
-    let stream = (call.owner.device, key);
-    machine.gate.note_enqueue(&mut machine.engine, &machine.memory, stream, &op);
+    // Compute that has run already needs no round, in which every other host would have to wait.
+    let has_run = matches!(&op, Op::Compute(task) if task.ticket.is_none());
+    if !(has_run && host.tasks.is_empty()) {
+        let stream = (call.owner.device, key);
+        machine.gate.note_enqueue(&mut machine.engine, &machine.memory, stream, &op);
+    }
     host.tasks.push_back(op);
     machine.emit(Event::Submitted { actor, queue: key, tasks: 1 });
     executor::advance(machine, key);

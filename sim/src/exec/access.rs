@@ -1,6 +1,6 @@
 //! Checked access to device memory. A write also wakes the kernels and MC2 programs that poll its bytes.
 
-use aicpu_runtime::calls::code;
+use aicpu_runtime::calls::{Compute, code};
 use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED};
 use slotmap::KeyData;
 
@@ -37,6 +37,17 @@ pub fn check(
         return Err(failure("are behind a link that is down").with_status(code::LINK_FAULT));
     }
     machine.emit(Event::Accessed { actor, kind, address, len });
+    Ok(())
+}
+
+/// Checks and reports what the host code of a queue's compute task has read and written.
+pub fn compute(machine: &mut Machine, key: QueueKey, task: &Compute) -> Result<(), TaskFailure> {
+    machine.emit(Event::Computing { queue: key, name: &task.name });
+    for (kind, ranges) in [(AccessKind::Read, &task.reads), (AccessKind::Write, &task.writes)] {
+        for range in ranges {
+            check(machine, key, kind, range.start, range.end.saturating_sub(range.start))?;
+        }
+    }
     Ok(())
 }
 

@@ -107,6 +107,7 @@ fn latency(machine: &mut Machine, op: &Op, route: Option<Route>) -> Time {
     let usual = match (op, route) {
         (_, Some(route)) => route.latency,
         (Op::Launch { .. }, _) => from_micros(machine.figures.launch_us),
+        (Op::Compute(_), _) => return 0,
         _ => from_micros(machine.figures.task_us),
     };
     // A seed makes most tasks a little faster or slower, and a few so slow that others overtake
@@ -193,6 +194,11 @@ fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
             true => Ok(Progress::Done),
             false => Ok(Progress::Stalled(program.credit)),
         },
+        Op::Compute(ref compute) if compute.ticket.is_some() => {
+            wake_host_waiters(machine, key);
+            Ok(Progress::Stalled(None))
+        }
+        Op::Compute(ref compute) => access::compute(machine, key, compute).map(|()| Progress::Done),
         Op::Replay(ref mut own) => {
             replay::begin(machine, key, own)?.into_iter().for_each(|lane| advance(machine, lane));
             let has_ended = replay::has_ended(machine, key, own.graph)?;

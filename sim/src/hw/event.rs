@@ -72,6 +72,8 @@ pub enum Event<'a> {
     KernelWaited((QueueKey, Time), KernelWait),
     /// A queue has started a task. For an entry, `slot` is its address.
     TaskStarted { queue: QueueKey, slot: Option<u64> },
+    /// A stream's active task is the compute task of this name, whose accesses follow.
+    Computing { queue: QueueKey, name: &'a str },
     /// A task has completed or failed, at the modelled time `end`.
     TaskEnded { key: QueueKey, queue: &'a Queue, task: &'a ActiveTask, end: Time, failed: bool },
     /// A host thread has queued a note.

@@ -130,6 +130,11 @@ impl Queue {
         }
     }
 
+    /// Returns the active task, followed by a host stream's tasks that have not started.
+    pub fn unfinished(&self) -> impl Iterator<Item = &Op> {
+        self.active.iter().map(|task| &task.op).chain(self.pending().into_iter().flatten())
+    }
+
     /// Returns a host stream's tasks that have not started.
     pub fn pending(&self) -> Option<&VecDeque<Op>> {
         if let QueueKind::Host(host) = &self.kind { Some(&host.tasks) } else { None }

@@ -1,5 +1,6 @@
 //! The tasks that queues run.
 
+use aicpu_runtime::calls::Compute;
 use aicpu_runtime::claim::Note;
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -47,6 +48,8 @@ pub enum Op {
     Program(Box<Program>),
     /// Runs a kernel. `block` is taken out when the kernel gets a core.
     Launch { entry: EntryPoint, block: Vec<u8>, limit: Timeout },
+    /// Stands for host code that computes in place of an AI core.
+    Compute(Box<Compute>),
     /// Runs a graph's tasks on its lanes, and waits for them.
     Replay(Replay),
     /// Tells the observers that the stream has come this far. It never becomes the active task.

@@ -57,6 +57,8 @@ pub struct Span {
 enum Operands {
     Unnamed,
     Notify(Arc<str>),
+    /// A compute task's own name.
+    Compute(Box<str>),
     /// The source and the destination.
     Copy(Box<[Option<Place>; 2]>),
 }
@@ -92,6 +94,7 @@ impl Observer for Trace {
             Op::Copy(copy) => Operands::Copy(
                 [copy.source, copy.destination].map(|at| self.names.place(at)).into(),
             ),
+            Op::Compute(ref compute) => Operands::Compute(compute.name.as_str().into()),
             _ => Operands::Unnamed,
         };
         let mut released_by = None;
@@ -111,6 +114,7 @@ impl Observer for Trace {
             Op::Program(_) => "MC2 finish of turn",
             Op::Launch { .. } | Op::Returned(_) => "kernel",
             Op::Replay(_) => "replay",
+            Op::Compute(_) => "compute",
             Op::Nothing | Op::Note(_) | Op::Invalid(..) => "other",
         };
         let turn = if let Op::Program(program) = &task.op {
@@ -179,6 +183,7 @@ impl Trace {
             match &span.operands {
                 Operands::Unnamed => {}
                 Operands::Notify(notify) => args["notify"] = json!(**notify),
+                Operands::Compute(name) => args["operator"] = json!(**name),
                 Operands::Copy(places) => {
                     let [source, destination] = places.each_ref().map(|place| place.as_ref().map(Place::to_string));
                     (args["source"], args["destination"]) = (json!(source), json!(destination));

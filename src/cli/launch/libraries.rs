@@ -32,10 +32,14 @@ pub fn add(command: &mut Command, root: &Path) -> anyhow::Result<()> {
     let linked = Vec::from_iter(words.flat_map(own_hccl_folder));
     let folders = folders.chain(linked).chain([root.join("lib64")]);
     command.env("LD_LIBRARY_PATH", env::join_paths(folders)?);
-    if env::var_os("ASCEND_HOME_PATH").is_none_or(|root| root.is_empty()) {
+    let is_unset = |name| env::var_os(name).is_none_or(|value| value.is_empty());
+    if is_unset("ASCEND_OPP_PATH") {
+        command.env("ASCEND_OPP_PATH", root.join("opp"));
+    }
+    if is_unset("ASCEND_HOME_PATH") {
         command.env("ASCEND_HOME_PATH", root);
         // Nothing is installed there, so a program uploads the build of its kernel that it embeds.
-        if env::var_os("AICPU_LOAD_MODE").is_none_or(|mode| mode.is_empty()) {
+        if is_unset("AICPU_LOAD_MODE") {
             command.env("AICPU_LOAD_MODE", "2");
         }
     }

@@ -56,6 +56,10 @@ fn links() -> Vec<(String, String)> {
     // Copies of the real library would each hold a virtual NPU of their own.
     let runtime = ["acl_rt", "ascendcl", "msprofiler", "profapi", "runtime"];
     add("lib64/lib*.so", &runtime, REAL_LIBRARY);
+    // `torch_npu` loads these.
+    let for_pytorch = ["acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "opapi"];
+    add("lib64/lib*.so", &for_pytorch, REAL_LIBRARY);
+    add("*", &["compiler", "runtime"], &format!("{}-linux", std::env::consts::ARCH));
     add("lib64/lib*.so", &logs, "libc_sec.so");
     let for_device = [&logs[..], &["c_sec", "ccl_kernel"]].concat();
     add("devlib/device/lib*.so", &for_device, "../../lib64/lib*.so");

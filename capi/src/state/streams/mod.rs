@@ -11,14 +11,16 @@ mod table;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+use aicpu_host::foreign::Blocked;
 use aicpu_host::runtime::{
-    Calls, DeviceId, EventHandle, Result, RuntimeError, Side, StreamHandle, StreamTask, code,
+    Calls, ComputeCommand, DeviceId, EventHandle, Result, RuntimeError, Side, StreamHandle,
+    StreamTask, code,
 };
 use parking_lot::Mutex;
 
 use self::listeners::Change;
 use self::table::{Key, Record, StreamState, TABLE, Table, is_reached};
-use super::{machine, staging};
+use super::{machine, mappings, staging};
 use crate::ffi::failure;
 
 /// How often a wait that depends on an event checks whether the event's record has been discarded.
@@ -71,12 +73,23 @@ pub fn create(runtime: &dyn Calls, device: DeviceId, side: Side) -> Result<u64> 
 }
 
 /// Waits for every stream of a device, even after one has failed, and returns the first failure.
-pub fn wait_for_device(runtime: &dyn Calls, device: DeviceId) -> Result {
+/// `limit` applies to each stream, and the result is `false` if it ran out.
+pub fn wait_for_device(
+    runtime: &dyn Calls,
+    device: DeviceId,
+    limit: Option<Duration>,
+) -> Result<bool> {
     let all = Vec::from_iter(TABLE.lock().streams.keys().copied());
     let own = all.into_iter().filter(|key| key.0 == device);
-    let waits =
-        own.map(|(_, handle)| AclStream { runtime, device, handle }.synchronize(None).map(drop));
-    Vec::from_iter(waits).into_iter().collect()
+    let waits = own.map(|(_, handle)| AclStream { runtime, device, handle }.synchronize(limit));
+    Vec::from_iter(waits).into_iter().try_fold(true, |all, drained| Ok(drained? && all))
+}
+
+/// Tells the diagnosis of hangs that a framework is blocked until `stream` has run. Any other
+/// program may have a thread for each communicator, and so make calls while one of them waits.
+fn note_wait(device: DeviceId, stream: Option<u64>, limit: Option<Duration>) -> Option<Blocked> {
+    let blocks_program = mappings::is_enabled() && limit.is_none();
+    Some(Blocked::on(device, StreamHandle(stream.filter(|_| blocks_program)?)))
 }
 
 /// Repeats `wait` with short limits until it returns `true` or `limit` has run out.
@@ -99,6 +112,8 @@ pub fn wait_for_event(
     limit: Option<Duration>,
 ) -> Result<bool> {
     TABLE.lock().require_event((device, event))?;
+    let recorder = TABLE.lock().records.get(&(device, event)).map(|last| last.stream);
+    let _blocked = note_wait(device, recorder, limit);
     let reached = in_slices(limit, |slice| {
         let reached = runtime.synchronize_event(device, EventHandle(event), slice)?;
         let lost = TABLE.lock().records.get(&(device, event)).and_then(|last| last.error.clone());
@@ -233,6 +248,27 @@ impl AclStream<'_> {
 
     /// Blocks until the queued work has run. It returns `false` if `limit` ran out first.
     pub fn wait(self, limit: Option<Duration>) -> Result<bool> {
+        let stream = StreamHandle(self.handle);
+        self.wait_through(limit, |limit| self.runtime.synchronize(self.device, stream, limit))
+    }
+
+    /// Like [`wait`](Self::wait), for host code that computes as the stream's next task. The host
+    /// itself is not ordered after the stream's work.
+    pub fn await_idle(self, limit: Option<Duration>) -> Result<bool> {
+        self.wait_through(limit, |limit| self.compute(ComputeCommand::AwaitIdle(limit)))
+    }
+
+    pub fn compute(self, command: ComputeCommand) -> Result<bool> {
+        self.runtime.compute_command(self.device, StreamHandle(self.handle), command)
+    }
+
+    /// Makes the runtime's `call` until the stream has drained or failed, or `limit` has run out.
+    fn wait_through(
+        self,
+        limit: Option<Duration>,
+        call: impl Fn(Option<Duration>) -> Result<bool>,
+    ) -> Result<bool> {
+        let _blocked = note_wait(self.device, Some(self.handle), limit);
         let table = TABLE.lock();
         let count = table.failure(self.key()).count;
         let awaited = table.streams.get(&self.key()).map(|state| state.awaited.clone());
@@ -244,8 +280,7 @@ impl AclStream<'_> {
         };
         let wait = |limit| {
             check()?;
-            let drained =
-                self.runtime.synchronize(self.device, StreamHandle(self.handle), limit)?;
+            let drained = call(limit)?;
             check().map(|()| drained)
         };
         let awaited = awaited.unwrap_or_default();

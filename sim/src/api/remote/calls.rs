@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use aicpu_runtime::calls::{
-    BinaryHandle, Calls, Capture, Clock, CountNotifyHandle, DeviceId, DeviceInfo, EventHandle,
-    FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage, MemoryKey, NotifyHandle,
-    NotifyLocation, PhysicalId, Pointee, ProcessId, QueueIds, Result, RuntimeError, Side,
-    StreamHandle, StreamTask, code,
+    BinaryHandle, Calls, Capture, Clock, ComputeCommand, CountNotifyHandle, DeviceId, DeviceInfo,
+    EventHandle, FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage, MemoryKey,
+    NotifyHandle, NotifyLocation, PhysicalId, Pointee, ProcessId, QueueIds, Result, RuntimeError,
+    Side, StreamHandle, StreamTask, code,
 };
 use aicpu_runtime::claim::Note;
 use aicpu_runtime::profiler::Profiler;
@@ -28,6 +28,7 @@ fn pieces(start: u64) -> impl Iterator<Item = u64> {
 pub enum Request {
     Plain(Plain),
     Link(DeviceId, PhysicalId),
+    Compute(DeviceId, StreamHandle, ComputeCommand),
     Upload(DeviceId, u64),
     Download(DeviceId, u64, usize),
     Enqueue(DeviceId, StreamHandle, Task),
@@ -139,6 +140,12 @@ macro_rules! plain_calls {
                 self.call(Request::Enqueue(device, stream, task), block, &mut [])
             }
 
+            fn compute_command(&self, device: DeviceId, stream: StreamHandle, command: ComputeCommand) -> Result<bool> {
+                let is_idle_wait = matches!(command, ComputeCommand::AwaitIdle(_));
+                let ask = || self.call(Request::Compute(device, stream, command), &[], &mut []);
+                if is_idle_wait { self.await_idle(stream, ask) } else { ask() }
+            }
+
             fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
                 self.call(Request::Load(device, image.file_name.into()), image.bytes, &mut [])
             }
@@ -161,6 +168,7 @@ plain_calls! {
     set_peer_access(device: DeviceId, peer: PhysicalId, enabled: bool) -> ();
     peer_access_ready(device: DeviceId, peer: PhysicalId) -> bool;
     allocate(device: DeviceId, bytes: u64) -> u64;
+    allocate_shared(device: DeviceId, bytes: u64, path: &str as String) -> u64;
     free(device: DeviceId, address: u64) -> ();
     fill(device: DeviceId, address: u64, value: u8, bytes: u64) -> ();
     annotate(device: DeviceId, stream: StreamHandle, note: &Note as Note) -> ();
@@ -177,6 +185,7 @@ plain_calls! {
     query_stream(device: DeviceId, stream: StreamHandle) -> bool;
     abort_stream(device: DeviceId, stream: StreamHandle) -> ();
     stop_stream(device: DeviceId, stream: StreamHandle) -> ();
+    blocking_stream(device: DeviceId, stream: StreamHandle) -> StreamHandle;
     capture_of(device: DeviceId, stream: StreamHandle) -> Option<Capture>;
     add_to_capture(device: DeviceId, stream: StreamHandle, graph: GraphHandle) -> ();
     graph_status(device: DeviceId, graph: GraphHandle) -> bool;
@@ -213,6 +222,9 @@ pub fn answer(
     match request {
         Request::Plain(call) => return call.answer(npu),
         Request::Link(device, peer) => return npu.link(device, peer).map(|link| json!(link as u8)),
+        Request::Compute(device, stream, command) => {
+            return npu.compute_command(device, stream, command).map(Value::from);
+        }
         Request::Load(device, file_name) => {
             let image = KernelImage { file_name: &file_name, bytes: payload, entry_points: &[] };
             return npu.load_binary(device, image).map(|binary| json!(binary));

@@ -6,9 +6,10 @@
 use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, BufReader, Read, Write};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 
-use aicpu_runtime::calls::{ProcessId, RealClock, Result, RuntimeError, code};
+use aicpu_runtime::calls::{ProcessId, RealClock, Result, RuntimeError, StreamHandle, code};
 use aicpu_runtime::fork::{self, Generation};
 use aicpu_runtime::wire::{self, Address, Socket};
 use parking_lot::Mutex;
@@ -49,6 +50,10 @@ pub struct Client {
     _first: Connection,
     /// A call may block, so each takes a connection of its own from here.
     idle: Mutex<Vec<(Connection, Generation)>>,
+    /// How many calls have returned.
+    calls: AtomicU64,
+    /// The last stream that was found idle, and the value of `calls` just after that.
+    idle_stream: Mutex<Option<(StreamHandle, u64)>>,
     pub clock: RealClock,
     pub recorder: Recorder,
 }
@@ -87,9 +92,25 @@ impl Client {
             generation: Generation::current(),
             _first,
             idle: Mutex::default(),
+            calls: AtomicU64::default(),
+            idle_stream: Mutex::default(),
             clock: RealClock::default(),
             recorder: Recorder::default(),
         })
+    }
+
+    /// Waits for an idle stream through `ask`, unless the process has made no call since it found
+    /// the stream idle. A run of compute tasks then costs one round trip, and not one each.
+    pub fn await_idle(
+        &self,
+        stream: StreamHandle,
+        ask: impl FnOnce() -> Result<bool>,
+    ) -> Result<bool> {
+        let calls = self.calls.load(SeqCst);
+        if *self.idle_stream.lock() == Some((stream, calls)) {
+            return Ok(true);
+        }
+        ask().inspect(|is_idle| *self.idle_stream.lock() = is_idle.then_some((stream, calls + 1)))
     }
 
     /// Sends a request and its payload. The bytes that follow a successful reply fill `output`.
@@ -120,6 +141,7 @@ impl Client {
         };
         let reply =
             exchange().map_err(|error| connection_error(format!("it has gone: {error}")))?;
+        self.calls.fetch_add(1, SeqCst);
         let value =
             reply.map_err(|(call, code, detail)| RuntimeError::new(intern(call), code, detail))?;
         serde_json::from_value(value).map_err(connection_error)

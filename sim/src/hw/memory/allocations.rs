@@ -79,8 +79,14 @@ impl Memory {
         self.live.len()
     }
 
-    pub fn allocate(&mut self, owner: Owner, bytes: u64) -> std::io::Result<u64> {
-        let pages = Pages::new(bytes)?;
+    /// Allocates anonymous memory, or the pages of `file`.
+    pub fn allocate(
+        &mut self,
+        owner: Owner,
+        bytes: u64,
+        file: Option<&str>,
+    ) -> std::io::Result<u64> {
+        let pages = file.map_or_else(|| Pages::new(bytes), |path| Pages::shared(path, bytes))?;
         let address = pages.address();
         if bytes <= JUNK_LIMIT {
             // SAFETY: the pages are this long, and nobody else knows them yet.
@@ -112,8 +118,11 @@ impl Memory {
 
     /// Returns the memory to the OS, but keeps its addresses reserved for a while.
     pub fn quarantine(&mut self, pages: Pages) {
-        // SAFETY: nothing borrows the pages. If the advice fails, they only stay resident longer.
-        let _ = unsafe { pages.0.unchecked_advise(UncheckedAdvice::DontNeed) };
+        // The first advice frees anonymous pages, and the second those of a file.
+        for advice in [UncheckedAdvice::DontNeed, UncheckedAdvice::Remove] {
+            // SAFETY: nothing borrows the pages. If the advice fails, they only stay resident longer.
+            let _ = unsafe { pages.0.unchecked_advise(advice) };
+        }
         self.patterns.iter_mut().for_each(|patterns| patterns.get_mut().forget(&pages));
         self.freed.push_back(pages);
         if self.freed.len() > QUARANTINE {

@@ -1,5 +1,7 @@
 //! The pages behind an allocation or a ring.
 
+use std::fs::File;
+
 use aicpu_shared::sqe::Sqe;
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -9,6 +11,13 @@ pub struct Pages(pub(super) MmapRaw);
 impl Pages {
     pub fn new(bytes: u64) -> std::io::Result<Self> {
         Ok(Self(MmapOptions::new().len(bytes as usize).no_reserve_swap().map_anon()?.into()))
+    }
+
+    /// Maps a file that another process maps too, and gives it this length.
+    pub fn shared(path: &str, bytes: u64) -> std::io::Result<Self> {
+        let file = File::options().read(true).write(true).open(path)?;
+        file.set_len(bytes)?;
+        MmapRaw::map_raw(&file).map(Self)
     }
 
     pub fn address(&self) -> u64 {

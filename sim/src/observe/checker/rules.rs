@@ -17,6 +17,9 @@ impl Observer for Checker {
                     self.actors[index].source = Some(line.to_string().into());
                 }
             }
+            Event::Computing { queue, name } => {
+                self.actors[self.queues[queue]].source = Some(name.into())
+            }
             Event::SourceNamed { slot, line } => {
                 _ = self.sources.insert(slot, line.to_string().into())
             }
