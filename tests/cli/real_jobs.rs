@@ -131,7 +131,7 @@ fn add_the_pages_function(file: &Path) {
 }
 
 fn a_users_library_checks_declines_and_survives(terminal: &Terminal) {
-    let exports = "HcclAllReduce HcclCommDestroy HcclGetCommAsyncError Panic Shift";
+    let exports = "HcclAllReduce HcclCommDestroy HcclGetCommAsyncError Panic Shift aicpu_python_v1";
     terminal.assert_exports("package/lib64/libshift.so", exports);
     terminal.compile("exported.c", "-lshift -lhccl");
     for transport in TRANSPORTS {

@@ -12,5 +12,6 @@ mod streams;
 mod symbols;
 mod vendor;
 
+pub(crate) use communicators::release;
 pub use library::Library;
 pub(crate) use symbols::Symbol;

@@ -10,5 +10,5 @@ mod result;
 
 pub use call::run_call;
 pub use pointers::{HcclComm, c_slice, c_str, non_null};
-pub use report::{report, report_through};
+pub use report::{keep_reports, report, report_through, take_reports};
 pub use result::{Code, Failure, Result};

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use aicpu_host::{Buffer, Communicator, Element, Stream};
 
+use super::tensors;
 use crate::adopted::{Library, Symbol};
 use crate::ffi::{HcclComm, Result};
 use crate::standard::arguments::{Role, UserBuffer};
@@ -68,6 +69,7 @@ pub unsafe fn buffer<T: Element>(
     len: u64,
     comm: &Communicator,
 ) -> Result<Buffer<T>> {
+    tensors::check_next(name, len, T::DATA_TYPE)?;
     UserBuffer::aligned(Role::Named(name), address, len, T::DATA_TYPE)?.on(comm)
 }
 

@@ -38,7 +38,8 @@
 ///   lacks. All ranks must decide alike.
 ///
 /// Use the macro once in a library. It also defines `C_HEADER`, the text of the header, and exports
-/// `HcclCommDestroy` and `HcclGetCommAsyncError`, which do their part and call the vendor's.
+/// `HcclCommDestroy` and `HcclGetCommAsyncError`, which do their part and call the vendor's. The
+/// Python package `aicpu` can call the functions with tensors.
 ///
 /// # Safety
 /// With `unsafe` you promise that C callers pass buffers of the stated lengths, and that a name
@@ -84,6 +85,9 @@ macro_rules! export {
             static __LIBRARY: $crate::adopted::Library = $crate::adopted::Library { kernel: || $kernel };
 
             $crate::export_hooks!();
+
+            #[unsafe(export_name = "aicpu_python_v1")]
+            static __PYTHON: $crate::user::Interface = $crate::user::Interface::new(C_HEADER.as_bytes());
 
             $(const _: () = {
                 #[unsafe(export_name = stringify!($name))]

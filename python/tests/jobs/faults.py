@@ -1,0 +1,70 @@
+"""Makes the mistake that the first argument names. Each rank prints the exception that it gets.
+
+With `first` as the second argument, the mistake is in the groups' first calls.
+"""
+
+import json
+import os
+import signal
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+import torch_npu  # noqa: F401
+
+# Otherwise `torchrun` would end the other ranks before they have learnt of a death.
+signal.signal(signal.SIGTERM, signal.SIG_IGN)
+torch.npu.set_device(int(os.environ["LOCAL_RANK"]))
+dist.init_process_group("hccl")
+rank, x = dist.get_rank(), torch.ones(8, device="npu")
+groups = [dist.new_group(), dist.new_group()]
+if sys.argv[2:] != ["first"]:
+    for group in None, *groups:
+        dist.all_reduce(x, group=group)
+    torch.npu.synchronize()
+
+
+def skip():
+    if rank == 1:
+        dist.destroy_process_group()
+        sys.exit()
+    dist.all_reduce(x)
+
+
+def skip_to_barrier():
+    if rank != 1:
+        dist.all_reduce(x, group=groups[0])
+    dist.barrier()
+
+
+def dtype():
+    dist.all_reduce(x.int() if rank == 1 else x)
+
+
+def order():
+    for group in groups[:: -1 if rank == 1 else 1]:
+        dist.all_reduce(x.add_(1), group=group)
+
+
+def order_with_waits():
+    for group in groups[:: -1 if rank == 1 else 1]:
+        dist.all_reduce(x, group=group)
+        x.sum().item()
+
+
+def kill():
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.all_reduce(x)
+
+
+start = time.monotonic()
+try:
+    globals()[sys.argv[1]]()
+    x.cpu()
+except RuntimeError as error:
+    seconds = time.monotonic() - start
+    # `torch_npu`'s watchdog looks every second, and must not take the process down.
+    time.sleep(1.5)
+    print(json.dumps({"rank": rank, "error": str(error), "seconds": seconds}) + "\n", end="")
