@@ -11,8 +11,8 @@ use aicpu_host::runtime::{Compute, ComputeCommand, DeviceId, Result};
 
 use super::export::export;
 use crate::ffi::{c_slice, c_str, write_out};
-use crate::state::mappings;
 use crate::state::streams::resolve;
+use crate::state::{mappings, termination};
 
 /// The start and the end of a range of device memory.
 type Bounds = [u64; 2];
@@ -28,10 +28,6 @@ unsafe fn task(name: *const c_char, ranges: *const Bounds, counts: [usize; 2]) -
 }
 
 export! {
-    fn aicpuComputeEnable() => {
-        mappings::enable();
-        Ok(())
-    };
     fn aicpuComputeIsObserved(device: u32, stream: u64, answer: Option<&mut bool>) with runtime => {
         write_out(answer, || resolve(runtime, DeviceId(device), stream)?.compute(ComputeCommand::IsObserved))
     };
@@ -54,6 +50,16 @@ export! {
         let command = ComputeCommand::Finish(ticket, c_str(failure).ok().map(String::from));
         resolve(runtime, DeviceId(device), stream)?.compute(command).map(drop)
     };
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aicpuComputeEnable() {
+    mappings::enable();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn aicpuComputeDelayTermination() {
+    termination::delay();
 }
 
 /// Returns where the host sees a range of device memory, or null if it does not.

@@ -11,9 +11,9 @@ use super::export::export;
 use crate::abi;
 use crate::ffi::{c_str, failure, invalid, write_out};
 use crate::state::captures::{self, EVENT_USES, EventUse, require_uncaptured};
-use crate::state::mappings;
 use crate::state::streams::listeners::{self, Listener};
 use crate::state::streams::{self, AclStream, resolve};
+use crate::state::{machine, mappings};
 
 fn new_event(runtime: &dyn Calls, device: DeviceId, flags: u32) -> Result<u64> {
     let timed = flags & abi::EVENT_FOR_TIMING != 0;
@@ -111,7 +111,11 @@ export! {
         Err(error) if error.code != code::EVENT_CAPTURED => Err(error),
         _ => Ok(()),
     };
-    fn aclrtDestroyEvent(event: u64) with runtime, device => streams::destroy_event(runtime, device, event).map(|()| _ = EVENT_USES.lock().remove(&event));
+    fn aclrtDestroyEvent(event: u64) => match machine::runtime() {
+        // Python collects its objects after `torch_npu` has called `aclFinalize`, which freed the event.
+        Err(error) if error.code == code::NO_CONTEXT && mappings::is_enabled() => Ok(()),
+        runtime => streams::destroy_event(&*runtime?, machine::current_device()?, event).map(|()| _ = EVENT_USES.lock().remove(&event)),
+    };
     fn aclrtRecordEvent(event: u64, stream: u64) with runtime, device => captures::record_event(resolve(runtime, device, stream)?, event);
     fn aclrtStreamWaitEvent(stream: u64, event: u64) with runtime, device => captures::wait_event(resolve(runtime, device, stream)?, event);
 }

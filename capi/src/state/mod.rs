@@ -12,6 +12,7 @@
 //! - `streams`: the program's streams and events.
 //! - `memory` and `copies`: the program's allocations, and copies and fills of them.
 //! - `captures` and `graphs`: the captures that are open, and the graphs that they make.
+//! - `termination`: how soon `SIGTERM` ends the process.
 
 pub mod audit;
 pub mod binaries;
@@ -27,3 +28,4 @@ pub mod profiler;
 mod spec;
 pub mod staging;
 pub mod streams;
+pub mod termination;

@@ -46,7 +46,13 @@ thread_local! {
 
 impl Interface {
     pub const fn new(header: &'static [u8]) -> Self {
-        Self { header: header.as_ptr(), header_bytes: header.len(), begin, end, release: on_destroy }
+        Self {
+            header: header.as_ptr(),
+            header_bytes: header.len(),
+            begin,
+            end,
+            release: on_destroy,
+        }
     }
 }
 
@@ -73,6 +79,11 @@ pub fn check_next(name: &str, len: u64, data_type: DataType) -> Result {
     let Some(tensor) = TENSORS.with_borrow_mut(VecDeque::pop_front) else { return Ok(()) };
     let is_same_type = tensor.data_type == u32::from(data_type as u8);
     ensure!(is_same_type, Para, "the tensor `{name}` must have elements of {data_type}");
-    ensure!(tensor.len >= len, Para, "the tensor `{name}` needs {len} elements, and has {}", tensor.len);
+    ensure!(
+        tensor.len >= len,
+        Para,
+        "the tensor `{name}` needs {len} elements, and has {}",
+        tensor.len
+    );
     Ok(())
 }

@@ -152,13 +152,15 @@ fn on_disconnect(job: &Job, state: &mut State, own: u32, rank: u32) {
             false => together(other) && !state.finished[other as usize],
         };
         let ranks = Vec::from_iter((0..job.size()).filter(lost));
-        let message = format!(
+        let mut message = format!(
             "{} went away without closing the communicator: its process has ended, or could not set it up",
             rank_list(&ranks)
         );
-        state
-            .lost_process
-            .get_or_insert_with(|| Diagnosis::plain(CauseKind::Crash, ranks, message));
+        if let Some(call) = state.calls.last_call(rank) {
+            message += &format!("; the last call of rank {rank} was {call}");
+        }
+        let diagnosis = Diagnosis::plain(CauseKind::Crash, ranks, message);
+        state.lost_process.get_or_insert(diagnosis.with_waits(state.calls.waits_for(rank)));
     }
     state.left[rank as usize] = true;
 }

@@ -1,6 +1,7 @@
 //! Pairs each call with its counterparts on other ranks. That catches ranks that disagree before
 //! any task runs, and passes buffer addresses in offload mode.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 use super::call::{MatchScope, PostedCall};
 use super::mismatch::{count_conflict, mismatch, never_called};
 use crate::transport::ExportedMemory;
-use crate::{Diagnosis, Timeout};
+use crate::{Diagnosis, Timeout, Wait};
 
 /// The calls that ranks have made so far for one operation.
 pub struct Match {
@@ -57,6 +58,8 @@ impl Match {
 pub struct CallMatcher {
     /// How many calls each rank has made in each scope.
     called: HashMap<(MatchScope, u32), u64>,
+    /// The number and the name of each rank's last call.
+    latest: HashMap<u32, (u64, Cow<'static, str>)>,
     /// By scope and position, the operations that are incomplete or mismatched.
     open: HashMap<(MatchScope, u64), MatchHandle>,
 }
@@ -74,6 +77,7 @@ impl CallMatcher {
         let called = self.called.entry((scope, rank)).or_default();
         let key = (scope, *called);
         *called += 1;
+        self.latest.insert(rank, (call.sequence, call.call.operation.clone()));
         let new =
             || Match { members: scope.members(ranks), calls: BTreeMap::new(), mismatched: false };
         let handle = self.open.entry(key).or_insert_with(|| Arc::new(new().into())).clone();
@@ -87,6 +91,25 @@ impl CallMatcher {
             self.open.remove(&key);
         }
         (handle.clone(), matched.mismatched)
+    }
+
+    /// Names the last call that `rank` has made, if any.
+    pub fn last_call(&self, rank: u32) -> Option<String> {
+        self.latest.get(&rank).map(|(sequence, name)| format!("operation {sequence} ({name})"))
+    }
+
+    /// For each rank that has any, its earliest call which `absent` has yet to match.
+    pub fn waits_for(&self, absent: u32) -> Vec<Wait> {
+        let mut waits = Vec::new();
+        for matched in self.open.values().map(|matched| matched.lock()) {
+            if matched.missing().contains(&absent) {
+                let wait = |(&rank, call)| never_called(rank, call, vec![absent], None).waits;
+                waits.extend(matched.calls.iter().flat_map(wait));
+            }
+        }
+        waits.sort_by_key(|wait| (wait.rank, wait.sequence));
+        waits.dedup_by_key(|wait| wait.rank);
+        waits
     }
 
     /// A disagreement that some rank has found, if there is one.

@@ -14,7 +14,7 @@ import torch.distributed as dist
 import torch_npu
 
 from .._shutdown import before_shutdown
-from . import caller
+from . import caller, runtime
 from .meetings import Board, Meeting
 
 # The C++ side does not keep the Python half of a store alive.
@@ -72,6 +72,8 @@ def install() -> None:
     create_backend = torch_npu._new_process_group_hccl_helper
 
     def create_with_meetings(options: Any, hccl_options: Any) -> Any:
+        # This rank should get its exception before a launcher ends it for the death of another.
+        runtime.delay_termination()
         _stores.append(MeetingStore(options))
         options.store = _stores[-1]
         return create_backend(options, hccl_options)

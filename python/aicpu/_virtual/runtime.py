@@ -33,6 +33,7 @@ _await_turn = _bind("aicpuComputeAwaitTurn", c_uint64, POINTER(c_bool))
 _finish = _bind("aicpuComputeFinish", c_uint64, c_char_p)
 
 enable = _library.aicpuComputeEnable
+delay_termination = _library.aicpuComputeDelayTermination
 
 # Where this process sees some bytes of device memory, or 0. It never blocks, so it keeps the GIL.
 host_address = ctypes.PYFUNCTYPE(c_uint64, c_uint64, c_uint64)(("aicpuComputeAddress", _library))

@@ -7,7 +7,7 @@ import torch.distributed as dist
 import torch_npu  # noqa: F401
 from torch.testing import assert_close
 
-torch.npu.set_device(int(os.environ["LOCAL_RANK"]))
+torch.npu.set_device(int(os.environ["LOCAL_RANK"]) % torch.npu.device_count())
 dist.init_process_group("hccl")
 rank, size = dist.get_rank(), dist.get_world_size()
 ranks = range(size)
@@ -93,7 +93,9 @@ def all_to_alls():
     wanted = everyones(3 * size).view(size, size, 3)[:, rank]
     dist.all_to_all_single(x := empty(3 * size), data(rank, 3 * size).npu())
     expect(x, wanted)
-    dist.all_to_all(parts := [empty(3) for _ in ranks], list(data(rank, 3 * size).npu().chunk(size)))
+    dist.all_to_all(
+        parts := [empty(3) for _ in ranks], list(data(rank, 3 * size).npu().chunk(size))
+    )
     expect(parts, wanted)
     # Rank r gets r elements from everyone, so rank 0 gets none.
     counts = list(ranks)

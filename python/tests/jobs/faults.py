@@ -13,8 +13,6 @@ import torch
 import torch.distributed as dist
 import torch_npu  # noqa: F401
 
-# Otherwise `torchrun` would end the other ranks before they have learnt of a death.
-signal.signal(signal.SIGTERM, signal.SIG_IGN)
 torch.npu.set_device(int(os.environ["LOCAL_RANK"]))
 dist.init_process_group("hccl")
 rank, x = dist.get_rank(), torch.ones(8, device="npu")
@@ -55,16 +53,15 @@ def order_with_waits():
 
 def kill():
     if rank == 1:
+        time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGKILL)
     dist.all_reduce(x)
 
 
-start = time.monotonic()
 try:
     globals()[sys.argv[1]]()
     x.cpu()
 except RuntimeError as error:
-    seconds = time.monotonic() - start
+    print(json.dumps({"rank": rank, "error": str(error)}) + "\n", end="", flush=True)
     # `torch_npu`'s watchdog looks every second, and must not take the process down.
     time.sleep(1.5)
-    print(json.dumps({"rank": rank, "error": str(error), "seconds": seconds}) + "\n", end="")
