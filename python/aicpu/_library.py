@@ -85,7 +85,7 @@ class Interface(ctypes.Structure):
 class Library:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._symbols = ctypes.CDLL(path)
+        self._symbols = ctypes.CDLL(str(path))
         try:
             self._interface = Interface.in_dll(self._symbols, "aicpu_python_v1")
         except ValueError:

@@ -10,7 +10,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 import torch_npu
-from torch.distributed.distributed_c10d import _get_default_group, _resolve_process_group
+from torch._C._distributed_c10d import _resolve_process_group
+from torch.distributed.distributed_c10d import _get_default_group
 
 from ._library import Library, Parameter
 from ._shutdown import before_shutdown

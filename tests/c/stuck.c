@@ -34,16 +34,22 @@ static HcclResult add(HcclComm comm, void *data, aclrtStream stream) {
 }
 
 /* In "crossed", all ranks share two communicators, and the last uses them in the other order. In
- * "ring", each pair of neighbours has one, so no rank belongs to all that are in the cycle. */
+ * "ring", each pair of neighbours has one, so no rank belongs to all that are in the cycle. In
+ * "chained", they are crossed as in a framework: each has a stream, and an event orders the two. */
 static void deadlock(uint32_t rank, void *data, aclrtStream stream) {
     HcclComm comms[2];
     for (uint32_t slot = 0; slot < RANKS; slot++) {
-        if (is("crossed") && slot < 2) comms[rank == RANKS - 1 ? !slot : slot] = join(slot, RANKS, rank);
+        if (!is("ring") && slot < 2) comms[rank == RANKS - 1 ? !slot : slot] = join(slot, RANKS, rank);
         if (is("ring") && slot == rank) comms[0] = join(slot, 2, 0);
         if (is("ring") && (slot + 1) % RANKS == rank) comms[1] = join(slot, 2, 1);
     }
+    aclrtStream second = stream;
+    aclrtEvent event;
+    if (is("chained")) OK(aclrtCreateStream(&second) || aclrtCreateEventWithFlag(&event, ACL_EVENT_SYNC));
     meet(1);
-    EXPECT(true, add(comms[0], data, stream) || add(comms[1], data, stream) || aclrtSynchronizeStream(stream));
+    EXPECT(true, add(comms[0], data, stream) ||
+                     (is("chained") && (aclrtRecordEvent(event, stream) || aclrtStreamWaitEvent(second, event))) ||
+                     add(comms[1], data, second) || aclrtSynchronizeStream(second));
     meet(2);
 }
 

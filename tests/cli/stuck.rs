@@ -30,6 +30,11 @@ fn a_deadlock_is_followed_through_communicators_that_no_rank_has_all_of() {
 }
 
 #[test]
+fn a_deadlock_is_followed_through_an_event_between_streams() {
+    for_threads_and_processes("chained", assert_deadlock);
+}
+
+#[test]
 fn a_wait_that_runs_out_names_the_operation_and_the_rank_that_has_not_called() {
     for_threads_and_processes("impatient", |ran| {
         let printed = ran.expect(0, "").stdout;

@@ -3,21 +3,23 @@
 
 use aicpu_host::runtime::code;
 
-use crate::ffi::report_unsupported;
+use crate::ffi::{failure, report, run_call};
+
+const UNSUPPORTED: &str = "the virtual NPU does not support this function";
 
 /// Exports functions that report themselves and return `$result`.
 macro_rules! unsupported {
     ($type:ty = $result:expr; $($name:ident)*) => {$(
         #[unsafe(no_mangle)]
         extern "C" fn $name() -> $type {
-            report_unsupported(stringify!($name));
+            run_call(stringify!($name), || Err(failure(code::UNSUPPORTED, UNSUPPORTED)));
             $result
         }
     )*};
 }
 
 unsupported! { i32 = code::UNSUPPORTED;
-    aclFinalizeCallbackRegister aclFinalizeCallbackUnRegister
+    aclDestroyDataBuffer aclFinalizeCallbackRegister aclFinalizeCallbackUnRegister
     aclFinalizeReference aclGetCannAttributeList
     aclInitCallbackRegister aclInitCallbackUnRegister aclUpdateDataBuffer aclmdlFinalizeDump
     aclmdlInitDump aclmdlRIAddCondTask aclmdlRIBindStream aclmdlRIBuildBegin
@@ -65,7 +67,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtGetOpExecuteTimeout aclrtGetOpTimeOutInterval aclrtGetOverflowStatus
     aclrtGetPhyDevIdByLogicDevId
     aclrtGetStreamAttribute aclrtGetStreamAvailableNum aclrtGetStreamOverflowSwitch
-    aclrtGetStreamResLimit aclrtGetSymbolAddress aclrtGetSymbolSize aclrtGetSysParamOpt
+    aclrtGetStreamResLimit aclrtGetSymbolAddress aclrtGetSymbolSize
     aclrtGetThreadLastTaskId aclrtGetUserDevIdByLogicDevId aclrtGetUserDevIdByPhyDevId
     aclrtGetVersion aclrtHostGetDevicePointer aclrtHostMemMapCapabilities aclrtHostRegister
     aclrtHostRegisterV2 aclrtHostUnregister aclrtIpcGetEventHandle aclrtIpcMemSetAttr
@@ -93,7 +95,7 @@ unsupported! { i32 = code::UNSUPPORTED;
     aclrtProcessHostFunc aclrtProcessReport aclrtProfTrace aclrtQueryDeviceStatus aclrtQueryEvent
     aclrtQueryEventWaitStatus aclrtRandomNumAsync aclrtRecordEventWithFlag
     aclrtRegDeviceStateCallback aclrtReleaseMemAddress aclrtRepairError
-    aclrtReserveMemAddress aclrtReserveMemAddressNoUCMemory aclrtResetDeviceForce
+    aclrtReserveMemAddressNoUCMemory aclrtResetDeviceForce
     aclrtResetDeviceResLimit aclrtResetFloatOverflowStatus aclrtResetOverflowStatus
     aclrtResetStreamResLimit aclrtSetBufDataLen aclrtSetBufUserData aclrtSetDeviceResLimit
     aclrtSetDeviceTaskAbortCallback aclrtSetExceptionInfoCallback aclrtSetGroup aclrtSetLabel
@@ -111,12 +113,12 @@ unsupported! { i32 = code::UNSUPPORTED;
 
 // `torch_npu` links these.
 unsupported! { i32 = code::UNSUPPORTED;
-    MsprofReportCompactInfo rtDevBinaryRegister rtFunctionRegister rtKernelLaunch
+    MsprofReportCompactInfo rtDevBinaryRegister rtFunctionRegister rtGetC2cCtrlAddr rtKernelLaunch
 }
 
 // These return a pointer, a number or nothing.
 unsupported! { usize = 0;
-    aclDataTypeSize aclGetDataBufferAddr aclGetDataBufferSize
+    aclCreateDataBuffer aclDataTypeSize aclGetDataBufferAddr aclGetDataBufferSize
     aclGetDataBufferSizeV2 aclprofCreateStamp aclprofCreateStepInfo aclprofCreateSubscribeConfig
     aclprofDestroyStamp aclprofDestroyStepInfo aclprofGetModelId aclprofGetOpAttriValue
     aclprofGetOpDuration aclprofGetOpEnd aclprofGetOpFlag aclprofGetOpStart aclprofStr2Id
@@ -124,4 +126,12 @@ unsupported! { usize = 0;
     aclrtGetDeviceIdFromExceptionInfo aclrtGetErrorCodeFromExceptionInfo
     aclrtGetStreamIdFromExceptionInfo aclrtGetTaskIdFromExceptionInfo
     aclrtGetThreadIdFromExceptionInfo
+}
+
+/// `torch_npu` calls this to see whether its allocator can have expandable segments. It does without
+/// them only if no other status has been stored.
+#[unsafe(no_mangle)]
+extern "C" fn aclrtReserveMemAddress() -> i32 {
+    report("aclrtReserveMemAddress", UNSUPPORTED);
+    code::UNSUPPORTED
 }

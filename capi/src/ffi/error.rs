@@ -60,6 +60,7 @@ fn is_routine(function: &str, status: i32) -> bool {
         (_, code::ALREADY_INITIALISED | code::SYNCHRONIZE_TIMED_OUT | code::EVENT_TIMED_OUT)
             | ("aclrtGetDevice" | "aclrtGetCurrentContext", code::NO_CONTEXT)
             | ("aclrtGetDeviceInfo" | "aclsysGetCANNVersion", code::UNSUPPORTED)
+            | ("aclsysGetVersionStr", code::BAD_PARAMETER)
             | ("rtGetPairPhyDevicesInfo", code::BAD_DEVICE)
     )
 }
@@ -70,12 +71,6 @@ pub fn report(function: &str, reason: &str) {
     _ = io::stderr().write_all(format!("aicpu: {function}: {reason}\n").as_bytes());
     LAST_ERROR.set(CString::new(reason).ok());
     LAST_STATUS.set(0);
-}
-
-/// Reports a call of a stub.
-pub fn report_unsupported(function: &str) {
-    report(function, "the virtual NPU does not support this function");
-    LAST_STATUS.set(code::UNSUPPORTED);
 }
 
 /// Returns the status of this thread's last failure in the runtime. `torch_npu` prefers it to the

@@ -7,8 +7,5 @@ mod error;
 mod pointers;
 
 pub(crate) use error::ensure;
-pub use error::{
-    FEATURE_UNSUPPORTED, failure, invalid, last_error, last_status, report, report_unsupported,
-    run_call,
-};
+pub use error::{FEATURE_UNSUPPORTED, failure, invalid, last_error, last_status, report, run_call};
 pub use pointers::{c_slice, c_str, check_fits, write_out};

@@ -11,19 +11,19 @@ import os
 from typing import Any
 
 import torch.distributed as dist
-import torch_npu
+from torch._C._distributed_c10d import Store
 
 from .._shutdown import before_shutdown
 from . import caller, runtime
 from .meetings import Board, Meeting
 
 # The C++ side does not keep the Python half of a store alive.
-_stores: list[dist.Store] = []
+_stores: list[Store] = []
 # A job that destroys its default group uses the same names again.
 _creations: collections.Counter[str] = collections.Counter()
 
 
-class MeetingStore(dist.Store):
+class MeetingStore(Store):
     """Forwards the calls that `torch_npu` makes to a group's own store."""
 
     def __init__(self, options: Any) -> None:
@@ -69,13 +69,13 @@ class MeetingStore(dist.Store):
 
 
 def install() -> None:
-    create_backend = torch_npu._new_process_group_hccl_helper
+    backend = dist.Backend._plugins["HCCL"]
 
     def create_with_meetings(options: Any, hccl_options: Any) -> Any:
         # This rank should get its exception before a launcher ends it for the death of another.
         runtime.delay_termination()
         _stores.append(MeetingStore(options))
         options.store = _stores[-1]
-        return create_backend(options, hccl_options)
+        return backend.creator_fn(options, hccl_options)
 
-    torch_npu._new_process_group_hccl_helper = create_with_meetings
+    dist.Backend._plugins["HCCL"] = backend._replace(creator_fn=create_with_meetings)

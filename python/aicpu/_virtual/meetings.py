@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch.distributed as dist
+from torch._C._distributed_c10d import PrefixStore, Store
 
 POLL_SECONDS = 0.01
 POLLS_PER_DIAGNOSIS = 50
@@ -30,9 +30,9 @@ class Meeting(NamedTuple):
 class Board:
     """One rank's access to what all ranks have posted."""
 
-    def __init__(self, store: dist.Store, rank: int) -> None:
+    def __init__(self, store: Store, rank: int) -> None:
         restarts = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        self._store, self._rank = dist.PrefixStore(f"aicpu/{restarts}", store), rank
+        self._store, self._rank = PrefixStore(f"aicpu/{restarts}", store), rank
         self._post("process", os.getpid())
 
     def _post(self, subject: str, value: Any = True) -> None:

@@ -50,7 +50,7 @@ def ranges(tensor: Tensor) -> list[runtime.Range]:
     if tensor.numel() == 0:
         return []
     length = element = tensor.element_size()
-    steps = []
+    steps: list[range] = []
     for stride, size in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
         step = stride * element
         if step <= length and not steps:

@@ -95,6 +95,9 @@ def test_what_cannot_run_is_refused_by_name():
         x + torch.ones(2, 2)
     with pytest.raises(RuntimeError, match="npu:0 and npu:1, in aten::add"):
         x + x.to("npu:1")
+    # `torch_npu` would only warn of the status that this call returns.
+    with pytest.raises(RuntimeError, match="aclrtDeviceCanAccessPeer"):
+        torch.npu.can_device_access_peer(0, 1)
     x.untyped_storage().resize_(0)
     with pytest.raises(RuntimeError, match="has no device memory"):
         x + 1

@@ -2,8 +2,9 @@
 //!
 //! From lowest to highest: `order` names the probes and their prerequisites, `journal` carries a
 //! probe's observations out of its process, `arithmetic` and `probes` are the experiments, `inject`
-//! makes them fail on purpose, and `child` runs each in a process. `requirements`, `questions` and
-//! `report` turn the results into the report, and `command` joins it all.
+//! makes them fail on purpose, and `child` runs each in a process. `python` finds PyTorch.
+//! `requirements`, `questions` and `report` turn the results into the report, and `command` joins
+//! it all.
 
 mod arithmetic;
 mod child;
@@ -12,6 +13,7 @@ mod inject;
 mod journal;
 mod order;
 mod probes;
+mod python;
 mod questions;
 mod report;
 mod requirements;

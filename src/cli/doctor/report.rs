@@ -48,9 +48,13 @@ impl Report {
         lines.extend(self.notice.map(String::from));
         lines.push("\nMachine".into());
         for need in &self.machine {
-            let status = if need.present { "found" } else { "missing" };
+            let status = match (need.present, need.untested) {
+                (false, _) => "missing",
+                (true, true) => "untested",
+                (true, false) => "found",
+            };
             lines.push(row(status, format!("{}: {}", need.name, need.detail)));
-            if !need.present {
+            if !need.present || need.untested {
                 lines.push(row("", format!("needed for: {}", need.needed_for)));
                 lines.push(row("", format!("to get it: {}", need.install)));
             }

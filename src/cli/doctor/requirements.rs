@@ -6,6 +6,7 @@ use std::{env, fs};
 use serde::Serialize;
 
 use super::order::ProbeResult;
+use super::python::{self, TESTED};
 
 const TARGET: &str = "aarch64-unknown-linux-gnu";
 const RUST: &str = env!("CARGO_PKG_RUST_VERSION");
@@ -15,6 +16,8 @@ const DRIVER_VERSION: &str = "/usr/local/Ascend/driver/version.info";
 pub struct Requirement {
     pub name: &'static str,
     pub present: bool,
+    /// Whether it is present in a version that our tests have not used.
+    pub untested: bool,
     /// What was found, or why nothing was.
     pub detail: String,
     pub needed_for: &'static str,
@@ -30,6 +33,7 @@ pub fn survey(sim: &ProbeResult, cann: &ProbeResult) -> Vec<Requirement> {
     let need = |name, found: Found, needed_for, install: &str| Requirement {
         name,
         present: found.is_ok(),
+        untested: false,
         detail: found.unwrap_or_else(|why| why),
         needed_for,
         install: install.into(),
@@ -53,6 +57,16 @@ pub fn survey(sim: &ProbeResult, cann: &ProbeResult) -> Vec<Requirement> {
     let get_cann = "./Ascend-cann-toolkit_*.run --install && . /usr/local/Ascend/cann/set_env.sh (from https://www.hiascend.com)";
     let get_driver = "sudo ./Ascend-hdk-*-npu-driver_*.run --full (from https://www.hiascend.com)";
     let get_devices = "fit an Atlas A2, A3 or Ascend 950, and see that `npu-smi info` lists it";
+    let [package, torch, torch_npu] = python::versions();
+    let pytorch = "PyTorch jobs";
+    let pinned = |name, version: python::Version, install: &str| {
+        let untested = version.as_ref().is_ok_and(|version| !python::is_tested(version));
+        let note = if untested { format!(", but only {TESTED} is tested") } else { String::new() };
+        let found = version.map(|version| format!("version {version}{note}"));
+        Requirement { untested, ..need(name, found, pytorch, install) }
+    };
+    let package = package.map(|version| format!("version {version}"));
+    let get_torch = format!("conda install -c conda-forge 'pytorch={TESTED}=cpu*' numpy pyyaml");
     vec![
         need(
             "virtual-npu",
@@ -67,6 +81,9 @@ pub fn survey(sim: &ProbeResult, cann: &ProbeResult) -> Vec<Requirement> {
         need("cann", libraries, hardware, get_cann),
         need("driver", version_in(DRIVER_VERSION), hardware, get_driver),
         need("devices", devices, hardware, get_devices),
+        need("python-package", package, pytorch, "pip install ./python, in a checkout of aicpu"),
+        pinned("torch", torch, &get_torch),
+        pinned("torch_npu", torch_npu, &format!("pip install --no-deps torch-npu=={TESTED}")),
     ]
 }
 
