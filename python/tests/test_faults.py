@@ -14,6 +14,7 @@ MISTAKES = [
     ("order", [0, 1, 2], f"deadlock: .*rank 1 main[^,]*, {WAIT}"),
     ("order_with_waits", [0, 1, 2], f"deadlock: .* did not call .*rank 1 main[^,]*, {WAIT}"),
     ("kill", [0, 2], r"rank 1 went away.*\(AllReduce\)"),
+    ("skip_receive", [0, 1, 2], f"waits in send .* rank 1 did not make|rank 0 closed .*{WAIT}"),
     ("skip first", [0, 2], f"{FIRST_CALL}.*rank 1 has left the group"),
     ("order first", [0, 1, 2], f"{FIRST_CALL}.*use their groups in different orders"),
     ("kill first", [0, 2], f"{FIRST_CALL}.*the process of rank 1 has ended"),

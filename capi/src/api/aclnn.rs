@@ -18,6 +18,9 @@ struct Row {
     stride: u64,
 }
 
+/// An `aclIntArray`.
+struct Integers(Vec<i64>);
+
 /// An `aclOpExecutor`.
 struct Padding {
     input: Row,
@@ -81,9 +84,9 @@ unsafe extern "C" fn aclCreateTensor(
 /// # Safety
 /// `values` has `count` items.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn aclCreateIntArray(values: *const i64, count: usize) -> Option<Box<Vec<i64>>> {
+unsafe extern "C" fn aclCreateIntArray(values: *const i64, count: usize) -> Option<Box<Integers>> {
     // SAFETY: the caller guarantees it.
-    Some(Box::new(unsafe { c_slice(values, count) }.ok()?.to_vec()))
+    Some(Box::new(Integers(unsafe { c_slice(values, count) }.ok()?.to_vec())))
 }
 
 /// An `aclScalar` keeps only whether it is zero.
@@ -99,16 +102,14 @@ unsafe extern "C" fn aclCreateScalar(value: *const u8, data_type: u32) -> Option
 
 export! {
     fn aclDestroyTensor(_tensor: Option<Box<Row>>) => Ok(());
-    fn aclDestroyIntArray(_array: Option<Box<Vec<i64>>>) => Ok(());
+    fn aclDestroyIntArray(_array: Option<Box<Integers>>) => Ok(());
     fn aclDestroyScalar(_scalar: Option<Box<bool>>) => Ok(());
 
-    fn aclnnConstantPadNdGetWorkspaceSize(input: Option<&Row>, padding: Option<&Vec<i64>>, is_zero: Option<&bool>, output: Option<&Row>, workspace_bytes: Option<&mut u64>, executor: Option<&mut *mut Padding>) => {
+    fn aclnnConstantPadNdGetWorkspaceSize(input: Option<&Row>, padding: Option<&Integers>, is_zero: Option<&bool>, output: Option<&Row>, workspace_bytes: Option<&mut u64>, executor: Option<&mut *mut Padding>) => {
         let refused = || invalid("the virtual NPU only appends zeros to a tensor of one row");
         let (&input, &output) = input.zip(output).ok_or_else(refused)?;
-        if !matches!((padding.map(Vec::as_slice), is_zero), (Some([0, _]), Some(true))) {
-            return Err(refused());
-        }
-        let fits = (output.stride, output.element_bytes) == (1, input.element_bytes) && output.len >= input.len;
+        let (Some(&[0, added]), Some(true)) = (padding.map(|widths| &*widths.0), is_zero) else { return Err(refused()) };
+        let fits = (output.stride, output.element_bytes) == (1, input.element_bytes) && output.len.checked_sub(input.len) == Some(added as u64);
         ensure!(fits, "the output does not suit the input");
         write_out(workspace_bytes, || Ok(0))?;
         write_out(executor, || Ok(Box::into_raw(Box::new(Padding { input, output }))))

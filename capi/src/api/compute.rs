@@ -4,10 +4,12 @@
 //! Otherwise it queues a task with a ticket, and runs between `aicpuComputeAwaitTurn` and
 //! `aicpuComputeFinish`. Each call names its device, since an operator need not use the current one.
 
-use std::ffi::c_char;
+use std::cell::RefCell;
+use std::ffi::{CStr, CString, c_char};
 use std::time::Duration;
 
 use aicpu_host::runtime::{Compute, ComputeCommand, DeviceId, Result};
+use aicpu_host::{Wait, foreign};
 
 use super::export::export;
 use crate::ffi::{c_slice, c_str, write_out};
@@ -60,6 +62,16 @@ extern "C" fn aicpuComputeEnable() {
 #[unsafe(no_mangle)]
 extern "C" fn aicpuComputeDelayTermination() {
     termination::delay();
+}
+
+/// Names the operation that the program `process` waits for this one to call, or returns null.
+#[unsafe(no_mangle)]
+extern "C" fn aicpuComputeHeldUp(process: u32) -> *const c_char {
+    thread_local!(static NAME: RefCell<Option<CString>> = RefCell::default());
+    let name =
+        |wait: Wait| CString::new(format!("operation {} ({})", wait.sequence, wait.operation));
+    NAME.set(foreign::held_up_by_this_process(process).and_then(|wait| name(wait).ok()));
+    NAME.with_borrow(|name| name.as_deref().map_or(std::ptr::null(), CStr::as_ptr))
 }
 
 /// Returns where the host sees a range of device memory, or null if it does not.

@@ -15,8 +15,10 @@ use super::world::Inspect;
 use crate::control::{Context, Tables, ThreadTable};
 use crate::device::{Blocked, Lock, Notify, Region};
 use crate::diagnosis::{
-    self, Awaits, Chain, Coverage, Queue, Signal, Signals, Snapshot, notify_role, thread_name,
+    self, Awaits, Chain, Coverage, Evidence, Queue, Signal, Signals, Snapshot, notify_role,
+    thread_name,
 };
+use crate::runtime::StreamHandle;
 use crate::transport::ChannelKey;
 use crate::{Fault, Result, ThreadId, Wait};
 
@@ -27,6 +29,26 @@ const MAX_QUEUES: u64 = 256;
 type ChannelEnd = (ChannelKey, Vec<Arc<Notify>>);
 
 impl Rank {
+    /// The streams at the ends of the chains of events that `streams` wait for.
+    fn blockers(&self, streams: Vec<StreamHandle>) -> Vec<StreamHandle> {
+        let blocker =
+            |stream| self.device().call(|runtime, id| runtime.blocking_stream(id, stream));
+        streams.into_iter().flat_map(blocker).collect()
+    }
+
+    /// If the program `process` is blocked on an operation that cannot end before this rank has
+    /// called it too, this returns that operation's wait.
+    pub fn holds_up(&self, process: u32) -> Option<Wait> {
+        let own = self.number();
+        let uncalled = self.world.job.state.with(|state| state.calls.waits_for(own));
+        let graph = uncalled.first().and_then(|_| self.world.snapshots().ok())?;
+        let stuck = graph.waits_on_rank(own);
+        uncalled.into_iter().find(|call| {
+            graph.0[call.rank as usize].blocks_process == Some(process)
+                && stuck.iter().any(|wait| (wait.rank, wait.sequence) == (call.rank, call.sequence))
+        })
+    }
+
     /// The memory of this rank that peers may access, each part with its name in a diagnosis.
     fn windows(&self) -> Vec<(String, Range)> {
         let (own, endpoint) = (self.number(), self.endpoint());
@@ -49,7 +71,9 @@ impl Inspect for Rank {
             let (head_id, awaits) = (wait.sequence as u32, Awaits::Call(peer));
             snapshot.queues.push(Queue { thread: u64::MAX, head_id, awaits, wait, channel: None });
         }
-        snapshot.is_program_blocked = !Blocked::streams(self.device().id()).is_empty();
+        let blockers = self.blockers(Blocked::streams(self.device().id()));
+        snapshot.is_program_blocked = !blockers.is_empty();
+        snapshot.blocks_process = snapshot.runs_on(&blockers).then(std::process::id);
         Ok(snapshot)
     }
 
@@ -57,17 +81,14 @@ impl Inspect for Rank {
         // The rank needs the stream of its operation. Before its call, it needs the program.
         let own = self.history.lock().get(sequence).map(|operation| operation.stream);
         let needed = own.map_or_else(|| Blocked::streams(self.device().id()), |own| vec![own]);
-        let blocker =
-            |stream| self.device().call(|runtime, id| runtime.blocking_stream(id, stream));
-        let blockers = Vec::from_iter(needed.into_iter().flat_map(blocker));
+        let blockers = self.blockers(needed);
         let is_on_blocker = |rank: &Arc<Rank>| {
             rank.busy_streams().iter().any(|stream| blockers.contains(&stream.raw.handle))
         };
         let (ahead, seen) =
             self.others_on_device().into_iter().filter(is_on_blocker).find_map(|other| {
                 let seen = other.world.snapshot(other.number()).ok()?;
-                (blockers.contains(&seen.stream?) && !seen.queues.is_empty())
-                    .then_some((other, seen))
+                seen.runs_on(&blockers).then_some((other, seen))
             })?;
         diagnosis::follow_operation(&*ahead.world, (ahead.number(), &seen), chain)
     }

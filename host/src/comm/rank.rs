@@ -107,6 +107,11 @@ impl Rank {
         (self.world.job.runtime.identity(), self.device().id())
     }
 
+    /// This process's ranks of all communicators.
+    pub fn all() -> Vec<Arc<Self>> {
+        RANKS.lock().iter().filter_map(|(_, rank)| rank.upgrade()).collect()
+    }
+
     /// This process's ranks of other communicators on the same device.
     pub fn others_on_device(&self) -> Vec<Arc<Self>> {
         let is_other = |(location, rank): &&(Location, Weak<Self>)| {

@@ -32,6 +32,9 @@ pub struct Snapshot {
     /// Whether the program waits for a stream, and can make no call until that has run.
     #[serde(default)]
     pub is_program_blocked: bool,
+    /// The program's id in the OS, if that stream waits for this rank's operation.
+    #[serde(default)]
+    pub blocks_process: Option<u32>,
     /// The kernel's fault, unless it is an expired wait, which is only a symptom.
     pub fault: Option<Cause>,
     /// Why a primitive last refused a call of a C kernel, in words.
@@ -160,6 +163,11 @@ pub fn rank_list(ranks: &[u32]) -> String {
 }
 
 impl Snapshot {
+    /// Whether the rank is running an operation on one of `streams`.
+    pub fn runs_on(&self, streams: &[StreamHandle]) -> bool {
+        !self.queues.is_empty() && self.stream.is_some_and(|own| streams.contains(&own))
+    }
+
     /// Whether the rank may have nothing running only because of earlier work on a stream.
     pub fn is_held_up(&self) -> bool {
         self.queues.is_empty() && (self.behind || self.is_program_blocked)

@@ -8,7 +8,7 @@ use crate::comm::Rank;
 pub use crate::device::{Blocked, Limited, StreamOwner, describe_holders, explain_replay};
 use crate::device::{RawStream, Region, Replayed};
 use crate::runtime::{PhysicalId, Pod, Pointee, Reach, RuntimeError, StreamHandle};
-use crate::{Buffer, Communicator, Device, Element, Error, Figures, Result, Stream};
+use crate::{Buffer, Communicator, Device, Element, Error, Figures, Result, Stream, Wait};
 
 /// Wraps a stream that the caller created on `device`, and will destroy. `owner` is told why the
 /// stream's work is discarded.
@@ -112,6 +112,12 @@ pub fn explain_delay(streams: &[Stream]) -> Vec<String> {
     ranks.sort_by_key(std::sync::Arc::as_ptr);
     ranks.dedup_by_key(|rank| std::sync::Arc::as_ptr(rank));
     ranks.iter().filter_map(|rank| rank.explain_delay()).collect()
+}
+
+/// Describes the operation that the program `process` is [`Blocked`] on, if that cannot end before
+/// this process has called it too.
+pub fn held_up_by_this_process(process: u32) -> Option<Wait> {
+    Rank::all().iter().find_map(|rank| rank.holds_up(process))
 }
 
 /// As [`Communicator::status`], after asking the device about any queued work.

@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 
 from torch._C._distributed_c10d import PrefixStore, Store
 
+from . import runtime
+
 POLL_SECONDS = 0.01
 POLLS_PER_DIAGNOSIS = 50
 
@@ -82,10 +84,16 @@ class Board:
                 return ["deadlock: these ranks use their groups in different orders"]
             if absent in chain:
                 continue
+            process = self._read("process", absent)
             if self._read(f"{meeting.group}/left", absent):
                 causes = [f"rank {absent} has left the group without making the matching call"]
-            elif _has_ended(self._read("process", absent)):
+            elif process and _has_ended(process):
                 causes = [f"the process of rank {absent} has ended"]
+            elif process and (operation := runtime.held_up(process)):
+                causes = [
+                    f"deadlock: rank {absent} did not make the matching call, and waits in "
+                    f"{operation} of another communicator for rank {self._rank}"
+                ]
             elif posted := self._read("waiting", absent):
                 theirs = Meeting(*posted)
                 further = self._why_stuck(theirs, [*chain, absent])
@@ -98,9 +106,9 @@ class Board:
         return []
 
 
-def _has_ended(process: int | None) -> bool:
+def _has_ended(process: int) -> bool:
     """All ranks of a virtual NPU are on this machine."""
     try:
-        return process is not None and ") Z " in Path(f"/proc/{process}/stat").read_text()
+        return ") Z " in Path(f"/proc/{process}/stat").read_text()
     except OSError:
         return True

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 Range = tuple[int, int]
 
 _library = ctypes.CDLL("libaicpu_capi.so")
-_library.aclGetRecentErrMsg.restype = c_char_p
+_library.aclGetRecentErrMsg.restype = _library.aicpuComputeHeldUp.restype = c_char_p
 
 
 def _raise_on_failure(status: Any, *_: Any) -> Any:
@@ -37,6 +37,12 @@ delay_termination = _library.aicpuComputeDelayTermination
 
 # Where this process sees some bytes of device memory, or 0. It never blocks, so it keeps the GIL.
 host_address = ctypes.PYFUNCTYPE(c_uint64, c_uint64, c_uint64)(("aicpuComputeAddress", _library))
+
+
+def held_up(process: int) -> str | None:
+    """Names the operation that another process is blocked on, if this one has yet to call it."""
+    name: bytes | None = _library.aicpuComputeHeldUp(process)
+    return name.decode() if name else None
 
 
 class Stream(NamedTuple):

@@ -36,6 +36,13 @@ def skip_to_barrier():
     dist.barrier()
 
 
+def skip_receive():
+    """Two ranks get a communicator of their own for their messages."""
+    if rank == 0:
+        dist.send(x, 1)
+    dist.barrier()
+
+
 def dtype():
     dist.all_reduce(x.int() if rank == 1 else x)
 
