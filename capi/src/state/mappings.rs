@@ -16,7 +16,8 @@ static ENABLED: AtomicBool = AtomicBool::new(false);
 /// Each mapping, by its device address.
 static MAPPINGS: RwLock<BTreeMap<u64, MmapRaw>> = RwLock::new(BTreeMap::new());
 
-/// Makes the program's later allocations mapped ones.
+/// Makes the program's later allocations mapped ones. It also marks the program as a PyTorch job,
+/// for which the calls that ask [`is_enabled`] behave differently.
 pub fn enable() {
     ENABLED.store(true, Relaxed);
 }

@@ -13,11 +13,12 @@ From lowest to highest:
 - `meetings` and `group_setup` diagnose the hangs that happen before a group has a communicator.
 """
 
-from . import backlog, group_setup, kernels, runtime
+from . import backlog, group_setup, kernels, randomness, runtime
 
 
 def install() -> None:
     runtime.enable()
     kernels.install()
+    randomness.install()
     backlog.install()
     group_setup.install()

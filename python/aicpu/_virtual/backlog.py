@@ -16,6 +16,8 @@ from .runtime import Range, Stream
 # `torch_npu` holds the GIL while it waits for room in a stream, so ours must never fill one.
 MAX_TASKS = 256
 
+# Keeps a backlog in the same order as its stream.
+_adding = threading.Lock()
 _tickets = itertools.count(1)
 _backlogs: dict[Stream, queue.Queue[tuple[int, str, Callable[[], None]]]] = {}
 
@@ -33,12 +35,15 @@ def add(
     body: Callable[[], None],
 ) -> None:
     """Queues a task. If `body` raises an exception, the next wait for the stream fails."""
-    if stream not in _backlogs:
-        _backlogs[stream] = queue.Queue()
-        threading.Thread(target=_serve, args=[stream], name="aicpu-compute", daemon=True).start()
-    ticket = next(_tickets)
-    stream.queue(name, reads, writes, ticket)
-    _backlogs[stream].put((ticket, name, body))
+    with _adding:
+        if stream not in _backlogs:
+            _backlogs[stream] = queue.Queue()
+            threading.Thread(
+                target=_serve, args=[stream], name="aicpu-compute", daemon=True
+            ).start()
+        ticket = next(_tickets)
+        stream.queue(name, reads, writes, ticket)
+        _backlogs[stream].put((ticket, name, body))
 
 
 def _serve(stream: Stream) -> None:

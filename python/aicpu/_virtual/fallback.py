@@ -14,7 +14,6 @@ from typing import Any
 import torch
 import torch_npu
 from torch import Tensor
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import backlog, caller, memory, randomness
@@ -23,11 +22,14 @@ from .runtime import Range, Stream
 
 PATIENCE_MILLISECONDS = 1000
 
+# A tensor on the device, and the CPU tensor whose elements it is to get.
+Store = tuple[Tensor, Tensor]
+
 _one_kernel_at_a_time = threading.RLock()
 _is_observed = functools.cache(Stream.is_observed)
 
 
-class Unpredictable(Exception):
+class MustWait(Exception):
     """The call cannot return before its kernel has run."""
 
 
@@ -35,25 +37,14 @@ def run(operator: Operator, *args: Any, **kwargs: Any) -> Any:
     arguments = Arguments(operator, args, kwargs)
     device = arguments.device.index
     stream = Stream(device, torch_npu._C._npu_getCurrentRawStream(device))
-    waiting = backlog.length(stream)
-    if not await_idle(stream, operator, 0 if waiting else PATIENCE_MILLISECONDS):
-        if waiting < backlog.MAX_TASKS:
-            with contextlib.suppress(Unpredictable):
-                return _defer(stream, arguments)
+    # Autograd relies on such a kernel to mark the tensors that it changes.
+    if operator.is_foreach:
+        torch.autograd.graph.increment_version(list(arguments.writes.values()))
+    if not await_idle(stream, operator, 0 if backlog.length(stream) else PATIENCE_MILLISECONDS):
+        with contextlib.suppress(MustWait):
+            return _run_later(stream, arguments)
         await_idle(stream, operator, -1)
-
-    outputs: list[tuple[Tensor, Tensor]] = []
-    result = _place(_compute(arguments), arguments, outputs)
-    for tensor, computed in arguments.copies:
-        if tensor.shape != computed.shape:
-            tensor.resize_(computed.shape)
-    for tensor, computed in outputs + arguments.copies:
-        memory.on_cpu(tensor).copy_(computed)
-    if _is_observed(stream):
-        stream.queue(*_describe(arguments, outputs))
-        if operator.synchronizes:
-            torch_npu.npu.current_stream(device).synchronize()
-    return result
+    return _run_now(stream, arguments)
 
 
 def await_idle(stream: Stream, operator: Operator, milliseconds: int) -> bool:
@@ -63,79 +54,102 @@ def await_idle(stream: Stream, operator: Operator, milliseconds: int) -> bool:
         raise RuntimeError(f"{operator.name} cannot run: {error}") from None
 
 
-def _defer(stream: Stream, arguments: Arguments) -> Any:
-    outputs: list[tuple[Tensor, Tensor]] = []
-    result = _place(_predict(arguments), arguments, outputs)
-    task = _describe(arguments, outputs)
-    targets = [memory.on_cpu(tensor) for tensor, _ in outputs]
-    # As on a device, a queued task does not keep its tensors allocated.
-    written, arguments.writes, arguments.reads = set(arguments.writes), {}, []
+def _run_now(stream: Stream, arguments: Arguments) -> Any:
+    operator = arguments.operator
+    if operator.is_random:
+        with _one_kernel_at_a_time, randomness.drawing_from(arguments.generator, stream.device):
+            computed = _compute(operator, arguments.args, arguments.kwargs)
+    else:
+        computed = _compute(operator, arguments.args, arguments.kwargs)
+    result, stores = _allocate_result(computed, arguments)
+    for tensor, source in stores:
+        memory.on_cpu(tensor).copy_(source)
+    if _is_observed(stream):
+        stream.queue(*_describe(arguments, stores))
+        if arguments.synchronizes:
+            torch_npu.npu.current_stream(stream.device).synchronize()
+    return result
+
+
+def _run_later(stream: Stream, arguments: Arguments) -> Any:
+    operator, scratch, written = arguments.operator, arguments.scratch, set(arguments.writes)
+    writes_to_host = any(tensor.is_cpu for tensor in arguments.writes.values())
+    is_full = backlog.length(stream) >= backlog.MAX_TASKS
+    if not operator.can_be_rehearsed or arguments.synchronizes or writes_to_host or is_full:
+        raise MustWait
+    result, stores = _allocate_result(_rehearse(arguments), arguments)
+    # The task keeps only views, so that the allocator can reuse the memory as it would on a device.
+    targets = [memory.on_cpu(tensor) for tensor, _ in stores]
+    args, kwargs = arguments.with_copies_of_cpu_tensors()
 
     def body() -> None:
-        leaves = tree_leaves(_compute(arguments))
-        new = [leaf for leaf in leaves if isinstance(leaf, Tensor) and id(leaf) not in written]
-        for target, computed in zip(targets, new, strict=True):
-            target.copy_(computed.view(target.shape))
+        returned = tree_leaves(_compute(operator, args, kwargs))
+        new = [own for own in returned if isinstance(own, Tensor) and id(own) not in written]
+        for target, source in zip(targets, new + scratch, strict=True):
+            target.copy_(source.view(target.shape))
 
-    backlog.add(stream, *task, body)
+    backlog.add(stream, *_describe(arguments, stores), body)
     return result
 
 
-def _predict(arguments: Arguments) -> Any:
-    """Returns what the kernel will return, with tensors that have a shape but no data."""
-    operator = arguments.operator
-    if operator.is_random or operator.synchronizes or arguments.cpu_tensors or arguments.copies:
-        raise Unpredictable
-    originals = {}
+def _rehearse(arguments: Arguments) -> Any:
+    """Runs the kernel on zeros, for the shapes and types of its results."""
+    scratch, views = set(map(id, arguments.scratch)), {}
 
-    def fake(view: Tensor) -> Tensor:
-        new = torch.empty_strided(view.shape, view.stride(), dtype=view.dtype, device=memory.CPU)
-        originals[id(new)] = view
-        return new
+    def blank(view: Tensor) -> Tensor:
+        zeros = view if id(view) in scratch else torch.zeros_like(view)
+        views[id(zeros)] = view
+        return zeros
 
+    args, kwargs = tree_map_only(Tensor, blank, (arguments.args, arguments.kwargs))
     try:
-        with FakeTensorMode(allow_fallback_kernels=False), torch._C._DisableAutocast():
-            args, kwargs = tree_map_only(Tensor, fake, (arguments.args, arguments.kwargs))
-            result = operator.kernel(*args, **kwargs)
+        result = _compute(arguments.operator, args, kwargs)
     except Exception as error:
-        # If the arguments are wrong, the kernel itself says so.
-        raise Unpredictable from error
-    return tree_map_only(Tensor, lambda tensor: originals.get(id(tensor), tensor), result)
+        # Either zeros will not do, or the real call will raise the same error.
+        raise MustWait from error
+    return tree_map_only(Tensor, lambda tensor: views.get(id(tensor), tensor), result)
 
 
-def _compute(arguments: Arguments) -> Any:
-    operator = arguments.operator
+def _compute(operator: Operator, args: Any, kwargs: Any) -> Any:
     with _one_kernel_at_a_time, torch._C._DisableAutocast():
-        if not operator.is_random:
-            return operator.kernel(*arguments.args, **arguments.kwargs)
-        with randomness.drawing_from(arguments.generator, arguments.device.index):
-            return operator.kernel(*arguments.args, **arguments.kwargs)
+        return operator.kernel(*args, **kwargs)
 
 
-def _place(result: Any, arguments: Arguments, outputs: list[tuple[Tensor, Tensor]]) -> Any:
-    """Returns a kernel's result with its tensors on the device. Each tensor that this allocates is
-    added to `outputs`, followed by the one that it replaces."""
-    if isinstance(result, Tensor):
-        if id(result) in arguments.writes:
-            return arguments.writes[id(result)]
-        if any(result is tensor for tensor in arguments.cpu_tensors):
-            return result
-        outputs.append((memory.allocate_like(result, arguments.device), result))
-        return outputs[-1][0]
-    if isinstance(result, tuple | list):
-        return type(result)([_place(item, arguments, outputs) for item in result])
-    return result
+def _allocate_result(computed: Any, arguments: Arguments) -> tuple[Any, list[Store]]:
+    """Returns a kernel's result with its tensors on the device, and what is left to fill them."""
+    stores: list[Store] = []
+    result = _place(computed, arguments, stores)
+    for source in arguments.scratch:
+        tensor = arguments.writes[id(source)]
+        if tensor.shape != source.shape:
+            tensor.resize_(source.shape)
+        stores.append((tensor, source))
+    return result, stores
 
 
-def _describe(
-    arguments: Arguments, outputs: list[tuple[Tensor, Tensor]]
-) -> tuple[str, list[Range], list[Range]]:
-    """Returns the task's name, and the memory that it reads and writes."""
+def _place(value: Any, arguments: Arguments, stores: list[Store]) -> Any:
+    if isinstance(value, tuple | list):
+        return type(value)([_place(item, arguments, stores) for item in value])
+    if not isinstance(value, Tensor):
+        return value
+    if id(value) in arguments.writes:
+        return arguments.writes[id(value)]
+    if value.layout != torch.strided:
+        raise NotImplementedError(
+            f"{arguments.operator.name} gives a sparse tensor, which npu lacks"
+        )
+    # A device's results are contiguous, whatever strides the inputs have.
+    stores.append((torch.empty(value.shape, dtype=value.dtype, device=arguments.device), value))
+    return stores[-1][0]
+
+
+def _describe(arguments: Arguments, stores: list[Store]) -> tuple[str, list[Range], list[Range]]:
+    """Returns the task's name, and the device memory that it reads and writes."""
 
     def ranges(tensors: Iterable[Tensor]) -> list[Range]:
-        return [found for tensor in tensors for found in memory.ranges(tensor)]
+        return [found for tensor in tensors if not tensor.is_cpu for found in memory.ranges(tensor)]
 
     call = caller.users_call()
     name = f"{call[1]}, {arguments.operator.name}" if call else arguments.operator.name
-    writes = [*arguments.writes.values(), *(tensor for tensor, _ in outputs)]
+    writes = [*arguments.writes.values(), *(tensor for tensor, _ in stores)]
     return name, ranges(arguments.reads), ranges(writes)

@@ -113,7 +113,9 @@ def _refuse(name: str, *args: Any, **kwargs: Any) -> None:
 _copy_on_cpu = _on_cpu(torch.ops.aten.copy_.default)
 
 
-def _copy(to: Tensor, source: Tensor, non_blocking: bool = False) -> Tensor:
+def _copy(to: Tensor, source: Tensor | float, non_blocking: bool = False) -> Tensor:
+    if not isinstance(source, Tensor):
+        return to.fill_(source)
     if not (to.is_cpu or source.is_cpu or to.device == source.device):
         source = source.cpu()
     _copy_on_cpu(to, source)

@@ -37,14 +37,6 @@ def on_cpu(tensor: Tensor) -> Tensor:
     return view._neg_view() if tensor.is_neg() else view
 
 
-def allocate_like(model: Tensor, device: torch.device) -> Tensor:
-    """Allocates a tensor whose dimensions lie in the same order as the model's, with no gaps."""
-    if model.is_contiguous():
-        return torch.empty(model.shape, dtype=model.dtype, device=device)
-    strides = torch.empty_like(model, device="meta").stride()
-    return torch.empty_strided(model.shape, strides, dtype=model.dtype, device=device)
-
-
 def ranges(tensor: Tensor) -> list[runtime.Range]:
     """Returns the ranges of device memory that hold a tensor's elements."""
     if tensor.numel() == 0:

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import pytest
@@ -61,11 +62,64 @@ def test_a_devices_generator_repeats_and_leaves_the_cpus_alone():
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_a_device_that_shares_the_cpus_seed_can_be_wound_back_alone():
+    def draw():
+        return torch.rand(4, device="npu").tolist()
+
+    torch.manual_seed(3)
+    first, saved, second = draw(), torch.npu.get_rng_state(), draw()
+    torch.npu.set_rng_state(saved)
+    assert draw() == second
+    torch.npu.manual_seed(3)
+    assert [draw(), draw()] == [first, second]
+    torch.manual_seed(3)
+    assert [torch.rand(4).tolist(), draw()] == [first, second]
+
+
+@pytest.mark.parametrize("streams", [contextlib.nullcontext, busy_streams])
+def test_numbers_and_mixed_types_are_promoted_as_on_the_cpu(streams):
+    def compute(device):
+        t, x = torch.arange(4, device=device), torch.arange(8.0, device=device).view(2, 4)
+        norm = torch.nn.LayerNorm(4, device=device)
+        norm(x.bfloat16().requires_grad_()).sum().backward()
+        results = [1 << t, 8 >> t.byte(), x.half().copysign(-1), t.copysign(-0.5), t * 0.5]
+        return [own.cpu() for own in (*results, x.copy_(3), norm.weight.grad)]
+
+    with streams():
+        assert_close(compute("npu"), compute("cpu"))
+
+
+def test_autograd_sees_a_foreach_operator_change_its_tensors():
+    weight = torch.ones(2, device="npu", requires_grad=True)
+    loss = (weight * weight).sum()
+    with torch.no_grad():
+        torch._foreach_add_([weight], 1)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_threads_share_a_backlog():
+    def count(x):
+        for _ in range(100):
+            torch.add(x, one, out=x)
+        return x
+
+    one, counters = torch.tensor(1), [torch.zeros(3, device="npu") for _ in range(4)]
+    with busy_streams(), ThreadPoolExecutor() as threads:
+        counters = list(threads.map(count, counters))
+    one.zero_()
+    assert torch.cat(counters).tolist() == [100] * 12
+
+
 def test_tensors_move_between_devices_and_files():
     x = torch.arange(6.0, device="npu:0").view(2, 3).t()
     torch.save(x.to("npu:1") + 1, file := io.BytesIO())
     loaded = torch.load(io.BytesIO(file.getvalue()))
     assert loaded.device == torch.device("npu:1") and loaded.tolist() == (x + 1).tolist()
+
+
+def test_results_are_contiguous_as_on_a_device():
+    assert (torch.ones(2, 3, device="npu").t() + 1).is_contiguous()
 
 
 def test_autocast_and_inference_mode():
@@ -93,6 +147,8 @@ def test_what_cannot_run_is_refused_by_name():
         torch.batch_norm_stats(x, 1e-5)
     with pytest.raises(RuntimeError, match="npu and cpu, in aten::add"):
         x + torch.ones(2, 2)
+    with pytest.raises(RuntimeError, match="npu and cpu, in aten::index"):
+        torch.ones(2)[x[0].long()]
     with pytest.raises(RuntimeError, match="npu:0 and npu:1, in aten::add"):
         x + x.to("npu:1")
     # `torch_npu` would only warn of the status that this call returns.

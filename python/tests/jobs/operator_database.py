@@ -36,11 +36,12 @@ def evaluate(operator, sample, device):
 
 warnings.simplefilter("ignore")
 compared, refused, wrong = set(), {}, {}
-for operator in op_db:
+for operator, dtype in itertools.product(op_db, [torch.float32, torch.int32]):
     # The contents of an empty tensor are undefined.
-    if torch.float32 not in operator.supported_dtypes("cpu") or "empty" in operator.name:
+    if dtype not in operator.supported_dtypes("cpu") or "empty" in operator.name:
         continue
-    samples = operator.sample_inputs("cpu", torch.float32, operator.supports_autograd)
+    needs_gradients = operator.supports_autograd and dtype.is_floating_point
+    samples = operator.sample_inputs("cpu", dtype, needs_gradients)
     for sample in itertools.islice(samples, 0, 12, 2):
         try:
             wanted = evaluate(operator, sample, "cpu")

@@ -30,11 +30,12 @@ with torch.npu.stream(side):
 main.wait_stream(side)
 x.sum()
 
-# Reading a value makes the host wait for the stream.
-x = fresh()
-with torch.npu.stream(side):
-    x.fill_(1)[0, 0].item()
-x.sum()
+# The host waits for the stream when it needs a value or a shape.
+for learn in lambda x: x[0, 0].item(), lambda x: x[x > 0], torch.nonzero, torch.Tensor.cpu:
+    x = fresh()
+    with torch.npu.stream(side):
+        learn(x.fill_(1))
+    x.sum()
 
 x = fresh()
 with torch.npu.stream(side):
