@@ -5,6 +5,7 @@ TORCH_DEVICE_BACKEND_AUTOLOAD=0 torchrun --nproc-per-node 4 train.py ddp --backe
 """
 
 import argparse
+import gc
 import json
 import os
 import time
@@ -51,21 +52,9 @@ def parallelize(model: Transformer, method: str, device: torch.device) -> nn.Mod
     return model
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser()
-    parser.add_argument("method", choices=["ddp", "fsdp", "fsdp1"])
-    parser.add_argument("--backend", choices=["hccl", "gloo"], default="hccl")
-    arguments = parser.parse_args()
-    device = torch.device("cpu")
-    if arguments.backend == "hccl":
-        import torch_npu
-
-        device = torch.device("npu", int(os.environ["LOCAL_RANK"]))
-        torch_npu.npu.set_device(device)
-    dist.init_process_group(arguments.backend)
-
+def train(method: str, device: torch.device) -> None:
     torch.manual_seed(0)
-    model = parallelize(Transformer().to(device), arguments.method, device)
+    model = parallelize(Transformer().to(device), method, device)
     optimizer = torch.optim.AdamW(model.parameters(), lr=3e-3)
     generator = torch.Generator().manual_seed(dist.get_rank())
     losses, start = [], time.perf_counter()
@@ -82,6 +71,23 @@ def main() -> None:
         losses.append(total.item() / dist.get_world_size())
     if dist.get_rank() == 0:
         print(json.dumps({"losses": losses, "seconds": time.perf_counter() - start}))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("method", choices=["ddp", "fsdp", "fsdp1"])
+    parser.add_argument("--backend", choices=["hccl", "gloo"], default="hccl")
+    arguments = parser.parse_args()
+    device = torch.device("cpu")
+    if arguments.backend == "hccl":
+        import torch_npu
+
+        device = torch.device("npu", int(os.environ["LOCAL_RANK"]))
+        torch_npu.npu.set_device(device)
+    dist.init_process_group(arguments.backend)
+    train(arguments.method, device)
+    # Gloo can hang if the model is freed after the process group.
+    gc.collect()
     dist.barrier()
     dist.destroy_process_group()
 

@@ -122,6 +122,11 @@ def test_results_are_contiguous_as_on_a_device():
     assert (torch.ones(2, 3, device="npu").t() + 1).is_contiguous()
 
 
+def test_the_installation_and_the_runtime_give_one_version():
+    from_file = torch_npu.utils.collect_env.get_cann_version()
+    assert from_file == torch_npu.npu.utils.get_cann_version("CANN") != ""
+
+
 def test_autocast_and_inference_mode():
     x = torch.ones(2, 2, device="npu")
     with torch.inference_mode(), torch.autocast("npu", torch.bfloat16):

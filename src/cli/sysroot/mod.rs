@@ -24,7 +24,9 @@ const FILES: [&[(&str, &[u8])]; 3] = [
 ];
 
 /// Files that users may change or replace, so they are written only if they are missing.
-const DEFAULTS: [(&str, &[u8]); 2] = [
+const DEFAULTS: [(&str, &[u8]); 3] = [
+    // With no version here, `torch_npu`'s optimizers would update one tensor at a time.
+    ("ascend_toolkit_install.info", b"version=9.2.0\n"),
     (allow_list::PATH, b""),
     ("opp/vendors/cust/aicpu/config/aicpu_kernel.json", include_bytes!("aicpu_kernel.json")),
 ];
