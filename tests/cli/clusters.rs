@@ -95,7 +95,6 @@ fn a_file_sets_the_shape_and_the_figures() {
     for (topology, reason) in [
         ("2x", "not a topology"),
         ("4000000000x8", "1 to 1024 devices"),
-        ("40x8", "at most 256 ranks"),
         ("2x2 --ranks 5", "the topology has 4"),
         ("missing.json", "nor a file"),
         ("/dev/zero", "1 MiB"),

@@ -182,7 +182,6 @@ fn refusals_exit_with_2_and_name_the_cause() {
     let cases = [
         ("gather", "possible values"),
         ("send --ranks 1", "at least 2 ranks"),
-        ("allreduce --ranks 257", "1..=256"),
         ("send --size 12Q", "a size looks like"),
         ("allgather --ranks 256 --size 1G", "over the limit"),
         ("send --input /no/such/file", "/no/such/file"),
@@ -200,6 +199,17 @@ fn refusals_exit_with_2_and_name_the_cause() {
         let refusal = aicpu(&format!("run {arguments} --json")).expect(2, words).json();
         assert!(refusal["error"].as_str().unwrap().contains(words));
     }
+}
+
+#[test]
+fn the_command_takes_as_many_ranks_as_a_collective_can_have() {
+    let most = aicpu_shared::operator::MAX_RANKS;
+    for (command, flag) in [("run", "--ranks"), ("bench", "-p")] {
+        aicpu(&format!("{command} reduce {flag} {}", most + 1)).expect(2, &format!("1..={most}"));
+        // The root is checked after the number of ranks, and before anything starts.
+        aicpu(&format!("{command} reduce {flag} {most} --root {most}")).expect(2, "the root is");
+    }
+    assert!(aicpu("run --help").stdout.contains(&format!("at most {most} ")));
 }
 
 #[test]

@@ -18,8 +18,7 @@ use crate::workload::{Inputs, MAX_RANKS, Operation, Workload, WorkloadFlags};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// How many ranks, at most 256 [default: the topology's devices; else 2 for send, or 4]
-    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS))]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..=MAX_RANKS), help = ranks_help())]
     ranks: Option<u32>,
     #[command(flatten)]
     common: WorkloadFlags,
@@ -65,6 +64,12 @@ pub struct Arguments {
     /// Print the kernels' logs
     #[arg(short, long)]
     verbose: bool,
+}
+
+fn ranks_help() -> String {
+    format!(
+        "How many ranks, at most {MAX_RANKS} [default: the topology's devices; else 2 for send, or 4]"
+    )
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {

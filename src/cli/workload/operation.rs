@@ -12,7 +12,7 @@ use clap::ValueEnum;
 
 use crate::values::with_element;
 
-pub const MAX_RANKS: i64 = 256;
+pub const MAX_RANKS: i64 = aicpu_shared::operator::MAX_RANKS as i64;
 /// The limit on all ranks' inputs and results together. The host holds each of them twice.
 const MAX_TOTAL_BYTES: u64 = 8 << 30;
 /// With `--symbolic`, the limit on one rank's input and result together. A device has 64 GiB, and
