@@ -8,7 +8,7 @@ use super::{Rank, Threads, diagnose};
 use crate::device::Lock;
 use crate::diagnosis::Evidence;
 use crate::job::{self, Event};
-use crate::{Device, KernelLog, Layout, LinkType, Result, Transport};
+use crate::{Algorithm, Device, KernelLog, Layout, LinkType, Result, Transport};
 
 /// One rank of a group of devices that exchange data.
 ///
@@ -86,6 +86,12 @@ impl Communicator {
     /// device during a wait for a stream.
     pub fn take_logs(&self) -> Vec<KernelLog> {
         self.rank.context.take_logs()
+    }
+
+    /// The algorithm that was chosen for this rank's last built-in collective.
+    #[doc(hidden)]
+    pub fn last_algorithm(&self) -> Option<Algorithm> {
+        self.rank.history.lock().last_algorithm
     }
 
     /// Stops this rank's work and fails the communicator, telling the other ranks `reason`.

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use crate::Algorithm;
 use crate::runtime::StreamHandle;
 
 /// How many operations are kept, which is more than a stream holds at once.
@@ -16,6 +17,8 @@ pub struct History {
     pub launched: u64,
     /// Whether any operation has been a launch of a user's kernel.
     pub has_user_kernels: bool,
+    /// The algorithm of the last built-in collective.
+    pub last_algorithm: Option<Algorithm>,
     recent: VecDeque<Issued>,
     /// By sequence number. A replay may bring any of them back.
     captured: BTreeMap<u64, Issued>,

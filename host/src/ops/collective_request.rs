@@ -102,6 +102,7 @@ impl<'a> Request<'a> {
         let words =
             self.blocks.as_ref().map_or(Vec::new(), |lists| exchange_words(lists, data_type));
         let Choice { algorithm, ref plan } = *self.choose(strict, &words)?;
+        rank.history.lock().last_algorithm = Some(algorithm);
         if ranks > 1 {
             rank.require_staging(0..ranks, plan.staging_bytes)?;
         }
