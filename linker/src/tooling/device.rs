@@ -68,6 +68,8 @@ pub struct DeviceBuild {
     /// The user's crate as `cargo metadata` reports it, or null.
     user: Value,
     lock: PathBuf,
+    /// Cargo's target folder, if it is not to be in the work folder.
+    target_dir: Option<PathBuf>,
 }
 
 impl DeviceBuild {
@@ -76,40 +78,57 @@ impl DeviceBuild {
         let crates =
             Crates { kernel: sources.join("kernel"), shared: sources.join("shared"), user: None };
         let lock = sources.join("Cargo.lock");
-        Self { build: Build::new(name), crates, user: Value::Null, lock }
+        Self { build: Build::new(name), crates, user: Value::Null, lock, target_dir: None }
     }
 
     /// Describes the kernel crate in `folder`, with the dependency versions that its project uses.
     pub fn of_crate(folder: &Path, toolchain: &Toolchain) -> Result<Self> {
-        let manifest = folder.join("Cargo.toml");
-        fs::metadata(&manifest).map_err(at(&manifest))?;
-        let folder = folder.canonicalize().map_err(at(folder))?;
-        let (all, user) = cargo::metadata(&folder, &["--filter-platform", &toolchain.host])?;
-        let no_kernel = || {
-            let reason = "it is not a kernel crate: a library that depends on aicpu-kernel, and not on aicpu";
-            at(&folder)(std::io::Error::other(reason))
-        };
-        let needs =
-            |name| items(&user["dependencies"]).any(|d| d["name"] == name && d["kind"].is_null());
-        let library =
-            items(&user["targets"]).find(|target| items(&target["kind"]).any(|kind| kind == "lib"));
-        let name = library.and_then(|library| library["name"].as_str());
-        let name =
-            name.filter(|_| needs("aicpu-kernel") && !needs("aicpu")).ok_or_else(no_kernel)?;
+        let KernelCrate { folder, name, all, user } =
+            KernelCrate::read(folder, &["--filter-platform", &toolchain.host])?;
+        let no_kernel = || not_a_kernel(&folder);
         let folder_of = |name| {
             let package = items(&all["packages"]).find(|package| package["name"] == name)?;
             Some(Path::new(package["manifest_path"].as_str()?).parent()?.to_owned())
         };
         Ok(Self {
-            build: Build::new(name).kernel_crate(&folder),
+            build: Build::new(&name).kernel_crate(&folder),
             crates: Crates {
                 kernel: folder_of("aicpu-kernel").ok_or_else(no_kernel)?,
                 shared: folder_of("aicpu-shared").ok_or_else(no_kernel)?,
                 user: Some(folder.clone()),
             },
-            lock: Path::new(all["workspace_root"].as_str().unwrap_or_default()).join("Cargo.lock"),
+            lock: path(&all["workspace_root"]).join("Cargo.lock"),
             user,
+            target_dir: None,
         })
+    }
+
+    /// Describes the kernel crate in `folder`, with our crates in `sources` in place of those that
+    /// its manifest names. It is compiled where its project's build script compiles it, so the two
+    /// share their dependencies.
+    pub fn of_crate_on(folder: &Path, sources: &Path) -> Result<Self> {
+        let KernelCrate { folder, name, all, user } = KernelCrate::read(folder, &["--no-deps"])?;
+        let Self { build, crates, lock: our_lock, .. } = Self::standard(&name, sources);
+        let lock = path(&all["workspace_root"]).join("Cargo.lock");
+        Ok(Self {
+            build: build.kernel_crate(&folder),
+            crates: Crates { user: Some(folder), ..crates },
+            user,
+            lock: if lock.exists() { lock } else { our_lock },
+            target_dir: Some(path(&all["target_directory"]).join("aicpu-kernels")),
+        })
+    }
+
+    /// The table `package.metadata` of the kernel crate's manifest, or null.
+    pub fn metadata(&self) -> &Value {
+        &self.user["metadata"]
+    }
+
+    /// A work folder in the project's target folder, with a name that changes with the sources.
+    /// Cargo compiles nothing when [`run`](Self::run) is given it again.
+    pub fn lasting_work_folder(&self) -> Result<PathBuf> {
+        let digest = self.crates.digest(&self.build.features.user)?;
+        Ok(self.target_dir.clone().unwrap_or_default().join("copies").join(digest))
     }
 
     /// Enables cargo features of the kernel crate, as [`Build::features`] does.
@@ -123,7 +142,7 @@ impl DeviceBuild {
         &self.build.name
     }
 
-    /// Builds in the empty folder `work`, and returns the checked library.
+    /// Builds in the folder `work`, which holds nothing else, and returns the checked library.
     pub fn run(self, traced: bool, toolchain: Toolchain, work: &Path) -> Result<Vec<u8>> {
         let features = if traced { self.build.traced() } else { self.build }.features;
         let (digest, copies) = (self.crates.digest(&features.user)?, self.crates.short_names());
@@ -131,7 +150,8 @@ impl DeviceBuild {
             write_copy(folder, &work.join(copy), &digest)?;
         }
         write(&work.join("Cargo.lock"), read(&self.lock)?)?;
-        let dir = env::var_os("AICPU_KERNEL_TARGET_DIR").map_or(work.join("target"), PathBuf::from);
+        let dir = env::var_os("AICPU_KERNEL_TARGET_DIR").map(PathBuf::from).or(self.target_dir);
+        let dir = dir.unwrap_or(work.join("target"));
         let dir = std::path::absolute(&dir).map_err(at(&dir))?;
         let wrapper =
             Wrapper { folder: work, crates: &copies, user: &self.user, features: &features };
@@ -140,6 +160,43 @@ impl DeviceBuild {
         check(&library)?;
         check_machine(&library, &toolchain.target).map(|()| library)
     }
+}
+
+/// A user's kernel crate.
+struct KernelCrate {
+    folder: PathBuf,
+    /// The name of its library.
+    name: String,
+    /// The whole report of `cargo metadata`, and its part on this crate.
+    all: Value,
+    user: Value,
+}
+
+impl KernelCrate {
+    /// Runs `cargo metadata` with `flags`, and refuses any other kind of crate.
+    fn read(folder: &Path, flags: &[&str]) -> Result<Self> {
+        let manifest = folder.join("Cargo.toml");
+        fs::metadata(&manifest).map_err(at(&manifest))?;
+        let folder = folder.canonicalize().map_err(at(folder))?;
+        let (all, user) = cargo::metadata(&folder, flags)?;
+        let needs =
+            |name| items(&user["dependencies"]).any(|d| d["name"] == name && d["kind"].is_null());
+        let library =
+            items(&user["targets"]).find(|target| items(&target["kind"]).any(|kind| kind == "lib"));
+        let name = library.and_then(|library| library["name"].as_str());
+        let name = name.filter(|_| needs("aicpu-kernel") && !needs("aicpu"));
+        Ok(Self { name: name.ok_or_else(|| not_a_kernel(&folder))?.into(), folder, all, user })
+    }
+}
+
+fn not_a_kernel(folder: &Path) -> Error {
+    let reason =
+        "it is not a kernel crate: a library that depends on aicpu-kernel, and not on aicpu";
+    at(folder)(std::io::Error::other(reason))
+}
+
+fn path(text: &Value) -> &Path {
+    Path::new(text.as_str().unwrap_or_default())
 }
 
 fn write_copy(folder: &Path, copy: &Path, digest: &str) -> Result {
