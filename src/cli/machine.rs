@@ -17,7 +17,7 @@ use crate::values;
 pub struct MachineFlags {
     /// Run on the virtual NPU, or on real devices through CANN
     #[arg(long, value_enum, ignore_case = true, default_value_t = Backend::Sim)]
-    backend: Backend,
+    pub backend: Backend,
     /// Queue tasks with our own entries, or through the primitives of a communicator that HCCL made
     #[arg(long, value_enum, ignore_case = true, default_value_t = TransportName::Native)]
     transport: TransportName,

@@ -68,6 +68,10 @@ impl Failure {
         say!("error: {}", self.message);
     }
 
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
     /// Adds a field to the JSON.
     pub fn with(mut self, key: &str, value: Value) -> Self {
         self.json[key] = value;

@@ -1,6 +1,7 @@
 //! Tests that run the `aicpu` command as a user would.
 
 mod bench;
+mod bounds;
 mod c_failures;
 mod c_libraries;
 mod c_operators;
@@ -28,6 +29,7 @@ mod sandbox;
 mod settings;
 mod sqe;
 mod stuck;
+mod user_operator;
 
 use std::io::Write;
 use std::path::Path;

@@ -3,18 +3,19 @@
 use std::path::PathBuf;
 use std::sync::Mutex;
 
-use aicpu::sim::{Schedule, Statistics, VirtualNpu};
+use aicpu::sim::{Schedule, VirtualNpu};
 use aicpu::{DataType, KernelLog, ReduceOp};
 use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::inject::{self, Injection};
+use super::report::{Measured, Report};
 use super::{progress, rank_files};
 use crate::files::Output;
 use crate::machine::links_note;
-use crate::outcome::{FINDINGS_SHOWN, Failure, Outcome, Success, report_findings};
+use crate::outcome::{FINDINGS_SHOWN, Failure, Outcome, report_findings};
 use crate::values;
-use crate::workload::{Inputs, MAX_RANKS, Operation, Workload, WorkloadFlags};
+use crate::workload::{Inputs, MAX_RANKS, Operation, Workload, WorkloadFlags, beside};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -66,6 +67,12 @@ pub struct Arguments {
     verbose: bool,
 }
 
+impl Arguments {
+    fn schedule(&self) -> Schedule {
+        self.seed.map_or(Schedule::Lockstep, Schedule::Seeded)
+    }
+}
+
 fn ranks_help() -> String {
     format!(
         "How many ranks, at most {MAX_RANKS} [default: the topology's devices; else 2 for send, or 4]"
@@ -73,10 +80,11 @@ fn ranks_help() -> String {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let (work, from_files) = prepare(arguments)?;
+    let (mut work, from_files) = prepare(arguments)?;
     let (outputs, trace) = check_outputs(arguments, &work)?;
     let (machine, traces) = (&arguments.common.machine, trace.is_some() || arguments.summary);
     let options = work.configure(machine.options()?);
+    work.user = arguments.common.user_operator()?;
 
     let breaks_link = arguments.inject.iter().any(|fault| matches!(fault, Injection::Link(..)));
     let sim_only = [
@@ -87,16 +95,15 @@ pub fn run(arguments: &Arguments) -> Outcome {
         (arguments.summary, "--summary"),
         (breaks_link, "--inject link"),
     ];
-    let schedule = arguments.seed.map_or(Schedule::Lockstep, Schedule::Seeded);
     let (runtime, npu) = machine.start(work.ranks, &sim_only, |config| {
-        config.schedule(schedule).check(arguments.check).trace(traces)
+        config.schedule(arguments.schedule()).check(arguments.check).trace(traces)
     })?;
-    let kernel = if arguments.check { aicpu::traced_kernel() } else { aicpu::standard_kernel() };
-    let ranks = machine.create((&runtime, work.ranks), &kernel, &options)?;
+    let ranks = machine.create((&runtime, work.ranks), &work.kernel(arguments.check), &options)?;
     npu.iter().for_each(|npu| inject::break_links(&arguments.inject, npu));
 
     let inputs = from_files.map_or_else(|| Inputs::generate(&work, npu.as_ref()), Inputs::Files);
     let note = links_note(&ranks)?;
+    let bound_us = npu.as_ref().and_then(|_| work.bound_us(&ranks));
     let logs: Mutex<Vec<(u32, KernelLog)>> = Mutex::default();
     let results = progress::with_spinner(npu.as_ref(), || {
         aicpu::run_ranks(ranks, |comm| {
@@ -105,7 +112,7 @@ pub fn run(arguments: &Arguments) -> Outcome {
                 let own = comm.take_logs().into_iter().map(|log| (comm.rank(), log));
                 logs.lock().expect("no holder panics").extend(own);
             }
-            result
+            result.map(|result| (result, work.algorithm_run(comm)))
         })
     });
     let mut logs = logs.into_inner().expect("no holder panics");
@@ -121,8 +128,9 @@ pub fn run(arguments: &Arguments) -> Outcome {
     // The checker's findings may explain a hang, so they are printed with the error.
     let results = results.map_err(|error| {
         findings.iter().take(FINDINGS_SHOWN).for_each(|finding| say!("checker: {finding}"));
-        Failure::from(error).with("findings", json!(findings))
+        work.failure(error).with("findings", json!(findings))
     })?;
+    let (results, algorithms): (Vec<_>, Vec<_>) = results.into_iter().unzip();
     let unwritten = |error| Failure::failed("output", &[], error);
     traced.transpose().map_err(unwritten)?;
 
@@ -130,14 +138,28 @@ pub fn run(arguments: &Arguments) -> Outcome {
     let verified = inputs.verify(&work, &results)?;
     let results = Vec::from_iter(results.into_iter().map(|result| result.bytes));
     rank_files::write_all(outputs, &results).map_err(unwritten)?;
-    let mut success = report(&work, verified, npu.as_ref().map(VirtualNpu::statistics));
-    success.json["note"] = json!(note);
-    success.lines.extend(note);
-    if let Some(summary) = npu.filter(|_| arguments.summary).map(|npu| npu.summary()) {
-        success.lines.push(summary.to_string());
-        success.json["summary"] = json!(summary);
-    }
-    Ok(success)
+    let measured = Measured::new(algorithms[0], npu.as_ref());
+    let summary = npu.filter(|_| arguments.summary).map(|npu| npu.summary());
+    // The built-in operator's run needs as much memory again.
+    drop((inputs, results, runtime));
+    let builtin = work.builtin().and_then(|work| beside(measure_builtin(arguments, &work)));
+    Ok(Report { work, verified, measured, builtin, bound_us, note, summary }.into())
+}
+
+/// Runs `work` on a virtual NPU of its own, without the faults and the files of the main run.
+fn measure_builtin(arguments: &Arguments, work: &Workload) -> Result<Measured, Failure> {
+    let machine = &arguments.common.machine;
+    let options = work.configure(machine.options()?);
+    let (runtime, npu) =
+        machine.start(work.ranks, &[], |config| config.schedule(arguments.schedule()))?;
+    let ranks = machine.create((&runtime, work.ranks), &work.kernel(false), &options)?;
+    let inputs = Inputs::generate(work, npu.as_ref());
+    let algorithms = progress::with_spinner(npu.as_ref(), || {
+        aicpu::run_ranks(ranks, |comm| {
+            inject::run_rank(&[], work, comm, &inputs, &options).map(|_| work.algorithm_run(comm))
+        })
+    })?;
+    Ok(Measured::new(algorithms[0], npu.as_ref()))
 }
 
 /// The result files by rank, and the trace file.
@@ -178,23 +200,4 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<(Workload, Option<Vec<Vec<u8
         }
     };
     Ok((work, inputs))
-}
-
-fn report(work: &Workload, verified: bool, statistics: Option<Statistics>) -> Success {
-    let Workload { operation, ranks, bytes, symbolic, .. } = work;
-    let sqes = statistics.map(|statistics| statistics.sqes);
-    let micros = statistics.map(|statistics| statistics.model_time.as_nanos() as f64 / 1000.0);
-    let verdict = match (symbolic, verified) {
-        (true, _) => "proved",
-        (false, true) => "verified",
-        (false, false) => "not verified",
-    };
-    let who = values::counted(*ranks, "rank");
-    let mut line = format!("{operation}: {who}, {bytes} bytes, {verdict}");
-    if let Some((sqes, micros)) = sqes.zip(micros) {
-        line +=
-            &format!("; the virtual NPU executed {sqes} SQEs in {micros:.1} us of modelled time");
-    }
-    let json = json!({"op": operation.to_string(), "ranks": ranks, "bytes": bytes, "verified": verified, "sqes": sqes, "model_time_us": micros});
-    Success { lines: vec![line], json }
 }

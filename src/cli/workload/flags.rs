@@ -1,11 +1,15 @@
 //! The flags that `run` and `bench` share.
 
+use std::path::PathBuf;
+
 use aicpu::{Algorithm, DataType, Protocol, ReduceOp};
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
+use super::user::UserOperator;
 use super::{Operation, Workload};
 use crate::machine::MachineFlags;
+use crate::outcome::Failure;
 
 #[derive(clap::Args)]
 pub struct WorkloadFlags {
@@ -16,6 +20,10 @@ pub struct WorkloadFlags {
     mode: Mode,
     #[arg(long, value_name = "NAME", help = algorithm_help())]
     algorithm: Option<String>,
+    /// Run the operator for OP of this project, as `aicpu new` makes it, and show the built-in one's
+    /// time beside it
+    #[arg(long, value_name = "PATH", conflicts_with = "algorithm")]
+    kernel: Option<PathBuf>,
     /// Move no data, and prove the result by tracking where each byte range comes from
     #[arg(long)]
     pub symbolic: bool,
@@ -54,7 +62,23 @@ impl WorkloadFlags {
             step_size,
             bytes,
             symbolic,
+            user: None,
         })
+    }
+
+    /// Builds the operator of `--kernel`. That takes a while, so check the other flags first.
+    pub fn user_operator(&self) -> Result<Option<UserOperator>, Failure> {
+        let Some(folder) = &self.kernel else { return Ok(None) };
+        self.machine.backend.refuse_sim_flags(&[(true, "--kernel")])?;
+        let refuse = |reason| Err(Failure::refused(format!("--kernel {reason}")));
+        match self.operation {
+            Operation::Mc2 => refuse("cannot run mc2, which the host paces"),
+            Operation::Barrier => refuse("cannot run barrier, which has no result to verify"),
+            _ if self.mode == Mode::Offload => {
+                refuse("has no --mode offload: only a built-in operator gets its peers' buffers")
+            }
+            operation => UserOperator::build(folder, operation.collective()).map(Some),
+        }
     }
 
     /// Interprets `--mode` and `--algorithm`. Hyphens in an algorithm's name are optional.

@@ -4,12 +4,14 @@
 use std::fmt;
 
 use aicpu::{
-    Algorithm, Buffer, Collective, Communicator, DataType, Element, Options, Protocol, ReduceOp,
-    Stream, TransferOptions,
+    Algorithm, Buffer, Collective, Communicator, DataType, Element, Kernel, Options, Protocol,
+    ReduceOp, Stream, TransferOptions,
 };
 use anyhow::ensure;
 use clap::ValueEnum;
 
+use super::user::{Call, UserOperator};
+use crate::outcome::Failure;
 use crate::values::with_element;
 
 pub const MAX_RANKS: i64 = aicpu_shared::operator::MAX_RANKS as i64;
@@ -84,6 +86,8 @@ pub struct Workload {
     /// The size of one rank's input.
     pub bytes: u64,
     pub symbolic: bool,
+    /// The operator of `--kernel`, which runs in place of the built-in one.
+    pub user: Option<UserOperator>,
 }
 
 impl Workload {
@@ -114,6 +118,34 @@ impl Workload {
     pub fn configure(&self, options: Options) -> Options {
         let options = options.offload(self.protocol == Protocol::Offload);
         self.algorithm.into_iter().fold(options, Options::algorithm)
+    }
+
+    /// The same work for the built-in operator, if this is for the user's.
+    pub fn builtin(&self) -> Option<Self> {
+        self.user.is_some().then(|| Self { user: None, ..self.clone() })
+    }
+
+    /// The kernel to create the communicators with. With `traced`, it names its source lines.
+    pub fn kernel(&self, traced: bool) -> Kernel {
+        match &self.user {
+            Some(user) => user.kernel(),
+            None if traced => aicpu::traced_kernel(),
+            None => aicpu::standard_kernel(),
+        }
+    }
+
+    /// The name of the algorithm that this rank has just run, as `--algorithm` takes it.
+    pub fn algorithm_run(&self, comm: &Communicator) -> Option<&'static str> {
+        match self.operation.collective() {
+            _ if self.user.is_some() => None,
+            Some(_) => comm.last_algorithm().map(Algorithm::name),
+            None => (self.protocol == Protocol::Pipelined).then_some("pipelined"),
+        }
+    }
+
+    /// Turns the ranks' error into the command's.
+    pub fn failure(&self, error: aicpu::Error) -> Failure {
+        self.user.as_ref().and_then(|user| user.explain(&error)).unwrap_or_else(|| error.into())
     }
 
     /// How many ranks take part, counted from rank 0.
@@ -209,6 +241,11 @@ impl Workload {
         result: &Buffer<u8>,
         stream: &Stream,
     ) -> aicpu::Result {
+        if let Some(user) = &self.user {
+            let Self { data_type, op, root, .. } = *self;
+            let input = if self.operation == Operation::Broadcast { result } else { input };
+            return user.queue(comm, Call { input, output: result, data_type, op, root }, stream);
+        }
         with_element!(self.data_type, T => self.queue_typed::<T>(comm, &input.cast()?, &result.cast()?, stream))
     }
 

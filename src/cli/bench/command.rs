@@ -1,16 +1,15 @@
-//! `aicpu bench`: a size sweep with the flags and columns of `hccl_test`.
+//! The flags of `aicpu bench`, and the timing of each size.
 
-use std::time::Duration;
-
-use aicpu::sim::{Config, Schedule};
-use aicpu::{Communicator, DataType, Device, ReduceOp};
+use aicpu::sim::{Config, Schedule, VirtualNpu};
+use aicpu::{Communicator, DataType, Device, ReduceOp, Runtime};
 use anyhow::ensure;
 use serde_json::json;
 
+use super::table::{self, Row, Timing};
 use crate::machine::links_note;
-use crate::outcome::{Outcome, Success};
+use crate::outcome::{Failure, Outcome, Success};
 use crate::values;
-use crate::workload::{Inputs, MAX_RANKS, Operation, RankResult, Workload, WorkloadFlags};
+use crate::workload::{Inputs, MAX_RANKS, Operation, RankResult, Workload, WorkloadFlags, beside};
 
 const MAX_ROWS: usize = 1000;
 /// The limit on `--iters` and `--warmup_iters`. More would run for days, so it must be a typo.
@@ -56,52 +55,84 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments) -> Outcome {
-    let sweep = sweep(arguments)?;
-    let WorkloadFlags { ref machine, symbolic, .. } = arguments.common;
-    let (ranks, options) = (sweep[0].ranks, sweep[0].configure(machine.options()?));
-    let lockstep = |config: Config| config.schedule(Schedule::Lockstep);
-    let (runtime, npu) = machine.start(ranks, &[(symbolic, "--symbolic")], lockstep)?;
-    // Held so that the devices are not closed and opened again for each size.
-    let _devices = (0..ranks)
-        .map(|ordinal| Device::open(&runtime, ordinal))
-        .collect::<aicpu::Result<Vec<_>>>()?;
+    let mut sweep = sweep(arguments)?;
+    let user = arguments.common.user_operator()?;
+    sweep.iter_mut().for_each(|work| work.user.clone_from(&user));
+    let (mut rows, mut wrong, mut note) = (Vec::new(), None, None);
+    let machine = Machine::start(arguments, sweep[0].ranks)?;
+    for work in &sweep {
+        let measured = machine.measure(arguments, work)?;
+        rows.push(measured.row);
+        (wrong, note) = (wrong.or(measured.wrong), measured.note);
+    }
+    let modelled = machine.npu.is_some();
+    drop(machine);
+    if user.is_some() && wrong.is_none() {
+        let machine = Machine::start(arguments, sweep[0].ranks)?;
+        for (row, work) in rows.iter_mut().zip(sweep.iter().flat_map(Workload::builtin)) {
+            row.builtin = beside(machine.measure(arguments, &work)).map(|it| it.row.timing);
+        }
+    }
 
     let Arguments { iters, warmup_iters, .. } = *arguments;
-    let (first, last) = (reported_bytes(&sweep[0]), reported_bytes(&sweep[sweep.len() - 1]));
+    let (first, last) = (rows[0].bytes, rows[rows.len() - 1].bytes);
     let mut lines = vec![format!(
         "the minbytes is {first}, maxbytes is {last}, iters is {iters}, warmup_iters is {warmup_iters}"
     )];
-    lines.extend(npu.iter().map(|_| {
+    lines.extend(note.clone());
+    lines.extend(modelled.then(|| {
         "times are modelled by the virtual NPU, and have never been compared with hardware".into()
     }));
-    lines.push(format!(
-        "{:<17} | {:<14} | {:<20} | check_result:",
-        "data_size(Bytes):", "aveg_time(us):", "alg_bandwidth(GB/s):"
-    ));
-    let (mut rows, mut wrong, mut note) = (Vec::new(), None, None);
-    for work in &sweep {
-        let inputs = Inputs::generate(work, npu.as_ref());
-        let comms = machine.create((&runtime, ranks), &aicpu::standard_kernel(), &options)?;
-        if rows.is_empty() {
-            note = links_note(&comms)?;
-            lines.splice(1..1, note.clone());
-        }
-        let timed = aicpu::run_ranks(comms, |comm| time(work, comm, &inputs, arguments))?;
-        let (times, results): (Vec<_>, Vec<_>) = timed.into_iter().unzip();
-        let verdict = (arguments.check > 0).then(|| inputs.verify(work, &results));
-
-        let (bytes, ok) = (reported_bytes(work), !matches!(verdict, Some(Err(_))));
-        let slowest = times.into_iter().max().unwrap_or_default();
-        let micros = slowest.as_nanos() as f64 / 1000.0 / f64::from(iters);
-        let gbps = if micros > 0.0 { bytes as f64 / micros / 1000.0 } else { 0.0 };
-        let word = verdict.as_ref().map_or("NULL", |_| if ok { "success" } else { "failed" });
-        lines.push(format!("{bytes:<17} | {micros:<14.2} | {gbps:<20.5} | {word}"));
-        rows.push(json!({"bytes": bytes, "time_us": micros, "algbw_gbps": gbps, "ok": ok}));
-        wrong = wrong.or(verdict.and_then(Result::err));
-    }
-    let (modelled, verified) = (npu.is_some(), arguments.check > 0 && wrong.is_none());
+    lines.extend(table::text(&rows, user.is_some()));
+    let rows = Vec::from_iter(rows.iter().map(|row| row.json(user.is_some())));
+    let verified = arguments.check > 0 && wrong.is_none();
     let json = json!({"rows": rows, "modelled": modelled, "verified": verified, "note": note});
     Success { lines, json }.unless(wrong)
+}
+
+/// The back end, which serves all sizes of a sweep.
+struct Machine {
+    /// Held so that the devices are not closed and opened again for each size.
+    _devices: Vec<Device>,
+    runtime: Runtime,
+    npu: Option<VirtualNpu>,
+}
+
+/// What has come of one size.
+struct Measured {
+    row: Row,
+    wrong: Option<Failure>,
+    note: Option<String>,
+}
+
+impl Machine {
+    fn start(arguments: &Arguments, ranks: u32) -> Result<Self, Failure> {
+        let WorkloadFlags { ref machine, symbolic, .. } = arguments.common;
+        let lockstep = |config: Config| config.schedule(Schedule::Lockstep);
+        let (runtime, npu) = machine.start(ranks, &[(symbolic, "--symbolic")], lockstep)?;
+        let devices = (0..ranks).map(|ordinal| Device::open(&runtime, ordinal));
+        Ok(Self { _devices: devices.collect::<aicpu::Result<_>>()?, runtime, npu })
+    }
+
+    fn measure(&self, arguments: &Arguments, work: &Workload) -> Result<Measured, Failure> {
+        let (flags, npu) = (&arguments.common.machine, self.npu.as_ref());
+        let (options, inputs) = (work.configure(flags.options()?), Inputs::generate(work, npu));
+        let comms = flags.create((&self.runtime, work.ranks), &work.kernel(false), &options)?;
+        let (note, bound_us) = (links_note(&comms)?, npu.and_then(|_| work.bound_us(&comms)));
+        let timed = aicpu::run_ranks(comms, |comm| time(work, comm, &inputs, arguments));
+        let (timings, results): (Vec<_>, Vec<_>) =
+            timed.map_err(|error| work.failure(error))?.into_iter().unzip();
+        let slowest = timings.into_iter().max_by(|a, b| a.time_us.total_cmp(&b.time_us));
+        let verdict = (arguments.check > 0).then(|| inputs.verify(work, &results));
+        let row = Row {
+            bytes: reported_bytes(work),
+            timing: slowest.unwrap_or_default(),
+            is_right: verdict.as_ref().map(Result::is_ok),
+            bound_us,
+            builtin: None,
+        };
+        Ok(Measured { row, wrong: verdict.and_then(Result::err), note })
+    }
 }
 
 /// The size that `hccl_test` reports: the input's, but for an all-gather the result's.
@@ -145,13 +176,13 @@ fn sweep(arguments: &Arguments) -> anyhow::Result<Vec<Workload>> {
     Ok(sizes.into_iter().map(sized).collect())
 }
 
-/// Runs one rank's iterations. Returns the total time of the timed ones, and the result.
+/// Runs one rank's iterations. Returns the mean time of the timed ones, and the result.
 fn time(
     work: &Workload,
     comm: &Communicator,
     inputs: &Inputs,
     arguments: &Arguments,
-) -> aicpu::Result<(Duration, RankResult)> {
+) -> aicpu::Result<(Timing, RankResult)> {
     let (device, stream) = (comm.device(), comm.device().stream()?);
     let input = inputs.upload(work, comm)?;
     let result = work.result_buffer(comm, &input)?;
@@ -162,5 +193,7 @@ fn time(
     let start = device.now();
     repeat(arguments.iters)?;
     stream.synchronize()?;
-    Ok((device.now() - start, inputs.download(result, arguments.check > 0)?))
+    let time_us = (device.now() - start).as_nanos() as f64 / 1000.0 / f64::from(arguments.iters);
+    let timing = Timing { algorithm: work.algorithm_run(comm), time_us };
+    Ok((timing, inputs.download(result, arguments.check > 0)?))
 }
