@@ -103,8 +103,10 @@ fn right_ones_are_verified_timed_and_traced(project: &Project) {
     let proved = project.json(&format!("{gather} --symbolic --summary --trace trace.json"));
     assert!(proved["verified"] == true && proved["algorithm"].is_null(), "{proved}");
     assert!(proved["summary"]["bound_ratio"].as_f64().unwrap() > 1.0, "{proved}");
-    let trace = project.read("trace.json");
-    assert!(trace.contains("rank 3 helper 3") && trace.contains("AllGather"));
+    let trace: Value = serde_json::from_str(&project.read("trace.json")).unwrap();
+    let events = trace["traceEvents"].as_array().unwrap();
+    let entries = events.iter().filter(|event| !event["args"]["sqe"].is_null()).count();
+    assert!(proved["sqes"] == entries && proved["builtin"]["sqes"] != entries, "{proved}");
 
     let seeded = project.json(&format!("{gather} --seed 5 --soc a5 --transport hosted"));
     assert_eq!(seeded["verified"], true);

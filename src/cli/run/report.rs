@@ -56,9 +56,12 @@ impl Report {
     fn builtin_line(&self) -> Option<String> {
         let builtin = self.builtin.as_ref()?;
         let algorithm = builtin.algorithm.map(|name| format!(" ({name})")).unwrap_or_default();
-        let ratio = self.measured.model_time_us? / builtin.model_time_us.filter(|&us| us > 0.0)?;
-        let cost = builtin.cost()?;
-        Some(format!("the built-in operator{algorithm}: {cost}; yours takes {ratio:.2} times that"))
+        let mut line = format!("the built-in operator{algorithm}: {}", builtin.cost()?);
+        let ratio = self.measured.model_time_us? / builtin.model_time_us?;
+        if ratio.is_finite() {
+            line += &format!("; yours takes {ratio:.2} times as long");
+        }
+        Some(line)
     }
 
     fn bound_ratio(&self) -> Option<f64> {
