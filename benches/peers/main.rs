@@ -1,6 +1,7 @@
 //! Times the virtual NPU, with its checker off, beside Open MPI and `memcpy` in one run. The
 //! figures show how quickly tests run, and say nothing about an Ascend device.
 
+#[path = "../plot/mod.rs"]
 mod plot;
 
 use std::hint::black_box;
@@ -15,6 +16,12 @@ use anyhow::{Context, Result, ensure};
 /// The number of batches of calls. The first is a warm-up.
 const BATCHES: usize = 8;
 const MIB: usize = 1 << 20;
+const CHART: plot::Chart = plot::Chart {
+    title: "Virtual NPU against Open MPI (right of 1x is faster)",
+    series: ["op-base", "offload"],
+    powers: -7.5..2.9,
+    ticks: &[(1.0 / 64.0, "1/64"), (1.0 / 16.0, "1/16"), (0.25, "1/4"), (1.0, "1x"), (4.0, "4x")],
+};
 
 #[derive(Clone, Copy)]
 struct Work {
@@ -160,7 +167,7 @@ fn main() -> Result<()> {
             times[1],
             times[2]
         );
-        rows.push((work.name(), times));
+        rows.push((work.name(), [0, 1].map(|ours| times[2].div_duration_f64(times[ours]))));
     }
     let large = Work { sending: false, ranks: 2, bytes: 64 * MIB };
     println!(
@@ -176,5 +183,5 @@ fn main() -> Result<()> {
         virtual_npu::<bf16>(large, true)?
     );
     Ok(std::env::var_os("PEERS_PLOT")
-        .map_or(Ok(()), |path| std::fs::write(path, plot::svg(&rows)))?)
+        .map_or(Ok(()), |path| std::fs::write(path, CHART.svg(&rows)))?)
 }
