@@ -29,7 +29,16 @@ const CHART: plot::Chart = plot::Chart {
     title: "Modelled time over the links' bound, on 2x8 A5 (shorter is faster)",
     series: ["aicpu", "HCCL 9.2"],
     powers: 0.0..7.5,
-    ticks: &[(1.0, "1x"), (2.0, "2x"), (4.0, "4x"), (8.0, "8x"), (16.0, "16x"), (64.0, "64x")],
+    ticks: &[
+        (1.0, "1x"),
+        (2.0, "2x"),
+        (4.0, "4x"),
+        (8.0, "8x"),
+        (16.0, "16x"),
+        (32.0, "32x"),
+        (64.0, "64x"),
+        (128.0, "128x"),
+    ],
 };
 
 /// Runs a command in `folder`, and returns its output. The arguments are split at spaces.
