@@ -14,16 +14,16 @@ use serde_json::Value;
 
 const MACHINE: &str = "--soc a5 --topology 2x8 --preset physical --symbolic";
 const SIZES: [(&str, &str); 3] = [("512K", "512 KiB"), ("16M", "16 MiB"), ("512M", "512 MiB")];
-/// The modelled microseconds of `hicann/hccl` 9.2 at each size. Its licence is not ours, so this
-/// program does not build it. `docs/contest.md` says how it runs on the virtual NPU.
+/// The modelled microseconds of `hicann/hccl` 9.2, at `09300b7`, for each size. Its licence is not
+/// ours, so this program does not build it. `docs/contest.md` says how it runs on the virtual NPU.
 const HCCL_US: [(&str, [f64; 3]); 7] = [
-    ("AllReduce", [105.6, 308.0, 3366.0]),
-    ("AllGather", [56.6, 138.0, 1356.0]),
-    ("ReduceScatter", [70.0, 162.0, 1886.0]),
-    ("Broadcast", [89.0, 152.0, 2284.0]),
-    ("Reduce", [124.2, 224.0, 3600.0]),
-    ("Scatter", [96.6, 145.0, 1722.0]),
-    ("AlltoAll", [39.6, 84.0, 1767.0]),
+    ("AllReduce", [105.6, 308.4, 3366.2]),
+    ("AllGather", [56.6, 137.7, 1355.6]),
+    ("ReduceScatter", [70.0, 161.9, 1886.3]),
+    ("Broadcast", [89.0, 152.1, 2284.1]),
+    ("Reduce", [124.2, 223.7, 3600.1]),
+    ("Scatter", [96.6, 144.5, 1721.7]),
+    ("AlltoAll", [39.6, 83.9, 1767.0]),
 ];
 const CHART: plot::Chart = plot::Chart {
     title: "Modelled time over the links' bound, on 2x8 A5 (shorter is faster)",
