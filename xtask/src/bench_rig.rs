@@ -49,6 +49,12 @@ unsafe fn symbol<T: Copy>(name: &str) -> Result<T> {
     Ok(*unsafe { Library::this().get::<T>(name) }?)
 }
 
+/// The address of a function in the libraries that a rig has loaded.
+pub fn address_of(function: &str) -> Result<usize> {
+    // SAFETY: any symbol is an address.
+    unsafe { symbol(function) }
+}
+
 impl Rig {
     pub fn new(generation: Generation) -> Result<Self> {
         let libraries = ["driver", "floor", "cost", "ccl_kernel", "hcomm_workload"];

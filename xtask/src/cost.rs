@@ -12,7 +12,7 @@ use aicpu_shared::arguments::Arguments;
 use zerocopy::IntoBytes;
 
 use crate::bench_rig::{Rig, operands};
-use crate::callgrind;
+use crate::counter::Counter;
 use crate::hosted_cost::{self, Added};
 
 struct Workload {
@@ -124,10 +124,10 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
     Ok(())
 }
 
-/// Runs a workload under callgrind. Returns the instructions per unit and the entries per iteration.
-fn measure(workload: &Workload, subject: &str) -> Result<(f64, u64)> {
+/// Runs a workload under `counter`. Returns the instructions per unit and the entries per iteration.
+fn measure(counter: &Counter, workload: &Workload, subject: &str) -> Result<(f64, u64)> {
     let function = if subject == "floor" { "floor_workload" } else { workload.entry };
-    let (total, entries) = callgrind::count(function, &["workload", workload.name, subject])?;
+    let (total, entries) = counter.count(function, &["workload", workload.name, subject])?;
     let entries = entries / u64::from(workload.iterations);
     ensure!(
         entries >= workload.units_per_iteration.max(3).into() && total > 0,
@@ -138,7 +138,7 @@ fn measure(workload: &Workload, subject: &str) -> Result<(f64, u64)> {
     Ok(((per_unit * 10.0).round() / 10.0, entries))
 }
 
-pub fn report(as_json: bool) -> Result<()> {
+pub fn report(counter: &Counter, as_json: bool) -> Result<()> {
     let row = |cells: [&dyn std::fmt::Display; 9]| {
         let line =
             cells.iter().skip(2).fold(format!("{:<13}{:<6}", cells[0], cells[1]), |line, cell| {
@@ -161,9 +161,10 @@ pub fn report(as_json: bool) -> Result<()> {
     ]);
     let (mut figures, mut over) = (json!({"a3": {}, "a5": {}}), Vec::<&str>::new());
     for workload in &WORKLOADS {
-        let ((a3, entries), (a5, _)) = (measure(workload, "a3")?, measure(workload, "a5")?);
+        let ((a3, entries), (a5, _)) =
+            (measure(counter, workload, "a3")?, measure(counter, workload, "a5")?);
         let floor = if workload.entry == LOOP {
-            measure(workload, "floor")?.0.to_string()
+            measure(counter, workload, "floor")?.0.to_string()
         } else {
             "-".into()
         };
@@ -172,7 +173,7 @@ pub fn report(as_json: bool) -> Result<()> {
         (figures["a3"][name], figures["a5"][name]) = (a3.into(), a5.into());
         over.extend((a3.max(a5) > *limit).then_some(*name));
     }
-    let added = hosted_cost::measure()?;
+    let added = hosted_cost::measure(counter)?;
     figures["hosted"] = added.iter().map(|it| (&it.name, it.instructions)).collect();
     over.extend(added.iter().filter(|it| it.instructions > it.limit).map(|it| it.name.as_str()));
     if as_json {
@@ -183,8 +184,8 @@ pub fn report(as_json: bool) -> Result<()> {
             println!("{name:<24}{instructions:>10}{limit:>10}");
         }
         println!(
-            "\nInstructions on {}. The vendor's are stated figures for its shared libraries;",
-            std::env::consts::ARCH
+            "\nInstructions on {}. The vendor's are stated figures for its shared libraries on x86_64;",
+            counter.architecture()
         );
         println!(
             "linked statically with LTO, its A5 path takes 300, 2057 and 991. Its send1k writes no SQE."

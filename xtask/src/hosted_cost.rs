@@ -7,7 +7,7 @@ use cost_kernel::Primitives;
 use zerocopy::IntoBytes;
 
 use crate::bench_rig::{Rig, operands};
-use crate::callgrind;
+use crate::counter::Counter;
 
 const LIMIT: u64 = 25;
 /// A reduction also checks and counts its elements, and a write over RoCE checks its source.
@@ -28,9 +28,9 @@ pub fn run_workload(kind: u32, subject: &str) -> Result<()> {
     Ok(())
 }
 
-fn per_call(kind: usize, subject: &str) -> Result<u64> {
+fn per_call(counter: &Counter, kind: usize, subject: &str) -> Result<u64> {
     let function = if subject == "c" { "primitive_loop" } else { Primitives::ENTRY };
-    let (total, calls) = callgrind::count(function, &["primitive", &kind.to_string(), subject])?;
+    let (total, calls) = counter.count(function, &["primitive", &kind.to_string(), subject])?;
     ensure!(calls >= ITERATIONS.into() && total > calls, "primitive {kind} was not called");
     Ok(total / u64::from(ITERATIONS))
 }
@@ -42,13 +42,13 @@ pub struct Added {
     pub limit: u64,
 }
 
-pub fn measure() -> Result<Vec<Added>> {
+pub fn measure(counter: &Counter) -> Result<Vec<Added>> {
     let mut all = Vec::new();
     for (kind, name) in Primitives::NAMES.into_iter().enumerate() {
-        let bare = per_call(kind, "c")?;
+        let bare = per_call(counter, kind, "c")?;
         let limit = if name.ends_with("reduce") { LIMIT + FURTHER_CHECK } else { LIMIT };
         let mut add = |name, subject, limit| {
-            let instructions = per_call(kind, subject)?.saturating_sub(bare);
+            let instructions = per_call(counter, kind, subject)?.saturating_sub(bare);
             all.push(Added { name, instructions, limit });
             anyhow::Ok(())
         };
