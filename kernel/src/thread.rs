@@ -59,7 +59,7 @@ impl Thread<'_, '_> {
     pub fn record(self, target: Thread, index: NotifyIndex) -> Result {
         let id = target.notify(index)?;
         self.0.task::<2>(
-            |encoder| encoder.record(id.0),
+            move |encoder| encoder.record(id.0),
             // Every thread of a hosted communicator has a handle.
             |thread| {
                 thread.record(
@@ -82,7 +82,7 @@ impl Thread<'_, '_> {
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn record_id(self, id: NotifyId) -> Result {
         self.0.task::<2>(
-            |encoder| encoder.record(id.0),
+            move |encoder| encoder.record(id.0),
             |thread| {
                 self.0.batch.owner_of(id).and_then(|(owner, index)| thread.record(owner, index))
             },
@@ -95,7 +95,7 @@ impl Thread<'_, '_> {
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait_id(self, id: NotifyId, timeout: Timeout) -> Result {
         self.0.task::<4>(
-            |encoder| encoder.wait(id.0, encoder.timeout(timeout.to_wire())),
+            move |encoder| encoder.wait(id.0, encoder.timeout(timeout.to_wire())),
             |thread| match id.slot_and_index() {
                 (slot, index) if slot == self.id().slot() => thread.wait(index, timeout.to_wire()),
                 _ => Err(NativeOnly::ForeignWait.into()),
@@ -107,7 +107,7 @@ impl Thread<'_, '_> {
     /// host's polls enforce the notify timeout.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn count(self, notify: CountNotify, op: CountOp, value: u32) -> Result {
-        self.0.push::<4>(|_| Encoder::count(op, notify.0, value))
+        self.0.push::<4>(move |_| Encoder::count(op, notify.0, value))
     }
 
     /// Copies within this device. It queues nothing for an empty slice or a slice onto itself.

@@ -36,7 +36,7 @@ const WORKLOADS: [Workload; 6] = [
         entry: LOOP,
         iterations: 200,
         units_per_iteration: 1024,
-        limit: 35.0,
+        limit: 28.0,
         vendor: ["1065", "485"],
     },
     Workload {
@@ -63,7 +63,7 @@ const WORKLOADS: [Workload; 6] = [
         entry: C_LOOP,
         iterations: 200,
         units_per_iteration: 1024,
-        limit: 80.0,
+        limit: 56.0,
         vendor: ["1065", "485"],
     },
     Workload {
@@ -72,7 +72,7 @@ const WORKLOADS: [Workload; 6] = [
         entry: SendRecv::ENTRY,
         iterations: 20_000,
         units_per_iteration: 1,
-        limit: 600.0,
+        limit: 450.0,
         vendor: ["-", "2537"],
     },
     Workload {

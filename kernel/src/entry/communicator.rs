@@ -95,7 +95,7 @@ impl Communicator {
                 device,
                 wait_timeout: AtomicU32::new(0),
                 log: Log { memory: Self::host_readable(memory), written: SpinMutex::new(0) },
-                c_lock: RevocableLock::default(),
+                c_lock: RevocableLock::new(),
             });
             Ok(&*state)
         }
@@ -119,8 +119,8 @@ impl Communicator {
     pub unsafe fn of_block<'a>(block: *const u8) -> Option<(&'a Self, Block<'a>)> {
         // SAFETY: the caller's promise. The stamp comes first, and only `create` writes it.
         unsafe {
-            let block = Block::at(block).filter(|block| block.header.context != 0)?;
-            let state = block.header.context.wrapping_add(layout::STATE) as *const Self;
+            let block = Block::at(block).filter(|block| block.header().context != 0)?;
+            let state = block.header().context.wrapping_add(layout::STATE) as *const Self;
             (state.cast::<Stamp>().read() == Self::STAMP).then(|| (&*state, block))
         }
     }

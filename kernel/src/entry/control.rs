@@ -61,9 +61,9 @@ unsafe fn run(block: *const u8, handler: &dyn Fn(&Control) -> Result) -> u32 {
 /// As for [`run_control`], and no operation is running either.
 pub unsafe fn init(block: *const u8) -> u32 {
     // SAFETY: the caller's promise.
-    let block = unsafe { Block::at(block) }.filter(|block| block.header.context != 0);
+    let block = unsafe { Block::at(block) }.filter(|block| block.header().context != 0);
     let Some(block) = block else { return UNREADABLE };
-    let memory = block.header.context;
+    let memory = block.header().context;
     // SAFETY: the host sized the memory for these arguments.
     let created = block.args().and_then(|init| unsafe { Communicator::create(memory, &init) });
     if let Ok(comm) = created {
@@ -96,6 +96,9 @@ pub fn open_thread(Control { comm, block }: &Control, args: &OpenThread) -> Resu
     let (context, slot) = (&comm.context, args.id.slot());
     let moving = context.threads.at(slot).map(|_| context.threads.get(args.id)).transpose()?;
     let lock = moving.map(|_| context.health.lock(block.queue_timeout())).transpose()?;
+    if lock.is_some() {
+        comm.c_lock.known_threads.clear();
+    }
     // SAFETY: the host vouches for the addresses. If the thread is moving, the lock keeps
     // operations away from it, and polls are control launches.
     unsafe { context.threads.open((comm.device, context.generation), args) }?;
@@ -117,7 +120,8 @@ pub fn close_threads(Control { comm, block }: &Control, _: &CloseThreads) -> Res
     let _lock = comm.context.health.lock(block.queue_timeout())?;
     // A recorded task may name one of these threads, or one of their notifies.
     comm.context.cache.clear();
-    for index in 0..block.header.words as usize {
+    comm.c_lock.known_threads.clear();
+    for index in 0..block.header().words as usize {
         // SAFETY: the lock keeps operations away from the thread, and polls are control launches.
         unsafe { comm.context.threads.close(ThreadId(block.word(index)?)) };
     }
@@ -178,7 +182,7 @@ pub fn abort(Control { comm, block }: &Control, args: &Abort) -> Result {
     let deadline = Deadline::after(block.queue_timeout());
     while !has_left() {
         if deadline.passed() {
-            return Err(Fault::Busy { seconds: block.header.queue_timeout.into() });
+            return Err(Fault::Busy { seconds: block.header().queue_timeout.into() });
         }
         deadline.relax();
     }

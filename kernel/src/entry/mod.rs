@@ -2,6 +2,7 @@
 //! so this folder uses `unsafe`, like `raw`.
 //!
 //! From lowest to highest:
+//! - `known_threads`: the threads that C kernels have named lately.
 //! - `revocable_lock`: a communicator's lock, as a C kernel holds it.
 //! - `labels`: naming a communicator's resources for the virtual NPU.
 //! - `communicator`: creating a communicator's state, and finding it from a launch block.
@@ -15,6 +16,7 @@ mod communicator;
 pub mod control;
 pub mod hcomm;
 pub mod inspect;
+mod known_threads;
 mod labels;
 mod macros;
 pub mod operation;

@@ -22,7 +22,7 @@ type Kernel<'k> = &'k dyn Fn(&Launch) -> Result;
 #[inline(always)]
 pub unsafe fn run_builtin<A: Args>(block: *const u8, op: impl Fn(&Launch, &A) -> Result) -> u32 {
     // SAFETY: the caller's promise.
-    unsafe { run(block, &|launch| op(launch, &launch.block.args()?), false) }
+    unsafe { run(block, &move |launch| op(launch, &launch.block.args()?), false) }
 }
 
 /// Runs a user's kernel function, and turns its panic into a fault.
@@ -57,8 +57,8 @@ fn run_locked(comm: &Communicator, block: Block, kernel: Kernel, is_users: bool)
         Ok(lock) => lock,
         Err(fault) => return stop(health, fault),
     };
-    health.started.store(block.header.sequence, Relaxed);
-    comm.wait_timeout.store(block.header.notify_timeout, Relaxed);
+    health.started.store(block.header().sequence, Relaxed);
+    comm.wait_timeout.store(block.header().notify_timeout, Relaxed);
     comm.context.has_run_user_kernel.update(|earlier| earlier | is_users);
     let Some(main) = comm.context.threads.at(0).filter(|main| main.has_queue()) else {
         return run_hosted(comm, block, kernel)
@@ -66,7 +66,8 @@ fn run_locked(comm: &Communicator, block: Block, kernel: Kernel, is_users: bool)
     };
     let launch = Launch::new(&comm.context, block, main);
     let queued = run_after_go(&launch, kernel).and_then(|()| {
-        launch.main().0.push::<2>(|encoder| encoder.record(comm.context.done.0))?;
+        let done = comm.context.done.0;
+        launch.main().0.push::<2>(move |encoder| encoder.record(done))?;
         launch.batch.flush()
     });
     let Err(fault) = queued else { return SUCCESS };
@@ -111,8 +112,8 @@ fn run_after_go(launch: &Launch, kernel: Kernel) -> Result {
         label_buffers(launch);
     }
     context.health.ensure_running()?;
-    launch.batch.written.insert(main.thread);
-    main.thread.needs_bookkeeping.set(false);
+    launch.batch.written.start_with(main.thread);
+    main.thread.ring.open_fast_path();
     main.wait(context.go)?;
     // The built-in operators join their threads themselves, which is enough until a user's kernel
     // may have left one of their notifies set.

@@ -9,6 +9,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use spin::mutex::SpinMutex;
 
+use super::known_threads::KnownThreads;
 use crate::launch::context::Context;
 use crate::queue::health::Health;
 use crate::raw::block::Block;
@@ -21,10 +22,10 @@ const IDLE_LIMIT: Timeout = Timeout::from_wire(3);
 
 /// The lease on the communicator's lock, and the launch of the C kernel that holds it. Only a
 /// worker that is inside a call of the lease may touch the cells.
-#[derive(Default)]
 #[repr(C)]
 pub struct RevocableLock {
     lease: Lease,
+    pub known_threads: KnownThreads,
     idle_since: AtomicU64,
     /// Whether `HcommAcquireComm` has asked to keep the lock.
     pub acquired: Cell<bool>,
@@ -36,6 +37,25 @@ pub struct RevocableLock {
 }
 
 impl RevocableLock {
+    pub const fn new() -> Self {
+        Self {
+            lease: Lease::new(),
+            known_threads: KnownThreads::new(),
+            idle_since: AtomicU64::new(0),
+            acquired: Cell::new(false),
+            in_operation: Cell::new(false),
+            last_fault: SpinMutex::new(None),
+            launch: UnsafeCell::new(None),
+        }
+    }
+
+    /// Runs `call` as the next call of a batch, if this worker holds the lock and no flag is set.
+    /// It must leave the batch open.
+    #[inline(always)]
+    pub fn within_batch<T>(&'static self, call: impl FnOnce(Call) -> Option<T>) -> Option<T> {
+        self.lease.call_fast(|| call(Call(self)))?
+    }
+
     /// Starts the next call of a batch, if this worker holds the lock and no flag is set.
     #[inline(always)]
     pub fn next_in_batch(&'static self) -> Option<Call> {
@@ -105,12 +125,11 @@ impl Call {
     /// Ends the call. The kernel keeps the lock if it has an open batch or has acquired it.
     #[inline(always)]
     pub fn leave(self) {
-        if self.launch().batch.is_open.get() { self.leave_in_batch() } else { self.leave_eager() }
-    }
-
-    #[inline(always)]
-    pub fn leave_in_batch(self) {
-        self.0.lease.leave(true);
+        if self.launch().batch.is_open.get() {
+            self.0.lease.leave(true)
+        } else {
+            self.leave_eager()
+        }
     }
 
     #[cold]

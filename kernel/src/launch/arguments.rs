@@ -108,7 +108,7 @@ pub struct Reader<'l, 'a> {
 impl<'l, 'a> Reader<'l, 'a> {
     /// Starts at the first word. It fails unless the arguments have the layout that `stamp` names.
     pub fn new(launch: &'l Launch<'a>, stamp: Stamp) -> Result<Self> {
-        expect_stamp(launch.block.header.args_stamp, stamp)?;
+        expect_stamp(launch.block.header().args_stamp, stamp)?;
         Ok(Self { launch, next: 0, field: "", element: None })
     }
 

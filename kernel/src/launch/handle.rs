@@ -37,7 +37,7 @@ impl<'a> Launch<'a> {
     /// Starts in a batch with no name. The caller holds the communicator's lock.
     #[inline(always)]
     pub(crate) fn new(context: &'a Context, block: Block<'a>, main: &'a ThreadState) -> Self {
-        let notify_timeout = main.encoder.timeout(block.header.notify_timeout);
+        let notify_timeout = main.encoder.timeout(block.header().notify_timeout);
         let batch = Batch::new(&context.health, notify_timeout, block.queue_timeout());
         Self { batch, context, block, main, channels: context.channels }
     }
@@ -107,7 +107,7 @@ impl<'a> Launch<'a> {
     /// The memory that the host asked for with `KernelCall::scratch`. It starts as zeros, and
     /// keeps its bytes from one launch of this entry point to the next.
     pub fn scratch(&self) -> Result<Local<'a>> {
-        self.local(usize::from(self.block.header.locals).wrapping_sub(1))
+        self.local(usize::from(self.block.header().locals).wrapping_sub(1))
     }
 
     /// The `index`th buffer that the host added with `KernelCall::buffer`.
@@ -132,7 +132,7 @@ impl<'a> Launch<'a> {
 
     /// The number of words that the host added.
     pub fn words(&self) -> usize {
-        self.block.header.words as usize
+        self.block.header().words as usize
     }
 
     /// This rank's staging buffer for data that peers write to it.

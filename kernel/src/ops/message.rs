@@ -9,6 +9,7 @@
 
 use aicpu_shared::algorithms::piece_bytes;
 use aicpu_shared::operator::{MAX_SLICE_BYTES, Protocol, SendRecv, Transfer};
+use bitflags::bitflags;
 
 use super::argument;
 use crate::{
@@ -57,23 +58,29 @@ pub fn recv(
 }
 
 /// See [`SendRecv`].
+#[inline(always)]
 pub fn send_recv_entry(launch: &Launch, args: &SendRecv) -> Result {
     let Transfer { peer, sending, data_type, protocol, .. } = args.transfer;
-    let route = match argument(3, protocol, Protocol::from_code)? {
+    let protocol = argument(3, protocol, Protocol::from_code)?;
+    let (end, data) = (End::new(launch, peer, sending != 0)?, launch.local(0)?);
+    launch.name(data, "message");
+    let data_type = argument(2, data_type, DataType::from_code)?;
+    if args.thread.0 == 0 && protocol == Protocol::OpBase {
+        return end.run(launch, launch.main(), data, data_type, Route::OpBase);
+    }
+    let route = match protocol {
         Protocol::Offload => Route::Offload(launch.remote(0, peer).ok()),
         Protocol::Pipelined => Route::Pipelined,
         _ => Route::OpBase,
     };
-    let (end, data) = (End::new(launch, peer, sending != 0)?, launch.local(0)?);
-    launch.name(data, "message");
-    let data_type = argument(2, data_type, DataType::from_code)?;
     let main = launch.main();
-    let thread = if args.thread.0 == 0 { main } else { launch.thread(args.thread)? };
-    if args.thread.0 != 0 {
-        start(main, thread)?;
+    if args.thread.0 == 0 {
+        return end.follow(launch, main, data, data_type, &route);
     }
-    end.run(launch, thread, data, data_type, route)?;
-    if args.thread.0 != 0 { join(main, thread) } else { Ok(()) }
+    let thread = launch.thread(args.thread)?;
+    start(main, thread)?;
+    end.follow(launch, thread, data, data_type, &route)?;
+    join(main, thread)
 }
 
 /// Makes `thread` wait, on notify 0, for the tasks that `main` has queued so far.
@@ -91,15 +98,23 @@ pub(super) fn join(main: Thread, thread: Thread) -> Result {
     main.wait_id(main.notify(NotifyIndex(0))?, crate::Timeout::Never)
 }
 
+bitflags! {
+    /// These share a byte, so that an [`End`] fits in two registers.
+    #[derive(Clone, Copy, PartialEq)]
+    struct Role: u8 {
+        const SENDING = 1;
+        /// The receiver reads, as opposed to the sender writing.
+        const READING = 2;
+        /// See [`Launch::has_write_only_links`].
+        const WRITE_ONLY = 4;
+    }
+}
+
 /// This rank's end of a message.
 #[derive(Clone, Copy)]
 pub(super) struct End<'a> {
     channel: Channel<'a>,
-    sending: bool,
-    /// Whether the receiver reads, as opposed to the sender writing.
-    reading: bool,
-    /// See [`Launch::has_write_only_links`].
-    write_only: bool,
+    role: Role,
 }
 
 impl<'a> End<'a> {
@@ -118,8 +133,25 @@ impl<'a> End<'a> {
         sending: bool,
         prefers_reading: bool,
     ) -> Self {
-        let write_only = channel.link() == LinkType::Roce && launch.has_write_only_links();
-        Self { channel, sending, reading: prefers_reading && !write_only, write_only }
+        let mut role = if channel.link() == LinkType::Roce && launch.has_write_only_links() {
+            Role::WRITE_ONLY
+        } else if prefers_reading {
+            Role::READING
+        } else {
+            Role::empty()
+        };
+        role.set(Role::SENDING, sending);
+        Self { channel, role }
+    }
+
+    #[inline(always)]
+    fn is(self, role: Role) -> bool {
+        self.role.contains(role)
+    }
+
+    #[inline(always)]
+    fn is_active(self) -> bool {
+        self.is(Role::SENDING) != self.is(Role::READING)
     }
 
     #[inline(always)]
@@ -131,9 +163,29 @@ impl<'a> End<'a> {
         data_type: DataType,
         route: Route,
     ) -> Result {
-        let pipelined = match route {
+        // A small message cannot start until its sender's tasks are queued, so those are inline.
+        if self.role == Role::SENDING && matches!(route, Route::OpBase) {
+            let message = self.staged(launch, data, data_type, false)?;
+            if message.is_one_handshake() {
+                return self.slice_tasks(thread, false, data, message.peers.slice(0, data.len())?);
+            }
+        }
+        self.follow(launch, thread, data, data_type, &route)
+    }
+
+    /// Queues a message of any size, from either end.
+    #[inline(never)]
+    fn follow<'c: 'a>(
+        self,
+        launch: &Launch<'c>,
+        thread: Thread,
+        data: Local<'a>,
+        data_type: DataType,
+        route: &Route,
+    ) -> Result {
+        let pipelined = match *route {
             Route::Offload(peer_data) => return self.direct(thread, data, peer_data),
-            Route::Pipelined => !self.write_only,
+            Route::Pipelined => true,
             Route::OpBase => false,
         };
         let mut message = self.staged(launch, data, data_type, pipelined)?;
@@ -144,17 +196,42 @@ impl<'a> End<'a> {
     }
 
     #[inline(always)]
-    fn is_active(self) -> bool {
-        self.sending != self.reading
-    }
-
-    #[inline(always)]
     fn move_bytes(self, thread: Thread, data: Local, peer_data: Remote) -> Result {
-        if self.sending {
+        if self.is(Role::SENDING) {
             thread.write(self.channel, peer_data, data)
         } else {
             thread.read(self.channel, data, peer_data)
         }
+    }
+
+    /// The active end's tasks for one slice, which uses this `half` of the peer's buffer.
+    #[inline(always)]
+    fn slice_tasks(self, thread: Thread, half: bool, data: Local, peer_data: Remote) -> Result {
+        thread.wait_peer(self.channel, ready(half))?;
+        self.move_bytes(thread, data, peer_data)?;
+        thread.record_peer(self.channel, finished(half))
+    }
+
+    /// The passive end's tasks for a message of one slice.
+    #[inline(always)]
+    fn lend_once(self, thread: Thread, data: Local, staging: Local) -> Result {
+        if self.is(Role::SENDING) {
+            thread.copy(staging, data)?;
+        }
+        thread.record_peer(self.channel, NotifyIndex::ACK)?;
+        thread.wait_peer(self.channel, NotifyIndex::DATA)?;
+        if self.is(Role::SENDING) { Ok(()) } else { thread.copy(data, staging) }
+    }
+
+    /// Long messages call this and `record`, which keeps their code small.
+    #[inline(never)]
+    fn wait(self, thread: Thread, index: NotifyIndex) -> Result {
+        thread.wait_peer(self.channel, index)
+    }
+
+    #[inline(never)]
+    fn record(self, thread: Thread, index: NotifyIndex) -> Result {
+        thread.record_peer(self.channel, index)
     }
 
     #[inline(never)]
@@ -187,16 +264,34 @@ impl<'a> End<'a> {
         data_type: DataType,
         pipelined: bool,
     ) -> Result<Staged<'a>> {
-        let (own, peers) = if self.reading {
+        let (own, peers) = if self.is(Role::READING) {
             (launch.outbox(), self.channel.outbox())
-        } else if self.write_only && self.sending {
+        } else if self.is(Role::WRITE_ONLY | Role::SENDING) {
             (launch.outbox(), self.channel.inbox())
         } else {
             (launch.inbox(), self.channel.inbox())
         };
+        let pipelined = pipelined && !self.is(Role::WRITE_ONLY);
         let slice = piece_bytes(own.len().min(peers.len()) >> u32::from(pipelined), data_type)?;
-        Ok(Staged { end: self, data, own, peers, slice, pipelined, offset: 0, half: 0 })
+        Ok(Staged { end: self, data, own, peers, slice, pipelined, offset: 0, half: false })
     }
+}
+
+/// The notify by which the passive end says that a half of its buffer is ready.
+#[inline(always)]
+fn ready(half: bool) -> NotifyIndex {
+    NotifyIndex(2 * u32::from(half))
+}
+
+/// The notify by which the active end says that it has finished with that half.
+#[inline(always)]
+fn finished(half: bool) -> NotifyIndex {
+    NotifyIndex(2 * u32::from(half) + 1)
+}
+
+#[inline(never)]
+fn copy(thread: Thread, destination: Local, source: Local) -> Result {
+    thread.copy(destination, source)
 }
 
 /// A message on its way through a staging buffer.
@@ -209,7 +304,8 @@ pub(super) struct Staged<'a> {
     /// Whether two slices are in flight, each with its own half of the buffer and pair of notifies.
     pipelined: bool,
     offset: u64,
-    half: u32,
+    /// Whether the next slice uses the second half.
+    half: bool,
 }
 
 impl Staged<'_> {
@@ -221,71 +317,76 @@ impl Staged<'_> {
         self.offset >= self.data.len()
     }
 
+    /// Whether the whole message is one slice, with one ACK and one DATA.
+    #[inline(always)]
+    fn is_one_handshake(&self) -> bool {
+        self.data.len().wrapping_sub(1) < self.slice && !self.end.is(Role::WRITE_ONLY)
+    }
+
     /// Queues the next slice over a link that can only write.
     #[cold]
     #[inline(never)]
     fn next_written_slice(&mut self, thread: Thread) -> Result {
         const CONFIRMED: NotifyIndex = NotifyIndex(2);
-        let (channel, piece) = (self.end.channel, self.data.chunk(self.offset, self.slice));
+        let (end, piece) = (self.end, self.data.chunk(self.offset, self.slice));
         let staging = self.own.slice(0, piece.len())?;
         self.offset += self.slice;
-        if self.end.sending {
-            thread.wait_peer(channel, NotifyIndex::ACK)?;
-            thread.copy(staging, piece)?;
+        if end.is(Role::SENDING) {
+            end.wait(thread, NotifyIndex::ACK)?;
+            copy(thread, staging, piece)?;
             let slot = self.peers.slice(0, piece.len())?;
-            thread.write_with_notify(channel, slot, staging, NotifyIndex::DATA)?;
-            return if self.is_done() { thread.wait_peer(channel, CONFIRMED) } else { Ok(()) };
+            thread.write_with_notify(end.channel, slot, staging, NotifyIndex::DATA)?;
+            return if self.is_done() { end.wait(thread, CONFIRMED) } else { Ok(()) };
         }
-        thread.record_peer(channel, NotifyIndex::ACK)?;
-        thread.wait_peer(channel, NotifyIndex::DATA)?;
+        end.record(thread, NotifyIndex::ACK)?;
+        end.wait(thread, NotifyIndex::DATA)?;
         if self.is_done() {
-            thread.record_peer(channel, CONFIRMED)?;
+            end.record(thread, CONFIRMED)?;
         }
-        thread.copy(piece, staging)
+        copy(thread, piece, staging)
     }
 
     #[inline(never)]
     pub fn next_slice(&mut self, thread: Thread) -> Result {
-        if self.end.write_only {
+        if self.end.is(Role::WRITE_ONLY) {
             return self.next_written_slice(thread);
         }
         let Self { end, offset, slice, half, .. } = *self;
-        let (ready, finished) =
-            (|half: u32| NotifyIndex(2 * half), |half: u32| NotifyIndex(2 * half + 1));
-        let piece = self.data.chunk(offset, slice);
-        let start = u64::from(half) * slice;
         self.offset += slice;
-        self.half ^= u32::from(self.pipelined);
+        let (piece, start) = (self.data.chunk(offset, slice), u64::from(half) * slice);
+        self.half ^= self.pipelined;
         if end.is_active() {
-            thread.wait_peer(end.channel, ready(half))?;
-            end.move_bytes(thread, piece, self.peers.slice(start, piece.len())?)?;
-            return thread.record_peer(end.channel, finished(half));
+            return end.slice_tasks(thread, half, piece, self.peers.slice(start, piece.len())?);
         }
 
         let staging = self.own.slice(start, piece.len())?;
+        if self.is_one_handshake() {
+            return end.lend_once(thread, piece, staging);
+        }
         let in_flight = slice << u32::from(self.pipelined);
-        let both_halves = self.pipelined && self.data.len() > slice;
-        if end.sending {
+        if end.is(Role::SENDING) {
             if offset >= in_flight {
-                thread.wait_peer(end.channel, finished(half))?;
+                end.wait(thread, finished(half))?;
             }
-            thread.copy(staging, piece)?;
-            thread.record_peer(end.channel, ready(half))?;
+            copy(thread, staging, piece)?;
+            end.record(thread, ready(half))?;
             if self.is_done() {
-                if both_halves {
-                    thread.wait_peer(end.channel, finished(half ^ 1))?;
+                if self.pipelined {
+                    end.wait(thread, finished(!half))?;
                 }
-                thread.wait_peer(end.channel, finished(half))?;
+                end.wait(thread, finished(half))?;
             }
         } else {
             if offset == 0 {
-                (0..=u32::from(both_halves))
-                    .try_for_each(|half| thread.record_peer(end.channel, ready(half)))?;
+                end.record(thread, ready(false))?;
+                if self.pipelined {
+                    end.record(thread, ready(true))?;
+                }
             }
-            thread.wait_peer(end.channel, finished(half))?;
-            thread.copy(piece, staging)?;
+            end.wait(thread, finished(half))?;
+            copy(thread, piece, staging)?;
             if offset + in_flight < self.data.len() {
-                thread.record_peer(end.channel, ready(half))?;
+                end.record(thread, ready(half))?;
             }
         }
         Ok(())

@@ -74,15 +74,17 @@ pub struct Hosting<'a> {
 }
 
 /// The queueing state of one launch, which all its threads share.
+// The notify timeout comes first, so that every wait reaches it through the batch's own address.
+#[repr(C)]
 pub struct Batch<'a> {
+    pub notify_timeout: Cell<TimeoutWords>,
     pub health: &'a Health,
     /// It is set in a hosted launch.
     pub hosting: Option<&'a Hosting<'a>>,
     /// Whether entries wait for the end of the batch. If not, each rings its doorbell at once.
     pub is_open: Cell<bool>,
-    tag: Cell<Tag>,
-    pub notify_timeout: Cell<TimeoutWords>,
     pub queue_timeout: Cell<Timeout>,
+    tag: Cell<Tag>,
     /// The threads that may have unpublished entries.
     pub written: ThreadList<'a>,
     /// Why the last slow path returned `false`. Returning the fault itself would cost every call
@@ -167,7 +169,7 @@ impl<'a> Batch<'a> {
         callback: impl Fn(&TaskInfo) -> Result,
         scope: impl FnOnce() -> T,
     ) -> T {
-        self.written.iter().for_each(|thread| thread.needs_bookkeeping.set(true));
+        self.written.iter().for_each(|thread| thread.ring.close_fast_path());
         self.on_task
             .with(|task, outer| outer.unwrap_or(Ok(())).and_then(|()| callback(task)), scope)
     }
@@ -177,23 +179,54 @@ impl<'a> Batch<'a> {
         result.map_err(|fault| self.last_fault.set(fault)).is_ok()
     }
 
-    /// Does the bookkeeping for the entry just written. In an open batch with no task callback,
-    /// only a thread's first entry needs it.
-    #[inline(never)]
+    /// Does the bookkeeping for the entry just written. In an open batch with no task callback it
+    /// opens the ring's fast path, since the next entries need none.
+    #[inline(always)]
     pub(super) fn after_entry(&self, thread: &'a ThreadState) -> bool {
+        self.after_task(thread, Self::publish_ring)
+    }
+
+    /// The same for a task that one of HCCL's primitives has queued.
+    #[inline(never)]
+    pub(super) fn after_primitive(&self, thread: &'a ThreadState) -> bool {
+        self.after_task(thread, Self::publish_hosted)
+    }
+
+    #[inline(always)]
+    fn after_task(
+        &self,
+        thread: &'a ThreadState,
+        publish: fn(&Self, &ThreadState) -> bool,
+    ) -> bool {
         if self.on_task.is_set() {
             return self.report_task(thread);
         }
         if !self.is_open.get() {
-            return self.publish(thread);
+            return publish(self, thread);
         }
         self.written.insert(thread);
-        thread.needs_bookkeeping.set(false);
+        thread.ring.open_fast_path();
         true
     }
 
-    #[inline(never)]
+    /// As [`ThreadState::publish`], but a failure also discards the batch.
+    #[inline(always)]
     fn publish(&self, thread: &ThreadState) -> bool {
+        if thread.ring.has_unpublished() {
+            self.publish_ring(thread)
+        } else {
+            self.publish_hosted(thread)
+        }
+    }
+
+    #[inline(never)]
+    fn publish_ring(&self, thread: &ThreadState) -> bool {
+        thread.ring.publish().map_or_else(|fault| self.doorbell_failed(thread, fault), |()| true)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn publish_hosted(&self, thread: &ThreadState) -> bool {
         thread.publish().map_or_else(|fault| self.doorbell_failed(thread, fault), |()| true)
     }
 

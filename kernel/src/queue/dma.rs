@@ -68,11 +68,13 @@ impl Dma {
         self.len.wrapping_sub(1) < max_bytes
     }
 
-    /// The SQE of a copy that [is one](Self::is_one_sqe).
+    /// What builds the SQE of a copy that [is one](Self::is_one_sqe).
     #[inline(always)]
-    pub fn encode(self, encoder: &Encoder, link: LinkType) -> Sqe {
-        let opcode = self.reduce.map_or(0, |reduce| reduce.opcode);
-        encoder.sdma(self.to, self.from, self.len as u32, opcode, link as u8)
+    pub fn builder(self, link: LinkType) -> impl Copy + Fn(&Encoder) -> Sqe {
+        let Self { to, from, len, reduce } = self;
+        let (len, opcode) = (len as u32, reduce.map_or(0, |reduce| reduce.opcode));
+        #[inline(always)]
+        move |encoder| encoder.sdma(to, from, len, opcode, link as u8)
     }
 
     /// The copy as HCCL's primitives take it.

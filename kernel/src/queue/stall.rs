@@ -26,9 +26,15 @@ impl<'a> Batch<'a> {
         // The ring may get a flip entry even if the caller's entry never follows.
         self.written.insert(thread);
         while !thread.ring.advance_limit()? {
-            self.wait_for_room(thread, &move || thread.ring.has_room(1))?;
+            self.wait_for_slot(thread)?;
         }
         Ok(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn wait_for_slot(&self, thread: &ThreadState) -> Result {
+        self.wait_for_room(thread, &|| thread.ring.has_room(1))
     }
 
     /// Blocks until `ready`. If the queue timeout passes first, `thread` is reported as full.

@@ -10,6 +10,10 @@ use crate::raw::primitives::ThreadHandle;
 use crate::raw::thread_state::ThreadState;
 use crate::{LinkType, NotifyId, Reduction, Result};
 
+/// Builds an entry. It should capture by value, so that the fast path keeps its operands in registers.
+pub trait Build: Copy + Fn(&Encoder) -> Sqe {}
+impl<F: Copy + Fn(&Encoder) -> Sqe> Build for F {}
+
 /// One thread's hardware queue, as part of a launch's batch.
 #[derive(Clone, Copy)]
 pub struct Queue<'l, 'a> {
@@ -18,86 +22,97 @@ pub struct Queue<'l, 'a> {
 }
 
 impl Queue<'_, '_> {
-    /// Queues the entry that `build` returns. Its words from index `WORDS` on must be zero.
+    /// Queues the entry that `build` returns. `WORDS` is as for `Ring::push`.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
-    pub fn push<const WORDS: usize>(self, build: impl FnOnce(&Encoder) -> Sqe) -> Result {
+    pub fn push<const WORDS: usize>(self, build: impl Build) -> Result {
         self.push_from::<WORDS>(caller(), build)
     }
 
     /// As [`push`](Self::push), for an entry that findings and diagnoses attribute to `line`.
     #[inline(always)]
-    pub fn push_from<const WORDS: usize>(
-        self,
-        line: Line,
-        build: impl FnOnce(&Encoder) -> Sqe,
-    ) -> Result {
-        let Self { batch, thread } = self;
-        let make_room = || if batch.make_room(thread) { Ok(()) } else { Err(()) };
-        let written = thread.ring.push::<WORDS, _>(make_room, || build(&thread.encoder));
-        self.after_task(written.is_ok(), line)
+    pub fn push_from<const WORDS: usize>(self, line: Line, build: impl Build) -> Result {
+        if self.push_fast::<WORDS>(line, build) {
+            return Ok(());
+        }
+        self.outcome(self.push_entry_slowly(line, &build(&self.thread.encoder)))
+    }
+
+    /// The kinds of task that are rare, or that have no primitive, share this slow path.
+    #[inline(never)]
+    fn push_entry_slowly(self, line: Line, entry: &Sqe) -> bool {
+        push_slowly::<8>(self, line, |_| *entry)
     }
 
     /// Queues one task: the entry that `build` returns, or on a hosted thread a call of `primitive`.
     ///
     /// A hosted thread's ring is always at its limit, so a native one looks for the transport only
-    /// when it has to make room.
+    /// when it leaves the fast path.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn task<const WORDS: usize>(
         self,
-        build: impl FnOnce(&Encoder) -> Sqe,
+        build: impl Build,
         primitive: impl FnOnce(ThreadHandle) -> Result,
     ) -> Result {
-        let Self { batch, thread } = self;
-        let written = thread.ring.push::<WORDS, _>(
-            #[inline(always)]
-            || {
-                unlikely();
-                match thread.hosted() {
-                    None if batch.make_room(thread) => Ok(()),
-                    hosted => Err(hosted),
-                }
-            },
-            #[inline(always)]
-            || build(&thread.encoder),
-        );
-        match written {
-            Err(Some(handle)) => {
-                primitive(handle)?;
-                self.after_primitive()
-            }
-            written => self.after_task(written.is_ok(), caller()),
+        let line = caller();
+        if self.push_fast::<WORDS>(line, build) {
+            return Ok(());
         }
+        let has_succeeded = match self.thread.hosted() {
+            Some(handle) => {
+                primitive(handle)?;
+                self.count_primitive()
+            }
+            None => push_slowly::<WORDS>(self, line, move |encoder| build(encoder)),
+        };
+        self.outcome(has_succeeded)
     }
 
     /// Does the bookkeeping for a task that a primitive has queued.
     #[inline(always)]
     pub fn after_primitive(self) -> Result {
-        self.thread.hosted_tasks.update(|tasks| tasks.wrapping_add(1));
-        self.after_task(true, None)
+        self.outcome(self.count_primitive())
     }
 
     #[inline(always)]
-    fn after_task(self, is_queued: bool, line: Line) -> Result {
+    fn count_primitive(self) -> bool {
         let Self { batch, thread } = self;
-        if is_queued {
-            line.inspect(|line| thread.lines.record(&thread.ring, line));
-            if !thread.needs_bookkeeping.get() || batch.after_entry(thread) {
-                return Ok(());
-            }
+        thread.hosted_tasks.update(|tasks| tasks.wrapping_add(1));
+        thread.ring.is_fast_path_open() || batch.after_primitive(thread)
+    }
+
+    #[inline(always)]
+    fn push_fast<const WORDS: usize>(self, line: Line, build: impl Build) -> bool {
+        let is_written = self.thread.ring.push_fast::<WORDS>(
+            #[inline(always)]
+            || build(&self.thread.encoder),
+        );
+        if is_written {
+            self.attribute_to(line);
         }
-        Err(batch.last_fault.get())
+        is_written
+    }
+
+    #[inline(always)]
+    fn attribute_to(self, line: Line) {
+        line.inspect(|line| self.thread.lines.record(&self.thread.ring, line));
+    }
+
+    /// The result of a slow path, which leaves its fault in the batch.
+    #[inline(always)]
+    fn outcome(self, has_succeeded: bool) -> Result {
+        if has_succeeded { Ok(()) } else { Err(self.batch.last_fault.get()) }
     }
 
     /// Queues a wait for one of this thread's notifies, with the launch's notify timeout.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn wait(self, id: NotifyId) -> Result {
-        let timeout = || self.batch.notify_timeout.get();
-        self.task::<4>(
-            |encoder| encoder.wait(id.0, timeout()),
-            |thread| thread.wait(id.slot_and_index().1, timeout().seconds()),
+        let batch = self.batch;
+        self.task::<2>(
+            move |encoder| encoder.wait(id.0, batch.notify_timeout.get()),
+            |thread| thread.wait(id.slot_and_index().1, batch.notify_timeout.get().seconds()),
         )
     }
 
@@ -106,7 +121,8 @@ impl Queue<'_, '_> {
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn copy(self, dma: Dma) -> Result {
         if !dma.is_one_sqe(MAX_INLINE_BYTES) {
-            return self.copy_in_parts(dma.to, dma.from, dma.len, dma.reduce);
+            let Dma { to, from, len, reduce } = dma;
+            return self.copy_in_parts(to, from, len, reduce.as_ref());
         }
         self.copy_part(dma)
     }
@@ -115,8 +131,7 @@ impl Queue<'_, '_> {
     #[cfg_attr(feature = "traced", track_caller)]
     fn copy_part(self, dma: Dma) -> Result {
         self.task::<8>(
-            #[inline(always)]
-            |encoder| dma.encode(encoder, LinkType::OnChip),
+            dma.builder(LinkType::OnChip),
             #[inline(always)]
             move |thread| thread.copy(dma.operands()),
         )
@@ -126,15 +141,29 @@ impl Queue<'_, '_> {
     #[cold]
     #[inline(never)]
     #[cfg_attr(feature = "traced", track_caller)]
-    fn copy_in_parts(self, to: u64, from: u64, len: u64, reduce: Option<Reduction>) -> Result {
-        for part in (Dma { to, from, len, reduce }).parts() {
+    fn copy_in_parts(self, to: u64, from: u64, len: u64, reduce: Option<&Reduction>) -> Result {
+        for part in (Dma { to, from, len, reduce: reduce.copied() }).parts() {
             self.copy_part(part)?;
         }
         Ok(())
     }
 }
 
-/// Tells the optimiser that the branch which calls this is seldom taken.
+/// Writes an entry that needs bookkeeping afterwards, and perhaps room first. There is one copy of
+/// this for each kind of task, however many places queue that kind. Its only calls are in tail
+/// position, so it saves no registers.
+#[inline(never)]
+fn push_slowly<const WORDS: usize>(queue: Queue, line: Line, build: impl Build) -> bool {
+    let Queue { batch, thread } = queue;
+    if !thread.ring.push::<WORDS>(|| build(&thread.encoder)) {
+        return make_room_and_push::<WORDS>(queue, line, build);
+    }
+    queue.attribute_to(line);
+    batch.after_entry(thread)
+}
+
 #[cold]
-#[inline(always)]
-fn unlikely() {}
+#[inline(never)]
+fn make_room_and_push<const WORDS: usize>(queue: Queue, line: Line, build: impl Build) -> bool {
+    queue.batch.make_room(queue.thread) && push_slowly::<WORDS>(queue, line, build)
+}

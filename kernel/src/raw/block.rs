@@ -1,18 +1,15 @@
 //! Reads a launch block, which arrives as a pointer with no length and no alignment.
 
-use core::marker::PhantomData;
-
 use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Range};
-use zerocopy::{FromBytes, FromZeros};
+use zerocopy::{FromBytes, Unalign};
 
 use super::check::expect_stamp;
 use crate::{Fault, Local, Remote, Result, Timeout};
 
 pub struct Block<'a> {
-    pub header: Header,
+    header: &'a Unalign<Header>,
     /// The tables of ranges and words, which follow the arguments.
     tables: *const u8,
-    bytes: PhantomData<&'a [u8]>,
 }
 
 impl<'a> Block<'a> {
@@ -28,35 +25,41 @@ impl<'a> Block<'a> {
             if bytes.is_null() || bytes.cast::<u64>().read_unaligned() != Header::STAMP.0 {
                 return None;
             }
-            let header = bytes.cast::<Header>().read_unaligned();
-            let tables = bytes.add(size_of::<Header>() + header.args_stamp.bytes());
-            Some(Self { header, tables, bytes: PhantomData })
+            let header = &*bytes.cast::<Unalign<Header>>();
+            let tables = bytes.add(size_of::<Header>() + header.get().args_stamp.bytes());
+            Some(Self { header, tables })
         }
     }
 
     /// A block with no arguments and no tables.
     pub fn empty() -> Self {
-        Self { header: Header::new_zeroed(), tables: core::ptr::null(), bytes: PhantomData }
+        static ZEROS: Unalign<Header> = zerocopy::transmute!([0_u8; size_of::<Header>()]);
+        Self { header: &ZEROS, tables: core::ptr::null() }
+    }
+
+    #[inline(always)]
+    pub fn header(&self) -> Header {
+        self.header.get()
     }
 
     /// How long this launch waits for a full queue, or for the communicator's lock.
     #[inline(always)]
     pub fn queue_timeout(&self) -> Timeout {
-        Timeout::from_wire(self.header.queue_timeout)
+        Timeout::from_wire(self.header().queue_timeout)
     }
 
     /// The arguments, if they are an `A`.
     #[inline(always)]
     pub fn args<A: Args>(&self) -> Result<A> {
         const { assert!(A::STAMP.bytes() == size_of::<A>() && size_of::<A>() < MAX_BLOCK_BYTES) };
-        expect_stamp(self.header.args_stamp, A::STAMP)?;
+        expect_stamp(self.header().args_stamp, A::STAMP)?;
         // SAFETY: the stamp holds their size, and any bytes are an `A`.
         Ok(unsafe { self.tables.sub(size_of::<A>()).cast::<A>().read_unaligned() })
     }
 
     /// One word of a user's arguments.
     pub fn argument(&self, index: usize) -> Result<u64> {
-        let bytes = self.header.args_stamp.bytes();
+        let bytes = self.header().args_stamp.bytes();
         if index >= bytes / 8 {
             return Err(Fault::MissingArgument { index: index as u64, count: bytes as u64 / 8 });
         }
@@ -77,7 +80,7 @@ impl<'a> Block<'a> {
 
     #[inline(always)]
     pub fn local(&self, index: usize) -> Result<Local<'a>> {
-        let range = self.item(0, index, self.header.locals.into())?;
+        let range = self.item(0, index, self.header().locals.into())?;
         // SAFETY: the promise of the caller of `at`.
         Ok(unsafe { Local::from_raw(range) })
     }
@@ -85,7 +88,7 @@ impl<'a> Block<'a> {
     /// One of the peers' buffers, which the host imported from the rank `owner`.
     #[inline(always)]
     pub fn remote(&self, index: usize, owner: u32) -> Result<Remote<'a>> {
-        let range = self.item(self.header.locals.into(), index, self.header.remotes.into())?;
+        let range = self.item(self.header().locals.into(), index, self.header().remotes.into())?;
         // SAFETY: the promise of the caller of `at`.
         unsafe { Remote::from_raw(range, owner) }
     }
@@ -97,8 +100,8 @@ impl<'a> Block<'a> {
 
     #[inline(always)]
     pub fn word(&self, index: usize) -> Result<u64> {
-        let ranges = usize::from(self.header.locals) + usize::from(self.header.remotes);
-        self.item(ranges, index, self.header.words as usize)
+        let ranges = usize::from(self.header().locals) + usize::from(self.header().remotes);
+        self.item(ranges, index, self.header().words as usize)
     }
 
     /// The word after the table, which is HCCL's handle of the user's stream.
@@ -106,7 +109,7 @@ impl<'a> Block<'a> {
     /// # Safety
     /// This is the block of a hosted operation.
     pub unsafe fn stream_handle(&self) -> Result<u64> {
-        let ranges = usize::from(self.header.locals) + usize::from(self.header.remotes);
-        self.item(ranges, self.header.words as usize, usize::MAX)
+        let ranges = usize::from(self.header().locals) + usize::from(self.header().remotes);
+        self.item(ranges, self.header().words as usize, usize::MAX)
     }
 }

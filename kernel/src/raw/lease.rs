@@ -3,7 +3,7 @@
 use super::atomic::AtomicUsize;
 use super::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::lock::{Guard, LaunchLock};
-use super::platform::thread_pointer;
+use super::platform::{thread_pointer, try_exchange};
 
 /// The holder is inside a call, so the lease cannot be revoked.
 const IN_CALL: usize = 1;
@@ -21,6 +21,10 @@ const IDLE: usize = 4;
 pub struct Lease(AtomicUsize);
 
 impl Lease {
+    pub const fn new() -> Self {
+        Self(AtomicUsize::new(0))
+    }
+
     #[inline(always)]
     fn change(&self, from: usize, to: usize) -> bool {
         self.0.compare_exchange(from, to, Acquire, Relaxed).is_ok()
@@ -37,6 +41,17 @@ impl Lease {
     pub fn enter_fast(&self) -> bool {
         let worker = thread_pointer();
         self.change(worker, worker + IN_CALL)
+    }
+
+    /// Runs `call` as a whole call, if [`enter_fast`](Self::enter_fast) would start one. It may also
+    /// return `None` for no reason.
+    #[inline(always)]
+    pub fn call_fast<T>(&self, call: impl FnOnce() -> T) -> Option<T> {
+        let worker = thread_pointer();
+        let word = try_exchange(&self.0, worker, worker + IN_CALL)?;
+        let result = call();
+        self.0.store(word, Release);
+        Some(result)
     }
 
     /// Starts a call, if this worker holds the lease.

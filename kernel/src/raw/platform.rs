@@ -1,5 +1,7 @@
 //! The clock, barriers, and the symbols that a device may or may not have.
 
+use core::sync::atomic::AtomicUsize;
+
 use aicpu_shared::Timeout;
 use aicpu_shared::driver::{MapRequest, ResourceKey};
 use aicpu_shared::hooks::{Access, Label};
@@ -77,11 +79,44 @@ pub fn thread_pointer() -> usize {
     // SAFETY: the ABI keeps it there for every thread.
     unsafe {
         #[cfg(target_arch = "aarch64")]
-        core::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(nomem, nostack, preserves_flags));
+        core::arch::asm!("mrs {}, tpidr_el0", out(reg) pointer, options(pure, nomem, nostack, preserves_flags));
         #[cfg(target_arch = "x86_64")]
-        core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(nomem, nostack, preserves_flags));
+        core::arch::asm!("mov {}, fs:0", out(reg) pointer, options(pure, nomem, nostack, preserves_flags));
     }
     pointer
+}
+
+/// `compare_exchange_weak` with acquire ordering, which returns `from` if it succeeds.
+///
+/// On aarch64 the compiler's version calls a function that chooses between two instruction sets, and
+/// so makes its caller save registers.
+#[inline(always)]
+#[cfg(target_arch = "aarch64")]
+pub fn try_exchange(word: &AtomicUsize, from: usize, to: usize) -> Option<usize> {
+    let failed: usize;
+    // SAFETY: these are atomic accesses to an atomic word.
+    unsafe {
+        core::arch::asm!(
+            "ldaxr {failed}, [{word}]",
+            "eor {failed}, {failed}, {from}",
+            "cbnz {failed}, 2f",
+            "stxr {failed:w}, {to}, [{word}]",
+            "2:",
+            word = in(reg) word.as_ptr(),
+            from = in(reg) from,
+            to = in(reg) to,
+            failed = out(reg) failed,
+            options(nostack, preserves_flags),
+        );
+    }
+    (failed == 0).then_some(from)
+}
+
+#[inline(always)]
+#[cfg(not(target_arch = "aarch64"))]
+pub fn try_exchange(word: &AtomicUsize, from: usize, to: usize) -> Option<usize> {
+    use core::sync::atomic::Ordering::{Acquire, Relaxed};
+    word.compare_exchange_weak(from, to, Acquire, Relaxed).ok()
 }
 
 /// A line of a kernel's source. Only a traced build knows any.

@@ -2,7 +2,7 @@
 //!
 //! Writing must pause at the end of the ring, when the ring is full, when a doorbell is due, and
 //! when a task id wraps. One limit on the cursor covers all four, so the fast path is one
-//! comparison.
+//! comparison. The owner can also close the fast path, when an entry needs more than being written.
 
 use core::cell::Cell;
 use core::sync::atomic::AtomicBool;
@@ -19,16 +19,18 @@ use crate::{Fault, Result};
 type Slot = [RW<u64>; 8];
 const SLOT_BYTES: u64 = size_of::<Slot>() as u64;
 
-/// Two words that one instruction stores.
+/// Two constants, or two words from one place in memory, in the form that is cheapest to store.
 #[cfg(target_arch = "x86_64")]
 type Pair = core::arch::x86_64::__m128i;
 #[cfg(target_arch = "aarch64")]
-type Pair = core::arch::aarch64::uint64x2_t;
+type Pair = u128;
 
 /// The most entries that wait for one doorbell.
 const DOORBELL_EVERY: u64 = 128;
 /// A2/A3 task ids have 16 bits.
 const TASK_IDS: u64 = 1 << 16;
+/// A limit that is below every position.
+const CLOSED: u64 = 0;
 
 /// A read-only view of a ring, which a poll may use while a launch is writing.
 pub struct RingView {
@@ -79,14 +81,18 @@ impl RingView {
 ///
 /// Positions are byte addresses. When the ring wraps, all of them are lowered by its size, so a
 /// position from the previous lap is below `base`.
+// The fast path's fields are neighbours, so that aarch64 loads them in pairs.
+#[repr(C)]
 pub struct Ring {
     /// Where the next entry goes.
     cursor: Cell<u64>,
+    /// The limit while the fast path is open, and otherwise [`CLOSED`].
+    fast_limit: Cell<u64>,
+    /// Up to the limit, an entry's id in its place in word 0 is `position * id_scale + id_offset`.
+    id_scale: u64,
+    id_offset: Cell<u64>,
     /// The cursor may advance to here with no further check.
     limit: Cell<u64>,
-    /// The next entry's id, shifted to its place in word 0. Each entry adds `id_step` to it.
-    next_id: Cell<u64>,
-    id_step: u64,
     /// The bits that every id of this ring has.
     id_base: u64,
     /// The position that the last doorbell announced.
@@ -114,11 +120,8 @@ impl Ring {
 
     /// A ring with no slots, for a thread whose queue belongs to the host or to HCCL.
     pub fn absent(queue: HardwareQueue, generation: Generation) -> Self {
-        Self::new(
-            RingView { queue, base: 0, depth: 0, passed_failure: false.into() },
-            0,
-            generation,
-        )
+        let base = CLOSED + SLOT_BYTES;
+        Self::new(RingView { queue, base, depth: 0, passed_failure: false.into() }, 0, generation)
     }
 
     fn new(view: RingView, tail: u64, generation: Generation) -> Self {
@@ -131,8 +134,9 @@ impl Ring {
         Self {
             cursor: start.clone(),
             limit: start.clone(),
-            next_id: Cell::new(0),
-            id_step,
+            fast_limit: Cell::new(CLOSED),
+            id_scale: id_step / SLOT_BYTES,
+            id_offset: Cell::new(0),
             id_base,
             published: start.clone(),
             end: view.base + view.depth * SLOT_BYTES,
@@ -143,20 +147,45 @@ impl Ring {
         }
     }
 
-    /// Writes the entry that `build` returns, whose id and whose words from `WORDS` on must be 0.
-    /// At the limit it first calls `make_room`, which should call [`Self::advance_limit`]. If that
-    /// fails, so does this, and nothing is written. A ring with no slots is always at its limit.
+    /// Lets [`push_fast`](Self::push_fast) write, until the limit is reached or changes.
     #[inline(always)]
-    pub fn push<const WORDS: usize, E>(
-        &self,
-        make_room: impl Fn() -> core::result::Result<(), E>,
-        build: impl FnOnce() -> Sqe,
-    ) -> core::result::Result<(), E> {
-        while self.cursor.get() == self.limit.get() {
-            make_room()?;
+    pub fn open_fast_path(&self) {
+        self.fast_limit.set(self.limit.get());
+    }
+
+    #[inline(always)]
+    pub fn close_fast_path(&self) {
+        self.fast_limit.set(CLOSED);
+    }
+
+    #[inline(always)]
+    pub fn is_fast_path_open(&self) -> bool {
+        self.fast_limit.get() != CLOSED
+    }
+
+    /// As [`push`](Self::push), but it also returns `false` while the fast path is closed.
+    #[inline(always)]
+    pub fn push_fast<const WORDS: usize>(&self, build: impl Fn() -> Sqe) -> bool {
+        self.push_below::<WORDS>(self.fast_limit.get(), build)
+    }
+
+    #[inline(always)]
+    fn push_below<const WORDS: usize>(&self, limit: u64, build: impl Fn() -> Sqe) -> bool {
+        if self.cursor.get() >= limit {
+            return false;
         }
-        self.write::<WORDS>(build());
-        Ok(())
+        self.write::<WORDS>(build);
+        true
+    }
+
+    /// Writes the entry that `build` returns, whose id must be 0. Its first `WORDS` words are stored
+    /// from registers, and the rest as [`Pair`]s. That choice affects only speed.
+    ///
+    /// At the limit it writes nothing and returns `false`, and [`Self::advance_limit`] is due. A ring
+    /// with no slots is always at its limit.
+    #[inline(always)]
+    pub fn push<const WORDS: usize>(&self, build: impl Fn() -> Sqe) -> bool {
+        self.push_below::<WORDS>(self.limit.get(), build)
     }
 
     /// Whether some entries wait for a doorbell.
@@ -166,36 +195,42 @@ impl Ring {
     }
 
     /// The callers have shown that the cursor's slot is free and inside the ring.
+    ///
+    /// It calls `build` again as it goes. The optimiser then computes each word shortly before it
+    /// is stored, and the words do not all need registers at once.
     #[inline(always)]
-    fn write<const WORDS: usize>(&self, Sqe(mut words): Sqe) {
+    fn write<const WORDS: usize>(&self, build: impl Fn() -> Sqe) {
         const { assert!(WORDS.is_multiple_of(2)) };
-        debug_assert!(words.iter().skip(WORDS).all(|&word| word == 0));
         let slot = self.cursor.replace(self.cursor.get() + SLOT_BYTES);
-        words[0] = words[0]
-            .wrapping_add(self.next_id.replace(self.next_id.get().wrapping_add(self.id_step)));
+        let id = slot.wrapping_mul(self.id_scale).wrapping_add(self.id_offset.get());
         // SAFETY: the slot is in the ring and aligned, and the scheduler reads none past the
-        // published tail. Zeros are a valid vector.
-        unsafe {
-            let store_pair = |pair: usize, low, high| {
-                let place = (slot as *const WO<Pair>).add(pair);
-                if 2 * pair < WORDS {
-                    (*place.cast::<WO<u64>>()).write(low);
-                    (*place.cast::<WO<u64>>().add(1)).write(high);
-                } else {
-                    (*place).write(core::mem::zeroed());
-                }
-            };
-            store_pair(0, words[0], words[1]);
-            store_pair(1, words[2], words[3]);
-            store_pair(2, words[4], words[5]);
-            store_pair(3, words[6], words[7]);
-        }
+        // published tail. Any two words are a valid pair.
+        let store_pair = |pair: usize, low: u64, high: u64| unsafe {
+            let place = (slot as *const WO<Pair>).add(pair);
+            if 2 * pair < WORDS {
+                (*place.cast::<WO<u128>>()).write(u128::from(high) << 64 | u128::from(low));
+            } else {
+                (*place).write(core::mem::transmute::<[u64; 2], Pair>([low, high]));
+            }
+        };
+        let Sqe(words) = build();
+        store_pair(0, words[0] | id, words[1]);
+        let Sqe(words) = build();
+        store_pair(1, words[2], words[3]);
+        let Sqe(words) = build();
+        store_pair(2, words[4], words[5]);
+        store_pair(3, words[6], words[7]);
     }
 
+    fn set_limit(&self, limit: u64) {
+        self.limit.set(limit);
+        self.close_fast_path();
+    }
+
+    /// The caller then sets the limit.
     fn shift_laps(&self, laps: i64) {
         let shift = laps * (self.end - self.view.base) as i64;
-        for position in [&self.cursor, &self.limit, &self.published, &self.room_until, &self.origin]
-        {
+        for position in [&self.cursor, &self.published, &self.room_until, &self.origin] {
             position.set(position.get().wrapping_add_signed(shift));
         }
     }
@@ -228,18 +263,28 @@ impl Ring {
             self.shift_laps(-1);
         }
         let (cursor, number) = (self.cursor.get(), self.written());
-        self.next_id.set(number.wrapping_mul(self.id_step) | self.id_base);
-        if self.generation == Generation::A3 && number != 0 && number.is_multiple_of(TASK_IDS) {
-            // The flip entry takes task id 0. The caller then asks again for room for its own
-            // entry.
-            self.write::<4>(Encoder::flip((number / TASK_IDS) as u16));
-            self.limit.set(self.cursor.get());
+        let next_id = (number * SLOT_BYTES).wrapping_mul(self.id_scale) | self.id_base;
+        self.id_offset.set(next_id.wrapping_sub(cursor.wrapping_mul(self.id_scale)));
+        if number.is_multiple_of(TASK_IDS) && self.write_flip(number / TASK_IDS) {
             return Ok(true);
         }
         let next_wrap = cursor + (TASK_IDS - number % TASK_IDS) * SLOT_BYTES;
         let next_doorbell = self.published.get() + DOORBELL_EVERY * SLOT_BYTES;
-        self.limit.set(self.end.min(self.room_until.get()).min(next_wrap).min(next_doorbell));
+        self.set_limit(self.end.min(self.room_until.get()).min(next_wrap).min(next_doorbell));
         Ok(true)
+    }
+
+    /// On A2/A3, gives task id 0 to a flip entry after each wrap, and returns whether it has. The
+    /// caller then asks again for room for its own entry.
+    #[cold]
+    #[inline(never)]
+    fn write_flip(&self, wraps: u64) -> bool {
+        let is_due = self.generation == Generation::A3 && wraps != 0;
+        if is_due {
+            self.write::<4>(|| Encoder::flip(wraps as u16));
+            self.set_limit(self.cursor.get());
+        }
+        is_due
     }
 
     /// Whether so many entries fit. It asks the driver for the head only if the cached one says no.
@@ -254,6 +299,7 @@ impl Ring {
     }
 
     /// The number of published entries that have not finished.
+    #[inline(never)]
     pub fn in_flight(&self) -> Result<u64> {
         let (depth, head) = (self.view.depth, self.view.queue.query(property::HEAD)?);
         let tail_two_laps_on =
@@ -264,15 +310,12 @@ impl Ring {
         Ok((tail_two_laps_on - head) % depth)
     }
 
-    /// Rings the doorbell for the written entries. They are in the ring already, so this never
-    /// blocks.
+    /// Rings the doorbell, which the caller knows that [some entries](Self::has_unpublished) wait
+    /// for. They are in the ring already, so this never blocks.
     #[inline(always)]
     pub fn publish(&self) -> Result {
-        let cursor = self.cursor.get();
-        if cursor == self.published.get() {
-            return Ok(());
-        }
-        let tail = if cursor == self.end { 0 } else { (cursor - self.view.base) / SLOT_BYTES };
+        let slot = (self.cursor.get() - self.view.base) / SLOT_BYTES;
+        let tail = if slot == self.view.depth { 0 } else { slot };
         store_barrier();
         self.view.queue.ring_doorbell(tail as u32)?;
         // Reading the cursor again is cheaper than keeping it in a register across the call.
@@ -286,6 +329,6 @@ impl Ring {
             self.shift_laps(1);
         }
         self.cursor.set(self.published.get());
-        self.limit.set(self.published.get());
+        self.set_limit(self.published.get());
     }
 }

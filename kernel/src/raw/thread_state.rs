@@ -18,18 +18,18 @@ use crate::{Fault, Generation, Local, NotifyId, Result, ThreadId};
 /// What the kernel keeps for a thread. It lives in memory that the host frees only after it has
 /// closed the thread.
 pub struct ThreadState {
+    /// Its fast path is open only while an entry needs nothing but being written: the thread is
+    /// listed in an open batch that has no task callback.
     pub ring: Ring,
     pub encoder: Encoder,
     /// HCCL's thread, on the hosted transport. The ring then has no slots.
     hccl_thread: Option<ThreadHandle>,
     /// How many tasks HCCL's thread has been given.
     pub hosted_tasks: Cell<u64>,
-    /// Whether the next entry needs more than being written: listing the thread in the batch, a
-    /// doorbell in eager mode, or a task callback.
-    pub needs_bookkeeping: Cell<bool>,
     listed: Cell<bool>,
     next_listed: Cell<Option<NonNull<ThreadState>>>,
-    notifies: NonNull<[NotifyId]>,
+    /// The length of the table of notify ids, which follows this state.
+    notifies: usize,
     pub id: ThreadId,
     /// The notify through which a launch joins this thread. No kernel can name it.
     pub joined: Option<NotifyId>,
@@ -101,16 +101,16 @@ impl ThreadState {
                 Ring::open(queue, generation)?
             }
         };
+        ring.close_fast_path();
         let rest = memory.chunk(table_end.next_multiple_of(64), u64::MAX);
         let value = Self {
             ring,
             encoder: Encoder::new(generation),
             hccl_thread,
             hosted_tasks: Cell::new(0),
-            needs_bookkeeping: Cell::new(true),
             listed: Cell::new(false),
             next_listed: Cell::new(None),
-            notifies: NonNull::slice_from_raw_parts(table, count as usize),
+            notifies: count as usize,
             id: args.id,
             joined,
             written_before: Cell::new(0),
@@ -125,8 +125,10 @@ impl ThreadState {
 
     #[inline(always)]
     pub fn notifies(&self) -> &[NotifyId] {
-        // SAFETY: `build` filled the table, which lives as long as this state.
-        unsafe { self.notifies.as_ref() }
+        let table = core::ptr::from_ref(self).addr() + layout::THREAD_BYTES as usize;
+        // SAFETY: a state exists only where `build` wrote it, and the table that `build` filled lives
+        // as long.
+        unsafe { core::slice::from_raw_parts(table as *const NotifyId, self.notifies) }
     }
 
     /// HCCL's thread, on the hosted transport.
@@ -194,6 +196,15 @@ pub struct ThreadList<'a> {
 }
 
 impl<'a> ThreadList<'a> {
+    /// As [`insert`](Self::insert), for a launch's first thread. No thread is listed between launches.
+    #[inline(always)]
+    pub fn start_with(&self, thread: &'a ThreadState) {
+        thread.listed.set(true);
+        thread.next_listed.set(None);
+        self.first.set(Some(thread));
+        self.last.set(Some(thread));
+    }
+
     #[inline(always)]
     pub fn insert(&self, thread: &'a ThreadState) {
         if thread.listed.replace(true) {
@@ -219,7 +230,7 @@ impl<'a> ThreadList<'a> {
         let thread = self.first.get()?;
         self.first.set(self.iter().nth(1));
         thread.listed.set(false);
-        thread.needs_bookkeeping.set(true);
+        thread.ring.close_fast_path();
         Some(thread)
     }
 }

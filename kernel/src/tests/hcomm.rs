@@ -1,15 +1,16 @@
 //! The C primitives, called as a C kernel would.
 
-use aicpu_shared::control::Abort;
+use aicpu_shared::control::{Abort, CloseThreads};
 use aicpu_shared::hcomm::{Handle, OpenWindows, Window};
-use aicpu_shared::launch::Range;
+use aicpu_shared::launch::{Header, Range};
 use aicpu_shared::operator::COMMON_LANE;
+use aicpu_shared::sqe::Task;
 use zerocopy::IntoBytes;
 
 use super::rig::{GENERATIONS, PEER_STAGING, Setup, allocate, memory, with_device};
-use crate::entry::control::abort;
+use crate::entry::control::{abort, close_threads, run_control};
 use crate::entry::hcomm::attached::aicpu_open_windows;
-use crate::entry::hcomm::code::Code::{Internal, Success};
+use crate::entry::hcomm::code::Code::{self, Internal, NotFound, Success};
 use crate::entry::hcomm::modes::*;
 use crate::entry::hcomm::tasks::*;
 use crate::{NotifyIndex, ThreadId};
@@ -63,6 +64,50 @@ fn batched_or_not_they_queue_what_the_rust_calls_do() {
         assert_eq!(rig.run(|launch| launch.helper(1)?.copy(far, near)), None);
         assert_eq!(rig.tasks(1).len(), 1);
     }
+}
+
+/// Records a notify of `target` in a batch. A record of the thread's own comes first, so that the
+/// second one can take the fast path.
+fn record_in_batch(thread: Handle, target: Handle) -> Code {
+    // SAFETY: the only pointers that are followed are the tags.
+    unsafe {
+        assert_eq!(HcommBatchModeStart(c"tag".as_ptr()), Success);
+        assert_eq!(HcommThreadNotifyRecordOnThread(thread, thread, 0), Success);
+        let code = HcommThreadNotifyRecordOnThread(thread, target, 0);
+        assert_eq!(HcommBatchModeEnd(c"tag".as_ptr()), Success);
+        code
+    }
+}
+
+#[test]
+fn a_batch_refuses_handles_that_share_a_place_with_a_known_thread() {
+    let rig = Setup::default().build();
+    let comm = rig.attach("places");
+    let thread = helper(comm, 1);
+    for id in [ThreadId::new(8, 1), ThreadId::new(9, 33), ThreadId(1), ThreadId(2)] {
+        assert_eq!(record_in_batch(thread, Handle::of_thread(comm, id)), NotFound);
+    }
+    assert_eq!(record_in_batch(thread, Handle(0)), Code::Pointer);
+    assert_eq!(rig.tasks(1), [Task::NotifyRecord { notify_id: 200 }; 5]);
+}
+
+#[test]
+fn a_batch_sees_that_a_thread_has_moved_or_closed_since_the_last_one() {
+    let rig = Setup::default().build();
+    let comm = rig.attach("changes");
+    let (thread, target) = (helper(comm, 1), helper(comm, 2));
+    assert_eq!(record_in_batch(thread, target), Success);
+    rig.open_thread(2, 700);
+    assert_eq!(record_in_batch(thread, target), Success);
+
+    let mut block = rig.block(&CloseThreads {});
+    block[core::mem::offset_of!(Header, words)] = 1;
+    block.extend_from_slice(target.thread().as_bytes());
+    // SAFETY: the block is whole, and its context is leaked memory.
+    assert_eq!(unsafe { run_control(block.as_ptr(), close_threads) }, 0);
+    assert_eq!(record_in_batch(thread, target), NotFound);
+    let recorded = [200, 300, 200, 700, 200].map(|notify_id| Task::NotifyRecord { notify_id });
+    assert_eq!(rig.tasks(1), recorded);
 }
 
 #[test]

@@ -97,6 +97,24 @@ fn the_pipelined_variant_has_two_slices_in_flight() {
 }
 
 #[test]
+fn a_message_of_one_slice_is_one_handshake_on_either_staged_route() {
+    use LinkType::{Hccs, Pcie};
+    let cases = [
+        (Hccs, true, "wait ACK; data+0 to peer-ccl+0; record DATA"),
+        (Hccs, false, "record ACK; wait DATA; ccl+0 to data+0"),
+        (Pcie, true, "data+0 to ccl+0; record ACK; wait DATA"),
+        (Pcie, false, "wait ACK; peer-ccl+0 to data+0; record DATA"),
+    ];
+    for (link, sending, expected) in cases {
+        for (route, len) in [(Route::OpBase, 1), (Route::OpBase, 8), (Route::Pipelined, 4)] {
+            let rig = Setup { link, staging: [8; 2], ..Setup::default() }.build();
+            let tasks = rig.tasks_of(transfer(sending, len, DataType::U8, route));
+            assert_eq!(describe(&tasks), expected);
+        }
+    }
+}
+
+#[test]
 fn slices_are_whole_elements_of_at_most_256_mib() {
     let rig = Setup::default().build();
     let staged = rig.tasks_of(transfer(true, 600 * MIB, DataType::F32, Route::OpBase));

@@ -120,27 +120,7 @@ impl Setup {
         assert_eq!(unsafe { entries::init(rig.block(&init).as_ptr()) }, 0);
 
         for number in 0..3 {
-            let thread = ThreadDescriptor {
-                stamp: ThreadDescriptor::STAMP,
-                stream_type: ThreadDescriptor::DEVICE_STREAM,
-                notifies: 2,
-                stream_id: STREAM_ID + number,
-                sq_id: number,
-                logical_cq_id: number,
-                state: allocate(layout::THREAD_BYTES + 64, &[]),
-                ..FromZeros::new_zeroed()
-            };
-            let bytes = [
-                thread.as_bytes(),
-                [0, 1, 2].map(|index| notify(100 * (number + 1) + index)).as_bytes(),
-            ]
-            .concat();
-            let args = OpenThread {
-                id: ThreadId::new(9, number as usize),
-                descriptor: allocate(bytes.len() as u64, &bytes).address,
-                hccl_thread: 0,
-            };
-            assert_eq!(rig.control(&args, entries::open_thread).refusal.fault(), None);
+            rig.open_thread(number, 100 * (number + 1));
         }
         let peers = Range { address: PEER_STAGING, len: self.staging[1] };
         let channels = Vec::from_iter((0..LANES).map(|lane| {
@@ -170,6 +150,29 @@ impl Setup {
 }
 
 impl Rig {
+    /// Opens a thread whose notifies have consecutive ids. If it is open already, its state moves.
+    pub fn open_thread(&self, number: u32, first_notify: u32) {
+        let thread = ThreadDescriptor {
+            stamp: ThreadDescriptor::STAMP,
+            stream_type: ThreadDescriptor::DEVICE_STREAM,
+            notifies: 2,
+            stream_id: STREAM_ID + number,
+            sq_id: number,
+            logical_cq_id: number,
+            state: allocate(layout::THREAD_BYTES + 64, &[]),
+            ..FromZeros::new_zeroed()
+        };
+        let bytes =
+            [thread.as_bytes(), [0, 1, 2].map(|index| notify(first_notify + index)).as_bytes()]
+                .concat();
+        let args = OpenThread {
+            id: ThreadId::new(9, number as usize),
+            descriptor: allocate(bytes.len() as u64, &bytes).address,
+            hccl_thread: 0,
+        };
+        assert_eq!(self.control(&args, entries::open_thread).refusal.fault(), None);
+    }
+
     pub fn block<A: Args>(&self, args: &A) -> Vec<u8> {
         let (stamp, args_stamp, context) = (Header::STAMP, A::STAMP, self.context.address);
         let header = Header {

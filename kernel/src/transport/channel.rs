@@ -155,8 +155,7 @@ impl<'a> Channel<'a> {
             return self.submit_one(queue, &[step]);
         }
         queue.task::<8>(
-            #[inline(always)]
-            |encoder| dma.encode(encoder, self.link()),
+            dma.builder(self.link()),
             #[inline(always)]
             move |thread| {
                 check_transfer(self.end(), step.is_write(), dma)?;
@@ -173,8 +172,8 @@ impl<'a> Channel<'a> {
         if !self.end().record_is_sqe {
             return self.submit_one(queue, &[Primitive::Record(index)]);
         }
-        queue.task::<6>(
-            |encoder| encoder.write_value(address, 1),
+        queue.task::<4>(
+            move |encoder| encoder.write_value(address, 1),
             |thread| thread.record_peer(self.end().hosted.handle, id.0),
         )
     }
@@ -183,10 +182,16 @@ impl<'a> Channel<'a> {
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub(crate) fn wait(self, queue: Queue, index: NotifyIndex) -> Result {
-        let ((id, _), timeout) = (self.end().notify(index)?, || queue.batch.notify_timeout.get());
-        queue.task::<4>(
-            |encoder| encoder.wait(id.0, timeout()),
-            |thread| thread.wait_peer(self.end().hosted.handle, id.0, timeout().seconds()),
+        let ((id, _), batch) = (self.end().notify(index)?, queue.batch);
+        queue.task::<2>(
+            move |encoder| encoder.wait(id.0, batch.notify_timeout.get()),
+            |thread| {
+                thread.wait_peer(
+                    self.end().hosted.handle,
+                    id.0,
+                    batch.notify_timeout.get().seconds(),
+                )
+            },
         )
     }
 

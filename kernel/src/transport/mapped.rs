@@ -61,13 +61,15 @@ impl Transport for Mapped {
         for step in steps {
             let (dma, notify) = step.parts()?;
             for part in dma.into_iter().flat_map(Dma::parts) {
-                queue.push::<8>(|encoder| part.encode(encoder, end.link))?;
+                queue.push::<8>(part.builder(end.link))?;
             }
             match notify.map(|index| end.notify(index)).transpose()?.map(|(_, address)| address) {
-                Some(to) if end.record_is_sqe => queue.push::<6>(|sqe| sqe.write_value(to, 1))?,
+                Some(to) if end.record_is_sqe => {
+                    queue.push::<4>(move |sqe| sqe.write_value(to, 1))?
+                }
                 Some(to) => {
                     let record = Dma { to, from: self.one, len: 4, reduce: None };
-                    queue.push::<8>(|encoder| record.encode(encoder, end.link))?;
+                    queue.push::<8>(record.builder(end.link))?;
                 }
                 None => {}
             }

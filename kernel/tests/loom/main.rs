@@ -72,7 +72,7 @@ impl Communicator {
         }
     }
 
-    /// A C kernel that makes three calls, unless it loses its lease.
+    /// A C kernel that makes four calls, unless it loses its lease.
     fn c_kernel(&self) {
         let Some(guard) = self.lock.try_lock().filter(|_| self.lock.stopped().is_empty()) else {
             return;
@@ -80,6 +80,7 @@ impl Communicator {
         self.lease.grant(guard);
         self.state.touch();
         self.lease.leave(true);
+        self.lease.call_fast(|| self.state.touch());
         if self.lease.enter_fast() || self.lease.enter() {
             self.state.touch();
             self.lease.leave(false);
@@ -132,7 +133,7 @@ fn a_lease_keeps_other_workers_out() {
         assert!(!comm.lease.enter());
         comm.c_kernel();
         kernel.join().unwrap();
-        assert!([3, 6].contains(&comm.state.touch()));
+        assert!([4, 8].contains(&comm.state.touch()));
     });
 }
 
@@ -168,23 +169,31 @@ fn the_scheduler_reads_each_entry_whole_once_and_in_order() {
                 }
             });
             let ring = Ring::open(queue, Generation::A5).unwrap();
-            let make_room = || {
-                if !ring.advance_limit().unwrap() {
+            let publish = || {
+                if ring.has_unpublished() {
                     ring.publish().unwrap();
-                    thread::yield_now();
                 }
-                Ok::<_, std::convert::Infallible>(())
+            };
+            let push = |word| {
+                let entry = || Sqe([0, word, word, word, word, word, word, word]);
+                while !ring.push_fast::<8>(entry) {
+                    if !ring.advance_limit().unwrap() {
+                        publish();
+                        thread::yield_now();
+                    }
+                    ring.open_fast_path();
+                }
             };
             for number in 1..=ENTRIES {
                 if number == 3 {
                     // An entry that is taken back must never be read.
-                    ring.publish().unwrap();
-                    let Ok(()) = ring.push::<8, _>(make_room, || Sqe([0; 8]));
+                    publish();
+                    push(0);
                     ring.discard();
                 }
-                let Ok(()) = ring.push::<8, _>(make_room, || Sqe([number; 8]));
+                push(number);
             }
-            ring.publish().unwrap();
+            publish();
             scheduler.join().unwrap();
         });
     }

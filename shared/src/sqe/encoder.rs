@@ -68,6 +68,8 @@ pub struct Encoder {
     on_a3: u64,
     /// All ones on A5, else 0.
     on_a5: u64,
+    /// Moves a length to the upper half of a word on A2/A3, and is 0 on A5.
+    a3_len_scale: u64,
     wait_flags: u64,
     remote_flags: u64,
     remote_subtype: u64,
@@ -83,6 +85,7 @@ impl Encoder {
             Generation::A3 => Self {
                 on_a3: u64::MAX,
                 on_a5: 0,
+                a3_len_scale: 1 << 32,
                 wait_flags: NO_CREDIT,
                 remote_flags: WRITE_4_BYTES,
                 remote_subtype: 3 << 32,
@@ -93,6 +96,7 @@ impl Encoder {
             Generation::A5 => Self {
                 on_a3: 0,
                 on_a5: u64::MAX,
+                a3_len_scale: 0,
                 wait_flags: NO_CREDIT | A5_CLEAR | 1 << 32,
                 remote_flags: WRITE_4_BYTES | A5_VIRTUAL_ADDRESS,
                 remote_subtype: 0,
@@ -144,7 +148,7 @@ impl Encoder {
             kind::SDMA as u64,
             self.sdma_credit,
             self.sdma_flags | opcode as u64,
-            len << 32 & self.on_a3,
+            len.wrapping_mul(self.a3_len_scale),
             source,
             destination,
             len & self.on_a5 | link_type as u64 & self.on_a3,

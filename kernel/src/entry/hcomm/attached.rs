@@ -8,12 +8,19 @@ use aicpu_shared::hcomm::{Attach, Detach, MAX_COMMUNICATORS, OpenWindows, Window
 use aicpu_shared::launch::{Args, Range};
 
 use crate::entry::communicator::{Communicator, SUCCESS, UNREADABLE};
+use crate::entry::revocable_lock::RevocableLock;
 use crate::raw::block::Block;
 use crate::{Local, Remote, Timeout};
 
 /// Kept apart from the details, so that a handle's top byte indexes it in one instruction.
 static TABLE: [AtomicPtr<Communicator>; MAX_COMMUNICATORS] =
     [const { AtomicPtr::new(ptr::null_mut()) }; _];
+/// Each communicator's lock. An index that is not in use has [`NEVER_HELD`], so that a fast path
+/// needs no check for null.
+static LOCKS: [AtomicPtr<RevocableLock>; MAX_COMMUNICATORS] =
+    [const { AtomicPtr::new(&raw mut NEVER_HELD) }; _];
+/// Nothing grants its lease, so nothing touches its cells.
+static mut NEVER_HELD: RevocableLock = RevocableLock::new();
 // SAFETY: the fields are atomic integers, for which zeros are valid.
 static DETAILS: [Details; MAX_COMMUNICATORS] = unsafe { core::mem::zeroed() };
 
@@ -31,6 +38,13 @@ pub(super) struct Details {
 pub(super) fn communicator(index: u8) -> Option<&'static Communicator> {
     // SAFETY: the host detaches a communicator before it frees its memory.
     unsafe { TABLE[usize::from(index)].load(Acquire).as_ref() }
+}
+
+/// The lock of a communicator, or one that nobody holds.
+#[inline(always)]
+pub(super) fn lock(index: u8) -> &'static RevocableLock {
+    // SAFETY: as for `communicator`.
+    unsafe { &*LOCKS[usize::from(index)].load(Acquire) }
 }
 
 #[inline(always)]
@@ -81,19 +95,21 @@ unsafe fn run<A: Args>(
 #[cfg_attr(feature = "hcomm", unsafe(no_mangle))]
 pub unsafe extern "C" fn aicpu_attach(block: *const u8) -> u32 {
     fn attach(comm: &Communicator, block: Block, args: Attach) -> Option<()> {
+        let own_lock = ptr::from_ref(&comm.c_lock).cast_mut();
         let (answer, comm) = (block.local(0).ok()?, ptr::from_ref(comm).cast_mut());
         let claim = |slot: &AtomicPtr<Communicator>| {
             slot.compare_exchange(ptr::null_mut(), comm, Release, Relaxed).is_ok()
         };
         let index = TABLE.iter().position(claim).unwrap_or(MAX_COMMUNICATORS);
-        if let Some(new) = DETAILS.get(index) {
+        if let Some((new, lock)) = DETAILS.get(index).zip(LOCKS.get(index)) {
+            lock.store(own_lock, Release);
             // A process that was killed leaves the names of its communicators behind.
             named(args.name).inspect(|&earlier| details(earlier).name.store(0, Relaxed));
             new.name.store(args.name, Relaxed);
             new.serial.store(args.serial, Relaxed);
             new.windows.store(0, Relaxed);
-            new.notify_timeout.store(block.header.notify_timeout, Relaxed);
-            new.queue_timeout.store(block.header.queue_timeout, Relaxed);
+            new.notify_timeout.store(block.header().notify_timeout, Relaxed);
+            new.queue_timeout.store(block.header().queue_timeout, Relaxed);
         }
         answer.store(0, index as u64).ok()
     }
@@ -106,6 +122,7 @@ pub unsafe extern "C" fn aicpu_attach(block: *const u8) -> u32 {
 pub unsafe extern "C" fn aicpu_detach(block: *const u8) -> u32 {
     fn detach(_: &Communicator, _: Block, args: Detach) -> Option<()> {
         DETAILS.get(args.comm_index as usize)?.name.store(0, Relaxed);
+        LOCKS.get(args.comm_index as usize)?.store(&raw mut NEVER_HELD, Release);
         TABLE.get(args.comm_index as usize).map(|slot| slot.store(ptr::null_mut(), Release))
     }
     // SAFETY: the scheduler passes a block from the host.

@@ -3,7 +3,6 @@
 use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::hcomm::Handle;
-use aicpu_shared::sqe::Sqe;
 
 use super::attached;
 use super::code::Code;
@@ -11,38 +10,24 @@ use super::settings::Settings;
 use crate::entry::communicator::Communicator;
 use crate::entry::revocable_lock::Call;
 use crate::queue::health::Health;
+use crate::queue::writer::Build;
 use crate::raw::thread_state::ThreadState;
-use crate::raw::thread_table::ThreadTable;
 use crate::{Fault, Launch, LaunchMode, Result, Tag, Thread};
 
-/// Writes the entry that `build` returns, if a batch is open and the ring has room. In every other
-/// case it changes nothing and runs `slow_path`. It calls no function before that, so the common
-/// case saves no registers.
+/// Writes one entry, if a batch is open, the thread is known, its ring has room, and `check` returns
+/// what builds the entry. In every other case it changes nothing and returns `false`. It calls no
+/// function, so it saves no registers.
 #[inline(always)]
-pub fn try_fast_path<const WORDS: usize>(
+pub fn push_fast<const WORDS: usize, B: Build>(
     handle: Handle,
-    build: impl FnOnce(Call, &ThreadTable, &ThreadState) -> Option<Sqe>,
-    slow_path: impl FnOnce() -> Code,
-) -> Code {
-    #[cold]
-    #[inline(never)]
-    fn out_of_line(slow_path: impl FnOnce() -> Code) -> Code {
-        slow_path()
-    }
-    if let Some(comm) = attached::communicator(handle.comm_index())
-        && let Some(call) = comm.c_lock.next_in_batch()
-    {
-        if let Ok(thread) = comm.context.threads.get(handle.thread())
-            && !thread.needs_bookkeeping.get()
-            && let Some(entry) = build(call, &comm.context.threads, thread)
-            && thread.ring.push::<WORDS, _>(|| Err(()), || entry).is_ok()
-        {
-            call.leave_in_batch();
-            return Code::Success;
-        }
-        call.leave_in_batch();
-    }
-    out_of_line(slow_path)
+    check: impl FnOnce(Call, &ThreadState) -> Option<B>,
+) -> bool {
+    let push = |call: Call| {
+        let thread = call.lock().known_threads.get(handle)?;
+        let build = check(call, thread)?;
+        thread.ring.push_fast::<WORDS>(|| build(&thread.encoder)).then_some(())
+    };
+    attached::lock(handle.comm_index()).within_batch(push).is_some()
 }
 
 /// Runs `queue` on the thread that `handle` names.
@@ -63,7 +48,9 @@ pub fn on_thread(
 /// Finds a thread of the communicator that `call` has locked.
 #[inline(always)]
 pub fn thread(call: Call, handle: Handle) -> Result<Thread<'static, 'static>> {
-    call.launch().thread(handle.thread()).map_err(|_| stale(handle))
+    let thread = call.launch().thread(handle.thread()).map_err(|_| stale(handle))?;
+    call.lock().known_threads.remember(handle, thread.0.thread);
+    Ok(thread)
 }
 
 #[inline(always)]

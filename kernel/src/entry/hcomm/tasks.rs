@@ -4,16 +4,15 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::hcomm::{HandOver, Handle, reduction};
 use aicpu_shared::launch::Range;
-use aicpu_shared::sqe::Sqe;
+use aicpu_shared::sqe::Encoder;
 
 use super::attached;
-use super::call::{self, end_operation, on_thread, try_fast_path};
+use super::call::{self, end_operation, on_thread, push_fast};
 use super::code::Code;
 use super::settings::Settings;
 use crate::entry::revocable_lock::Call;
 use crate::queue::dma::{Dma, MAX_INLINE_BYTES};
-use crate::raw::thread_state::ThreadState;
-use crate::raw::thread_table::ThreadTable;
+use crate::queue::writer::Build;
 use crate::{
     Channel, Fault, LinkType, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result,
     Thread, Timeout,
@@ -88,22 +87,17 @@ fn channel_notify(channel: Channel, index: u32) -> Result<NotifyIndex> {
 
 /// The entry of a valid copy that is exactly one SQE, within this device or over `channel`.
 #[inline(always)]
-fn copy_sqe(
-    state: &ThreadState,
-    to: u64,
-    from: u64,
-    len: u64,
-    over: Option<Channel>,
-) -> Option<Sqe> {
+fn copy_sqe(to: u64, from: u64, len: u64, over: Option<Channel>) -> Option<impl Build + use<>> {
     let dma = Dma { to, from, len, reduce: None };
     let max_bytes = over.map_or(MAX_INLINE_BYTES, |channel| channel.end().max_sqe_bytes);
     (to != 0 && from != 0 && to != from && dma.is_one_sqe(max_bytes))
-        .then(|| dma.encode(&state.encoder, over.map_or(LinkType::OnChip, Channel::link)))
+        .then(|| dma.builder(over.map_or(LinkType::OnChip, Channel::link)))
 }
 
 #[inline(always)]
-fn wait_sqe(state: &ThreadState, notifies: &[NotifyId], index: u32, seconds: u32) -> Option<Sqe> {
-    Some(state.encoder.wait(notifies.get(index as usize)?.0, state.encoder.timeout(seconds)))
+fn wait_sqe(notifies: &[NotifyId], index: u32, seconds: u32) -> Option<impl Build + use<>> {
+    let NotifyId(id) = *notifies.get(index as usize)?;
+    Some(move |encoder: &Encoder| encoder.wait(id, encoder.timeout(seconds)))
 }
 
 /// The bytes of `count` elements, and how the copy engine combines them.
@@ -182,15 +176,92 @@ fn transfer(thread: Handle, channel: Handle, steps: &[Transfer]) -> Code {
     })
 }
 
-exports! {
+/// Exports primitives that try `fast`, and otherwise run `slow`. That becomes a function with the same
+/// arguments, so that the fast path reaches it by a jump and needs no stack frame.
+macro_rules! exports_with_fast_path {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) { fast: $fast:expr, slow: $slow:expr, })*) => {
+        exports! {$(
+            fn $name($($argument: $type),*) {
+                #[cold]
+                #[inline(never)]
+                fn slow($($argument: $type),*) -> Code {
+                    $slow
+                }
+                if $fast { Code::Success } else { slow($($argument),*) }
+            }
+        )*}
+    };
+}
+
+exports_with_fast_path! {
     fn HcommLocalCopyOnThread(thread: Handle, to: u64, from: u64, len: u64) {
-        try_fast_path::<8>(
-            thread,
-            |_, _, state| copy_sqe(state, to, from, len, None),
-            move || on_thread(thread, |_, thread| thread.copy(local(to, len)?, local(from, len)?)),
-        )
+        fast: push_fast::<8, _>(thread, |_, _| copy_sqe(to, from, len, None)),
+        slow: on_thread(thread, |_, thread| thread.copy(local(to, len)?, local(from, len)?)),
     }
 
+    fn HcommThreadNotifyRecordOnThread(thread: Handle, target: Handle, index: u32) {
+        fast: push_fast::<2, _>(thread, |call, _| {
+            let target = call.lock().known_threads.get(target)?;
+            let NotifyId(id) = *target.notifies().get(index as usize)?;
+            Some(move |encoder: &Encoder| encoder.record(id))
+        }),
+        slow: on_thread(thread, |call, thread| {
+            let target = call::thread(call, target)?;
+            thread.record(target, NotifyIndex(index))?;
+            if target.0.thread.has_queue() { Ok(()) } else { end_operation(call) }
+        }),
+    }
+
+    fn HcommThreadNotifyWaitOnThread(thread: Handle, index: u32, seconds: u32) {
+        fast: push_fast::<4, _>(thread, |_, state| wait_sqe(state.notifies(), index, seconds)),
+        slow: on_thread(thread, |_, thread| {
+            thread.wait_id(thread.notify(NotifyIndex(index))?, Timeout::from_wire(seconds))
+        }),
+    }
+
+    fn HcommChannelNotifyRecordOnThread(thread: Handle, handle: Handle, index: u32) {
+        fast: push_fast::<4, _>(thread, |call, _| {
+            let end = channel(call, thread, handle).ok().map(Channel::end).filter(|end| end.record_is_sqe)?;
+            let address = *end.remote_notifies.get(index as usize)?;
+            Some(move |encoder: &Encoder| encoder.write_value(address, 1))
+        }),
+        slow: on_channel(thread, handle, |thread, channel| {
+            thread.record_peer(channel, channel_notify(channel, index)?)
+        }),
+    }
+
+    fn HcommChannelNotifyWaitOnThread(thread: Handle, handle: Handle, index: u32, seconds: u32) {
+        fast: push_fast::<4, _>(thread, |call, _| {
+            wait_sqe(&channel(call, thread, handle).ok()?.end().local_notifies, index, seconds)
+        }),
+        slow: on_channel(thread, handle, |thread, channel| {
+            thread.0.batch.notify_timeout.set(thread.0.thread.encoder.timeout(seconds));
+            thread.wait_peer(channel, channel_notify(channel, index)?)
+        }),
+    }
+
+    fn HcommWriteOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
+        fast: push_fast::<8, _>(thread, |call, _| {
+            let channel = channel(call, thread, handle).ok()?;
+            copy_sqe(inside(channel.inbox(), to, len).ok()?.address(), from, len, Some(channel))
+        }),
+        slow: on_channel(thread, handle, |queue, channel| {
+            queue.write(channel, remote(thread, channel, to, len)?, local(from, len)?)
+        }),
+    }
+
+    fn HcommReadOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
+        fast: push_fast::<8, _>(thread, |call, _| {
+            let channel = channel(call, thread, handle).ok()?;
+            copy_sqe(to, inside(channel.inbox(), from, len).ok()?.address(), len, Some(channel))
+        }),
+        slow: on_channel(thread, handle, |queue, channel| {
+            queue.read(channel, local(to, len)?, remote(thread, channel, from, len)?)
+        }),
+    }
+}
+
+exports! {
     fn HcommLocalReduceOnThread(thread: Handle, to: u64, from: u64, count: u64, data_type: u32, op: u32) {
         on_thread(thread, |_, thread| {
             let (len, reduction) = reducing(count, data_type, op)?;
@@ -198,73 +269,14 @@ exports! {
         })
     }
 
-    fn HcommThreadNotifyRecordOnThread(thread: Handle, target: Handle, index: u32) {
-        let one_sqe = |_, threads: &ThreadTable, state: &ThreadState| {
-            let target = threads.get(target.thread()).ok().filter(|target| target.has_queue())?;
-            Some(state.encoder.record(target.notifies().get(index as usize)?.0))
-        };
-        try_fast_path::<2>(thread, one_sqe, move || on_thread(thread, |call, thread| {
-            let target = call::thread(call, target)?;
-            thread.record(target, NotifyIndex(index))?;
-            if target.0.thread.has_queue() { Ok(()) } else { end_operation(call) }
-        }))
-    }
-
-    fn HcommThreadNotifyWaitOnThread(thread: Handle, index: u32, seconds: u32) {
-        let one_sqe = |_, _: &_, state: &ThreadState| wait_sqe(state, state.notifies(), index, seconds);
-        try_fast_path::<4>(thread, one_sqe, move || on_thread(thread, |_, thread| {
-            thread.wait_id(thread.notify(NotifyIndex(index))?, Timeout::from_wire(seconds))
-        }))
-    }
-
     fn HcommThreadNotifyWaitOnThreadWithDefaultTimeout(thread: Handle, index: u32) {
         // SAFETY: it takes no pointer.
         unsafe { HcommThreadNotifyWaitOnThread(thread, index, default_timeout(thread)) }
     }
 
-    fn HcommChannelNotifyRecordOnThread(thread: Handle, handle: Handle, index: u32) {
-        let one_sqe = |call, _: &_, state: &ThreadState| {
-            let end = channel(call, thread, handle).ok().map(Channel::end).filter(|end| end.record_is_sqe)?;
-            Some(state.encoder.write_value(*end.remote_notifies.get(index as usize)?, 1))
-        };
-        try_fast_path::<6>(thread, one_sqe, move || on_channel(thread, handle, |thread, channel| {
-            thread.record_peer(channel, channel_notify(channel, index)?)
-        }))
-    }
-
-    fn HcommChannelNotifyWaitOnThread(thread: Handle, handle: Handle, index: u32, seconds: u32) {
-        let one_sqe = |call, _: &_, state: &ThreadState| {
-            wait_sqe(state, &channel(call, thread, handle).ok()?.end().local_notifies, index, seconds)
-        };
-        try_fast_path::<4>(thread, one_sqe, move || on_channel(thread, handle, |thread, channel| {
-            thread.0.batch.notify_timeout.set(thread.0.thread.encoder.timeout(seconds));
-            thread.wait_peer(channel, channel_notify(channel, index)?)
-        }))
-    }
-
     fn HcommChannelNotifyWaitOnThreadWithDefaultTimeout(thread: Handle, channel: Handle, index: u32) {
         // SAFETY: it takes no pointer.
         unsafe { HcommChannelNotifyWaitOnThread(thread, channel, index, default_timeout(thread)) }
-    }
-
-    fn HcommWriteOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
-        let one_sqe = |call, _: &_, state: &ThreadState| {
-            let channel = channel(call, thread, handle).ok()?;
-            copy_sqe(state, inside(channel.inbox(), to, len).ok()?.address(), from, len, Some(channel))
-        };
-        try_fast_path::<8>(thread, one_sqe, move || on_channel(thread, handle, |queue, channel| {
-            queue.write(channel, remote(thread, channel, to, len)?, local(from, len)?)
-        }))
-    }
-
-    fn HcommReadOnThread(thread: Handle, handle: Handle, to: u64, from: u64, len: u64) {
-        let one_sqe = |call, _: &_, state: &ThreadState| {
-            let channel = channel(call, thread, handle).ok()?;
-            copy_sqe(state, to, inside(channel.inbox(), from, len).ok()?.address(), len, Some(channel))
-        };
-        try_fast_path::<8>(thread, one_sqe, move || on_channel(thread, handle, |queue, channel| {
-            queue.read(channel, local(to, len)?, remote(thread, channel, from, len)?)
-        }))
     }
 
     fn HcommWriteWithNotifyOnThread(thread: Handle, channel: Handle, to: u64, from: u64, len: u64, index: u32) {

@@ -49,6 +49,14 @@ mod platform {
         IDENTITY.with(|identity| std::ptr::from_ref(&**identity).addr())
     }
 
+    pub fn try_exchange(
+        word: &super::atomic::AtomicUsize,
+        from: usize,
+        to: usize,
+    ) -> Option<usize> {
+        word.compare_exchange(from, to, Ordering::Acquire, Ordering::Relaxed).ok()
+    }
+
     pub fn store_barrier() {
         fence(Ordering::Release);
     }
