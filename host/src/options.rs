@@ -113,20 +113,20 @@ impl Options {
         Self { task_cache_bytes, ..self }
     }
 
-    /// Uses `algorithm` for every collective that has it, instead of choosing by size and rank
-    /// count. All ranks must choose the same.
+    /// Uses `algorithm` for every collective that has it, instead of the one with the lowest
+    /// estimated time. All ranks must choose the same.
     pub fn algorithm(self, algorithm: Algorithm) -> Self {
         Self { algorithm: Some(algorithm), ..self }
     }
 
-    /// Makes collectives read peers' buffers directly. Each call then blocks until every rank has
-    /// made it and registered its buffers. All ranks must choose the same.
+    /// Lets collectives that do not reduce read peers' inputs directly. Such a call blocks until
+    /// every rank has made it and registered its input. All ranks must choose the same.
     pub fn offload(self, offload: bool) -> Self {
         Self { offload, ..self }
     }
 
     /// Reduces every element in rank order, whatever the size, so that the bits are those of a
-    /// plain loop over the ranks. It rules out the ring and doubling algorithms for reductions.
+    /// plain loop over the ranks. Reductions then use only one-shot or two-shot.
     pub fn strict_order(self, strict: bool) -> Self {
         Self { strict, ..self }
     }

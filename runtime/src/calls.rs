@@ -154,6 +154,8 @@ pub struct DeviceInfo {
     pub pod: Option<Pod>,
     /// The latencies and bandwidths that a virtual device models. A real device has none.
     pub figures: Option<crate::Figures>,
+    /// Whether those figures are for a server whose devices are joined by PCIe.
+    pub mesh_is_pcie: bool,
     /// Added to the address of a neighbour's memory, this makes a task reach it through the switches
     /// of layer 1. A real device chooses that path with a NIC's queue instead, so there it is 0.
     pub switch_offset: u64,

@@ -8,8 +8,8 @@ use crate::Soc;
 /// The parameters of the model of time: latencies in microseconds, and bandwidths in 10^9 bytes a
 /// second in one direction.
 ///
-/// The virtual NPU computes its modelled times from them, and communicators that span several
-/// servers use them to choose algorithms.
+/// The virtual NPU computes its modelled times from them, and communicators use them to choose
+/// algorithms.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]

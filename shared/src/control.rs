@@ -52,7 +52,7 @@ pub const MAX_CHANNEL_NOTIFIES: usize = 64;
 /// The number of slots in a communicator's table of threads, more than a device has streams.
 pub const THREAD_SLOTS: usize = 2048;
 /// The first slots are for the operators: the main thread, and then its helpers.
-pub const OPERATOR_THREADS: usize = 8;
+pub const OPERATOR_THREADS: usize = 64;
 
 wire_structs! {
     /// Creates the communicator's state.

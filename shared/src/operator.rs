@@ -10,11 +10,7 @@ pub const MAX_SLICE_BYTES: u64 = 256 << 20;
 pub const MAX_GROUP_TRANSFERS: usize = 2048;
 
 /// The most ranks in a collective.
-pub const MAX_RANKS: usize = 256;
-
-/// A collective's staging buffer has this many equal parts: one for peers to read, one for partial
-/// results, and one for the operands that the AICPU reduces itself.
-pub const STAGING_PARTS: u64 = 3;
+pub const MAX_RANKS: usize = 1024;
 
 /// How a message travels. Both ends must choose the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -112,8 +108,7 @@ wire_structs! {
     /// A collective from local range 0 to local range 1.
     ///
     /// If its blocks differ in size, the words are as for [`Mc2AllToAll`], and in offload mode
-    /// remote range `r` is exactly what is read from rank `r`. Otherwise the remote ranges are
-    /// every rank's input, and then every rank's output.
+    /// remote range `r` is exactly what is read from rank `r`. Otherwise it is that rank's input.
     pub struct CollectiveArgs {
         /// A [`Collective`](crate::Collective).
         pub collective: u8,
@@ -123,17 +118,26 @@ wire_structs! {
         pub data_type: u8,
         /// A [`ReduceOp`](crate::ReduceOp).
         pub op: u8,
-        /// Threads that share the reads, the main one included.
-        pub threads: u8,
-        /// 1 to read peers' buffers instead of their staging buffers.
+        /// The root, if it has one.
+        pub root: u32,
+        /// See [`Cut`](crate::algorithms::Cut).
+        pub piece_bytes: [u64; 2],
+        /// See [`Cut`](crate::algorithms::Cut).
+        pub pipelines: u8,
+        /// 2 if the second pipeline has threads of its own.
+        pub crews: u8,
+        /// See [`Helpers`](crate::algorithms::Helpers).
+        pub near_helpers: u8,
+        /// See [`Helpers`](crate::algorithms::Helpers).
+        pub far_helpers: u8,
+        /// 1 to read peers' inputs instead of their staging buffers.
         pub offload: u8,
         /// 1 to reduce every element in rank order.
         pub strict: u8,
-        /// 1 if only one thread at a time may use a channel. The main thread then does every
-        /// thread's share of a reduction, in the same order.
-        pub exclusive_channels: u8,
-        /// The root, if it has one.
-        pub root: u64,
+        /// See [`Call::chain`](crate::algorithms::Call::chain).
+        pub chain: u8,
+        /// Zero.
+        pub reserved: u8,
     }
 
     /// Runs between two coarse MC2 repeats, on the counters in local range 0. It reports the
@@ -184,7 +188,7 @@ pin_sizes!(
     Mc2AllToAll = 16,
     Mc2Turn = 20,
     Probe = 8,
-    CollectiveArgs = 16
+    CollectiveArgs = 32
 );
 entry_points! {
     SendRecv => "aicpu_send_recv",

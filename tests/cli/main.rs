@@ -27,6 +27,7 @@ mod replay;
 mod run;
 mod sandbox;
 mod settings;
+mod speed;
 mod sqe;
 mod stuck;
 mod user_operator;

@@ -71,6 +71,12 @@ impl Case {
         }
     }
 
+    /// The same with a reduction that the copy engine has, since only those are pipelined.
+    pub fn on_the_copy_engine(self) -> Self {
+        let data_type = if self.data_type.size() > 2 { DataType::I32 } else { DataType::I16 };
+        Self { data_type, op: if self.op == ReduceOp::Prod { ReduceOp::Sum } else { self.op }, ..self }
+    }
+
     /// How many elements `from` sends to `to`. If `from` has only one block, it is that block's
     /// length.
     fn block(&self, from: usize, to: usize) -> usize {
@@ -305,7 +311,7 @@ fn many_ranks_need_few_channels() {
 }
 
 /// Numbers whose sum depends on the order.
-fn rounding_input(rank: u32, len: usize) -> Vec<f32> {
+pub fn rounding_input(rank: u32, len: usize) -> Vec<f32> {
     let mut random = fastrand::Rng::with_seed(rank.into());
     (0..len).map(|_| (random.f32() - 0.5) * 10_f32.powi(random.i32(-3..4))).collect()
 }
@@ -394,7 +400,7 @@ fn a_barrier_holds_every_rank_until_the_last_has_come() {
 #[test]
 fn bad_arguments_are_refused_before_any_entry() {
     let rig = machine(Soc::A3, 3).direct();
-    let ranks = rig.create(&Options::default().staging_bytes(40));
+    let ranks = rig.create(&Options::default().staging_bytes(16));
     let (comm, stream) = (&ranks[1], ranks[1].device().stream().unwrap());
     let memory = comm.device().alloc::<i32>(100).unwrap();
     let part = |start: usize, len: usize| memory.slice(start..start + len).unwrap();
@@ -434,8 +440,8 @@ fn bad_arguments_are_refused_before_any_entry() {
     );
     assert_error!(
         comm.all_to_all(&part(0, 3), &part(10, 3), &stream),
-        "has 40 bytes",
-        "at least 48"
+        "has 16 bytes",
+        "at least 20"
     );
     assert_eq!(rig.npu().statistics().sqes, 0);
 }

@@ -2,36 +2,19 @@
 //! feature.
 
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Blocks, Communicator, Mc2, Options, ReduceOp, Soc, TransferOptions};
+use aicpu::{Blocks, Communicator, Mc2, Options, ReduceOp, Soc};
 
-use crate::messages::send_checked;
-use crate::rig::{Rig, machine, script};
+use crate::rig::{machine, script};
 
 #[test]
-fn more_ranks_than_a_collective_takes_can_still_send_and_split() {
+fn a_machine_and_a_communicator_have_at_most_1024_ranks() {
     assert_error!(VirtualNpu::new(Config::new(Soc::A3, 1025)), "1 to 1024 devices, not 1025");
-    let rig = Rig::new(Config::new(Soc::A3, 257));
+    let rig = machine(Soc::A3, 2).direct();
     for ranks in [1025, u32::MAX] {
-        assert_error!(
-            Communicator::create(
-                &rig.runtime,
-                ranks,
-                &aicpu::standard_kernel(),
-                &Options::default()
-            ),
-            "the limit is 1024"
-        );
+        let kernel = aicpu::standard_kernel();
+        let created = Communicator::create(&rig.runtime, ranks, &kernel, &Options::default());
+        assert_error!(created, "the limit is 1024");
     }
-    rig.run(&Options::default(), |comm| {
-        let stream = comm.device().stream()?;
-        assert_error!(comm.barrier(&stream), "at most 256 ranks, not 257");
-        send_checked(comm, (0, 256), 10, TransferOptions::default())?;
-        match comm.rank() {
-            0 | 256 => comm.split(&[0, 256])?.barrier(&stream).and(stream.synchronize()),
-            _ => Ok(()),
-        }
-    })
-    .unwrap();
 }
 
 #[test]

@@ -32,6 +32,7 @@ mod limits;
 mod mc2;
 mod messages;
 mod oracle;
+mod pipelines;
 mod polling;
 mod processes;
 mod profiling;

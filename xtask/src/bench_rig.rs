@@ -87,6 +87,7 @@ impl Rig {
         let init = Init {
             generation: generation as u32,
             ranks: RANKS,
+            team: RANKS,
             inbox: staging(0),
             outbox: staging(0),
             smallest_staging: STAGING_BYTES,
@@ -98,24 +99,7 @@ impl Rig {
         };
         rig.launch(&init, 0, 1)?;
 
-        let state = allocate(layout::THREAD_BYTES + 64, &[]);
-        let thread = ThreadDescriptor {
-            stamp: ThreadDescriptor::STAMP,
-            stream_type: ThreadDescriptor::DEVICE_STREAM,
-            notifies: 2,
-            state,
-            ..FromZeros::new_zeroed()
-        };
-        let descriptor = [thread.as_bytes(), [notify(3), notify(4)].as_bytes()].concat();
-        rig.launch(
-            &OpenThread {
-                id: MAIN,
-                descriptor: allocate(descriptor.len() as u64, &descriptor).address,
-                hccl_thread: hosted.into(),
-            },
-            0,
-            1,
-        )?;
+        rig.open_thread(MAIN, hosted)?;
 
         let channel = |peer, lane: u32| ChannelDescriptor {
             stamp: ChannelDescriptor::STAMP,
@@ -135,6 +119,29 @@ impl Rig {
         let descriptors = allocate(channels.as_bytes().len() as u64, channels.as_bytes()).address;
         rig.launch(&Connect { descriptors, count: channels.len() as u64 }, 0, 1)?;
         Ok(rig)
+    }
+
+    /// Opens a helper thread for each peer.
+    pub fn open_helpers(&self) -> Result<()> {
+        (1..RANKS as usize).try_for_each(|slot| self.open_thread(ThreadId::new(1, slot), false))
+    }
+
+    fn open_thread(&self, id: ThreadId, hosted: bool) -> Result<()> {
+        const NOTIFIES: u64 = 4;
+        let slot = id.slot() as u32;
+        let thread = ThreadDescriptor {
+            stamp: ThreadDescriptor::STAMP,
+            stream_type: ThreadDescriptor::DEVICE_STREAM,
+            notifies: NOTIFIES as u32,
+            sq_id: slot,
+            state: allocate(layout::THREAD_BYTES + 64, &[]),
+            ..FromZeros::new_zeroed()
+        };
+        // A helper has one more, through which it is joined.
+        let notifies = (0..=NOTIFIES).map(|index| notify(3 + 100 * u64::from(slot) + index));
+        let descriptor = [thread.as_bytes(), Vec::from_iter(notifies).as_bytes()].concat();
+        let descriptor = allocate(descriptor.len() as u64, &descriptor).address;
+        self.launch(&OpenThread { id, descriptor, hccl_thread: hosted.into() }, 0, 1)
     }
 
     /// Calls an entry point `times` times, with an input and an output of `bytes` each.

@@ -77,11 +77,11 @@ const WORKLOADS: [Workload; 6] = [
     },
     Workload {
         name: "allreduce8",
-        unit: "call",
+        unit: "SQE",
         entry: CollectiveArgs::ENTRY,
         iterations: 2_000,
-        units_per_iteration: 1,
-        limit: 6000.0,
+        units_per_iteration: 133,
+        limit: 55.0,
         vendor: ["-", "-"],
     },
 ];
@@ -109,13 +109,16 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
         };
         rig.launch(&SendRecv { transfer, thread: aicpu_shared::ThreadId(0) }, 1024, iterations)?;
     } else {
-        // This is the algorithm that the host chooses at this size.
+        // This is what the host chooses at this size.
+        rig.open_helpers()?;
         let args = CollectiveArgs {
             collective: Collective::AllReduce as u8,
             algorithm: Algorithm::TwoShot as u8,
             data_type: DataType::F32 as u8,
             op: ReduceOp::Sum as u8,
-            threads: 1,
+            piece_bytes: [1 << 20, 0],
+            near_helpers: 7,
+            chain: 1,
             ..zerocopy::FromZeros::new_zeroed()
         };
         rig.launch(&args, 1 << 20, iterations)?;

@@ -11,6 +11,7 @@
 //! On a stream that is being captured the steps are the same, and only the last is replayed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -48,6 +49,20 @@ impl Rank {
             channels.extend(new);
         }
         Ok(())
+    }
+
+    /// Creates up to `wanted` helper threads, and returns how many of them there are. If the device
+    /// or HCCL refuses, it asks for half as many, which also leaves some for the program.
+    pub fn helpers_up_to(&self, wanted: usize) -> usize {
+        let mut helpers = wanted.min(self.most_helpers.load(Relaxed));
+        while helpers > 0
+            && let Err(error) = self.threads.lock().ensure_helpers(&self.context, helpers)
+        {
+            tracing::info!("collectives cannot have {helpers} helper threads: {error}");
+            helpers /= 2;
+            self.most_helpers.store(helpers, Relaxed);
+        }
+        helpers
     }
 
     /// Gives a connected channel at least `count` notifies at each end.

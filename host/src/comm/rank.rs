@@ -1,6 +1,7 @@
 //! One rank of a communicator: its resources, and how it fails and suspends.
 
 use std::collections::{BTreeMap, HashMap};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 
 use aicpu_shared::control::Abort;
@@ -13,7 +14,6 @@ use crate::control::{Context, ThreadTable, native_only};
 use crate::device::{
     HostTask, Lock, Region, StreamInner, Watchdog, Watcher, note_replayed, poll_interval,
 };
-use crate::planner::Choices;
 use crate::runtime::DeviceId;
 use crate::runtime::{GraphHandle, code};
 use crate::transport::{Channel, ChannelKey, Endpoint, HOST_LANE};
@@ -30,13 +30,13 @@ static RANKS: Mutex<Vec<(Location, Weak<Rank>)>> = Mutex::new(Vec::new());
 // Fields drop in order: queues before what they use, and imports before the world's exports.
 pub struct Rank {
     pub threads: Arc<Lock<ThreadTable>>,
+    /// How many helpers a collective may have. It falls once the device has run short.
+    pub(super) most_helpers: AtomicUsize,
     /// The channels that this rank has connected.
     pub channels: Lock<Channels>,
     /// The scratch memory of each of the user's entry points.
     pub scratch: Mutex<HashMap<&'static str, Region>>,
     pub(super) graphs: Mutex<Graphs>,
-    /// The algorithms and plans of the collectives that this rank has called.
-    pub choices: Choices,
     pub context: Arc<Context>,
     pub world: Arc<World>,
     /// The stream of the last operation that was not captured. The lock is held while any operation
@@ -85,10 +85,10 @@ impl Rank {
         let context = Context::new(device, kernel, options, init, hosting)?;
         let rank = Arc::new(Self {
             threads: Arc::new(Lock::new(runtime, ThreadTable::new(&context)?)),
+            most_helpers: usize::MAX.into(),
             channels: Lock::new(runtime, Channels::new()),
             scratch: Mutex::default(),
             graphs: Mutex::default(),
-            choices: Choices::default(),
             context: Arc::new(context),
             world: world.clone(),
             last_stream: Lock::new(runtime, Weak::new()),

@@ -12,9 +12,12 @@ use crate::control::Hosting;
 use crate::device::Lock;
 use crate::diagnosis::{Chain, Evidence, Graph, Snapshot};
 use crate::job::{Job, Layout, Question, Responder};
+use crate::planner::{Choices, Machine};
 use crate::runtime::wire;
 use crate::transport::{Bootstrap, ChannelKey, ConnectInfo, Endpoint, HOST_LANE, check_peers};
-use crate::{CauseKind, Device, Diagnosis, Error, Figures, LinkType, Options, Result, require};
+use crate::{
+    CauseKind, Device, Diagnosis, Error, Figures, LinkType, Options, Result, Soc, require,
+};
 
 /// A rank of this process, as a diagnosis that runs on another rank's thread sees it.
 pub trait Inspect: Send + Sync {
@@ -42,6 +45,8 @@ pub struct World {
     pub layout: Layout,
     /// The modelled link figures that choose an algorithm. They are the same on every rank.
     pub figures: Figures,
+    /// How the collectives that have been called are run.
+    pub choices: Choices,
     /// It is set on the hosted transport. The world then has one rank, which hears from no other.
     pub hosting: Option<Arc<Hosting>>,
 }
@@ -73,6 +78,7 @@ impl World {
             smallest_staging: members.iter().map(|member| member.staging_bytes).min().unwrap_or(0),
             layout: Layout::new(members),
             figures: members[0].figures.unwrap_or(Figures::new(soc, LinkType::Hccs)),
+            choices: Choices::default(),
             name: wire::secret(),
             job,
         })
@@ -80,6 +86,19 @@ impl World {
 
     pub fn size(&self) -> u32 {
         self.job.size()
+    }
+
+    /// What the choice of an algorithm depends on.
+    pub fn machine(&self) -> Machine<'_> {
+        let Self { layout, figures, .. } = self;
+        let is_a5 = self.endpoints.values().any(|own| own.device.soc() == Soc::A5);
+        Machine {
+            layout,
+            figures,
+            mesh_is_pcie: self.job.members[0].mesh_is_pcie,
+            staging_bytes: self.smallest_staging,
+            has_nics: self.hosting.is_some() && (is_a5 || layout.layers() > 1),
+        }
     }
 
     /// The endpoint of a local rank.

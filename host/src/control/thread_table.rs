@@ -12,6 +12,10 @@ use crate::device::Notify;
 use crate::runtime::Side;
 use crate::{Error, Result, Stream, ThreadId, require};
 
+const MAIN_NOTIFIES: u32 = 8;
+/// A collective's helper needs one to be started, and one for each of up to five that it joins.
+const HELPER_NOTIFIES: u32 = 6;
+
 /// One rank's threads, keyed by their slots in the kernel's table.
 pub struct ThreadTable(BTreeMap<usize, Thread>);
 
@@ -28,8 +32,7 @@ impl ThreadTable {
         Ok(table)
     }
 
-    /// Creates those of the main thread and the first `helpers` helpers that are missing. The main
-    /// thread has a notify for each helper, and a helper has two.
+    /// Creates those of the main thread and the first `helpers` helpers that are missing.
     pub fn ensure_helpers(&mut self, context: &Context, helpers: usize) -> Result {
         require!(
             helpers < OPERATOR_THREADS,
@@ -38,7 +41,7 @@ impl ThreadTable {
         );
         let missing = (0..=helpers).filter(|slot| !self.0.contains_key(slot));
         let threads = missing.map(|slot| {
-            let notifies = if slot == 0 { OPERATOR_THREADS as u32 } else { 2 };
+            let notifies = if slot == 0 { MAIN_NOTIFIES } else { HELPER_NOTIFIES };
             let queue = Queue::new(context, StreamType::Device, notifies)?;
             Thread::new(&context.device, new_id(slot), Owner::Operators, queue, notifies)
         });

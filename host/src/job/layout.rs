@@ -45,6 +45,10 @@ impl Layout {
         Self { servers, layers, team, unmappable }
     }
 
+    pub(crate) fn ranks(&self) -> u32 {
+        self.servers.len() as u32
+    }
+
     /// The pairs of ranks that cannot have a channel.
     pub(crate) fn unmappable(&self) -> impl ExactSizeIterator<Item = (u32, u32)> {
         self.unmappable.iter().copied()

@@ -83,13 +83,13 @@ impl<A: Arguments> KernelCall<'_, A> {
         self
     }
 
-    /// Asks for helper threads 1 to `helpers`, at most 7.
+    /// Asks for helper threads 1 to `helpers`, at most 63.
     pub fn helpers(self, helpers: usize) -> Self {
         Self { helpers, ..self }
     }
 
     /// Asks for at least `notifies` notifies, at most 64, on the main thread and on each helper.
-    /// Without this the main thread has eight, and a helper two.
+    /// Without this the main thread has eight, and a helper six.
     pub fn notifies(self, notifies: u32) -> Self {
         Self { notifies, ..self }
     }

@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use aicpu_shared::algorithms::{self, Memory, Offload, Order, Span, staging_part_bytes};
-use aicpu_shared::operator::{COMMON_LANE, CollectiveArgs, MAX_RANKS};
+use aicpu_shared::algorithms::Helpers;
+use aicpu_shared::operator::{COMMON_LANE, CollectiveArgs};
+use aicpu_shared::sqe::Opcode;
 
 use super::blocks::{Blocks, Data, exchange_words};
 use crate::comm::{Operation, Rank};
 use crate::control::Tables;
 use crate::device::Region;
 use crate::job::{Call, MatchHandle, MatchScope};
-use crate::planner::{Choice, Conditions};
-use crate::{Collective, Communicator, LinkType, ReduceOp, Result, Stream, require};
+use crate::planner::{Plan, Shape};
+use crate::{Collective, Communicator, ReduceOp, Result, Stream, require};
 
 /// One rank's call of a collective.
 pub(super) struct Request<'a> {
@@ -87,31 +88,22 @@ impl<'a> Request<'a> {
     }
 
     pub fn queue(self, stream: &Stream) -> Result {
-        let (rank, ranks, data_type) = (self.rank, self.rank.world.size(), self.input.data_type);
+        let (rank, data_type) = (self.rank, self.input.data_type);
         let options = &rank.context.options;
         self.input.check(rank, "input")?;
         self.output.check(rank, "output")?;
-        require!(
-            ranks as usize <= MAX_RANKS,
-            "a collective has at most {MAX_RANKS} ranks, not {ranks}: split the communicator"
-        );
         if options.offload {
             rank.require_native("offload mode")?;
         }
         let strict = options.strict && self.op.is_some();
         let words =
             self.blocks.as_ref().map_or(Vec::new(), |lists| exchange_words(lists, data_type));
-        let Choice { algorithm, ref plan } = *self.choose(strict, &words)?;
+        let Plan { algorithm, offloads, cut, chain, helpers, peers } = self.plan(strict, &words)?;
         rank.history.lock().last_algorithm = Some(algorithm);
-        if ranks > 1 {
-            rank.require_staging(0..ranks, plan.staging_bytes)?;
-        }
-        let is_empty = self.count == Some(0);
+        let (is_empty, mut crews) = (self.count == Some(0), (Helpers::default(), 1));
         if !is_empty {
-            rank.ensure_resources(
-                plan.helpers,
-                plan.peers.iter().map(|&peer| (peer, COMMON_LANE)),
-            )?;
+            rank.ensure_resources(0, peers.iter().map(|&peer| (peer, COMMON_LANE)))?;
+            crews = self.open_crews(helpers, cut.pipelines.max(1));
         }
 
         let name = self.collective.name();
@@ -127,68 +119,75 @@ impl<'a> Request<'a> {
             counts: self.blocks.as_ref().map(|blocks| blocks.each_ref().map(Blocks::counts)),
             ..Call::new(name, data_type, count)
         };
-        let has_data = !is_empty && self.collective != Collective::Barrier;
-        let offloads = algorithm.definition().offload;
-        let offload = options.offload && has_data && offloads != Offload::Never;
+        let offload = offloads && !is_empty;
         let offered = if offload { self.offered() } else { Vec::new() };
         // An empty call is posted too, or a rank that alone has a count of 0 would go unnoticed.
         let matched = operation.post(MatchScope::Collective, call, &offered)?;
         if is_empty {
             return operation.begin();
         }
-        let may_overlap = op.is_none() || (!strict && offloads == Offload::Always);
         let remotes = match matched.filter(|_| offload) {
-            Some(matched) => self.remotes(&operation, &matched, &plan.peers, may_overlap)?,
+            Some(matched) => self.remotes(&operation, &matched, &peers)?,
             None => Vec::new(),
         };
-        // A NIC's queue serves one thread at a time.
-        let has_nic = rank.world.hosting.is_some() && rank.endpoint().links.contains(&LinkType::Ub);
         let args = CollectiveArgs {
             collective: self.collective as u8,
             algorithm: algorithm as u8,
             data_type: data_type as u8,
             op: op.unwrap_or(ReduceOp::Sum) as u8,
-            threads: plan.helpers as u8 + 1,
-            offload: (!remotes.is_empty()).into(),
+            root: root.unwrap_or(0),
+            piece_bytes: cut.piece_bytes,
+            pipelines: cut.pipelines as u8,
+            crews: crews.1 as u8,
+            near_helpers: crews.0.near as u8,
+            far_helpers: crews.0.far as u8,
+            offload: offload.into(),
             strict: strict.into(),
-            exclusive_channels: has_nic.into(),
-            root: root.unwrap_or(0).into(),
+            chain: chain as u8,
+            reserved: 0,
         };
         let locals = &[self.input.region, self.output.region];
         operation.launch(&args, Tables { locals, remotes: &remotes, words: &words })
     }
 
-    fn choose(&self, strict: bool, words: &[u64]) -> Result<Arc<Choice>> {
-        let (rank, world) = (self.rank, &self.rank.world);
-        // Only the root of a Reduce has an output, but every rank plans the root's work too.
-        let block_bytes = self.count.unwrap_or(0) * self.input.data_type.size();
-        let call = algorithms::Call {
-            rank: rank.number(),
-            ranks: world.size(),
-            team_size: world.layout.team,
+    fn plan(&self, is_strict: bool, words: &[u64]) -> Result<Plan> {
+        let (rank, world, data_type) = (self.rank, &self.rank.world, self.input.data_type);
+        let lens = [self.input.region.len, self.output.region.len];
+        let longest_block = words.iter().skip(1).step_by(2).copied().max();
+        let shape = Shape {
+            collective: self.collective,
             root: self.root.unwrap_or(0),
-            input: Span::new(Memory::Input, self.input.region.len),
-            output: Span::new(Memory::Output, self.output.region.len.max(block_bytes)),
-            data_type: self.input.data_type,
-            order: if strict { Order::Rank } else { Order::Any },
-            // With too little staging there must still be a plan, which says how much is needed.
-            partial_bytes: staging_part_bytes(world.smallest_staging).max(16),
-        };
-        let conditions = Conditions {
-            layout: &world.layout,
-            figures: &world.figures,
-            smallest_staging: world.smallest_staging,
+            bytes: longest_block.unwrap_or(self.collective.piecewise_bytes(lens, world.size())),
+            data_type,
+            reduces_on_aicpu: self.op.is_some_and(|op| Opcode::for_reduce(data_type, op).is_none()),
+            is_strict,
+            chain: 1,
+            may_offload: rank.context.options.offload,
             requested: rank.context.options.algorithm,
         };
-        rank.choices.get(self.collective, &call, words, &conditions)
+        world.choices.plan(&world.machine(), shape, rank.number())?.or_else(|needed| {
+            let refusal = rank.require_staging(0..world.size(), needed).err();
+            Err(refusal.expect("the smallest staging buffer is too small"))
+        })
     }
 
-    /// What peers may read in offload mode. That is both buffers, or for a `_v` collective the
-    /// block that each peer gets.
+    /// Opens a crew of threads for each pipeline, and returns the helpers of each and their number.
+    /// If threads are short, the pipelines share a crew, and then peers share threads. That is this
+    /// rank's own affair, and changes no result.
+    fn open_crews(&self, helpers: Helpers, pipelines: u32) -> (Helpers, u32) {
+        let wanted = pipelines * helpers.threads() - 1;
+        let opened = self.rank.helpers_up_to(wanted as usize) as u32;
+        if opened == wanted {
+            return (helpers, pipelines);
+        }
+        let far = helpers.far.min(opened / 2);
+        (Helpers { near: helpers.near.min(opened - far), far }, 1)
+    }
+
+    /// What peers may read in offload mode. That is the input, or for a `_v` collective the block
+    /// that each peer gets.
     fn offered(&self) -> Vec<Region> {
-        let Some([sent, _]) = &self.blocks else {
-            return vec![self.input.region.clone(), self.output.region.clone()];
-        };
+        let Some([sent, _]) = &self.blocks else { return vec![self.input.region.clone()] };
         let block = |rank| sent.bytes(rank, self.input.data_type);
         (0..sent.0.len())
             .map(block)
@@ -196,30 +195,20 @@ impl<'a> Request<'a> {
             .collect()
     }
 
-    /// The ranks' buffers, as the launch's remote ranges. Only `peers` are known to be reachable,
-    /// so the other ranks' ranges are empty. The list is empty if the call must be staged after
-    /// all, because some rank's buffers overlap and the algorithm does not allow that.
+    /// What each rank offers to this one, as the launch's remote ranges. Only `peers` are known to
+    /// be reachable, so the other ranks' ranges are empty.
     fn remotes(
         &self,
         operation: &Operation,
         matched: &MatchHandle,
         peers: &BTreeSet<u32>,
-        may_overlap: bool,
     ) -> Result<Vec<Region>> {
-        let rank = self.rank;
         let all = operation.wait_for_buffers(matched, self.offered().len())?;
-        let take = |place: usize| {
-            all.iter().map(move |(&owner, offered)| match peers.contains(&owner) {
-                true => operation.import(owner, &offered[place]),
-                false => Ok(self.input.region.chunk(0, 0)),
-            })
+        let place = if self.blocks.is_some() { self.rank.number() as usize } else { 0 };
+        let import = |(&owner, offered): (&u32, &Vec<_>)| match peers.contains(&owner) {
+            true => operation.import(owner, &offered[place]),
+            false => Ok(self.input.region.chunk(0, 0)),
         };
-        if self.blocks.is_some() {
-            take(rank.number() as usize).collect()
-        } else if !may_overlap && all.values().any(|buffers| buffers[0].overlaps(&buffers[1])) {
-            Ok(Vec::new())
-        } else {
-            take(0).chain(take(1)).collect()
-        }
+        all.iter().map(import).collect()
     }
 }

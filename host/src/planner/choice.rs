@@ -1,156 +1,178 @@
-//! Chooses a collective's algorithm, and remembers the choice with its plan.
+//! Chooses a collective's algorithm, and remembers the choice.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use aicpu_shared::Fault;
-use aicpu_shared::algorithms::{Call, Order, Schedule};
+use aicpu_shared::algorithms::{Cut, Helpers, Method};
 use parking_lot::Mutex;
 
-use super::estimate;
-use super::plan::Plan;
+use super::peers::peers;
+use super::problem::{Machine, Shape};
+use super::tune::{Tuning, tune};
 use crate::transport::unmappable;
-use crate::{Algorithm, Collective, Error, Figures, Layout, Result};
+use crate::{Algorithm, Collective, Layout, Result};
 
-/// With more ranks, a channel to each costs more than the extra steps of other algorithms.
-const MESH_RANKS: u32 = 16;
-/// Up to this size, handshakes take longer than the bytes.
-const SMALL_BYTES: u64 = 64 << 10;
+/// An algorithm that needs channels to more peers is chosen only if no other will do. Each channel
+/// takes notifies on the device, and time to connect.
+const MOST_PEERS: usize = 128;
 /// A job repeats few shapes of call, so a cache that grows past this is simply emptied.
-const CACHED_CHOICES: usize = 64;
+const CACHED_CHOICES: usize = 256;
 
-/// What a choice depends on besides the call. All ranks of a communicator have the same.
-pub struct Conditions<'a> {
-    pub layout: &'a Layout,
-    pub figures: &'a Figures,
-    pub smallest_staging: u64,
-    /// The algorithm that the user asked for.
-    pub requested: Option<Algorithm>,
-}
-
-/// An algorithm, and what this rank needs to run it.
-pub struct Choice {
+/// How one rank runs one call.
+pub struct Plan {
     pub algorithm: Algorithm,
-    pub plan: Plan,
+    /// Whether the ranks read each other's inputs.
+    pub offloads: bool,
+    pub cut: Cut,
+    /// See [`Shape::chain`].
+    pub chain: u32,
+    /// Those of each pipeline.
+    pub helpers: Helpers,
+    /// The ranks that this one needs a channel to.
+    pub peers: Arc<BTreeSet<u32>>,
 }
 
-/// The choices that one rank has made.
+struct Choice {
+    algorithm: Algorithm,
+    offloads: bool,
+    method: Method,
+    tuning: Tuning,
+    /// By rank, for those that have asked.
+    peers: HashMap<u32, Arc<BTreeSet<u32>>>,
+}
+
+/// The choices that the ranks of one communicator have made in this process.
 #[derive(Default)]
-pub struct Choices(Mutex<HashMap<(Collective, Call), Arc<Choice>>>);
+pub struct Choices(Mutex<HashMap<Shape, Choice>>);
 
 impl Choices {
-    /// `words` list the blocks of a `_v` collective. Those differ from call to call, so such a
-    /// choice is not kept.
-    pub fn get(
+    /// The plan of `rank`. If the staging buffers are too small for any, the inner error says how
+    /// many bytes they need.
+    pub fn plan(
         &self,
-        collective: Collective,
-        call: &Call,
-        words: &[u64],
-        conditions: &Conditions,
-    ) -> Result<Arc<Choice>> {
+        machine: &Machine,
+        mut shape: Shape,
+        rank: u32,
+    ) -> Result<std::result::Result<Plan, u64>> {
+        // No rank knows the others' blocks, so all cut them as they would the blocks of a large call.
+        if shape.collective == Collective::AllToAllV {
+            shape.bytes = machine.staging_bytes / u64::from(machine.layout.ranks());
+        }
+        let class = Shape { bytes: size_class(shape.bytes, shape.data_type.size()), ..shape };
         let mut known = self.0.lock();
-        if let Some(choice) = known.get(&(collective, *call)) {
-            return Ok(choice.clone());
+        if !known.contains_key(&class) {
+            if known.len() == CACHED_CHOICES {
+                known.clear();
+            }
+            match choose(machine, &class)? {
+                Ok(choice) => known.insert(class, choice),
+                Err(needed) => return Ok(Err(needed)),
+            };
         }
-        let choice = Arc::new(choose(collective, call, words, conditions)?);
-        if known.len() == CACHED_CHOICES {
-            known.clear();
-        }
-        if words.is_empty() {
-            known.insert((collective, *call), choice.clone());
-        }
-        Ok(choice)
+        let Choice { algorithm, offloads, method, tuning, peers: all } =
+            known.get_mut(&class).expect("it has just been inserted");
+        let own = || peers(*method, &class.call(machine.layout, rank)).into();
+        Ok(Ok(Plan {
+            algorithm: *algorithm,
+            offloads: *offloads,
+            cut: tuning.cut(shape.bytes.max(1), shape.data_type),
+            chain: tuning.chain,
+            helpers: tuning.helpers,
+            peers: all.entry(rank).or_insert_with(own).clone(),
+        }))
     }
 }
 
-fn choose(
-    collective: Collective,
-    call: &Call,
-    words: &[u64],
-    conditions: &Conditions,
-) -> Result<Choice> {
-    let Conditions { layout, figures, smallest_staging, requested } = *conditions;
-    let invalid = |fault: Fault| Error::Invalid(format!("{collective}: {fault}"));
-    let allowed = |algorithm: Algorithm| {
-        let allowed = call.order == Order::Any || algorithm.definition().keeps_rank_order;
-        Some((algorithm, algorithm.schedule(collective).filter(|_| allowed)?))
+/// Rounds a size up by at most an eighth, so that calls of similar sizes share a choice.
+fn size_class(bytes: u64, element: u64) -> u64 {
+    let bytes = bytes.max(element);
+    bytes.next_multiple_of(element.max((1 << bytes.ilog2()) / 8))
+}
+
+fn choose(machine: &Machine, shape: &Shape) -> Result<std::result::Result<Choice, u64>> {
+    let (collective, layout) = (shape.collective, machine.layout);
+    let mut candidates = Vec::new();
+    for &algorithm in collective.algorithms() {
+        let definition = algorithm.definition();
+        let offloaded = definition.method(collective, true).filter(|_| shape.may_offload);
+        if let Some(method) = offloaded.or(definition.method(collective, false))
+            && (definition.keeps_rank_order || !shape.is_strict)
+        {
+            candidates.push((algorithm, offloaded.is_some(), method));
+        }
+    }
+    let mut blocked = None;
+    candidates.retain(|&(_, _, method)| {
+        let pair = unmappable_pair(method, shape, layout);
+        blocked = blocked.or(pair);
+        pair.is_none()
+    });
+    if let Some(pair) = blocked.filter(|_| candidates.is_empty()) {
+        return Err(unmappable(collective.name(), pair));
+    }
+
+    // The first of these classes in which something fits the staging buffers wins.
+    let class_of = |algorithm, method| match Some(algorithm) == shape.requested {
+        true => 0,
+        false => 1 + u32::from(peers(method, &shape.call(layout, shape.root)).len() > MOST_PEERS),
     };
-    let blocked = |(_, schedule)| unmappable_pair(schedule, call, words, layout);
-    let usable = |algorithm| allowed(algorithm).filter(|&candidate| blocked(candidate).is_none());
-    let planned = |(algorithm, schedule): (Algorithm, Schedule)| {
-        let plan_of = |rank| plan_of(rank, schedule, call, words).map_err(invalid);
-        let mut plan = plan_of(call.rank)?;
-        // The root and the other ranks have different work. All open the same number of helpers,
-        // so that they start together, and a shortage of streams fails the call on all of them.
-        for rank in [call.root, (call.root + 1) % call.ranks] {
-            plan.helpers = plan.helpers.max(plan_of(rank)?.helpers);
+    let mut needed = u64::MAX;
+    for class in 0..3 {
+        let mut best: Option<Choice> = None;
+        for &(algorithm, offloads, method) in &candidates {
+            if class_of(algorithm, method) != class {
+                continue;
+            }
+            match tune((machine, shape, method)) {
+                Err(bytes) => needed = needed.min(bytes),
+                Ok(tuning)
+                    if best.as_ref().is_none_or(|best| tuning.micros < best.tuning.micros) =>
+                {
+                    let peers = HashMap::new();
+                    best = Some(Choice { algorithm, offloads, method, tuning, peers });
+                }
+                Ok(_) => {}
+            }
         }
-        Ok(Choice { algorithm, plan })
-    };
-    if let Some(requested) = requested.and_then(usable) {
-        return planned(requested);
-    }
-    let all = || collective.algorithms().iter().copied();
-    // The estimate gives every rank the same buffers, which a collective with a root does not.
-    let is_symmetric = matches!(
-        collective,
-        Collective::AllReduce | Collective::AllGather | Collective::ReduceScatter
-    );
-    let is_one_mesh = layout.layers() == 1 && layout.unmappable().len() == 0;
-    let mut timed = Vec::new();
-    for candidate in all().filter(|_| is_symmetric && !is_one_mesh).filter_map(usable) {
-        let choice = planned(candidate)?;
-        if choice.plan.staging_bytes <= smallest_staging {
-            timed.push((
-                estimate::micros(candidate.1, call, layout, figures).map_err(invalid)?,
-                choice,
-            ));
+        if let Some(choice) = best {
+            tracing::debug!("{shape:?} takes {} with {:?}", choice.algorithm, choice.tuning);
+            let mut choice = choice; //EXPERIMENT
+            if let Ok(v) = std::env::var("TUNE") {
+                let v: Vec<u64> = v.split(',').map(|x| x.parse().unwrap()).collect();
+                let t = &mut choice.tuning;
+                t.helpers = Helpers { near: v[0] as u32, far: v[1] as u32 };
+                t.pipelines = v[2] as u32;
+                t.pieces = v[3];
+                t.share = v[4];
+                t.chain = v[5] as u32;
+            } //EXPERIMENT
+            if std::env::var("SHOW").is_ok() {
+                let t = &choice.tuning;
+                eprintln!(
+                    "TUNING {} {},{},{},{},{},{} {:.1}",
+                    choice.algorithm,
+                    t.helpers.near,
+                    t.helpers.far,
+                    t.pipelines,
+                    t.pieces,
+                    t.share,
+                    t.chain,
+                    t.micros
+                );
+            } //EXPERIMENT
+            return Ok(Ok(choice));
         }
     }
-    if let Some((_, fastest)) = timed.into_iter().min_by(|a, b| a.0.total_cmp(&b.0)) {
-        return Ok(fastest);
-    }
-    if let Some(first) = by_size(call).iter().copied().chain(all()).find_map(usable) {
-        return planned(first);
-    }
-    Err(match all().filter_map(allowed).find_map(blocked) {
-        Some(pair) => unmappable(collective.name(), pair),
-        None => invalid(Fault::BadArgument { index: 0, value: collective as u64 }),
-    })
+    Ok(Err(needed))
 }
 
-fn plan_of(
-    rank: u32,
-    schedule: Schedule,
-    call: &Call,
-    words: &[u64],
-) -> std::result::Result<Plan, Fault> {
-    Plan::derive(schedule, &Call { rank, ..*call }, words, &mut |_| ())
-}
-
-/// Finds two ranks that `schedule` connects, but that cannot have a channel. It follows the other
-/// ranks' schedules too, so that all ranks come to the same choice.
-fn unmappable_pair(
-    schedule: Schedule,
-    call: &Call,
-    words: &[u64],
-    layout: &Layout,
-) -> Option<(u32, u32)> {
-    let mut plans = HashMap::new();
+/// Finds two ranks that `method` connects, but that cannot have a channel.
+fn unmappable_pair(method: Method, shape: &Shape, layout: &Layout) -> Option<(u32, u32)> {
+    let mut known = HashMap::new();
     layout.unmappable().find(|&(rank, peer)| {
-        let plan = plans.entry(rank).or_insert_with(|| plan_of(rank, schedule, call, words));
-        plan.as_ref().is_ok_and(|plan| plan.peers.contains(&peer))
+        known
+            .entry(rank)
+            .or_insert_with(|| peers(method, &shape.call(layout, rank)))
+            .contains(&peer)
     })
-}
-
-/// The algorithms that suit the call's size on one server, best first.
-fn by_size(call: &Call) -> &'static [Algorithm] {
-    use Algorithm::{Doubling, OneShot, Ring, TwoShot};
-    let block_bytes = call.input.len.min(call.output.len);
-    match (call.ranks > MESH_RANKS, block_bytes <= SMALL_BYTES) {
-        (false, true) => &[OneShot],
-        (false, false) => &[TwoShot],
-        (true, true) => &[Doubling, Ring],
-        (true, false) => &[Ring, TwoShot],
-    }
 }

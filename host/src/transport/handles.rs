@@ -17,6 +17,7 @@ pub struct PeerInfo {
     pub machine: u64,
     pub pod: Option<Pod>,
     pub figures: Option<Figures>,
+    pub mesh_is_pcie: bool,
     pub process: ProcessId,
     /// The device, as the rank's own process numbers it.
     pub device: DeviceId,
@@ -32,6 +33,7 @@ impl PeerInfo {
             machine: device.info().machine,
             pod: device.info().pod,
             figures: device.info().figures,
+            mesh_is_pcie: device.info().mesh_is_pcie,
             process: device.call(|runtime, id| runtime.process_id(id))?,
             device: device.id(),
             physical_id: device.physical_id(),
@@ -97,12 +99,6 @@ impl ExportedMemory {
         let Region { address, len, .. } = *region;
         let allocation = (region.allocation.address, region.allocation.bytes);
         Self { region: Some(region.clone()), address, len, allocation, key: None }
-    }
-
-    /// Whether two regions of the same owner overlap.
-    pub fn overlaps(&self, other: &Self) -> bool {
-        let end = |memory: &Self| memory.address.saturating_add(memory.len);
-        self.address.max(other.address) < end(self).min(end(other))
     }
 }
 

@@ -3,11 +3,14 @@
 //! Both run an algorithm's schedule from `aicpu_shared::algorithms`.
 
 use aicpu_shared::Collective;
-use aicpu_shared::algorithms::{Call, Memory, Order, Span, staging_part_bytes};
+use aicpu_shared::algorithms::{Call, Cut, Helpers, Listed, Memory, Method, Route};
 use aicpu_shared::operator::CollectiveArgs;
 
 use super::argument;
-use super::exchange::QueueSteps;
+use super::crew::Crew;
+use super::handshakes::Handshakes;
+use super::mover::Mover;
+use super::steps::QueueSteps;
 use crate::{Algorithm, DataType, Fault, Launch, Local, ReduceOp, Result};
 
 /// Any data type and operator, whether the copy engine has it or not.
@@ -23,26 +26,12 @@ pub struct Collectives<'l, 'a> {
     launch: &'l Launch<'a>,
     operator: Operator,
     root: u32,
-    threads: usize,
-    offload: bool,
-    exclusive_channels: bool,
-    order: Order,
 }
 
 impl<'l, 'a> Collectives<'l, 'a> {
     /// The collectives of this launch. They stage data through the outbox, which may be the inbox too.
     pub fn new(launch: &'l Launch<'a>) -> Self {
-        let operator = (DataType::U8, ReduceOp::Sum);
-        let (offload, exclusive_channels) = (false, false);
-        Self {
-            launch,
-            operator,
-            root: 0,
-            threads: 1,
-            offload,
-            exclusive_channels,
-            order: Order::Any,
-        }
+        Self { launch, operator: (DataType::U8, ReduceOp::Sum), root: 0 }
     }
 
     /// Every rank gets the reduction of all inputs.
@@ -98,7 +87,6 @@ impl<'l, 'a> Collectives<'l, 'a> {
         self.run(Collective::Barrier, Algorithm::Doubling, nothing, nothing)
     }
 
-    #[inline(always)]
     fn run(
         &self,
         collective: Collective,
@@ -106,37 +94,100 @@ impl<'l, 'a> Collectives<'l, 'a> {
         input: Local,
         output: Local,
     ) -> Result {
-        let Self { launch, operator: (data_type, op), root, threads, offload, order, .. } = *self;
-        let schedule = algorithm
-            .schedule(collective)
-            .or_else(|| collective.algorithms().first()?.schedule(collective))
-            .ok_or(Fault::BadArgument { index: 0, value: collective as u64 })?;
-        let part_bytes = staging_part_bytes(launch.min_staging_bytes());
+        let listed = collective.algorithms().iter().copied();
+        let method = core::iter::once(algorithm)
+            .chain(listed)
+            .find_map(|algorithm| algorithm.definition().method(collective, false));
+        self.queue((collective, method), [input, output], None)
+    }
+
+    /// Queues the collective as the host has planned it in `args`, or else on the main thread.
+    #[inline(never)]
+    fn queue<'b>(
+        &self,
+        (collective, method): (Collective, Option<Method>),
+        [input, output]: [Local<'b>; 2],
+        args: Option<&CollectiveArgs>,
+    ) -> Result {
+        let Self { launch, operator: (data_type, op), root } = *self;
+        let method = method.ok_or(Fault::BadArgument { index: 0, value: collective as u64 })?;
+        if root >= launch.ranks() {
+            return Err(Fault::BadArgument { index: 8, value: root.into() });
+        }
+        let block = |memory, rank| listed_block(launch, memory, rank).unwrap_or_default();
+        let listed = collective.lists_blocks().then_some(&block as Listed);
         let call = Call {
+            collective,
             rank: launch.rank(),
             ranks: launch.ranks(),
             team_size: launch.team_size(),
             root,
-            input: Span::new(Memory::Input, input.len()),
-            output: Span::new(Memory::Output, output.len()),
+            bytes: match listed {
+                Some(_) => longest_block(launch)?,
+                None => collective.piecewise_bytes([input.len(), output.len()], launch.ranks()),
+            },
             data_type,
-            order,
-            partial_bytes: part_bytes,
+            is_strict: args.is_some_and(|args| args.strict != 0),
+            chain: args.map_or(1, |args| args.chain.into()),
+            listed,
         };
-        let mut steps = QueueSteps {
-            launch,
-            input,
-            output,
+        if call.ranks == 1 {
+            let own = |buffer: Local<'b>, memory| {
+                let (offset, len) = listed.map_or((0, buffer.len()), |listed| listed(memory, 0));
+                buffer.slice(offset, len)
+            };
+            return launch.main().copy(own(output, Memory::Output)?, own(input, Memory::Input)?);
+        }
+        let helpers = args.map_or(Helpers::default(), |args| Helpers {
+            near: args.near_helpers.into(),
+            far: args.far_helpers.into(),
+        });
+        let cut = match args {
+            Some(args) => Cut { piece_bytes: args.piece_bytes, pipelines: args.pipelines.into() },
+            None => {
+                let bytes = launch.min_staging_bytes();
+                let cut = method.plain_cut(&call, bytes);
+                cut.map_err(|needed| Fault::StagingTooSmall { bytes, needed })?
+            }
+        };
+        if cut.piece_bytes[0] == 0 {
+            return Err(Fault::BadArgument { index: 9, value: 0 });
+        }
+        let mover = Mover {
+            crew: Crew { launch, helpers, lead: 0 },
+            buffers: [input, output, launch.outbox()],
+            teams: Route::MeshHeavy.grid(&call),
             data_type,
             op,
-            part_bytes,
-            threads,
-            offload,
-            exclusive_channels: self.exclusive_channels,
-            landing: None,
+            pipeline: 0,
         };
-        schedule(&call, &mut steps)
+        let mut handshakes = Handshakes::default();
+        handshakes.prepare(call.ranks)?;
+        let mut steps = QueueSteps::new(mover, &mut handshakes);
+        match args.is_some_and(|args| args.crews > 1) && cut.pieces(call.bytes) > 1 {
+            true => steps.with_second_crew(&|steps| method.run(&call, steps, cut)),
+            false => method.run(&call, &mut steps, cut),
+        }
     }
+}
+
+/// The offset and length of a block of a `_v` collective, from the launch's words.
+fn listed_block(launch: &Launch, memory: Memory, rank: u32) -> Result<(u64, u64)> {
+    let first = 4 * rank as usize + if memory == Memory::Output { 2 } else { 0 };
+    Ok((launch.word(first)?, launch.word(first + 1)?))
+}
+
+/// The length of the longest listed block. It also finds a block that is missing or out of bounds.
+#[inline(never)]
+fn longest_block(launch: &Launch) -> Result<u64> {
+    let mut longest = 0;
+    for rank in 0..launch.ranks() {
+        for (buffer, memory) in [Memory::Input, Memory::Output].into_iter().enumerate() {
+            let (offset, len) = listed_block(launch, memory, rank)?;
+            longest = launch.local(buffer)?.slice(offset, len)?.len().max(longest);
+        }
+    }
+    Ok(longest)
 }
 
 /// Runs the collective that [`CollectiveArgs`] describes.
@@ -144,18 +195,13 @@ pub fn collective_entry(launch: &Launch, args: &CollectiveArgs) -> Result {
     let (input, output) = (launch.local(0)?, launch.local(1)?);
     launch.name(input, "input");
     launch.name(output, "output");
+    let collective = argument(0, args.collective, Collective::from_code)?;
     let algorithm = argument(1, args.algorithm, Algorithm::from_code)?;
-    let collectives = Collectives {
-        launch,
-        operator: (
-            argument(2, args.data_type, DataType::from_code)?,
-            argument(3, args.op, ReduceOp::from_code)?,
-        ),
-        root: args.root.try_into().unwrap_or(u32::MAX),
-        threads: args.threads.into(),
-        offload: args.offload != 0,
-        exclusive_channels: args.exclusive_channels != 0,
-        order: if args.strict != 0 { Order::Rank } else { Order::Any },
-    };
-    collectives.run(argument(0, args.collective, Collective::from_code)?, algorithm, input, output)
+    let operator = (
+        argument(2, args.data_type, DataType::from_code)?,
+        argument(3, args.op, ReduceOp::from_code)?,
+    );
+    let method = algorithm.definition().method(collective, args.offload != 0);
+    let collectives = Collectives { launch, operator, root: args.root };
+    collectives.queue((collective, method), [input, output], Some(args))
 }

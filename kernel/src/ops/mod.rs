@@ -1,12 +1,15 @@
 //! The built-in operators. They know only threads, channels and slices, and a kernel may call them.
 
 mod collective;
-mod exchange;
+mod crew;
+mod detour;
 mod group;
-mod landing;
+mod handshakes;
 mod message;
+mod mover;
 mod paced;
 mod probe;
+mod steps;
 
 pub use collective::Collectives;
 #[doc(hidden)]

@@ -3,8 +3,10 @@
 use aicpu_shared::algorithms::piece_bytes;
 use aicpu_shared::operator::{Mc2AllToAll, Mc2Turn};
 
-use super::landing::{FREE, Landing};
 use crate::{DataType, Fault, Launch, Local, Mc2Handler, NotifyIndex, Result};
+
+/// On a channel that can only write: "my inbox is free for your write".
+const FREE: NotifyIndex = NotifyIndex(2);
 
 /// See [`Mc2AllToAll`]. In step `s` a rank sends to `rank + s` and receives from `rank - s`.
 pub fn mc2_all_to_all_entry(launch: &Launch, args: &Mc2AllToAll) -> Result {
@@ -38,6 +40,7 @@ pub fn mc2_all_to_all_entry(launch: &Launch, args: &Mc2AllToAll) -> Result {
 }
 
 /// Stages `outgoing` for one peer to read while reading `incoming` from another, on one thread.
+/// Where links can only write, each slice is written to its receiver's inbox instead.
 fn exchange(
     launch: &Launch,
     (to, outgoing): (u32, Local),
@@ -47,25 +50,27 @@ fn exchange(
     let (to, from) = (launch.channel(to)?, launch.channel(from)?);
     let out_slice = piece_bytes(outbox.len().min(to.outbox().len()), DataType::U8)?;
     let in_slice = piece_bytes(outbox.len().min(from.outbox().len()), DataType::U8)?;
-    let landing = launch.has_write_only_links().then(|| Landing::new(launch, 1, DataType::U8));
-    let landing = landing.transpose()?;
+    let writes = launch.has_write_only_links();
     for slice in 0..outgoing.len().div_ceil(out_slice).max(incoming.len().div_ceil(in_slice)) {
         let sent = outgoing.chunk(slice * out_slice, out_slice);
         let received = incoming.chunk(slice * in_slice, in_slice);
-        if landing.is_some() && !received.is_empty() {
+        if writes && !received.is_empty() {
             thread.record_peer(from, FREE)?;
         }
         if !sent.is_empty() {
             let staged = outbox.slice(0, sent.len())?;
             thread.copy(staged, sent)?;
-            landing.map_or(Ok(()), |landing| landing.write(launch, to, staged))?;
+            if writes {
+                thread.wait_peer(to, FREE)?;
+                thread.write(to, to.inbox().slice(0, sent.len())?, staged)?;
+            }
             thread.record_peer(to, NotifyIndex::ACK)?;
         }
         if !received.is_empty() {
             thread.wait_peer(from, NotifyIndex::ACK)?;
-            match landing {
-                Some(landing) => landing.take((launch, thread), (from.peer(), 0), received, None),
-                None => thread.read(from, received, from.outbox().slice(0, received.len())?),
+            match writes {
+                true => thread.copy(received, launch.inbox().slice(0, received.len())?),
+                false => thread.read(from, received, from.outbox().slice(0, received.len())?),
             }?;
             thread.record_peer(from, NotifyIndex::DATA)?;
         }

@@ -326,11 +326,16 @@ impl Host<'_> {
                     algorithm: *self.random.choice(Algorithm::ALL).unwrap() as u8,
                     data_type,
                     op,
-                    threads: self.random.u8(1..=THREADS as u8),
+                    root: self.random.u32(..all as u32),
+                    piece_bytes: [self.random.u64(1..8), self.random.u64(..4)].map(|len| 8 * len),
+                    pipelines: self.random.u8(..3),
+                    crews: self.random.u8(1..3),
+                    near_helpers: self.random.u8(..2),
+                    far_helpers: self.random.u8(..2),
                     offload,
                     strict,
-                    exclusive_channels: 0,
-                    root: self.random.u64(..all),
+                    chain: self.random.u8(1..4),
+                    reserved: 0,
                 };
                 use Collective::*;
                 let lens = match collective {

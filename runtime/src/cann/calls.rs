@@ -109,7 +109,15 @@ impl Calls for Cann {
             None => None,
         };
         let machine = aicpu_shared::launch::hash(&boot).wrapping_add(server.unwrap_or(0) as u64);
-        Ok(DeviceInfo { soc_name, physical_id, machine, pod, figures: None, switch_offset: 0 })
+        Ok(DeviceInfo {
+            soc_name,
+            physical_id,
+            machine,
+            pod,
+            figures: None,
+            mesh_is_pcie: false,
+            switch_offset: 0,
+        })
     }
 
     fn close_device(&self, device: DeviceId) -> Result {

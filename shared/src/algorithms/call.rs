@@ -1,91 +1,75 @@
-//! What a schedule is given, and what an algorithm declares about itself.
+//! What a schedule is given.
 
-use super::buffers::{Ranks, Span};
-use super::steps::{Order, Result, Steps};
-use crate::operator::{MAX_SLICE_BYTES, STAGING_PARTS};
+use super::span::Memory;
+use crate::operator::MAX_SLICE_BYTES;
 use crate::{Collective, DataType, Fault};
 
-/// One rank's steps in one collective.
-pub type Schedule = fn(&Call, &mut dyn Steps) -> Result;
-
-/// An algorithm. Whatever is not declared here is derived by running its schedules.
-pub struct Definition {
-    /// The collectives that it implements.
-    pub schedules: &'static [(Collective, Schedule)],
-    /// Whether its reductions follow [`Call::order`], so that strict mode may choose it.
-    pub keeps_rank_order: bool,
-    /// When its calls use offload mode, if the user has turned that on.
-    pub offload: Offload,
-}
-
-/// When an algorithm's calls exchange their buffers' addresses, for steps that read them directly.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Offload {
-    /// Every step is staged, and a call does not wait for the other ranks' calls.
-    Never,
-    /// A reduction in place is staged, because a rank could overwrite input that a peer still reads.
-    OutOfPlace,
-    /// A reduction in place is staged only in strict mode.
-    Always,
-}
+/// Gives the offset and length of a rank's block in the input or the output.
+pub type Listed<'a> = &'a dyn Fn(Memory, u32) -> (u64, u64);
 
 /// One rank's view of a collective.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Call {
+#[derive(Clone, Copy)]
+pub struct Call<'a> {
+    /// Which collective it is.
+    pub collective: Collective,
     /// This rank.
     pub rank: u32,
     /// How many ranks there are, at least 1.
     pub ranks: u32,
     /// The ranks form teams of this many consecutive ranks, each inside one server.
     pub team_size: u32,
-    /// The root, if the collective has one. It has not been checked.
+    /// The root, or 0 if the collective has none.
     pub root: u32,
-    /// The whole input.
-    pub input: Span,
-    /// The whole output.
-    pub output: Span,
-    /// The type of the elements that are reduced.
+    /// The bytes that are cut into pieces: the vector of an AllReduce, Reduce or Broadcast, and
+    /// otherwise one block. Among listed blocks it is the longest.
+    pub bytes: u64,
+    /// The type of the elements, which no piece splits.
     pub data_type: DataType,
-    /// [`Order::Rank`] in strict mode.
-    pub order: Order,
-    /// The size of [`Memory::Partial`](super::Memory::Partial).
-    pub partial_bytes: u64,
+    /// Whether each element must be reduced in rank order.
+    pub is_strict: bool,
+    /// How many operands of a reduction are combined as they arrive, one in each stage. With 1,
+    /// each lands in a slot of its own, which takes the fewest stages. With more, the receiver has
+    /// less to reduce itself.
+    pub chain: u32,
+    /// The blocks of a `_v` collective.
+    pub listed: Option<Listed<'a>>,
 }
 
-impl Call {
-    /// Every rank.
-    pub fn all(&self) -> Ranks {
-        Ranks::new(0, self.ranks)
+impl Collective {
+    /// Whether it combines the ranks' elements.
+    #[doc(hidden)]
+    pub const fn reduces(self) -> bool {
+        matches!(self, Self::AllReduce | Self::Reduce | Self::ReduceScatter | Self::ReduceScatterV)
     }
 
-    /// The root, or a fault if there is no such rank.
-    pub fn checked_root(&self) -> Result<u32> {
-        let fault = Fault::BadArgument { index: 8, value: self.root.into() };
-        if self.root < self.ranks { Ok(self.root) } else { Err(fault) }
+    /// Whether one rank is the source or the destination of all its data.
+    #[doc(hidden)]
+    pub const fn has_root(self) -> bool {
+        matches!(self, Self::Broadcast | Self::Reduce | Self::Scatter)
     }
 
-    /// The rank `distance` places after this one in the ring of all ranks.
-    pub fn ahead(&self, distance: u32) -> u32 {
-        (self.rank + distance) % self.ranks.max(1)
+    /// Whether the caller lists each block's offset and length.
+    #[doc(hidden)]
+    pub const fn lists_blocks(self) -> bool {
+        matches!(self, Self::AllGatherV | Self::ReduceScatterV | Self::AllToAllV)
     }
 
-    /// The rank `distance` places before this one. `distance` is at most the number of ranks.
-    pub fn behind(&self, distance: u32) -> u32 {
-        self.ahead(self.ranks - distance)
+    /// [`Call::bytes`] for buffers of these lengths, if the blocks are not listed.
+    #[doc(hidden)]
+    pub fn piecewise_bytes(self, [input, output]: [u64; 2], ranks: u32) -> u64 {
+        match self {
+            Self::ReduceScatter | Self::Scatter => output,
+            Self::AllToAll => input / u64::from(ranks.max(1)),
+            // A barrier has one piece.
+            Self::Barrier => 1,
+            _ => input,
+        }
     }
-}
-
-/// The size of each of the [`STAGING_PARTS`] of a staging buffer.
-#[inline(always)]
-pub fn staging_part_bytes(staging_bytes: u64) -> u64 {
-    let part = staging_bytes / STAGING_PARTS;
-    // Parts are whole cache lines, unless that would leave too little.
-    part & if part >= 4096 { !63 } else { !7 }
 }
 
 /// The largest piece of whole elements that fits in `room` bytes and in one transfer.
 #[inline(always)]
-pub fn piece_bytes(room: u64, data_type: DataType) -> Result<u64> {
+pub fn piece_bytes(room: u64, data_type: DataType) -> Result<u64, Fault> {
     match data_type.round_down(room.min(MAX_SLICE_BYTES)) {
         0 => Err(Fault::StagingTooSmall { bytes: room, needed: data_type.size() }),
         piece => Ok(piece),

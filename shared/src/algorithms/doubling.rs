@@ -1,45 +1,62 @@
 //! Recursive doubling: partners at distances of 1, 2, 4 and so on combine all that they have.
 
-use super::buffers::Blocks;
-use super::call::{Call, Definition, Offload};
-use super::steps::{Exchange, Order, Result, Steps};
+use super::definition::Definition;
+use super::grid;
+use super::group::{Group, Route};
+use super::piece::Piece;
+use super::span::Memory::{Input, Output};
+use super::span::Transfer;
+use super::steps::Access::{Read, Write};
+use super::steps::Result;
 use crate::Collective;
 
 pub const DEFINITION: Definition = Definition {
-    schedules: &[(Collective::AllReduce, all_reduce), (Collective::Barrier, barrier)],
+    schedules: &[(Collective::AllReduce, all_reduce), (Collective::Barrier, grid::barrier)],
+    offloaded: &[],
+    routes: &[Route::Direct],
     keeps_rank_order: false,
-    offload: Offload::Always,
 };
 
 /// The ranks below the largest power of two do the doubling. Each rank above it gives its input to
-/// one of them first, and gets the result back at the end.
-fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
-    let Call { rank, input, output, .. } = *call;
-    let doublers = 1 << call.ranks.max(1).ilog2();
-    let partner = rank ^ doublers;
-    let both_ways = |sent| Exchange::pair(partner, sent, partner, output);
-    let offer = |sent| Exchange { wanted: Blocks::NONE, ..both_ways(sent) };
-    let fetch = Exchange { offered: Blocks::NONE, ..both_ways(output) };
-    if rank >= doublers {
-        steps.reduce(&offer(input), Blocks::NONE.buffer, Order::Any)?;
-        return steps.gather(&fetch);
-    }
-    let has_partner = partner < call.ranks;
-    match has_partner {
-        true => steps.reduce(&fetch, input, Order::Any)?,
-        false => steps.copy(output, input.chunk(0, output.len))?,
-    }
-    for peer in distances(doublers).map(|distance| rank ^ distance) {
-        steps.reduce(&Exchange::pair(peer, output, peer, output), output, Order::Rank)?;
-    }
-    if has_partner { steps.gather(&offer(output)) } else { Ok(()) }
-}
+/// one of them first, and reads the result from there at the end.
+fn all_reduce(piece: &mut Piece) -> Result {
+    let (rank, ranks, len) = (piece.call.rank, piece.call.ranks, piece.len);
+    let (input, output, slots) = (piece.vector(Input), piece.vector(Output), piece.staging(2, len));
+    let doublers = 1 << ranks.max(1).ilog2();
+    let (with_extra, has_extra) = (Group::around(rank, 2, doublers), rank | doublers < ranks);
+    let is_doubler = rank < doublers;
+    let (mut sum, mut other) = (slots.slot(input, 0), slots.slot(input, 1));
 
-/// A dissemination barrier. After the step at distance `d`, a rank knows that the `2d - 1` ranks
-/// before it have arrived.
-fn barrier(call: &Call, steps: &mut dyn Steps) -> Result {
-    distances(call.ranks)
-        .try_for_each(|distance| steps.handshake(call.ahead(distance), call.behind(distance)))
+    piece.next_stage()?;
+    piece.exchange((Write, with_extra), len, &|from, _| {
+        Transfer::new(other, input).filter(|_| has_extra && from == 1)
+    })?;
+    if is_doubler {
+        piece.copy(sum, input)?;
+    }
+    piece.next_stage()?;
+    if is_doubler && has_extra {
+        piece.reduce(sum, other)?;
+    }
+    for pair in distances(doublers).map(|distance| Group::around(rank, 2, distance)) {
+        piece.next_stage()?;
+        piece.exchange((Write, pair), len, &|_, _| {
+            Transfer::new(other, sum).filter(|_| is_doubler)
+        })?;
+        // Both reduce into the lower rank's operand, so that they get the same bits even for NaNs.
+        if pair.own == 1 {
+            (sum, other) = (other, sum);
+        }
+        piece.next_stage()?;
+        if is_doubler {
+            piece.reduce(sum, other)?;
+        }
+    }
+    piece.next_stage()?;
+    piece.exchange((Read, with_extra), len, &|from, _| {
+        Transfer::new(output, sum).filter(|_| has_extra && from == 0)
+    })?;
+    if is_doubler { piece.copy(output, sum) } else { Ok(()) }
 }
 
 /// The powers of two below `limit`.

@@ -1,17 +1,31 @@
 //! The collective algorithms, each written once as a schedule of [`Steps`].
 //!
 //! The kernel runs a schedule with steps that write queue entries. The host runs the same schedule
-//! with steps that only count, and so learns which peers, threads and staging memory it needs and
-//! what it costs. To add an algorithm, write its file and add a line to the table below.
+//! with steps that only count, and so learns which peers and staging memory it needs and what it
+//! costs. To add an algorithm, write its file and add a line to the table below.
+//!
+//! Lowest first: `span`, `call`, `group`, `staging` and `steps` are the vocabulary. A schedule takes one
+//! `piece` of the data through its stages, and `pipeline` runs it for every piece. `hops` and `grid`
+//! are what the algorithms share.
 
-mod buffers;
 mod call;
-mod mesh;
+mod definition;
+mod grid;
+mod group;
+mod hops;
+mod piece;
+mod pipeline;
+mod span;
+mod staging;
 mod steps;
 
-pub use buffers::{Blocks, List, Memory, Ranks, Span, Split};
-pub use call::{Call, Definition, Offload, Schedule, piece_bytes, staging_part_bytes};
-pub use steps::{Direct, Exchange, Order, Steps};
+pub use call::{Call, Listed, piece_bytes};
+pub use definition::Definition;
+pub use group::{Distances, Grid, Group, Route};
+pub use piece::Footprint;
+pub use pipeline::{Cut, Method};
+pub use span::{Memory, Span, Transfer};
+pub use steps::{Access, Exchange, Helpers, OwnTransfer, Steps};
 
 use crate::Collective;
 use crate::data::numbered;
@@ -37,9 +51,9 @@ macro_rules! algorithms {
 }
 
 algorithms! {
-    /// Each rank reads all that it needs straight from the ranks that have it.
+    /// Each byte goes straight from the rank that has it to the ranks that need it.
     OneShot = 0, "one-shot", mod one_shot;
-    /// Each rank first gets one block of the result, and then the others read it.
+    /// Each rank first gets one share of the result, and then the others read it.
     TwoShot = 1, "two-shot", mod two_shot;
     /// Blocks pass from neighbour to neighbour, so a rank needs only two channels.
     Ring = 2, "ring", mod ring;
@@ -47,21 +61,10 @@ algorithms! {
     Doubling = 3, "doubling", mod doubling;
     /// Ranks work inside each server, and then with the ranks at the same position in the others.
     TwoLevel = 4, "two-level", mod two_level;
-}
-
-impl Algorithm {
-    /// Its schedule for `collective`, if it has one.
-    #[doc(hidden)]
-    pub const fn schedule(self, collective: Collective) -> Option<Schedule> {
-        let mut schedules = self.definition().schedules;
-        while let [(implemented, schedule), rest @ ..] = schedules {
-            if *implemented as u8 == collective as u8 {
-                return Some(*schedule);
-            }
-            schedules = rest;
-        }
-        None
-    }
+    /// As `TwoLevel`, while a share of the bytes takes the two levels in the other order.
+    TwoAxis = 5, "two-axis", mod two_axis;
+    /// As `TwoLevel`, while a share of the bytes goes straight between the servers' ranks.
+    Hybrid = 6, "hybrid", mod hybrid;
 }
 
 impl Collective {

@@ -1,77 +1,100 @@
-//! One-shot: each rank reads all that it needs straight from the ranks that have it, in one step.
+//! One-shot: each byte goes straight from the rank that has it to the ranks that need it.
 
-use super::buffers::{Blocks, List, Split};
-use super::call::{Call, Definition, Offload};
-use super::mesh::Mesh;
-use super::steps::{Direct, Order, Result, Steps};
-use crate::Collective;
+use super::definition::Definition;
+use super::grid;
+use super::group::Route;
+use super::hops::reduce_scatter;
+use super::piece::Piece;
+use super::span::Memory::{Input, Output};
+use super::span::{Span, Transfer};
+use super::steps::Access::Read;
+use super::steps::Result;
+use crate::Collective::*;
 
 pub const DEFINITION: Definition = Definition {
     schedules: &[
-        (Collective::AllReduce, all_reduce),
-        (Collective::Reduce, reduce),
-        (Collective::ReduceScatter, reduce_scatter),
-        (Collective::ReduceScatterV, reduce_scatter_v),
-        (Collective::AllGather, all_gather),
-        (Collective::AllGatherV, all_gather_v),
-        (Collective::Broadcast, broadcast),
-        (Collective::Scatter, scatter),
-        (Collective::AllToAll, all_to_all),
-        (Collective::AllToAllV, all_to_all_v),
+        (AllReduce, reduce),
+        (Reduce, reduce),
+        (ReduceScatter, grid::reduce_scatter),
+        (ReduceScatterV, grid::reduce_scatter),
+        (AllGather, grid::all_gather),
+        (AllGatherV, grid::all_gather),
+        (Broadcast, broadcast),
+        (Scatter, grid::scatter),
+        (AllToAll, grid::all_to_all),
+        (AllToAllV, all_to_all_v),
     ],
+    offloaded: &[
+        (AllGather, read_inputs),
+        (AllGatherV, read_inputs),
+        (Broadcast, read_inputs),
+        (Scatter, read_inputs),
+        (AllToAll, read_inputs),
+        (AllToAllV, read_inputs),
+    ],
+    routes: &[Route::Direct],
     keeps_rank_order: true,
-    offload: Offload::OutOfPlace,
 };
 
-const SENT: Split = Split::Listed(List::Sent);
-const RECEIVED: Split = Split::Listed(List::Received);
-
-/// Every rank reduces everything by itself, so only a common order gives all the same bits.
-fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
-    let [offered, wanted] = [call.input, call.output].map(|span| Blocks::whole(call.all(), span));
-    let exchange = Mesh::of_all(call).exchange(offered, wanted, Direct::Input);
-    steps.reduce(&exchange, call.input, Order::Rank)
+/// The root, or in an AllReduce every rank, reduces everything by itself. Without chains all do
+/// it in the same order, so they get the same bits.
+fn reduce(piece: &mut Piece) -> Result {
+    let (call, input) = (piece.call, piece.vector(Input));
+    let wants = |rank| call.collective == AllReduce || rank == call.root;
+    let share = |rank| input.chunk(0, if wants(rank) { input.len } else { 0 });
+    let sum = reduce_scatter(piece, (piece.grid.inner, 1), piece.len, share)?;
+    piece.copy(piece.vector(Output).slot(sum, 0), sum)
 }
 
-fn reduce(call: &Call, steps: &mut dyn Steps) -> Result {
-    Mesh::of_all(call).reduce(steps, call.checked_root()?, call.input, call.output)
+fn broadcast(piece: &mut Piece) -> Result {
+    let (call, output, staged) = (piece.call, piece.vector(Output), piece.staging(1, piece.len));
+    let staged = staged.slot(output, 0);
+    piece.next_stage()?;
+    if call.rank == call.root {
+        piece.copy(staged, piece.vector(Input))?;
+    }
+    piece.next_stage()?;
+    piece.exchange((Read, piece.grid.inner), piece.len, &|from, _| {
+        Transfer::new(output, staged).filter(|_| from == call.root)
+    })
 }
 
-fn reduce_scatter(call: &Call, steps: &mut dyn Steps) -> Result {
-    Mesh::of_all(call).reduce_scatter(steps, call.input, Split::Even(call.output.len), call.output)
+/// A rank knows only the blocks that it sends or receives, so each has a slot of the same size.
+fn all_to_all_v(piece: &mut Piece) -> Result {
+    let (all, sent, received) = (piece.grid.inner, piece.blocks(Input), piece.blocks(Output));
+    let slots = piece.staging(all.size, piece.len);
+    piece.next_stage()?;
+    for peer in (1..all.size).map(|distance| all.ahead(distance)) {
+        let block = sent.of(peer);
+        piece.copy(slots.row(peer).slot(block, 0), block)?;
+    }
+    piece.next_stage()?;
+    piece.exchange((Read, all), piece.len, &|from, to| {
+        let block = if from == all.own { sent.of(to) } else { received.of(from) };
+        Transfer::new(block, slots.row(to).slot(block, 0))
+    })?;
+    piece.copy(received.of(all.own), sent.of(all.own))
 }
 
-fn reduce_scatter_v(call: &Call, steps: &mut dyn Steps) -> Result {
-    Mesh::of_all(call).reduce_scatter(steps, call.input, SENT, call.output)
-}
-
-fn all_gather(call: &Call, steps: &mut dyn Steps) -> Result {
-    steps.copy(call.output.block(call.input.len, call.rank), call.input)?;
-    Mesh::of_all(call).all_gather(steps, call.output, call.input.len)
-}
-
-fn all_gather_v(call: &Call, steps: &mut dyn Steps) -> Result {
-    swap_blocks(call, steps, Split::Whole, RECEIVED)
-}
-
-fn broadcast(call: &Call, steps: &mut dyn Steps) -> Result {
-    Mesh::of_all(call).scatter(steps, call.checked_root()?, (call.input, Split::Whole), call.output)
-}
-
-fn scatter(call: &Call, steps: &mut dyn Steps) -> Result {
-    let input = (call.input, Split::Even(call.output.len));
-    Mesh::of_all(call).scatter(steps, call.checked_root()?, input, call.output)
-}
-
-fn all_to_all(call: &Call, steps: &mut dyn Steps) -> Result {
-    let split = Split::Even(call.input.len / u64::from(call.ranks.max(1)));
-    swap_blocks(call, steps, split, split)
-}
-
-fn all_to_all_v(call: &Call, steps: &mut dyn Steps) -> Result {
-    swap_blocks(call, steps, SENT, RECEIVED)
-}
-
-fn swap_blocks(call: &Call, steps: &mut dyn Steps, sent: Split, received: Split) -> Result {
-    Mesh::of_all(call).all_to_all(steps, (call.input, sent), (call.output, received))
+/// In offload mode a rank reads from its peers' inputs. If the blocks are listed, what it sees of a
+/// peer's input is only its own block.
+fn read_inputs(piece: &mut Piece) -> Result {
+    let (call, all) = (piece.call, piece.grid.inner);
+    let (input, sent) = (piece.vector(Input), piece.blocks(Input));
+    let (output, received) = (piece.vector(Output), piece.blocks(Output));
+    let ends = |from, to| -> Option<(Span, Span)> {
+        match call.collective {
+            Broadcast => (from == call.root).then_some((output, input)),
+            Scatter => (from == call.root).then(|| (output, sent.of(to))),
+            AllGather => Some((received.of(from), input)),
+            AllToAll => Some((received.of(from), sent.of(to))),
+            _ if from == all.own => Some((received.of(from), sent.of(to))),
+            _ => Some((received.of(from), input.slot(received.of(from), 0))),
+        }
+    };
+    piece.next_stage()?;
+    piece.exchange((Read, all), 0, &|from, to| {
+        ends(from, to).and_then(|(to, from)| Transfer::new(to, from))
+    })?;
+    ends(all.own, all.own).map_or(Ok(()), |(to, from)| piece.copy(to, from))
 }

@@ -1,8 +1,13 @@
 //! Ring: blocks pass from each rank to the next, so a rank needs only two channels.
 
-use super::buffers::{Memory, Span};
-use super::call::{Call, Definition, Offload, piece_bytes};
-use super::steps::{Direct, Exchange, Order, Result, Steps};
+use super::definition::Definition;
+use super::group::{Distances, Route};
+use super::hops::Shares;
+use super::piece::Piece;
+use super::span::Memory::{Input, Output};
+use super::span::{Span, Transfer};
+use super::steps::Access::Write;
+use super::steps::Result;
 use crate::Collective;
 
 pub const DEFINITION: Definition = Definition {
@@ -11,55 +16,70 @@ pub const DEFINITION: Definition = Definition {
         (Collective::ReduceScatter, reduce_scatter),
         (Collective::AllGather, all_gather),
     ],
+    offloaded: &[],
+    routes: &[Route::Direct],
     keeps_rank_order: false,
-    offload: Offload::Always,
 };
 
-fn all_reduce(call: &Call, steps: &mut dyn Steps) -> Result {
-    let block = call.input.block_bytes(call.ranks, call.data_type);
-    reduce_blocks(call, steps, block, call.output.block(block, call.rank))?;
-    pass_blocks_on(call, steps, block)
+/// Each rank's block of a buffer.
+type Block<'a> = &'a dyn Fn(u32) -> Span;
+
+fn all_reduce(piece: &mut Piece) -> Result {
+    let (input, output) = (piece.vector(Input), piece.vector(Output));
+    let shares = Shares::new(piece, piece.grid.inner, piece.len, None);
+    let sum = reduce_blocks(piece, shares.bytes, &|rank| shares.of(input, rank))?;
+    pass_blocks_on(piece, sum, shares.bytes, &|rank| shares.of(output, rank))
 }
 
-fn reduce_scatter(call: &Call, steps: &mut dyn Steps) -> Result {
-    reduce_blocks(call, steps, call.output.len, call.output)
+fn reduce_scatter(piece: &mut Piece) -> Result {
+    let blocks = piece.blocks(Input);
+    let sum = reduce_blocks(piece, piece.len, &|rank| blocks.of(rank))?;
+    piece.copy(piece.vector(Output), sum)
 }
 
-fn all_gather(call: &Call, steps: &mut dyn Steps) -> Result {
-    steps.copy(call.output.block(call.input.len, call.rank), call.input)?;
-    pass_blocks_on(call, steps, call.input.len)
+fn all_gather(piece: &mut Piece) -> Result {
+    let blocks = piece.blocks(Output);
+    pass_blocks_on(piece, piece.vector(Input), piece.len, &|rank| blocks.of(rank))
 }
 
-/// Reduces this rank's block of every input into `result`. Each block's partial result starts at
-/// the rank after its owner, and goes once around the ring.
-fn reduce_blocks(call: &Call, steps: &mut dyn Steps, block: u64, result: Span) -> Result {
-    if call.ranks == 1 {
-        return steps.copy(result, call.input.block(block, 0));
+/// Reduces this rank's block of every input, and returns where it is. Each block's partial result
+/// starts at the rank after its owner, and goes once around the ring.
+#[inline(never)]
+fn reduce_blocks(piece: &mut Piece, longest: u64, input: Block) -> Result<Span> {
+    let (ring, slots) = (piece.grid.inner, piece.staging(2, longest));
+    let mut partial = input(ring.behind(1));
+    for hop in 1..ring.size {
+        let own = input(ring.behind(hop + 1));
+        partial = shift(piece, slots.row(hop % 2), partial, own)?;
+        piece.next_stage()?;
+        piece.reduce(partial, own)?;
     }
-    // A step overwrites the partial result that it offers, so a piece must be staged all at once.
-    let piece = piece_bytes(call.partial_bytes / 2, call.data_type)?;
-    steps.for_each_piece(block.min(call.input.len), piece, &|steps, offset| {
-        let own_piece = |hop| call.input.block(block, call.behind(hop + 1)).chunk(offset, piece);
-        let mut partial = own_piece(0);
-        for hop in 1..call.ranks {
-            let own = own_piece(hop);
-            let sum = match hop + 1 == call.ranks {
-                true => result.chunk(offset, piece),
-                false => Span::new(Memory::Partial, own.len),
-            };
-            let exchange = Exchange::pair(call.ahead(1), partial, call.behind(1), sum);
-            steps.reduce(&exchange, own, Order::Any)?;
-            partial = sum;
-        }
-        Ok(())
-    })
+    Ok(partial)
 }
 
-/// Every rank has its own block of the output. In each step it passes on the newest that it has.
-fn pass_blocks_on(call: &Call, steps: &mut dyn Steps, block: u64) -> Result {
-    (1..call.ranks).try_for_each(|hop| {
-        let [sent, received] = [hop - 1, hop].map(|hop| call.output.block(block, call.behind(hop)));
-        let exchange = Exchange::pair(call.ahead(1), sent, call.behind(1), received);
-        steps.gather(&Exchange { direct: Direct::Output, ..exchange })
-    })
+/// Fills the output, starting with this rank's block, which is at `own`. In each stage a rank
+/// passes on the newest block that it has.
+fn pass_blocks_on(piece: &mut Piece, own: Span, longest: u64, output: Block) -> Result {
+    let (ring, slots) = (piece.grid.inner, piece.staging(2, longest));
+    let mut newest = own;
+    for hop in 1..ring.size {
+        let arrived = shift(piece, slots.row(hop % 2), newest, output(ring.behind(hop)))?;
+        piece.copy(output(ring.behind(hop - 1)), newest)?;
+        newest = arrived;
+    }
+    piece.next_stage()?;
+    piece.copy(output(ring.ahead(1)), newest)
+}
+
+/// Starts a stage that writes `sent` to the `slot` of the next rank. Returns what the previous rank
+/// writes to this one, which is as long as `expected`.
+#[inline(never)]
+fn shift(piece: &mut Piece, slot: Span, sent: Span, expected: Span) -> Result<Span> {
+    let ring = piece.grid.inner;
+    piece.next_stage()?;
+    piece.exchange_at((Write, ring), Distances::only(1), slot.len, &|from, _| {
+        let block = if from == ring.own { sent } else { expected };
+        Transfer::new(slot.slot(block, 0), block)
+    })?;
+    Ok(slot.slot(expected, 0))
 }

@@ -1,82 +1,141 @@
 //! The steps that schedules are made of.
 
-use super::buffers::{Blocks, Ranks, Span};
+use super::group::{Distances, Group};
+use super::span::{Span, Transfer};
 use crate::Fault;
 
 pub type Result<T = ()> = core::result::Result<T, Fault>;
 
-/// What one rank does in a collective. Each step starts when the one before it has ended.
+/// What one rank does in a collective.
+///
+/// The steps come in **rounds**. Within a round, the copies and reductions run in order, and the
+/// exchanges run beside them. A round starts when the one before it in its pipeline has ended.
+///
+/// The steps that do nothing by default matter only to an implementation that queues tasks.
 pub trait Steps {
-    /// Copies between two of this rank's buffers.
-    fn copy(&mut self, to: Span, from: Span) -> Result;
+    /// Starts a round of pipeline 0 or 1.
+    fn start_round(&mut self, _pipeline: u32) -> Result {
+        Ok(())
+    }
 
-    /// Offers blocks to some peers, and copies what others offer into the wanted blocks.
-    fn gather(&mut self, exchange: &Exchange) -> Result;
+    /// Lets peers begin their transfers to or from this rank. A round announces all its exchanges
+    /// before it makes any, so that two ranks can send to each other at once.
+    fn announce(&mut self, _: &Exchange) -> Result {
+        Ok(())
+    }
 
-    /// Offers blocks to some peers, and reduces `own` and what others offer into the wanted
-    /// buffer. That buffer may be `own`, unless the step is both direct and in rank order.
-    fn reduce(&mut self, exchange: &Exchange, own: Span, order: Order) -> Result;
+    /// Makes the transfers of an exchange that this rank queues.
+    fn exchange(&mut self, exchange: &Exchange) -> Result;
 
-    /// Tells rank `to` that this rank has arrived, and waits until rank `from` says the same.
-    fn handshake(&mut self, to: u32, from: u32) -> Result;
+    /// Copies within this rank.
+    fn copy(&mut self, _: &Transfer) -> Result {
+        Ok(())
+    }
 
-    /// Runs `body` with the offset of each `piece` of `bytes`. The steps of all whole pieces must
-    /// have the same peers and sizes, because the host counts only the first. With a `piece` of 0
-    /// it does nothing.
-    fn for_each_piece(
-        &mut self,
-        bytes: u64,
-        piece: u64,
-        body: &dyn Fn(&mut dyn Steps, u64) -> Result,
-    ) -> Result;
+    /// Reduces into this rank's staging buffer.
+    fn reduce(&mut self, _: &Transfer) -> Result {
+        Ok(())
+    }
 
-    /// One of the launch's words, which list the blocks of a `_v` collective.
-    fn word(&self, index: usize) -> Result<u64>;
-}
-
-/// The data that a rank gives and takes in one step. Ranks always read from each other, and every
-/// rank that one of them wants a block from must offer it one in the same step.
-#[derive(Clone, Copy, Debug)]
-pub struct Exchange {
-    /// What peers read from this rank. This rank and its readers must give the same split.
-    pub offered: Blocks,
-    /// Where this rank puts what it reads from peers.
-    pub wanted: Blocks,
-    /// The size of the largest group that exchanges data in this step. The staging buffer is cut
-    /// into this many slots, so all ranks must give the same number.
-    pub width: u32,
-    /// Where a peer's block is in offload mode.
-    pub direct: Direct,
-}
-
-impl Exchange {
-    /// A staged exchange in which rank `to` reads `sent`, and `received` comes from rank `from`.
-    pub const fn pair(to: u32, sent: Span, from: u32, received: Span) -> Self {
-        Self {
-            offered: Blocks::whole(Ranks::one(to), sent),
-            wanted: Blocks::whole(Ranks::one(from), received),
-            width: 2,
-            direct: Direct::Never,
-        }
+    /// Ends the round, once the peers' transfers have ended too.
+    fn end_round(&mut self) -> Result {
+        Ok(())
     }
 }
 
-/// In offload mode a rank can read a peer's own buffers, and skip the peer's staging buffer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Direct {
-    /// The step is staged in offload mode too.
-    Never,
-    /// Read this rank's block of the peer's input, which is split as the offered blocks are.
-    Input,
-    /// Read the peer's output, at the offset where the block goes in this rank's output.
-    Output,
+/// The steps of a dry run.
+impl Steps for () {
+    fn exchange(&mut self, _: &Exchange) -> Result {
+        Ok(())
+    }
 }
 
-/// The order in which a step reduces its operands.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Order {
-    /// By rank, on one thread. Ranks that reduce the same data then get the same bits.
-    Rank,
-    /// In whichever fixed order keeps the most links busy.
-    Any,
+/// Which end of a transfer queues it. The other end's span is in memory that peers can reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// The sender writes.
+    Write,
+    /// The sender reduces into what the receiver has.
+    WriteReduce,
+    /// The receiver reads.
+    Read,
+}
+
+/// Transfers between the members of a group. All members make the same exchange in the same round.
+pub struct Exchange<'a> {
+    /// Who takes part.
+    pub group: Group,
+    /// A member sends only to those that are so many places ahead of it.
+    pub distances: Distances,
+    /// Which end queues the transfers.
+    pub access: Access,
+    /// What goes from one member to another. Both of them ask this, so they agree.
+    pub transfer: &'a dyn Fn(u32, u32) -> Option<Transfer>,
+    /// A free row of staging for each distance, long enough for any of the transfers. They pass
+    /// through it if their link does not allow `access`, or not from the caller's buffers.
+    pub spare: Span,
+}
+
+/// A transfer that this rank sends or receives.
+pub struct OwnTransfer {
+    /// The rank at the other end.
+    pub peer: u32,
+    /// Whether this rank is the sender.
+    pub is_sent: bool,
+    /// What moves.
+    pub transfer: Transfer,
+    /// Its row of [`Exchange::spare`].
+    pub spare: Span,
+}
+
+impl Exchange<'_> {
+    /// This rank's transfers, nearest peers first.
+    pub fn own_transfers(&self) -> impl Iterator<Item = OwnTransfer> {
+        let (group, rows) = (self.group, self.distances.zip(0..));
+        rows.flat_map(|row| [(row, true), (row, false)]).filter_map(
+            move |((distance, row), is_sent)| {
+                let member = if is_sent { group.ahead(distance) } else { group.behind(distance) };
+                let (from, to) = if is_sent { (group.own, member) } else { (member, group.own) };
+                let transfer = (self.transfer)(from, to)?;
+                let spare = self.spare.row(row).slot(transfer.from, 0);
+                Some(OwnTransfer { peer: group.rank(member), is_sent, transfer, spare })
+            },
+        )
+    }
+}
+
+/// The helper threads of one pipeline. Its **lead** thread, number 0, does the copies and
+/// reductions, and the transfers for which there is no helper.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Helpers {
+    /// Those for the peers in this rank's team.
+    pub near: u32,
+    /// Those for the other peers.
+    pub far: u32,
+}
+
+impl Helpers {
+    /// The number of threads, the lead included.
+    pub const fn threads(self) -> u32 {
+        1 + self.near + self.far
+    }
+
+    /// The thread that makes all transfers with `peer`. With enough helpers, each peer in the
+    /// `team` has its own, and so has each of the `counterparts`.
+    #[inline(always)]
+    pub fn thread_for(self, peer: u32, team: Group, counterparts: Group) -> u32 {
+        let places_ahead = |group: Group, index: u32| match index.checked_sub(group.own) {
+            Some(distance) => distance,
+            None => index + group.size - group.own,
+        };
+        let place = peer.wrapping_sub(team.first);
+        if place < team.size {
+            let number = places_ahead(team, place).wrapping_sub(1).checked_rem(self.near);
+            return number.map_or(0, |number| 1 + number);
+        }
+        let teams = places_ahead(counterparts, counterparts.index_of(peer));
+        let places = places_ahead(team, team.index_of(peer));
+        let number = (teams + places * (counterparts.size - 1)).wrapping_sub(1);
+        number.checked_rem(self.far).map_or(0, |number| 1 + self.near + number)
+    }
 }

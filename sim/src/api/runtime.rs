@@ -68,6 +68,7 @@ impl Calls for Process {
                 pod: (topology.servers() > 1)
                     .then(|| Pod { id, device: topology.pod_id(owner.device) }),
                 figures: Some(machine.figures),
+                mesh_is_pcie: machine.config.link == aicpu_shared::LinkType::Pcie,
                 switch_offset: crate::hw::SWITCH_OFFSET,
             })
         })

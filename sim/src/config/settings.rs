@@ -34,7 +34,7 @@ pub struct Config {
     topology: Option<Topology>,
     preset: Preset,
     figures: Option<Figures>,
-    link: LinkType,
+    pub(crate) link: LinkType,
     special_links: BTreeMap<(u32, u32), LinkType>,
     pub(crate) queue_depth: u32,
     pub(crate) schedule: Schedule,
