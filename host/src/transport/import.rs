@@ -4,13 +4,13 @@
 //! whichever device that is. So each device maps a key only once, and all mappings of a key are
 //! closed together when the last user has gone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use parking_lot::Mutex;
 
 use crate::Result;
 use crate::device::{Device, Region};
-use crate::runtime::ProcessId;
+use crate::runtime::{PhysicalId, ProcessId};
 
 /// The importing process and the key. One program can be several processes to a virtual NPU.
 type Name = (ProcessId, String);
@@ -21,8 +21,10 @@ static IMPORTED: Mutex<BTreeMap<Name, Mappings>> = Mutex::new(BTreeMap::new());
 #[derive(Default)]
 struct Mappings {
     users: usize,
-    /// Each device's address for the memory, oldest first.
-    addresses: Vec<(Device, u64)>,
+    /// The devices that have mapped the memory, oldest first.
+    devices: Vec<Device>,
+    /// Each one's address for it, by its server and its physical id.
+    addresses: HashMap<(u64, PhysicalId), u64>,
     /// The memory itself if its exporter is in this program, since it must outlive the mappings.
     exporter: Option<Region>,
 }
@@ -43,15 +45,15 @@ impl Import {
         exporter: Option<&Region>,
     ) -> Result<Self> {
         let (name, mut imported) = ((process, key.to_owned()), IMPORTED.lock());
-        let place = |device: &Device| (device.info().machine, device.physical_id());
-        let mut known = imported.get(&name).into_iter().flat_map(|mappings| &mappings.addresses);
-        let known = known.find(|(user, _)| place(user) == place(device)).map(|known| known.1);
+        let place = (device.info().machine, device.physical_id());
+        let known = imported.get(&name).and_then(|known| known.addresses.get(&place).copied());
         let import = || device.call(|runtime, id| runtime.import_memory(id, key));
         let address = known.map_or_else(import, Ok)?;
 
         let mappings = imported.entry(name.clone()).or_default();
         mappings.users += 1;
-        mappings.addresses.extend(known.is_none().then(|| (device.clone(), address)));
+        mappings.devices.extend(known.is_none().then(|| device.clone()));
+        mappings.addresses.insert(place, address);
         mappings.exporter = mappings.exporter.take().or_else(|| exporter.cloned());
         Ok(Self { name, address })
     }
@@ -66,7 +68,7 @@ impl Drop for Import {
             return;
         }
         // The lock stays held, or a new import of the key could be closed in place of an old one.
-        for (device, _) in &mappings.addresses {
+        for device in &mappings.devices {
             device.release(|runtime, id| runtime.close_memory(id, &self.name.1));
         }
         let closed = imported.remove(&self.name);
