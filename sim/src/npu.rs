@@ -121,19 +121,15 @@ impl VirtualNpu {
             notifies: signals.len() - events,
             events,
             binaries: self.0.libraries().binaries(),
-            keys: ipc.exports.len() + ipc.imports.len(),
-            peer_links: devices.iter().map(|device| device.peers.len()).sum(),
+            keys: ipc.open_keys(),
+            peer_links: devices.iter().map(|device| device.peers.count()).sum(),
         }
     }
 
     /// Returns whether the notify with this id was created for use by the host or by the device.
     #[doc(hidden)]
     pub fn notify_side(&self, device: u32, id: u32) -> Option<Side> {
-        let Machine { devices, signals, .. } = &*self.0.machine();
-        match signals[devices.get(device as usize)?.notifies.get(id)?].kind {
-            SignalKind::Notify { side, .. } => Some(side),
-            _ => None,
-        }
+        Some(self.0.machine().devices.get(device as usize)?.notifies.get(id)?.side)
     }
 
     /// Returns what the checker has found so far; see [`Config::check`]. It finds a notify that was

@@ -93,7 +93,7 @@ impl Call<'_> {
         };
         let owner = found.owner.device;
         let needs_mapping = machine.is_a5() || !machine.topology.same_server(device, owner);
-        let reach = if owner != device && needs_mapping && !found.mapped_for.contains(&device) {
+        let reach = if owner != device && needs_mapping && !found.mapped_for.contains(device) {
             Reach::NeedsMapping
         } else if owner != device && !machine.may_access(device, owner) {
             Reach::NeedsPeerAccess
@@ -143,7 +143,7 @@ impl Call<'_> {
     /// Returns the target and the size of an export, if the caller may import it.
     pub fn importable(&self, key: &str) -> CallResult<(u64, u64)> {
         let (Owner { device, process }, topology) = (self.owner, &self.machine.topology);
-        let Some(export) = self.machine.ipc.exports.get(key) else {
+        let Some(export) = self.machine.ipc.exported(key) else {
             return invalid(format!("nothing is exported under {key:?} on this virtual NPU"));
         };
         self.check_can_map(export.owner.device)?;
@@ -229,7 +229,7 @@ impl Call<'_> {
             };
             let is_record =
                 |op: &Op| matches!(*op, Op::RecordEvent(e, n) if (e, n) == (event, number));
-            own.used.values().copied().find(|&other| queues[other].unfinished().any(is_record))
+            own.values().find(|&other| queues[other].unfinished().any(is_record))
         };
         // A wait refers to a record that was queued before it, so the chain has no cycle.
         std::iter::successors(Some(key), recorder).last().unwrap_or(key)
@@ -240,7 +240,7 @@ impl Call<'_> {
             owner: self.owner,
             kind,
             value: 0,
-            waiters: Vec::new(),
+            waiters: Default::default(),
         })
     }
 
@@ -305,7 +305,7 @@ impl Call<'_> {
             return;
         }
         let mut unused = device.retired_events.clone();
-        for queue in device.streams.used.values().map(|&key| &queues[key]) {
+        for queue in device.streams.values().map(|key| &queues[key]) {
             for op in queue.unfinished() {
                 if let Op::RecordEvent(event, _) | Op::WaitEvent(event, _) = op {
                     unused.remove(event);
@@ -342,10 +342,10 @@ impl Call<'_> {
         device.retired_events.remove(&key);
         match machine.signals.remove(key).map(|signal| signal.kind) {
             Some(SignalKind::Notify { id, .. }) => {
-                device.notifies.used.remove(&id);
-                machine.ipc.exports.remove(&machine.ipc.notify_key(key));
+                device.notifies.remove(id);
+                machine.ipc.withdraw_notify(key);
             }
-            Some(SignalKind::Count { id }) => _ = device.count_notifies.used.remove(&id),
+            Some(SignalKind::Count { id }) => _ = device.count_notifies.remove(id),
             Some(SignalKind::Event { host_waiters, .. }) => {
                 host_waiters.into_iter().for_each(|waiter| machine.engine.wake(waiter))
             }

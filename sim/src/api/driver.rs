@@ -23,8 +23,8 @@ use super::loader;
 use crate::engine::{MICROSECOND, QueueKey, Time};
 use crate::exec::{event_loop, executor};
 use crate::hw::{
-    Actor, Batch, Claim, Event, KernelRun, Machine, SignalKind, from_micros, mapped_address,
-    register_address,
+    Actor, Batch, Claim, Event, KernelRun, Machine, NotifySlot, SignalKind, from_micros,
+    mapped_address, register_address,
 };
 
 pub type SharedMachine = Arc<Mutex<Machine>>;
@@ -237,12 +237,12 @@ impl Driver<'_> {
             _ => machine.topology.remote_device(device, key.device),
         };
         let owner = owner.filter(|_| key.kind == ResourceKey::NOTIFY && key.spare == [0; 3])?;
-        let notify = machine.devices[owner].notifies.get(key.id);
-        let notify = notify.filter(|_| machine.may_access(device, owner))?;
-        let SignalKind::Notify { claim, exported, .. } = &mut machine.signals[notify].kind else {
-            return None;
-        };
-        let allowed = *claim >= from && (*exported || owner == device);
+        let may_access = machine.may_access(device, owner);
+        let NotifySlot { key: notify, claim, .. } =
+            machine.devices[owner].notifies.get_mut(key.id).filter(|_| may_access)?;
+        let exported =
+            matches!(machine.signals[*notify].kind, SignalKind::Notify { exported: true, .. });
+        let allowed = *claim >= from && (exported || owner == device);
         allowed.then(|| *claim = to.max(*claim)).map(|()| register_address(device, owner, key.id))
     }
 
@@ -256,7 +256,7 @@ impl Driver<'_> {
             .topology
             .remote_device(self.kernel.device, owner)
             .filter(|_| well_formed)?;
-        let notify = &self.machine.signals[self.machine.devices[owner].notifies.get(id)?];
+        let notify = &self.machine.signals[self.machine.devices[owner].notifies.get(id)?.key];
         let exported = matches!(notify.kind, SignalKind::Notify { exported: true, .. });
         exported.then(|| mapped_address(self.kernel.device, owner, id))
     }

@@ -194,7 +194,7 @@ impl Driver<'_> {
         let subject = match label.subject {
             Subject::Memory { address, len } => Labelled::Memory { address, len },
             Subject::Queue(id) => Labelled::Queue(device.queue(id, |ids| ids.sq)?),
-            Subject::Notify(id) => Labelled::Notify(device.notifies.get(id)?),
+            Subject::Notify(id) => Labelled::Notify(device.notifies.get(id)?.key),
         };
         // SAFETY: the caller's promise.
         let text = |text: Text| unsafe {

@@ -121,12 +121,12 @@ impl Process {
         let Machine { devices, queues, config, observers, memory, .. } = &mut *call.machine;
         let ids = &mut devices[call.owner.device].streams;
         let index = ids.next_free().ok_or_else(|| {
-            let owners = ids.used.values().map(|&key| queues[key].owner);
+            let owners = ids.values().map(|key| queues[key].owner);
             (code::OUT_OF_STREAMS, self.none_free("stream", owners))
         })?;
         let queue = Queue::new(call.owner, index, side, config.queue_depth);
         let key = queues.insert(queue.map_err(|error| (code::OUT_OF_MEMORY, error.to_string()))?);
-        ids.used.insert(index, key);
+        ids.insert(index, key);
         observers.emit(Event::QueueCreated(key, &queues[key]), memory);
         Ok(key)
     }
@@ -196,14 +196,12 @@ impl Process {
         if kernels_have_returned {
             call.machine.memory.of_process(process).into_iter().for_each(|at| call.free(None, at));
         }
-        call.machine.ipc.imports.retain(|_, import| import.importer.process != process);
+        call.machine.ipc.forget_imports(process);
         self.libraries().unload_all(process, !kernels_have_returned);
         self.ranks.lock().remove(&process);
         for device in &mut call.machine.devices {
-            for users in device.peers.values_mut().chain([&mut device.opened_by]) {
-                users.retain(|&user| user != process);
-            }
-            device.peers.retain(|_, users| !users.is_empty());
+            device.opened_by.retain(|&user| user != process);
+            device.peers.forget(process);
         }
     }
 }

@@ -6,12 +6,14 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::driver::{SharedMachine, run_kernel};
 use super::loader::Libraries;
+use crate::engine::Placement;
 use crate::exec::event_loop::{self, Next};
 use crate::exec::executor;
 use crate::hw::Machine;
 
-/// A real device runs each launch on any of its threads, so kernels change threads this often.
-const LAUNCHES_PER_WORKER: u32 = 16;
+/// A real device runs each launch on any of its threads, so kernels change threads after this many
+/// launches for each device. Every change costs a switch of OS threads, and often of cores.
+const LAUNCHES_PER_WORKER: usize = 8;
 
 /// Dropping it stops the workers, and only then unloads the libraries that they run.
 pub struct RunningMachine {
@@ -41,13 +43,15 @@ impl Drop for RunningMachine {
 /// The main function of the worker `me`.
 fn work(shared: &SharedMachine, me: usize) {
     let machine = &mut shared.lock();
+    machine.engine.workers.all[me].placement = Placement::of_this_thread();
     while event_loop::wait_until_active(machine, me) {
         match event_loop::run(machine, me) {
             Next::Stop => return,
             Next::ResumeKernel(worker) => machine.engine.workers.switch_to(worker),
             Next::StartKernel => {
                 machine.engine.workers.launches += 1;
-                if machine.engine.workers.launches.is_multiple_of(LAUNCHES_PER_WORKER) {
+                let period = LAUNCHES_PER_WORKER * machine.devices.len().max(2);
+                if machine.engine.workers.launches.is_multiple_of(period) {
                     machine.engine.workers.switch_to_idle();
                 } else if let Some(kernel) = machine.next_kernel.take() {
                     let status = MutexGuard::unlocked(machine, || run_kernel(shared, me, &kernel));

@@ -22,8 +22,8 @@ use super::{capture, compute, graphs, notes};
 use crate::engine::{Engine, nanos};
 use crate::exec::{access, executor};
 use crate::hw::{
-    AccessKind, Awaited, CallResult, Claim, Device, Event, IdTable, Machine, SignalKey, SignalKind,
-    TimingEvent, invalid, register_address, remove_one,
+    AccessKind, Awaited, CallResult, Claim, Device, Event, IdTable, Machine, NotifySlot, SignalKey,
+    SignalKind, TimingEvent, invalid, register_address, remove_one,
 };
 
 impl Calls for Process {
@@ -105,11 +105,11 @@ impl Calls for Process {
         self.call(if enabled { "rtEnableP2P" } else { "rtDisableP2P" }, device, |call| {
             let (peer, peers) =
                 (call.pairable_peer(peer)?, &mut call.machine.devices[call.owner.device].peers);
-            let mut users = peers.remove(&peer).unwrap_or_default();
-            users.extend(enabled.then_some(self.id));
-            let result = if enabled { Ok(()) } else { remove_one(&mut users, self.id) };
-            peers.extend((!users.is_empty()).then_some((peer, users)));
-            result
+            if enabled {
+                peers.enable(peer, self.id);
+                return Ok(());
+            }
+            peers.disable(peer, self.id)
         })
     }
 
@@ -388,13 +388,8 @@ impl Calls for Process {
     fn create_notify(&self, device: DeviceId, side: Side) -> Result<NotifyHandle> {
         self.call("aclrtCreateNotify", device, |call| {
             let id = free_notify_id(self, call, "notify", |device| &mut device.notifies)?;
-            let key = call.add_signal(SignalKind::Notify {
-                id,
-                side,
-                exported: false,
-                claim: Claim::None,
-            });
-            call.device().notifies.used.insert(id, key);
+            let key = call.add_signal(SignalKind::Notify { id, side, exported: false });
+            call.device().notifies.insert(id, NotifySlot { key, side, claim: Claim::None });
             Ok(NotifyHandle(handle(key)))
         })
     }
@@ -417,9 +412,10 @@ impl Calls for Process {
             *exported = true;
             // On hardware an export may change the notify's id, so here it always does.
             let ids = &mut machine.devices[call.owner.device].notifies;
-            if let Some(new) = ids.next_free() {
-                ids.used.remove(&std::mem::replace(id, new));
-                ids.used.insert(new, key);
+            if let Some(new) = ids.next_free()
+                && let Some(slot) = ids.remove(std::mem::replace(id, new))
+            {
+                ids.insert(new, slot);
             }
             Ok(machine.ipc.export_notify(call.owner, key))
         })
@@ -490,7 +486,7 @@ impl Calls for Process {
             }
             let id = free_notify_id(self, call, "count notify", |own| &mut own.count_notifies)?;
             let key = call.add_signal(SignalKind::Count { id });
-            call.device().count_notifies.used.insert(id, key);
+            call.device().count_notifies.insert(id, key);
             Ok((CountNotifyHandle(handle(key)), id))
         })
     }
@@ -532,16 +528,16 @@ impl Calls for Process {
 }
 
 /// Picks an unused id from one of the device's tables of notifies, which holds each `what`.
-fn free_notify_id(
+fn free_notify_id<T: Copy + Into<SignalKey>>(
     process: &Process,
     call: &mut Call,
     what: &str,
-    table: fn(&mut Device) -> &mut IdTable<SignalKey>,
+    table: fn(&mut Device) -> &mut IdTable<T>,
 ) -> CallResult<u32> {
     let Machine { devices, signals, .. } = &mut *call.machine;
     let ids = table(&mut devices[call.owner.device]);
     ids.next_free().ok_or_else(|| {
-        let owners = ids.used.values().map(|&key| signals[key].owner);
+        let owners = ids.values().map(|slot| signals[slot.into()].owner);
         (code::OUT_OF_NOTIFIES, process.none_free(what, owners))
     })
 }

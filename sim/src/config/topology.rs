@@ -24,6 +24,8 @@ const FIRST_POD_ID: u32 = 0x40_0000;
 pub struct Topology {
     /// Each server's first device, followed by the total number of devices.
     starts: Vec<usize>,
+    /// Each device's server.
+    servers: Vec<u16>,
     figures: Map<String, Value>,
 }
 
@@ -54,7 +56,9 @@ impl Topology {
                 "a virtual NPU has 1 to {MAX_DEVICES} devices, and each server at least one"
             )));
         }
-        Ok(Self { starts, figures: Map::new() })
+        let on_server = |(server, ends): (u16, &[usize])| vec![server; ends[1] - ends[0]];
+        let servers = (0..).zip(starts.windows(2)).flat_map(on_server).collect();
+        Ok(Self { starts, servers, figures: Map::new() })
     }
 
     /// Reads `{"version": 1, "servers": [8, 4], "figures": {"network_gbps": 50}}`, in which any
@@ -84,14 +88,18 @@ impl Topology {
         serde_json::from_value(figures.into())
     }
 
+    #[inline]
     pub(crate) fn servers(&self) -> usize {
         self.starts.len() - 1
     }
 
+    /// A device that does not exist counts as being on the server after the last.
+    #[inline]
     pub(crate) fn server_of(&self, device: usize) -> usize {
-        self.starts.partition_point(|&start| start <= device) - 1
+        self.servers.get(device).map_or(self.servers(), |&server| server.into())
     }
 
+    #[inline]
     pub(crate) fn same_server(&self, a: usize, b: usize) -> bool {
         self.server_of(a) == self.server_of(b)
     }

@@ -4,43 +4,11 @@
 //! with it only while every participant is blocked, so that the work of fast ranks never uses up
 //! the timeout of a slow one.
 
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
 use std::time::{Duration, Instant};
 
-/// A time or a duration, in nanoseconds.
-pub type Time = u64;
-pub const MICROSECOND: Time = 1_000;
-pub const SECOND: Time = 1_000_000_000;
-
-pub fn nanos(duration: Duration) -> Time {
-    duration.as_nanos().try_into().unwrap_or(Time::MAX)
-}
-
-slotmap::new_key_type! {
-    /// Identifies a host stream or a submission queue.
-    pub struct QueueKey;
-    /// Identifies a blocked host thread.
-    pub struct WaiterKey;
-}
-
-/// Something to do at a scheduled time. An action with a number is ignored if that number is out
-/// of date, which is cheaper than removing the action from the heap.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Action {
-    /// Tries to run a queue's active task. The number is the queue's epoch.
-    Attempt(QueueKey, u64),
-    /// Fails a queue's active task with a timeout.
-    TimeOut(QueueKey),
-    /// Ends a queue's transfer. The number changes whenever the transfer's rate does.
-    FinishFlow(QueueKey, u64),
-    /// Tells the timing gate that some real time has passed.
-    GateTimer,
-    /// Resumes the kernel on a worker. The number counts that worker's earlier resumptions.
-    Resume(usize, u64),
-    /// Wakes a host thread whose timeout has expired.
-    Wake(WaiterKey),
-}
+use super::action::{Action, Time, Turn, nanos};
+use super::timers::{Timer, Timers};
+use super::work::Work;
 
 /// How the model clock runs beside hosts that follow the real clock. The timing gate chooses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,10 +22,6 @@ pub enum Pace {
     Paused,
 }
 
-/// A deadline, and a serial number that keeps equal deadlines in order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Timer(Time, u64);
-
 /// Holds work, which follows the model clock, and timers, which follow the timeout clock.
 #[derive(Default)]
 pub struct Agenda {
@@ -67,16 +31,18 @@ pub struct Agenda {
     real_since: Option<Instant>,
     pace: Pace,
     serial: u64,
-    work: BinaryHeap<Reverse<(Time, u64, Action)>>,
-    timers: BTreeMap<Timer, Action>,
+    work: Work,
+    timers: Timers,
 }
 
 impl Agenda {
+    #[inline]
     pub fn model_time(&self) -> Time {
         self.model
     }
 
     /// Reads the timeout clock.
+    #[inline]
     pub fn now(&mut self) -> Time {
         if let Some(since) = &mut self.real_since {
             let now = Instant::now();
@@ -101,6 +67,7 @@ impl Agenda {
         self.real_since.is_some()
     }
 
+    #[inline]
     pub fn pace(&self) -> Pace {
         self.pace
     }
@@ -110,8 +77,9 @@ impl Agenda {
         self.pace = pace;
     }
 
-    pub fn next_work(&self) -> Option<Action> {
-        self.work.peek().map(|Reverse((.., action))| *action)
+    #[inline]
+    pub fn next_work(&self) -> Option<(Turn, Action)> {
+        self.work.peek()
     }
 
     /// Discards the next work without advancing the clock to it.
@@ -119,46 +87,62 @@ impl Agenda {
         self.work.pop();
     }
 
+    #[inline(always)]
     pub fn add_work(&mut self, duration: Time, action: Action) {
+        let turn = self.reserve_turn(duration);
+        self.add_work_at(turn, action);
+    }
+
+    /// Returns the turn of work that takes `duration` from now, without scheduling it.
+    #[inline]
+    pub fn reserve_turn(&mut self, duration: Time) -> Turn {
         let duration = if self.pace == Pace::Paused { 0 } else { duration };
         self.serial += 1;
-        self.work.push(Reverse((self.model.saturating_add(duration), self.serial, action)));
+        Turn::new(self.model.saturating_add(duration), self.serial)
+    }
+
+    /// Schedules work for a reserved turn that has not passed.
+    #[inline(always)]
+    pub fn add_work_at(&mut self, turn: Turn, action: Action) {
+        self.work.push(turn, turn.time().saturating_sub(self.model), action);
     }
 
     pub fn add_timer(&mut self, delay: Time, action: Action) -> Timer {
         self.serial += 1;
-        let timer = Timer(self.now().saturating_add(delay), self.serial);
-        self.timers.insert(timer, action);
-        timer
+        let turn = Turn::new(self.now().saturating_add(delay), self.serial);
+        self.timers.add(turn, action)
     }
 
     /// Cancels a timer, and returns whether it was still pending.
+    #[inline]
     pub fn cancel(&mut self, timer: Option<Timer>) -> bool {
-        timer.and_then(|timer| self.timers.remove(&timer)).is_some()
+        timer.is_some_and(|timer| self.timers.cancel(timer))
     }
 
     /// Returns how long to sleep until the next timer, if timeouts follow the real clock.
     pub fn real_wait(&mut self) -> Option<Duration> {
-        let Timer(deadline, _) = *self.real_since.and(self.timers.keys().next())?;
+        self.real_since?;
+        let deadline = self.timers.first_until(Time::MAX)?;
         Some(Duration::from_nanos(deadline.saturating_sub(self.now())))
     }
 
     /// Takes the next action and advances the clocks to it. The timeout clock jumps ahead only if
     /// all participants are blocked, or in a round.
+    #[inline(always)]
     pub fn pop(&mut self, all_blocked: bool) -> Option<Action> {
-        let in_round = self.pace == Pace::Round && !self.work.is_empty();
+        let to_work = self.work.first_turn().map(|turn| turn.time().saturating_sub(self.model));
+        let in_round = self.pace == Pace::Round && to_work.is_some();
         let (now, may_jump) = (self.now(), in_round || all_blocked && self.real_since.is_none());
-        let to_work = self.work.peek().map(|Reverse((time, ..))| time.saturating_sub(self.model));
-        let to_timer =
-            self.timers.keys().next().map(|Timer(deadline, _)| deadline.saturating_sub(now));
-        let to_timer = to_timer
-            .filter(|&delay| delay == 0 || may_jump && to_work.is_none_or(|work| delay < work));
-        let step = to_timer.or(to_work)?;
+        // A timer goes first if it has expired, or if the clock jumps past it on the way to the work.
+        let reach = match to_work {
+            _ if !may_jump => 0,
+            Some(work) => work.saturating_sub(1),
+            None => Time::MAX,
+        };
+        let deadline = self.timers.first_until(now.saturating_add(reach));
+        let step = deadline.map(|deadline| deadline.saturating_sub(now)).or(to_work)?;
         self.model += step;
         self.timeouts += if may_jump { step } else { 0 };
-        match to_timer {
-            Some(_) => self.timers.pop_first().map(|(_, action)| action),
-            None => self.work.pop().map(|Reverse((.., action))| action),
-        }
+        if deadline.is_some() { self.timers.pop() } else { self.work.pop() }
     }
 }

@@ -14,7 +14,9 @@ use parking_lot::{Condvar, MutexGuard};
 use rustc_hash::{FxHashMap, FxHashSet};
 use slotmap::SlotMap;
 
-use super::agenda::{Action, Agenda, MICROSECOND, Pace, Time, Timer, WaiterKey};
+use super::action::{Action, MICROSECOND, Time, WaiterKey};
+use super::agenda::{Agenda, Pace};
+use super::timers::Timer;
 use super::workers::Workers;
 use crate::config::Schedule;
 
@@ -111,13 +113,15 @@ impl Engine {
     }
 
     /// Whether the schedule lets the devices run now.
+    #[inline]
     pub fn devices_may_run(&self) -> bool {
         self.running == 0 || !self.lockstep
     }
 
     /// Takes the next action that is due, if the devices may run.
+    #[inline(always)]
     pub fn next_action(&mut self) -> Option<Action> {
-        self.devices_may_run().then(|| self.agenda.pop(self.running == 0))?
+        if self.devices_may_run() { self.agenda.pop(self.running == 0) } else { None }
     }
 
     fn is_participant(&self) -> bool {
@@ -289,8 +293,11 @@ impl Engine {
     }
 
     /// Resumes the kernels that spin on `device` after a short delay, because it has changed.
+    #[inline]
     pub fn wake_spinners(&mut self, device: usize) {
-        self.wake_spinners_after(device, SPIN_LATENCY);
+        if !self.spinners[device].asleep.is_empty() {
+            self.wake_spinners_after(device, SPIN_LATENCY);
+        }
     }
 
     /// Resumes them at once, including those that were to resume after the delay.

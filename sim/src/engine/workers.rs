@@ -9,7 +9,10 @@ use std::thread::{Builder, JoinHandle};
 
 use parking_lot::Condvar;
 
-use super::agenda::{Action, Agenda, Time, Timer};
+use super::action::{Action, Time};
+use super::agenda::Agenda;
+use super::placement::Placement;
+use super::timers::Timer;
 
 #[derive(Default)]
 pub struct Worker {
@@ -18,6 +21,8 @@ pub struct Worker {
     pub timer: Option<Timer>,
     /// How many times its kernels have been resumed.
     pub resumes: u64,
+    /// Set once its thread has started.
+    pub placement: Option<Placement>,
 }
 
 #[derive(Default)]
@@ -30,7 +35,7 @@ pub struct Workers {
     pub idle: VecDeque<usize>,
     pub active: usize,
     /// How many times a kernel has been due to start.
-    pub launches: u32,
+    pub launches: usize,
     pub stopping: bool,
 }
 
@@ -41,7 +46,9 @@ impl Workers {
     }
 
     pub fn switch_to(&mut self, worker: usize) {
-        self.active = worker;
+        if std::mem::replace(&mut self.active, worker) != worker {
+            self.all[worker].placement.iter_mut().for_each(Placement::tie_to_this_core);
+        }
         self.wake();
     }
 

@@ -29,7 +29,7 @@ pub fn check(
     let owner = allocation.owner.device;
     // Inside a server of A2s or A3s, peer access covers every allocation.
     let needs_mapping = || machine.is_a5() || !machine.topology.same_server(device, owner);
-    let unmapped = || needs_mapping() && !allocation.mapped_for.contains(&device);
+    let unmapped = || needs_mapping() && !allocation.mapped_for.contains(device);
     if owner != device && (!machine.may_access(device, owner) || unmapped()) {
         return Err(failure("belong to a device that this one has no mapping of"));
     }
@@ -37,6 +37,21 @@ pub fn check(
         return Err(failure("are behind a link that is down").with_status(code::LINK_FAULT));
     }
     machine.emit(Event::Accessed { actor, kind, address, len });
+    Ok(())
+}
+
+/// Checks and makes the copy or the reduction that is a queue's task.
+pub fn copy(machine: &mut Machine, key: QueueKey, copy: Transfer) -> Result<(), TaskFailure> {
+    let Transfer { destination, source, len, reduce } = copy;
+    check(machine, key, AccessKind::Read, source, len)?;
+    if reduce.is_some() {
+        check(machine, key, AccessKind::Read, destination, len)?;
+    }
+    check(machine, key, AccessKind::Write, destination, len)?;
+    let about_to = Event::Transferring { queue: &machine.queues[key], transfer: copy };
+    machine.observers.emit(about_to, &machine.memory);
+    transfer(machine, Actor::Queue(key), copy);
+    machine.counts.bytes_moved += len;
     Ok(())
 }
 
@@ -111,6 +126,7 @@ pub fn wake_pollers(machine: &mut Machine, address: u64, len: u64) {
 }
 
 /// Schedules another attempt at a queue's stalled task.
+#[inline]
 pub fn retry(machine: &mut Machine, key: QueueKey) {
     if let Some(queue) = machine.queues.get(key) {
         machine.engine.agenda.add_work(0, Action::Attempt(key, queue.epoch));

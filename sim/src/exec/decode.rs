@@ -6,11 +6,12 @@ use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::{Generation, Sqe, Task};
 
 use crate::hw::{
-    Claim, Machine, Op, Owner, Program, Queue, SWITCH_OFFSET, SignalKey, SignalKind, Transfer,
-    is_register,
+    Claim, Machine, NotifySlot, Op, Owner, Program, Queue, SWITCH_OFFSET, SignalKey, Transfer,
+    is_register, split_address,
 };
 
 /// Decodes an entry of `queue`. An entry that hardware might refuse becomes [`Op::Invalid`].
+#[inline]
 pub fn decode(machine: &Machine, queue: &Queue, sqe: &Sqe) -> Op {
     let (device, generation) = (queue.owner.device, machine.config.soc.generation());
     let malformed = |reason: String| Op::Invalid(ErrorType::BAD_SQE, reason);
@@ -22,8 +23,7 @@ pub fn decode(machine: &Machine, queue: &Queue, sqe: &Sqe) -> Op {
     if generation == Generation::A3 && sqe.id() & 0xFFFF != queue.ids().stream {
         return malformed("it has another stream's id".into());
     }
-    let notify =
-        |id| machine.devices[device].notifies.get(id).filter(|&key| is_claimed(machine, key));
+    let notify = |id| usable_notify(machine, device, id);
     let op = match task {
         Task::Flip { .. } | Task::Placeholder => Some(Op::Nothing),
         Task::NotifyRecord { notify_id } => notify(notify_id).map(Op::Record),
@@ -69,11 +69,10 @@ fn exception(reason: &str) -> Op {
     Op::Invalid(ErrorType::EXCEPTION, reason.into())
 }
 
-/// Whether the kernel has made the driver calls, if any, that it needs before it uses a notify.
-fn is_claimed(machine: &Machine, key: SignalKey) -> bool {
-    let kind = &machine.signals[key].kind;
-    machine.is_a5()
-        || !matches!(kind, SignalKind::Notify { side: Side::Device, claim: Claim::None, .. })
+/// Finds a notify for which the kernel has made the driver calls, if any, that it needs first.
+fn usable_notify(machine: &Machine, device: usize, id: u32) -> Option<SignalKey> {
+    let NotifySlot { key, side, claim } = machine.notify_for_task(device, id)?;
+    (machine.is_a5() || side == Side::Host || claim != Claim::None).then_some(key)
 }
 
 /// Decodes a copy of the value 1 to a notify that is mapped from another server, which records it.
@@ -81,7 +80,7 @@ fn record_by_copy(machine: &Machine, device: usize, destination: u64, source: u6
     machine.memory.find(source, 4).filter(|found| found.owner.device == device)?;
     let (mut value, notify) = ([0; 4], machine.notify_at(device, destination)?);
     machine.memory.read(source, &mut value);
-    let owner = machine.signals[notify].owner.device;
+    let (owner, _) = split_address(destination);
     if machine.links.is_broken(device, owner) {
         return Some(exception("the link is down"));
     }
@@ -90,6 +89,7 @@ fn record_by_copy(machine: &Machine, device: usize, destination: u64, source: u6
 }
 
 /// Removes [`SWITCH_OFFSET`] from a copy's addresses, and returns whether one had it.
+#[inline]
 pub fn take_switch_offset(op: &mut Op) -> bool {
     let Op::Copy(Transfer { destination, source, .. }) = op else { return false };
     let had_it = (*destination | *source) & SWITCH_OFFSET != 0;
@@ -98,6 +98,7 @@ pub fn take_switch_offset(op: &mut Op) -> bool {
 }
 
 /// Replaces the addresses in a task of `user`, which may be imports, with the machine's own.
+#[inline]
 pub fn translate(machine: &Machine, user: Owner, op: &mut Op) {
     let translate = |address: &mut u64, len| {
         machine.ipc.translate(&machine.memory, user, *address, len).map(|real| *address = real)

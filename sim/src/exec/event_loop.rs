@@ -4,7 +4,7 @@
 use parking_lot::MutexGuard;
 
 use super::executor;
-use crate::engine::Action;
+use crate::engine::{Action, Placement};
 use crate::hw::Machine;
 
 /// Why the event loop has returned.
@@ -27,17 +27,14 @@ pub fn run(guard: &mut MutexGuard<Machine>, me: usize) -> Next {
         if machine.next_kernel.is_some() {
             return Next::StartKernel;
         }
-        while machine.engine.agenda.next_work().is_some_and(|action| is_stale(machine, action)) {
-            machine.engine.agenda.skip_work();
-        }
-        if machine.engine.agenda.next_work().is_none() && executor::work_the_gate(machine) {
+        if !skip_stale_work(machine) && executor::work_the_gate(machine) {
             continue;
         }
         let engine = &mut machine.engine;
         match engine.next_action() {
             Some(Action::Attempt(queue, epoch)) => executor::attempt(machine, queue, epoch),
-            Some(Action::FinishFlow(queue, _)) => {
-                machine.links.end(&mut engine.agenda, queue);
+            Some(Action::FinishFlow(resource)) => {
+                let queue = machine.links.end_next(&mut engine.agenda, resource);
                 executor::attempt(machine, queue, machine.queues[queue].epoch);
             }
             Some(Action::GateTimer) => {
@@ -58,13 +55,21 @@ pub fn run(guard: &mut MutexGuard<Machine>, me: usize) -> Next {
     }
 }
 
-/// Whether an action is out of date, so that the clock must not advance to it.
-fn is_stale(machine: &Machine, action: Action) -> bool {
-    match action {
-        Action::Resume(worker, resumes) => machine.engine.workers.all[worker].resumes != resumes,
-        Action::FinishFlow(queue, serial) => !machine.links.is_current(queue, serial),
-        _ => false,
+/// Discards the next actions while they are out of date, because the clock must not advance to
+/// them. Returns whether any work is left.
+fn skip_stale_work(Machine { engine, links, .. }: &mut Machine) -> bool {
+    while let Some((turn, action)) = engine.agenda.next_work() {
+        let applies = match action {
+            Action::Resume(worker, resumes) => engine.workers.all[worker].resumes == resumes,
+            Action::FinishFlow(resource) => links.confirm_end(&mut engine.agenda, resource, turn),
+            _ => true,
+        };
+        if applies {
+            return true;
+        }
+        engine.agenda.skip_work();
     }
+    false
 }
 
 /// Blocks until the worker `me` is the active one. Returns `false` if the machine is stopping.
@@ -73,6 +78,7 @@ pub fn wait_until_active(machine: &mut MutexGuard<Machine>, me: usize) -> bool {
     while machine.engine.workers.active != me && !machine.engine.workers.stopping {
         waker.wait(machine);
     }
+    machine.engine.workers.all[me].placement.iter_mut().for_each(Placement::release);
     !machine.engine.workers.stopping
 }
 

@@ -7,40 +7,31 @@
 use aicpu_runtime::calls::code;
 use aicpu_shared::Timeout;
 use aicpu_shared::completion::{Completion, ErrorType};
-use aicpu_shared::sqe::{CountOp, Sqe, kind};
+use aicpu_shared::sqe::{Sqe, kind};
 use zerocopy::FromZeros;
 
 use super::access::{self, retry};
-use super::{decode, program, replay};
-use crate::engine::{Action, MICROSECOND, QueueKey, SECOND, Time};
+use super::outcome::{Outcome, Progress};
+use super::{decode, program, replay, signals};
+use crate::engine::{Action, Engine, MICROSECOND, QueueKey, SECOND, Time};
 use crate::hw::{
-    AICPU_CORES, AccessKind, ActiveTask, Actor, Event, HOST_DEPTH, KernelRun, Machine, Op, Owner,
-    QueueKind, Route, SignalKey, SignalKind, TaskFailure, Transfer, from_micros, remove_one,
+    AICPU_CORES, AccessKind, ActiveTask, Actor, Batch, Event, HOST_DEPTH, KernelRun, Machine, Op,
+    Owner, QueueKind, Replay, Route, SignalKind, TaskFailure, from_micros, remove_one,
 };
 
 /// The runtime treats a launch with a longer timeout, in seconds, as having none.
 const LONGEST_LAUNCH_TIMEOUT: u32 = 1091;
 
-/// The result of an attempt that did not fail.
-enum Progress {
-    Done,
-    /// The task waits to be retried, and times out after this long.
-    Stalled(Option<Time>),
-}
-
-type Outcome = Result<Progress, TaskFailure>;
-
 /// Starts a queue's next task, if the queue is idle and has one.
 pub fn advance(machine: &mut Machine, key: QueueKey) {
-    if machine.queues[key].active.is_some() || machine.queues[key].halted {
-        return;
-    }
-    if machine.gate.stops(machine.engine.agenda.pace(), key, &machine.queues[key]) {
-        return;
-    }
     let queue = &mut machine.queues[key];
-    let owner = queue.owner;
-    let (mut op, sqe, slot, batch) = match &mut queue.kind {
+    if queue.active.is_some() || queue.halted {
+        return;
+    }
+    if machine.gate.stops(machine.engine.agenda.pace(), key, queue) {
+        return;
+    }
+    match &mut queue.kind {
         QueueKind::Host(host) => match host.tasks.pop_front() {
             Some(Op::Note(note)) => {
                 let time = machine.engine.agenda.model_time();
@@ -48,33 +39,49 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
                     wake_host_waiters(machine, key);
                 }
                 machine.emit(Event::Noted { note: &note, time });
-                return advance(machine, key);
+                advance(machine, key);
             }
-            Some(op) => (op, None, None, None),
+            Some(op) => start(machine, key, op, None, None, None),
             None => {
                 replay::on_drained(machine, key);
-                return wake_host_waiters(machine, key);
+                wake_host_waiters(machine, key);
             }
         },
-        QueueKind::Ring(ring) if ring.head == ring.tail => return,
+        QueueKind::Ring(ring) if ring.head == ring.tail => {}
         QueueKind::Ring(ring) => {
             let (slot, batch) = (ring.pages.slot_address(ring.head), ring.take_from_batch());
-            let written = ring.pages.entry(ring.head);
-            let rewrite = machine.rewrite.as_mut();
-            let sqe =
-                rewrite.map_or(Some(written), |rewrite| rewrite(owner.device as u32, written));
-            let op = sqe.as_ref().map(|sqe| decode::decode(machine, &machine.queues[key], sqe));
-            (op.unwrap_or(Op::Nothing), sqe, Some(slot), batch)
+            let mut sqe = Some(ring.pages.entry(ring.head));
+            if let Some(rewrite) = &mut machine.rewrite {
+                sqe = sqe.and_then(|written| rewrite(queue.owner.device as u32, written));
+            }
+            let op = match &sqe {
+                Some(sqe) => decode::decode(machine, &machine.queues[key], sqe),
+                None => Op::Nothing,
+            };
+            start(machine, key, op, sqe, Some(slot), batch);
         }
-    };
+    }
+}
+
+/// Makes `op` an idle queue's active task. An entry comes with its slot's address and its batch.
+#[inline(always)]
+fn start(
+    machine: &mut Machine,
+    key: QueueKey,
+    mut op: Op,
+    sqe: Option<Sqe>,
+    slot: Option<u64>,
+    batch: Option<Batch>,
+) {
     let is_switched = decode::take_switch_offset(&mut op);
-    decode::translate(machine, owner, &mut op);
+    decode::translate(machine, machine.queues[key].owner, &mut op);
     let (route, now) = (route(machine, &op, is_switched), machine.engine.agenda.model_time());
     // An entry cannot start before the kernel has had the time to write it.
     let start = batch.map_or(now, |batch| batch.ready.max(now));
     let delay = start - now + latency(machine, &op, route);
     let (queue, launch) = (&mut machine.queues[key], batch.map(|batch| batch.launch));
-    queue.active = Some(ActiveTask {
+    #[allow(clippy::unnecessary_lazy_evaluations, reason = "it builds the large task in place")]
+    queue.active.get_or_insert_with(|| ActiveTask {
         op,
         sqe,
         start,
@@ -89,6 +96,7 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
 }
 
 /// Returns a copy's route, or `None` for any other task and for a copy with a bad address.
+#[inline(always)]
 fn route(machine: &Machine, op: &Op, is_switched: bool) -> Option<Route> {
     let Op::Copy(copy) = op else { return None };
     let device = |address| machine.memory.find(address, 1).map(|found| found.owner.device);
@@ -103,6 +111,7 @@ fn route(machine: &Machine, op: &Op, is_switched: bool) -> Option<Route> {
 }
 
 /// Returns the modelled time before a task acts, or before a copy's bytes start to move.
+#[inline(always)]
 fn latency(machine: &mut Machine, op: &Op, route: Option<Route>) -> Time {
     let usual = match (op, route) {
         (_, Some(route)) => route.latency,
@@ -123,67 +132,62 @@ fn latency(machine: &mut Machine, op: &Op, route: Option<Route>) -> Time {
 pub fn attempt(machine: &mut Machine, key: QueueKey, epoch: u64) {
     let queue = machine.queues.get_mut(key).filter(|queue| queue.epoch == epoch);
     let Some(task) = queue.and_then(|queue| queue.active.as_mut()) else { return };
-    if let (Op::Copy(copy), Some(route), false) = (&task.op, task.route, task.moving) {
-        task.moving = true;
-        let stretch =
-            machine.engine.random.as_mut().map_or(1.0, |random| 0.25 + 1.75 * random.f64());
-        return machine.links.start(&mut machine.engine.agenda, key, route, copy.len, stretch);
-    }
-    let mut op = std::mem::replace(&mut task.op, Op::Nothing);
-    let outcome = perform(machine, key, &mut op);
-    let Some(task) = &mut machine.queues[key].active else { return };
-    task.op = op;
-    match outcome {
-        Ok(Progress::Stalled(Some(limit))) if task.timer.is_none() => {
-            task.timer = Some(machine.engine.agenda.add_timer(limit, Action::TimeOut(key)));
+    let outcome = match task.op {
+        Op::Copy(copy) => match task.route.filter(|_| !task.moving) {
+            Some(route) => {
+                task.moving = true;
+                let Engine { agenda, random, .. } = &mut machine.engine;
+                let stretch = random.as_mut().map_or(1.0, |random| 0.25 + 1.75 * random.f64());
+                return machine.links.start(agenda, key, route, copy.len, stretch);
+            }
+            None => access::copy(machine, key, copy).map(|()| Progress::Done),
+        },
+        Op::Record(notify) => signals::record(machine, key, notify, |_| 1),
+        Op::Wait(notify, timeout) => {
+            signals::wait(machine, key, notify, limit_of(timeout), |value| {
+                (value == 1).then_some(0)
+            })
         }
-        Ok(Progress::Stalled(_)) => {}
-        ended => complete(machine, key, ended.err()),
+        _ => {
+            let mut op = std::mem::replace(&mut task.op, Op::Nothing);
+            let outcome = perform_rare(machine, key, &mut op);
+            let Some(task) = &mut machine.queues[key].active else { return };
+            task.op = op;
+            outcome
+        }
+    };
+    match outcome {
+        Ok(Progress::Done) => complete(machine, key, None),
+        Ok(Progress::Stalled(None)) => {}
+        Ok(Progress::Stalled(Some(limit))) => {
+            if let Some(ActiveTask { timer: timer @ None, .. }) = &mut machine.queues[key].active {
+                *timer = Some(machine.engine.agenda.add_timer(limit, Action::TimeOut(key)));
+            }
+        }
+        Err(failure) => complete(machine, key, Some(failure)),
     }
 }
 
-fn perform(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
+/// Runs any task but the copies, records and waits that make up most of a queue. Some of these
+/// change their own state, so `op` has been taken out of the queue meanwhile.
+#[inline(never)]
+fn perform_rare(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
     match *op {
+        Op::Copy(_) | Op::Record(_) | Op::Wait(..) => unreachable!("`attempt` runs these"),
         Op::Nothing | Op::Note(_) | Op::Returned(None) => Ok(Progress::Done),
         Op::Returned(Some(ref reason)) => {
             Err(TaskFailure::new(ErrorType::EXCEPTION, reason).with_status(code::KERNEL_FAILED))
         }
         Op::Invalid(error_type, ref reason) => Err(TaskFailure::new(error_type, reason)),
-        Op::Record(notify) => record(machine, key, notify, |_| 1),
-        Op::Wait(notify, timeout) => {
-            wait(machine, key, notify, limit_of(timeout), |value| (value == 1).then_some(0))
-        }
-        Op::Count(notify, CountOp::Store, operand) => record(machine, key, notify, |_| operand),
-        Op::Count(notify, CountOp::Or, bits) => record(machine, key, notify, |value| value | bits),
-        Op::Count(notify, CountOp::WaitEqual, operand) => {
-            wait(machine, key, notify, None, |value| (value == operand).then_some(0))
-        }
-        // A wait clears only its own bits, so that one store can release several queues, as the
-        // vendor's code needs.
-        Op::Count(notify, CountOp::WaitBits, bits) => wait(machine, key, notify, None, |value| {
-            (value & bits == bits).then_some(value & !bits)
-        }),
-        Op::Count(_, other, _) => Err(TaskFailure::new(ErrorType::BAD_SQE, format!("{other:?}"))),
+        Op::Count(notify, op, operand) => signals::count(machine, key, notify, op, operand),
         Op::RecordEvent(event, number) => {
             if let Some(timed) = machine.gate.events.get_mut(event) {
                 timed.timestamp = machine.engine.agenda.model_time();
             }
-            record(machine, key, event, |value| value.max(number))
+            signals::record(machine, key, event, |value| value.max(number))
         }
         Op::WaitEvent(event, number) => {
-            wait(machine, key, event, None, |value| (value >= number).then_some(value))
-        }
-        Op::Copy(copy @ Transfer { destination, source, len, reduce }) => {
-            access::check(machine, key, AccessKind::Read, source, len)?;
-            if reduce.is_some() {
-                access::check(machine, key, AccessKind::Read, destination, len)?;
-            }
-            access::check(machine, key, AccessKind::Write, destination, len)?;
-            let about_to = Event::Transferring { queue: &machine.queues[key], transfer: copy };
-            machine.observers.emit(about_to, &machine.memory);
-            access::transfer(machine, Actor::Queue(key), copy);
-            machine.counts.bytes_moved += len;
-            Ok(Progress::Done)
+            signals::wait(machine, key, event, None, |value| (value >= number).then_some(value))
         }
         Op::Write { address, value } => {
             access::check(machine, key, AccessKind::Write, address, 4)?;
@@ -234,69 +238,6 @@ fn ends_first(limit: Timeout, watchdog: u32) -> bool {
 
 fn limit_of(timeout: Timeout) -> Option<Time> {
     timeout.duration().map(|limit| limit.as_secs() * SECOND)
-}
-
-/// Applies `update` to a signal's value, and wakes whoever waits for it. A record over a broken
-/// link is lost without an error.
-fn record(
-    machine: &mut Machine,
-    key: QueueKey,
-    target: SignalKey,
-    update: impl FnOnce(u32) -> u32,
-) -> Outcome {
-    let signal = machine.signals.get_mut(target).ok_or_else(destroyed)?;
-    let owner = signal.owner.device;
-    if machine.links.is_broken(machine.queues[key].owner.device, owner) {
-        return Ok(Progress::Done);
-    }
-    signal.value = update(signal.value);
-    for waiter in std::mem::take(&mut signal.waiters) {
-        if is_waiting_for(machine, waiter, target) {
-            retry(machine, waiter);
-        }
-    }
-    let mut notify = None;
-    match &mut machine.signals[target].kind {
-        SignalKind::Notify { id, .. } => notify = Some((owner, *id)),
-        SignalKind::Event { host_waiters, .. } => {
-            machine.gate.wake(&mut machine.engine, None, host_waiters.drain(..))
-        }
-        _ => {}
-    }
-    machine.emit(Event::Recorded { queue: key, signal: target, notify });
-    Ok(Progress::Done)
-}
-
-/// Waits for a signal. `take` returns the signal's next value if its present one ends the wait.
-fn wait(
-    machine: &mut Machine,
-    key: QueueKey,
-    target: SignalKey,
-    limit: Option<Time>,
-    take: impl FnOnce(u32) -> Option<u32>,
-) -> Outcome {
-    let signal = machine.signals.get(target).ok_or_else(destroyed)?;
-    let conflicts = |&other: &QueueKey| other != key && is_waiting_for(machine, other, target);
-    if matches!(signal.kind, SignalKind::Notify { .. }) && signal.waiters.iter().any(conflicts) {
-        return Err(TaskFailure::new(ErrorType::CONFLICT, "two queues wait on one notify"));
-    }
-    let signal = &mut machine.signals[target];
-    let Some(value) = take(signal.value) else {
-        signal.waiters.push(key);
-        return Ok(Progress::Stalled(limit));
-    };
-    signal.value = value;
-    machine.emit(Event::Waited(Actor::Queue(key), target));
-    Ok(Progress::Done)
-}
-
-fn is_waiting_for(machine: &Machine, key: QueueKey, target: SignalKey) -> bool {
-    let op = machine.queues.get(key).and_then(|queue| Some(&queue.active.as_ref()?.op));
-    matches!(op, Some(Op::Wait(signal, _) | Op::Count(signal, ..) | Op::WaitEvent(signal, _)) if *signal == target)
-}
-
-fn destroyed() -> TaskFailure {
-    TaskFailure::new(ErrorType::EXCEPTION, "its notify has been destroyed")
 }
 
 /// Frees a kernel's core, and schedules the end of its launch for when its modelled work is done.
@@ -363,15 +304,19 @@ fn kill_scheduler(machine: &mut Machine, owner: Owner) {
 
 /// Ends a queue's active task. After a failure a submission queue halts, while a host
 /// stream stores the error and goes on. A graph's lane gives up the rest of its replay.
+#[inline(always)]
 fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) {
-    let Some(task) = take_active_task(machine, key) else { return };
+    release_active_task(machine, key);
     let (end, queue) = (machine.engine.agenda.model_time(), &mut machine.queues[key]);
-    let ended = Event::TaskEnded { key, queue, task: &task, end, failed: failure.is_some() };
+    let Some(task) = &queue.active else { return };
+    let ended = Event::TaskEnded { key, queue, task, end, failed: failure.is_some() };
     machine.observers.emit(ended, &machine.memory);
+    let failure = failure.map(|failure| (failure, task.sqe));
+    queue.active = None;
     let (device, sq_id) = (queue.owner.device, queue.ids().sq);
     match (&mut queue.kind, failure) {
         (QueueKind::Ring(ring), None) => {
-            ring.head = (ring.head + 1) % ring.depth;
+            ring.head = ring.after_head();
             machine.counts.sqes += 1;
             machine.last_entry = end;
             // Once the queue has drained, a spinning kernel gains nothing by seeing that later.
@@ -380,8 +325,8 @@ fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) 
                 false => machine.engine.wake_spinners(device),
             }
         }
-        (QueueKind::Ring(ring), Some(failure)) => {
-            let sqe = task.sqe.unwrap_or(Sqe::new_zeroed());
+        (QueueKind::Ring(ring), Some((failure, sqe))) => {
+            let sqe = sqe.unwrap_or(Sqe::new_zeroed());
             let expired_wait = sqe.kind() == kind::WAIT && failure.error_type == ErrorType::TIMEOUT;
             ring.completions.push(Completion {
                 id: sqe.id(),
@@ -395,13 +340,13 @@ fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) 
             });
             // It is not known where hardware leaves the head. After the last entry it moves on here,
             // so that the queue looks empty and only the completion tells of the failure.
-            if (ring.head + 1) % ring.depth == ring.tail {
+            if ring.after_head() == ring.tail {
                 ring.head = ring.tail;
             }
             return halt(machine, key);
         }
         (QueueKind::Host(host), failure) => {
-            host.error = host.error.take().or(failure.map(|failure| failure.for_host));
+            host.error = host.error.take().or(failure.map(|(failure, _)| failure.for_host));
             if host.error.is_some() && host.lane_of.is_some() {
                 host.tasks.clear();
             }
@@ -413,22 +358,24 @@ fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) 
     advance(machine, key);
 }
 
-/// Removes a queue's active task, with its timer, its flow and its polled addresses.
-fn take_active_task(machine: &mut Machine, key: QueueKey) -> Option<ActiveTask> {
+/// Prepares to remove a queue's active task. It releases the task's timer, its flow and its polled
+/// addresses, and invalidates the actions that are scheduled for it.
+#[inline(always)]
+fn release_active_task(machine: &mut Machine, key: QueueKey) {
     let queue = &mut machine.queues[key];
     queue.epoch += 1;
-    let task = queue.active.take()?;
+    let Some(task) = &queue.active else { return };
     machine.engine.agenda.cancel(task.timer);
     if task.moving {
         machine.links.end(&mut machine.engine.agenda, key);
     }
-    if let Op::Program(_) = task.op {
-        machine.polled.retain(|&(_, poller)| poller != key);
+    match task.op {
+        Op::Program(_) => machine.polled.retain(|&(_, poller)| poller != key),
+        Op::Replay(Replay { graph, .. }) => {
+            replay::end(machine, key, graph).into_iter().for_each(|lane| abort(machine, lane))
+        }
+        _ => {}
     }
-    if let Op::Replay(own) = &task.op {
-        replay::end(machine, key, own.graph).into_iter().for_each(|lane| abort(machine, lane));
-    }
-    Some(task)
 }
 
 fn wake_host_waiters(machine: &mut Machine, key: QueueKey) {
@@ -439,7 +386,8 @@ fn wake_host_waiters(machine: &mut Machine, key: QueueKey) {
 
 /// Stops a queue where it is.
 pub fn halt(machine: &mut Machine, key: QueueKey) {
-    take_active_task(machine, key);
+    release_active_task(machine, key);
+    machine.queues[key].active = None;
     machine.queues[key].halted = true;
     machine.gate.note_halt();
     machine.emit(Event::QueueHalted(key));
@@ -467,7 +415,7 @@ pub fn destroy(machine: &mut Machine, key: QueueKey) {
     // A stopped stream has no active task, but a thread may still be waiting for it.
     wake_host_waiters(machine, key);
     if let Some(queue) = machine.queues.remove(key) {
-        machine.devices[queue.owner.device].streams.used.remove(&queue.index);
+        machine.devices[queue.owner.device].streams.remove(queue.index);
         // A kernel may be in the middle of writing to the ring.
         if let QueueKind::Ring(ring) = queue.kind {
             machine.memory.quarantine(ring.pages);

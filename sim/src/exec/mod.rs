@@ -1,8 +1,10 @@
 //! Runs the queues' tasks on the hardware's state, in virtual time.
 //!
 //! From lowest to highest:
+//! - `outcome`: what comes of an attempt to run a task.
 //! - `access`: checked reads, writes and transfers of device memory.
 //! - `decode`: from an entry's bytes to a task.
+//! - `signals`: the tasks that record and wait.
 //! - `program`: the interpreter of the programs inside MC2 entries.
 //! - `replay`: the task that replays a graph.
 //! - `executor`: starts, runs and completes each queue's tasks.
@@ -12,5 +14,7 @@ pub mod access;
 mod decode;
 pub mod event_loop;
 pub mod executor;
+mod outcome;
 mod program;
 pub mod replay;
+mod signals;

@@ -4,10 +4,10 @@
 //! hardware.
 
 use aicpu_runtime::Soc;
-use aicpu_runtime::calls::{ProcessId, QueueIds};
-use rustc_hash::{FxHashMap, FxHashSet};
+use aicpu_runtime::calls::{ProcessId, QueueIds, Side};
+use rustc_hash::FxHashSet;
 
-use super::error::{CallResult, invalid};
+use super::peers::Peers;
 use crate::engine::QueueKey;
 
 pub const AICPU_CORES: usize = 6;
@@ -20,22 +20,45 @@ slotmap::new_key_type! {
 }
 
 /// The device and the process that a resource belongs to.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Owner {
     pub device: usize,
     pub process: ProcessId,
+}
+
+/// A device's entry for one of its notifies. It has all that the decoding of a task needs.
+#[derive(Clone, Copy)]
+pub struct NotifySlot {
+    pub key: SignalKey,
+    pub side: Side,
+    pub claim: Claim,
+}
+
+impl From<NotifySlot> for SignalKey {
+    fn from(slot: NotifySlot) -> Self {
+        slot.key
+    }
+}
+
+/// The last of the driver calls that an A2 or A3 kernel must make before it uses a notify.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Claim {
+    None,
+    /// It has called `halResourceIdRestore`.
+    Restored,
+    /// It has also called `halResourceIdCheck`.
+    Checked,
 }
 
 pub struct Device {
     /// The processes that have it open, once for each time that they opened it.
     pub opened_by: Vec<ProcessId>,
     pub free_bytes: u64,
-    /// The peers that it may access, each with the processes that have enabled that.
-    pub peers: FxHashMap<usize, Vec<ProcessId>>,
+    pub peers: Peers,
     pub streams: IdTable<QueueKey>,
     /// The events that the program has destroyed, but that queued tasks may still use.
     pub retired_events: FxHashSet<SignalKey>,
-    pub notifies: IdTable<SignalKey>,
+    pub notifies: IdTable<NotifySlot>,
     pub count_notifies: IdTable<SignalKey>,
     /// The process of each kernel that occupies an AICPU core.
     pub kernels: Vec<ProcessId>,
@@ -54,7 +77,7 @@ impl Device {
         Self {
             opened_by: Vec::new(),
             free_bytes: MEMORY_BYTES,
-            peers: FxHashMap::default(),
+            peers: Peers::default(),
             streams: IdTable::new(soc.stream_limit()),
             retired_events: FxHashSet::default(),
             notifies: IdTable::new(soc.notify_limit()),
@@ -77,15 +100,6 @@ impl Device {
     }
 }
 
-/// Removes one mention of `process` from a list of the processes that use something.
-pub fn remove_one(users: &mut Vec<ProcessId>, process: ProcessId) -> CallResult {
-    match users.iter().position(|&user| user == process) {
-        Some(index) => _ = users.swap_remove(index),
-        None => return invalid("this process has not opened or enabled it"),
-    }
-    Ok(())
-}
-
 /// Returns the ids of the queue that has `index` in its device's stream table.
 pub fn queue_ids(index: u32) -> QueueIds {
     let QueueIds { stream, sq, cq, logical_cq } = FIRST_IDS;
@@ -95,23 +109,41 @@ pub fn queue_ids(index: u32) -> QueueIds {
 
 /// Allocates ids below a limit round-robin, so that a stale id does not soon name something else.
 pub struct IdTable<T> {
-    pub used: FxHashMap<u32, T>,
+    /// Indexed by id, up to the highest that has been used.
+    slots: Vec<Option<T>>,
     limit: u32,
     next: u32,
 }
 
 impl<T: Copy> IdTable<T> {
     fn new(limit: u32) -> Self {
-        Self { used: FxHashMap::default(), limit, next: 0 }
+        Self { slots: Vec::new(), limit, next: 0 }
     }
 
-    /// Picks the next unused id, for the caller to insert into `used`.
+    /// Picks the next unused id, for the caller to [`insert`](Self::insert).
     pub fn next_free(&mut self) -> Option<u32> {
         let mut ids = (self.next..self.limit).chain(0..self.next);
-        ids.find(|id| !self.used.contains_key(id)).inspect(|id| self.next = id + 1)
+        ids.find(|&id| self.get(id).is_none()).inspect(|id| self.next = id + 1)
+    }
+
+    pub fn insert(&mut self, id: u32, value: T) {
+        self.slots.resize(self.slots.len().max(id as usize + 1), None);
+        self.slots[id as usize] = Some(value);
+    }
+
+    pub fn remove(&mut self, id: u32) -> Option<T> {
+        self.slots.get_mut(id as usize)?.take()
+    }
+
+    pub fn get_mut(&mut self, id: u32) -> Option<&mut T> {
+        self.slots.get_mut(id as usize)?.as_mut()
     }
 
     pub fn get(&self, id: u32) -> Option<T> {
-        self.used.get(&id).copied()
+        *self.slots.get(id as usize)?
+    }
+
+    pub fn values(&self) -> impl Iterator<Item = T> {
+        self.slots.iter().flatten().copied()
     }
 }

@@ -9,7 +9,7 @@ use aicpu_runtime::{Figures, Soc};
 use aicpu_shared::sqe::Sqe;
 use slotmap::{SlotMap, SparseSecondaryMap};
 
-use super::device::{Device, Owner, SignalKey};
+use super::device::{Device, NotifySlot, Owner, SignalKey};
 use super::event::{Event, Observers};
 use super::graph::{Graph, OpenCapture};
 use super::ipc::Ipc;
@@ -163,9 +163,9 @@ impl Machine {
 
     /// Whether `from` may access the memory and the notifies of `to`.
     pub fn may_access(&self, from: usize, to: usize) -> bool {
-        self.same_chip(from, to)
-            || self.devices[from].peers.contains_key(&to)
-            || !self.topology.same_server(from, to)
+        !self.topology.same_server(from, to)
+            || self.devices[from].peers.enabled.contains(to)
+            || self.same_chip(from, to)
     }
 
     /// Returns the notify whose register `accessor` sees at `address`.
@@ -174,7 +174,27 @@ impl Machine {
         let by_copy = !self.is_a5() && !self.topology.same_server(accessor, owner);
         let expected = if by_copy { mapped_address } else { register_address };
         let valid = address == expected(accessor, owner, id) && self.may_access(accessor, owner);
-        self.devices.get(owner)?.notifies.get(id).filter(|_| valid)
+        self.notify_for_task(owner, id).filter(|_| valid).map(|slot| slot.key)
+    }
+
+    /// Finds a device's notify for a task that is starting, and has the processor fetch its state.
+    ///
+    /// Hundreds of devices have more notifies than a cache holds. Every other queue takes a step
+    /// before the task acts, which hides the time of the fetch.
+    #[inline]
+    #[allow(unsafe_code)]
+    pub fn notify_for_task(&self, device: usize, id: u32) -> Option<NotifySlot> {
+        let slot = self.devices.get(device)?.notifies.get(id)?;
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a notify leaves its device's table when it is removed, so the key is valid. A
+        // check of that would wait for the memory. A prefetch accesses nothing.
+        unsafe {
+            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
+            let signal = std::ptr::from_ref(self.signals.get_unchecked(slot.key));
+            _mm_prefetch::<_MM_HINT_T1>(signal.cast());
+            _mm_prefetch::<_MM_HINT_T1>(signal.add(1).cast());
+        }
+        Some(slot)
     }
 
     pub fn host_stream(&mut self, key: QueueKey) -> Option<&mut HostStream> {

@@ -2,6 +2,8 @@
 //!
 //! From lowest to highest:
 //! - `error`: why a call or a task fails.
+//! - `ranges`: finds the range that holds an address.
+//! - `peers`: which other devices a device may access.
 //! - `device`: one device, and the ids of its resources.
 //! - `memory`, `links`, `signal`: allocations, shared bandwidth, and notifies and events.
 //! - `task`, `queue`: what a queue runs, and the two kinds of queue.
@@ -21,12 +23,14 @@ mod machine;
 #[allow(unsafe_code)]
 mod memory;
 mod patience;
+mod peers;
 mod queue;
+mod ranges;
 mod signal;
 mod task;
 mod timing_gate;
 
-pub use device::{AICPU_CORES, Device, IdTable, Owner, SignalKey, remove_one};
+pub use device::{AICPU_CORES, Claim, Device, IdTable, NotifySlot, Owner, SignalKey};
 pub use error::{CallError, CallResult, TaskFailure, invalid};
 pub use event::{AccessKind, Actor, Event, KernelWait, Labelled, Observer};
 pub use graph::{CapturedTask, Graph, Lane, OpenCapture};
@@ -34,7 +38,10 @@ pub use ipc::FIRST_PROCESS;
 pub use links::{Links, Load, Resource, Route, SWITCH_OFFSET, from_micros};
 pub use machine::{KernelRun, Machine, Statistics};
 pub use memory::{Memory, Reduction, Snapshot, Transfer, reduce_bytes};
+pub use peers::remove_one;
 pub use queue::{ActiveTask, Batch, HOST_DEPTH, Queue, QueueKind};
-pub use signal::{Claim, Signal, SignalKind, is_register, mapped_address, register_address};
+pub use signal::{
+    Signal, SignalKind, is_register, mapped_address, register_address, split_address,
+};
 pub use task::{EntryPoint, GraphKey, Op, Program, Replay};
 pub use timing_gate::{Awaited, TimingEvent};

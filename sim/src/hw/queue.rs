@@ -71,8 +71,10 @@ pub struct Ring {
     pub tail: u32,
     /// Whether a kernel has called `halResourceIdRestore` for it, as A2 and A3 require.
     pub restored: bool,
-    /// The batches of the entries that have not started.
-    batches: VecDeque<Batch>,
+    /// The batches of the entries that have not started. Every entry needs the first, so that is
+    /// kept with the queue.
+    batch: Option<Batch>,
+    later_batches: VecDeque<Batch>,
     pub completions: Vec<Completion>,
 }
 
@@ -87,15 +89,29 @@ pub struct Batch {
 }
 
 impl Ring {
+    /// The slot after the head.
+    #[inline]
+    pub fn after_head(&self) -> u32 {
+        if self.head + 1 == self.depth { 0 } else { self.head + 1 }
+    }
+
     pub fn add_batch(&mut self, batch: Batch) {
-        self.batches.extend((batch.entries > 0).then_some(batch));
+        match self.batch {
+            _ if batch.entries == 0 => {}
+            None => self.batch = Some(batch),
+            Some(_) => self.later_batches.push_back(batch),
+        }
     }
 
     /// Removes the entry at the head from its batch, and returns that batch.
+    #[inline]
     pub fn take_from_batch(&mut self) -> Option<Batch> {
-        let batch = self.batches.front_mut()?;
+        let batch = self.batch.as_mut()?;
         batch.entries -= 1;
-        if batch.entries == 0 { self.batches.pop_front() } else { Some(*batch) }
+        match batch.entries {
+            0 => std::mem::replace(&mut self.batch, self.later_batches.pop_front()),
+            _ => self.batch,
+        }
     }
 }
 
@@ -112,7 +128,8 @@ impl Queue {
                 head: start,
                 tail: start,
                 restored: false,
-                batches: VecDeque::new(),
+                batch: None,
+                later_batches: VecDeque::new(),
                 completions: Vec::new(),
             }),
         };

@@ -1,6 +1,7 @@
 //! Notifies, count notifies and events, and the addresses of notify registers.
 
 use aicpu_runtime::calls::Side;
+use smallvec::SmallVec;
 
 use super::device::{Owner, SignalKey};
 use crate::engine::{QueueKey, WaiterKey};
@@ -15,28 +16,18 @@ pub struct Signal {
     pub kind: SignalKind,
     /// A notify's bit, a count notify's counter, or the number of an event's last completed record.
     pub value: u32,
-    pub waiters: Vec<QueueKey>,
+    pub waiters: SmallVec<[QueueKey; 2]>,
 }
 
 pub enum SignalKind {
     /// A one-bit notify. A record sets it, and a wait clears it.
-    Notify { id: u32, side: Side, exported: bool, claim: Claim },
+    Notify { id: u32, side: Side, exported: bool },
     /// An importer's handle on a notify.
     Imported(SignalKey),
     /// An A5's count notify.
     Count { id: u32 },
     /// An event, which host threads can wait for too.
     Event { records_queued: u32, host_waiters: Vec<WaiterKey> },
-}
-
-/// The last of the driver calls that an A2 or A3 kernel must make before it uses a notify.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Claim {
-    None,
-    /// It has called `halResourceIdRestore`.
-    Restored,
-    /// It has also called `halResourceIdCheck`.
-    Checked,
 }
 
 /// Returns the address that `accessor` writes to record a notify of `owner`. No other device can

@@ -210,11 +210,15 @@ impl TimingGate {
 
     /// Whether an idle queue's next task must wait. If so, [`next`](Self::next) returns the queue
     /// when it is worth trying again.
+    #[inline]
     pub fn stops(&mut self, pace: Pace, key: QueueKey, queue: &Queue) -> bool {
-        let stops = match (&queue.kind, pace) {
-            (_, Pace::Free) => false,
-            (QueueKind::Ring(ring), _) => pace == Pace::Paused && ring.head != ring.tail,
-            (QueueKind::Host(host), _) => host.tasks.front().is_some_and(|next| {
+        pace != Pace::Free && self.stops_while_paced(pace, key, queue)
+    }
+
+    fn stops_while_paced(&mut self, pace: Pace, key: QueueKey, queue: &Queue) -> bool {
+        let stops = match &queue.kind {
+            QueueKind::Ring(ring) => pace == Pace::Paused && ring.head != ring.tail,
+            QueueKind::Host(host) => host.tasks.front().is_some_and(|next| {
                 self.paced.get(&key).map_or(pace == Pace::Round, |stream| {
                     host.tasks.len() <= stream.held || self.is_unreleased_record(next)
                 })
@@ -293,7 +297,7 @@ impl TimingGate {
         let is_timing =
             self.always || self.events.values().any(|it| it.queued > 0 && !it.orders_streams);
         let is_shared = self.always || self.paced.values().any(|stream| stream.is_shared);
-        let communicates = |&at: &usize| !hosts.devices[at].notifies.used.is_empty();
+        let communicates = |&at: &usize| hosts.devices[at].notifies.values().next().is_some();
         let takes_part = self.events.values().any(|event| missing.contains(&event.device))
             || is_shared && missing.iter().any(communicates);
         if is_timing && takes_part { Stakes::High } else { Stakes::Low }

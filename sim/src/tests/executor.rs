@@ -12,7 +12,7 @@ use super::cases::fuzz;
 use super::entries::{Names, damage};
 use crate::engine::QueueKey;
 use crate::exec::executor::advance;
-use crate::hw::{Actor, Claim, Event, Machine, Op, SignalKind, mapped_address, register_address};
+use crate::hw::{Actor, Claim, Event, Machine, Op, mapped_address, register_address};
 use crate::{Config, Schedule, Usage, VirtualNpu};
 
 const BYTES: u64 = 200;
@@ -72,10 +72,9 @@ fn fuzz_the_executor() {
         let queues = [(); 3].map(|()| runtime.create_stream(DEVICE, Side::Device).unwrap());
         let queues = queues.map(|stream| QueueKey::from(slotmap::KeyData::from_ffi(stream.0)));
         let mut machine = runtime.machine();
-        for signal in machine.signals.values_mut() {
-            if let SignalKind::Notify { claim, .. } = &mut signal.kind {
-                *claim = Claim::Checked;
-            }
+        for &id in &names.notifies {
+            let slot = machine.devices[0].notifies.get_mut(id);
+            slot.into_iter().for_each(|slot| slot.claim = Claim::Checked);
         }
         let written = queues.map(|key| {
             let id = machine.queues[key].ids().stream;

@@ -7,6 +7,7 @@ mod entries;
 mod executor;
 #[path = "../../../tests/fuzz/json.rs"]
 mod json;
+mod links;
 mod processes;
 mod remote;
 mod topology;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use aicpu_runtime::Soc;
-use aicpu_runtime::calls::{Calls, DeviceId, Importer, Side, StreamTask};
+use aicpu_runtime::calls::{Calls, DeviceId, Importer, Pointee, Side, StreamTask};
 
 use crate::{Config, FindingKind, VirtualNpu};
 
@@ -60,4 +60,38 @@ fn memory_may_be_freed_once_its_importer_has_waited_and_closed_it() {
         Vec::from_iter(npu.findings().iter().map(|finding| finding.kind))
     };
     assert_eq!([true, false].map(findings), [vec![], vec![FindingKind::UseAfterFree]]);
+}
+
+#[test]
+fn more_memory_can_be_imported_than_a_process_has_addresses_for() {
+    const BYTES: u64 = 1 << 30;
+    // Together the imports are over 128 TiB.
+    let (owners, users) = (0..400, 400..800);
+    let npu = VirtualNpu::new(Config::new(Soc::A3, users.end)).unwrap();
+    let process = &*npu.0;
+    (0..users.end).for_each(|device| _ = process.open_device(DeviceId(device)).unwrap());
+    let exports = Vec::from_iter(owners.map(DeviceId).map(|device| {
+        let address = process.allocate(device, BYTES).unwrap();
+        (
+            process.physical_id(device).unwrap(),
+            process.export_memory(device, address, BYTES).unwrap(),
+        )
+    }));
+    let owner_at = |user, address| match process.pointee(user, address).unwrap() {
+        Some(Pointee::Allocation { owner, .. }) => Some(owner),
+        _ => None,
+    };
+    let mut last = 0;
+    for user in users.clone().map(DeviceId) {
+        // A device gains nothing from the imports of others.
+        assert_eq!(owner_at(user, last), None);
+        for (owner, export) in &exports {
+            last = process.import_memory(user, &export.key).unwrap();
+            assert_eq!(owner_at(user, last), Some(*owner));
+        }
+    }
+    let (user, (owner, export)) = (DeviceId(users.end - 1), exports.last().unwrap());
+    assert_eq!(owner_at(user, last), Some(*owner));
+    users.for_each(|_| process.close_memory(user, &export.key).unwrap());
+    assert_eq!(owner_at(user, last), None);
 }

@@ -4,18 +4,19 @@
 //! other access is first checked against the live allocations.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 
 use aicpu_runtime::calls::ProcessId;
 use memmap2::{Advice, UncheckedAdvice};
-use rustc_hash::FxHashSet;
 
 use super::arithmetic::{self, Reduction};
 use super::pages::Pages;
 use super::patterns::{BLOCK, Patterns};
 use super::snapshot::Snapshot;
 use crate::hw::device::Owner;
+use crate::hw::peers::DeviceSet;
+use crate::hw::ranges::Ranges;
 
 /// Allocations up to this size are filled with junk. Larger ones stay untouched, and so cost
 /// nothing.
@@ -41,7 +42,7 @@ pub struct Allocation {
     snapshots: RefCell<Vec<Weak<Snapshot>>>,
     pub owner: Owner,
     /// The peers that it has been mapped for.
-    pub mapped_for: FxHashSet<usize>,
+    pub mapped_for: DeviceSet,
 }
 
 impl Allocation {
@@ -56,7 +57,7 @@ impl Allocation {
 
 #[derive(Default)]
 pub struct Memory {
-    live: BTreeMap<u64, Allocation>,
+    live: Ranges<Allocation>,
     freed: VecDeque<Pages>,
     /// The freed allocations that snapshots may still read.
     retained: Vec<Arc<Pages>>,
@@ -93,7 +94,8 @@ impl Memory {
             unsafe { pages.0.as_mut_ptr().write_bytes(0xA5, bytes as usize) };
         }
         let (pages, (snapshots, mapped_for)) = (Arc::new(pages), Default::default());
-        self.live.insert(address, Allocation { pages, snapshots, owner, mapped_for });
+        self.live
+            .insert(address..address + bytes, Allocation { pages, snapshots, owner, mapped_for });
         Ok(address)
     }
 
@@ -104,7 +106,7 @@ impl Memory {
 
     /// Frees an allocation, and returns its owner and its size.
     pub fn free(&mut self, address: u64) -> Option<(Owner, u64)> {
-        let allocation = self.live.remove(&address)?;
+        let allocation = self.live.remove(address)?;
         let freed = (allocation.owner, allocation.pages.0.len() as u64);
         self.retained.push(allocation.pages);
         for pages in std::mem::take(&mut self.retained) {
@@ -136,16 +138,14 @@ impl Memory {
     }
 
     /// Finds the allocation that holds the whole of a range.
+    #[inline]
     pub fn find(&self, address: u64, len: u64) -> Option<&Allocation> {
-        let (_, found) = self.live.range(..=address).next_back()?;
-        found.pages.holds(address, len).then_some(found)
+        self.live.get(address, len)
     }
 
     /// Maps the allocation that holds a range for `peer`, and returns whether there is one.
     pub fn map(&mut self, address: u64, len: u64, peer: usize) -> bool {
-        let start = self.find(address, len).map(Allocation::address);
-        let found = start.and_then(|start| self.live.get_mut(&start));
-        found.map(|found| found.mapped_for.insert(peer)).is_some()
+        self.live.get_mut(address, len).map(|found| found.mapped_for.set(peer, true)).is_some()
     }
 
     /// Callers have checked the range, so a miss is a bug in the virtual NPU and not a bad address.
@@ -210,7 +210,7 @@ impl Memory {
         for snapshot in found.snapshots.borrow().iter().filter_map(Weak::upgrade) {
             snapshot.preserve(address..address + from.len() as u64);
         }
-        let offset = (address - found.address()) as usize;
+        let offset = || (address - found.address()) as usize;
         let apply = |address: u64, from: &[u8]| {
             // SAFETY: the range is live while `self` is borrowed.
             unsafe { arithmetic::apply(address as _, from.as_ptr(), from.len(), reduce) }
@@ -218,11 +218,12 @@ impl Memory {
         let Some(patterns) = self.patterns.as_ref().filter(|_| reduce.is_none()) else {
             if from.len() >= HUGE_WRITE {
                 // Huge pages fault and copy faster. If the advice fails, the write is only slower.
-                let _ = found.pages.0.advise_range(Advice::HugePage, offset, from.len());
+                let _ = found.pages.0.advise_range(Advice::HugePage, offset(), from.len());
             }
             return apply(address, from);
         };
-        let (head, rest) = from.split_at(from.len().min(offset.next_multiple_of(BLOCK) - offset));
+        let to_block = offset().next_multiple_of(BLOCK) - offset();
+        let (head, rest) = from.split_at(from.len().min(to_block));
         apply(address, head);
         for (at, block) in (address + head.len() as u64..).step_by(BLOCK).zip(rest.chunks(BLOCK)) {
             // SAFETY: the block starts at a page of a live allocation, and lies inside it.

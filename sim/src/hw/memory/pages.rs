@@ -20,20 +20,24 @@ impl Pages {
         MmapRaw::map_raw(&file).map(Self)
     }
 
+    #[inline]
     pub fn address(&self) -> u64 {
         self.0.as_mut_ptr() as u64
     }
 
+    #[inline]
     pub fn holds(&self, address: u64, len: u64) -> bool {
         let end = address.checked_sub(self.address()).and_then(|offset| offset.checked_add(len));
         end.is_some_and(|end| end <= self.0.len() as u64)
     }
 
     /// Returns the address of a slot, if these pages are a submission queue.
+    #[inline]
     pub fn slot_address(&self, slot: u32) -> u64 {
         self.address() + u64::from(slot) * size_of::<Sqe>() as u64
     }
 
+    #[inline]
     pub fn entry(&self, slot: u32) -> Sqe {
         let address = self.slot_address(slot);
         assert!(self.holds(address, size_of::<Sqe>() as u64));

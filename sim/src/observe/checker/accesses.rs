@@ -170,6 +170,7 @@ impl Checker {
     /// Checks that every access to an allocation happens before its free.
     pub(super) fn free(&mut self, device: usize, start: u64) {
         let Some(shadow) = self.shadows.remove(&start) else { return };
+        self.see_halts(device);
         // A rank's thread may drop the last reference to a peer's buffer. What that thread has seen
         // counts for this check, but does not order the peer's host.
         let mut known = self.actors[device].clock.clone();

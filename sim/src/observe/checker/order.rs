@@ -19,6 +19,9 @@ use crate::observe::names::Names;
 
 /// Only this many findings are kept, because later ones mostly follow from the first.
 const MAX_FINDINGS: usize = 100;
+/// A device gets this many actors at a time. Its queues then lie together in the clocks, which
+/// lets those share more.
+const ACTORS_PER_BLOCK: usize = 8;
 
 /// A launch: the actor of its stream, and its number among that stream's tasks.
 type Launch = (usize, u64);
@@ -46,6 +49,8 @@ pub struct ActorState {
     launch: Option<Launch>,
     /// For a stream, whether its active task is a kernel that has submitted tasks.
     has_submitted: bool,
+    /// How many of the machine's halts its clock covers.
+    halts: u64,
 }
 
 /// The record that has set a one-bit notify.
@@ -54,6 +59,8 @@ struct Record {
     access: Access,
     /// The launch that queued it, if it is the last task in its queue.
     last_of: Option<Launch>,
+    /// The number of halts before it. A later one makes the checker forget it.
+    halts: u64,
 }
 
 #[derive(Default)]
@@ -70,7 +77,9 @@ pub struct Checker {
     /// One actor for each device's host, followed by the queues.
     pub(super) actors: Vec<ActorState>,
     pub(super) queues: SecondaryMap<QueueKey, usize>,
-    /// For each device, the actors of its destroyed queues. Reusing them keeps the clocks short.
+    /// For each device, its queues' actors, and those of them that have no queue now. Reusing them
+    /// keeps the clocks short.
+    of_device: Vec<Vec<usize>>,
     spare: Vec<Vec<usize>>,
     signals: SecondaryMap<SignalKey, SignalState>,
     /// Keyed by the allocation's address.
@@ -78,14 +87,19 @@ pub struct Checker {
     /// The line that wrote each entry that has not started, keyed by the entry's address.
     pub(super) sources: FxHashMap<u64, Arc<str>>,
     pub(super) names: Names,
+    /// How many queues have halted, and a clock that covers all that they had done.
+    halts: u64,
+    halted: VectorClock,
     findings: Vec<Finding>,
 }
 
 impl Checker {
     pub fn new(devices: usize) -> Self {
-        let mut checker = Self { spare: vec![Vec::new(); devices], ..Self::default() };
+        let none = vec![Vec::new(); devices];
+        let mut checker = Self { of_device: none.clone(), spare: none, ..Self::default() };
+        checker.actors.resize_with(devices, ActorState::default);
         for device in 0..devices {
-            checker.add_actor(device, format!("the host of device {device}"));
+            checker.start_actor(device, device, format!("the host of device {device}"));
         }
         checker
     }
@@ -94,20 +108,22 @@ impl Checker {
         self.findings.clone()
     }
 
-    fn add_actor(&mut self, device: usize, name: String) -> usize {
-        let index = self.spare[device].pop().unwrap_or_else(|| {
-            self.actors.push(ActorState::default());
-            self.actors.len() - 1
-        });
+    fn start_actor(&mut self, index: usize, device: usize, name: String) {
         let mut clock = std::mem::take(&mut self.actors[index].clock);
         clock.tick(index);
         self.actors[index] = ActorState { clock, device, name: name.into(), ..Default::default() };
-        index
     }
 
     pub(super) fn add_queue(&mut self, key: QueueKey, queue: &Queue) {
         let device = queue.owner.device;
-        let index = self.add_actor(device, format!("{} on device {device}", queue.name()));
+        let index = self.spare[device].pop().unwrap_or_else(|| {
+            let block = self.actors.len()..self.actors.len() + ACTORS_PER_BLOCK;
+            self.actors.resize_with(block.end, ActorState::default);
+            self.of_device[device].extend(block.clone());
+            self.spare[device].extend(block.clone().skip(1).rev());
+            block.start
+        });
+        self.start_actor(index, device, format!("{} on device {device}", queue.name()));
         self.actors[index].is_stream = matches!(queue.kind, QueueKind::Host(_));
         self.queues.insert(key, index);
     }
@@ -118,8 +134,8 @@ impl Checker {
 
     /// Finds an actor's index. Returns `None` for a kernel that has outlived its stream.
     pub(super) fn index(&mut self, actor: Actor) -> Option<usize> {
-        match actor {
-            Actor::Queue(key) | Actor::Kernel(key) => self.queues.get(key).copied(),
+        let index = match actor {
+            Actor::Queue(key) | Actor::Kernel(key) => *self.queues.get(key)?,
             Actor::Host(device) => {
                 // A thread that moves from one device to another orders the two devices' hosts.
                 let last = self.last_devices.insert(Caller::current(), device);
@@ -127,8 +143,18 @@ impl Checker {
                     let known = self.release(last);
                     self.actors[device].clock.join(&known);
                 }
-                Some(device)
+                device
             }
+        };
+        self.see_halts(index);
+        Some(index)
+    }
+
+    /// Orders an actor after the queues that have halted. This comes before any check by its clock.
+    pub(super) fn see_halts(&mut self, index: usize) {
+        let actor = &mut self.actors[index];
+        if std::mem::replace(&mut actor.halts, self.halts) != self.halts {
+            actor.clock.join(&self.halted);
         }
     }
 
@@ -206,8 +232,8 @@ impl Checker {
         let index = self.queues[queue];
         self.actors[index].submitted.clear();
         let finished = self.release(index);
-        self.actors.iter_mut().for_each(|actor| actor.clock.join(&finished));
-        self.signals.values_mut().for_each(|signal| signal.set_by = None);
+        self.halted.join(&finished);
+        self.halts += 1;
     }
 
     pub(super) fn record(
@@ -217,6 +243,7 @@ impl Checker {
         notify: Option<(usize, u32)>,
     ) {
         let index = self.queues[queue];
+        self.see_halts(index);
         let (record, clock) = (self.access(index, 0..0), self.release(index));
         let Some(state) = self.signals.entry(signal).map(|entry| entry.or_default()) else {
             return;
@@ -226,8 +253,10 @@ impl Checker {
         let name = name.unwrap_or_else(|| format!("notify {id} of device {owner}").into());
         let ActorState { launch, ref submitted, .. } = self.actors[index];
         let last_of = launch.filter(|_| submitted.is_empty());
-        let set_by = Record { notify: name.clone(), access: record.clone(), last_of };
-        let merge = match (state.set_by.replace(set_by), &state.last_wait) {
+        let set_by =
+            Record { notify: name.clone(), access: record.clone(), last_of, halts: self.halts };
+        let earlier = state.set_by.replace(set_by).filter(|earlier| earlier.halts == self.halts);
+        let merge = match (earlier, &state.last_wait) {
             (Some(Record { access: earlier, .. }), _) => {
                 Some((format!("which {earlier} has set already: the two count once"), earlier))
             }
@@ -253,7 +282,11 @@ impl Checker {
         let Some(state) = self.signals.get_mut(signal) else { return };
         self.actors[index].clock.join(&state.clock);
         state.last_wait = Some(wait);
-        if let Some(Record { access, last_of: Some(launch), .. }) = state.set_by.take()
+        let Some(Record { access, last_of, halts, .. }) = state.set_by.take() else { return };
+        // A one-bit notify's next wait needs another record.
+        state.clock = VectorClock::default();
+        if let Some(launch) = last_of
+            && halts == self.halts
             && self.actors[index].is_stream
         {
             self.check_joined(launch, index, &access);
@@ -269,7 +302,8 @@ impl Checker {
                 && index != record.step.actor
                 && !(queue.submitted.is_empty() && self.actors[stream].clock.covers(last_task))
         };
-        if let Some((_, queue)) = self.actors.iter().enumerate().find(is_unjoined) {
+        let queues = self.of_device[self.actors[launch.0].device].iter();
+        if let Some((_, queue)) = queues.map(|&at| (at, &self.actors[at])).find(is_unjoined) {
             let message = format!(
                 "{record} lets the host's stream go on, but nothing has joined {}, which may still be running",
                 queue.name
@@ -283,8 +317,9 @@ impl Checker {
     }
 
     pub(super) fn destroy_signal(&mut self, signal: SignalKey) {
-        if let Some(Record { notify, access, .. }) =
+        if let Some(Record { notify, access, halts, .. }) =
             self.signals.remove(signal).and_then(|it| it.set_by)
+            && halts == self.halts
         {
             let message = format!("{access} recorded {notify}, and nothing waited for it");
             self.report(FindingKind::NotifyLeftSet, &[&access], message);

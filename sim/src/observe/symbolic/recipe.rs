@@ -56,7 +56,7 @@ impl Drop for Recipe {
 
 /// The recipe of each symbolic range.
 #[derive(Default)]
-pub struct Recipes(Segments<Recipe>);
+pub struct Recipes(Segments<Arc<Recipe>>);
 
 impl Recipes {
     /// Takes snapshots of the parts of a range that have real bytes.
@@ -78,7 +78,7 @@ impl Recipes {
         self.0.combine((destination, source, len), |range, operands| {
             let len = range.end - range.start;
             if (range.start | len) % reduction.0.size() != 0 {
-                return Recipe::Unknown;
+                return (Recipe::Unknown.into(), 0);
             }
             let addresses = [range.start, range.start - destination + source];
             let operands = operands.into_iter().zip(addresses).map(|(operand, at)| match operand {
@@ -87,7 +87,7 @@ impl Recipes {
             });
             let operands = Vec::from_iter(operands);
             let depth = 1 + operands[0].0.depth().max(operands[1].0.depth());
-            Recipe::Reduced { reduction, operands, depth }
+            (Recipe::Reduced { reduction, operands, depth }.into(), 0)
         });
     }
 

@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::Arc;
+
+use smallvec::SmallVec;
 
 /// A `T` and a shift. The byte at `address` is the `T`'s byte at the offset `address + shift`.
-pub type Placed<T> = (Arc<T>, u64);
+pub type Placed<T> = (T, u64);
 
-/// Keyed by each range's start. An entry has the range's end and its contents.
+/// Consecutive ranges, each with its contents if it has any. Most copies have only one.
+pub type Pieces<T> = SmallVec<[(Range<u64>, Option<Placed<T>>); 1]>;
+
+/// Keyed by each range's start. An entry has the range's end and its contents, which must be
+/// cheap to clone.
 pub struct Segments<T>(BTreeMap<u64, (u64, Placed<T>)>);
 
 impl<T> Default for Segments<T> {
@@ -16,57 +21,79 @@ impl<T> Default for Segments<T> {
     }
 }
 
-impl<T: PartialEq> Segments<T> {
+impl<T: Clone + PartialEq> Segments<T> {
+    /// Returns the parts of a range that lie in segments, from the last to the first.
+    pub fn backwards(
+        &self,
+        address: u64,
+        len: u64,
+    ) -> impl Iterator<Item = (Range<u64>, &Placed<T>)> {
+        let mut limit = address.saturating_add(len);
+        let mut below = self.0.range(..limit);
+        std::iter::from_fn(move || {
+            let (&start, (end, placed)) = (address < limit).then(|| below.next_back())??;
+            let range = start.max(address)..limit.min(*end);
+            limit = range.start;
+            (!range.is_empty()).then_some((range, placed))
+        })
+    }
+
     pub fn overlaps(&self, address: u64, len: u64) -> bool {
-        let last = self.0.range(..address.saturating_add(len)).next_back();
-        len > 0 && last.is_some_and(|(_, (end, _))| *end > address)
+        self.backwards(address, len).next().is_some()
     }
 
     /// Splits a range into pieces that each lie in one segment, or have `None` outside all.
-    pub fn pieces(&self, address: u64, len: u64) -> Vec<(Range<u64>, Option<Placed<T>>)> {
-        let (mut pieces, mut next, limit) = (Vec::new(), address, address + len);
-        let before = self.0.range(..address).next_back();
-        for (&start, (end, placed)) in before.into_iter().chain(self.0.range(address..limit)) {
-            let range = start.max(next)..limit.min(*end);
-            if !range.is_empty() {
-                pieces.extend((next < range.start).then_some((next..range.start, None)));
-                next = range.end;
-                pieces.push((range, Some(placed.clone())));
+    pub fn pieces(&self, address: u64, len: u64) -> Pieces<T> {
+        let (mut pieces, mut limit) = (Pieces::new(), address + len);
+        for (range, placed) in self.backwards(address, len) {
+            if range.end < limit {
+                pieces.push((range.end..limit, None));
             }
+            limit = range.start;
+            pieces.push((range, Some(placed.clone())));
         }
-        pieces.extend((next < limit).then_some((next..limit, None)));
+        if address < limit {
+            pieces.push((address..limit, None));
+        }
+        pieces.reverse();
         pieces
     }
 
     pub fn clear(&mut self, address: u64, len: u64) {
-        if !self.overlaps(address, len) {
-            return;
-        }
-        let range = address..address.saturating_add(len);
-        for cut in [range.start, range.end] {
-            if let Some((_, (end, placed))) =
-                self.0.range_mut(..cut).next_back().filter(|(_, (end, _))| *end > cut)
-            {
-                let upper = (std::mem::replace(end, cut), placed.clone());
-                self.0.insert(cut, upper);
+        let mut limit = address.saturating_add(len);
+        while address < limit
+            && let Some((&start, (end, placed))) = self.0.range_mut(..limit).next_back()
+            && *end > address
+        {
+            let upper = (*end > limit).then(|| (*end, placed.clone()));
+            if start < address {
+                *end = address;
+            } else {
+                self.0.remove(&start);
             }
+            self.0.extend(upper.map(|upper| (limit, upper)));
+            limit = start;
         }
-        self.0.extract_if(range, |_, _| true).for_each(drop);
     }
 
-    pub fn set(&mut self, range: Range<u64>, (contents, shift): Placed<T>) {
+    pub fn set(&mut self, range: Range<u64>, placed: Placed<T>) {
         if range.is_empty() {
+            return;
+        }
+        let mut below = self.0.range_mut(..range.end).rev();
+        // A staging buffer's parts are overwritten again and again, which needs no new segment.
+        if let Some((&start, (end, known))) = below.next()
+            && (start..*end) == range
+            && below.next().is_none_or(|(_, (end, before))| *end < start || *before != placed)
+        {
+            *known = placed;
             return;
         }
         self.clear(range.start, range.end - range.start);
         // Merging adjacent slices of one message keeps the map small.
         match self.0.range_mut(..range.start).next_back() {
-            Some((_, (end, (known, at))))
-                if (*end, *at) == (range.start, shift) && *known == contents =>
-            {
-                *end = range.end
-            }
-            _ => _ = self.0.insert(range.start, (range.end, (contents, shift))),
+            Some((_, (end, known))) if *end == range.start && *known == placed => *end = range.end,
+            _ => _ = self.0.insert(range.start, (range.end, placed)),
         }
     }
 
@@ -84,11 +111,12 @@ impl<T: PartialEq> Segments<T> {
     }
 
     /// Replaces each piece of the destination with what `combine` makes of it and of the source's
-    /// piece. That gets the piece's range, and each operand with the offset of its first byte.
+    /// piece. That gets the piece's range, and each operand with the offset of its first byte,
+    /// and returns its result in the same way.
     pub fn combine(
         &mut self,
         (destination, source, len): (u64, u64, u64),
-        combine: impl Fn(Range<u64>, [Option<(&Arc<T>, u64)>; 2]) -> T,
+        combine: impl Fn(Range<u64>, [Option<(&T, u64)>; 2]) -> (T, u64),
     ) {
         let distance = source.wrapping_sub(destination);
         for (from, incoming) in self.pieces(source, len) {
@@ -98,9 +126,43 @@ impl<T: PartialEq> Segments<T> {
                 let operands = [&present, &incoming].map(|placed| {
                     placed.as_ref().map(|(it, shift)| (it, range.start.wrapping_add(*shift)))
                 });
-                let combined = combine(range.clone(), operands);
-                self.set(range.clone(), (combined.into(), range.start.wrapping_neg()));
+                let (combined, offset) = combine(range.clone(), operands);
+                self.set(range.clone(), (combined, offset.wrapping_sub(range.start)));
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn segments_agree_with_a_value_for_each_byte() {
+        const BYTES: u64 = 24;
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut segments, mut bytes) = (Segments::default(), [None; BYTES as usize]);
+        for _ in 0..20_000 {
+            let len = random.u64(..8);
+            let [to, from] = [(); 2].map(|()| random.u64(..=BYTES - len));
+            let (before, input) = (bytes, random.u8(..2));
+            let action = random.u8(..4);
+            match action {
+                0 => segments.clear(to, len),
+                1 => segments.copy(to, from, len),
+                _ => segments.set(to..to + len, (input, 0)),
+            }
+            for at in 0..len {
+                bytes[(to + at) as usize] = match action {
+                    0 => None,
+                    1 => before[(from + at) as usize],
+                    _ => Some((input, to + at)),
+                };
+            }
+            let found = segments.pieces(from, BYTES - from).into_iter().flat_map(|(range, it)| {
+                range.map(move |at| it.map(|(input, shift)| (input, at.wrapping_add(shift))))
+            });
+            assert_eq!(Vec::from_iter(found), bytes[from as usize..]);
         }
     }
 }

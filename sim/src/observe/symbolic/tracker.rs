@@ -37,11 +37,9 @@ impl Observer for Tracker {
     }
 
     fn elided(&self, address: u64, len: u64) -> Vec<Range<u64>> {
-        if !self.values.overlaps(address, len) {
-            return Vec::new();
-        }
-        let pieces = self.values.pieces(address, len);
-        pieces.into_iter().filter_map(|(range, value)| value.map(|_| range)).collect()
+        let mut parts = Vec::from_iter(self.values.backwards(address, len).map(|(part, _)| part));
+        parts.reverse();
+        parts
     }
 
     fn supply(&mut self, memory: &Memory, address: u64, bytes: &mut [u8]) -> bool {
@@ -60,8 +58,8 @@ impl Tracker {
     pub fn set_input(&mut self, memory: &Memory, range: Range<u64>, input: u32, offset: u64) {
         let (address, len) = (range.start, range.end - range.start);
         self.recipes.iter_mut().for_each(|recipes| recipes.keep_bytes(memory, address, len));
-        let value = Value::Terms(None, vec![Term { input, offset: 0, times: 1 }]);
-        self.values.set(range, (value.into(), offset.wrapping_sub(address)));
+        let value = Value::new(None, std::iter::once(Term { input, offset: 0, times: 1 }));
+        self.values.set(range, (value, offset.wrapping_sub(address)));
     }
 
     /// Splits a range into the longest runs that each have one value, or `None` where it is not
@@ -90,13 +88,12 @@ impl Tracker {
         self.recipes.iter_mut().for_each(|recipes| recipes.transfer(memory, transfer));
         let Some(reduction) = reduce else { return self.values.copy(destination, source, len) };
         self.values.combine((destination, source, len), |range, operands| {
-            let operands = operands.map(|operand| operand.map(|(value, at)| (&**value, at)));
             let size = reduction.0.size();
             let aligned = (range.start | range.end) % size == 0
                 && operands.iter().flatten().all(|(value, at)| value.is_aligned(*at, size));
             match aligned {
-                true => Value::reduce(reduction, operands),
-                false => Value::Other("a reduction of parts of elements"),
+                true => Value::reduce(reduction, operands).rebased(),
+                false => (Value::Other("a reduction of parts of elements"), 0),
             }
         });
     }

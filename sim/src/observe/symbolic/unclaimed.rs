@@ -77,7 +77,7 @@ impl Unclaimed {
         let reads = self.reads.entry(found.owner.device).or_default();
         for (run, value) in tracker.runs(address..address + len) {
             let is_unclaimed = |value: &Value| match value {
-                Value::Terms(_, terms) => terms.iter().all(|term| term.input >= CLAIMED_INPUTS),
+                Value::Terms(_, runs) => runs.iter().all(|run| run.first >= CLAIMED_INPUTS),
                 Value::Other(_) => true,
             };
             let Some(value) = value.filter(is_unclaimed) else { continue };
