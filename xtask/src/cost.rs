@@ -86,6 +86,16 @@ const WORKLOADS: [Workload; 6] = [
     },
 ];
 
+/// The limits that differ on aarch64, where a call into another library takes more instructions.
+const AARCH64_LIMITS: [(&str, f64); 2] = [("eager", 98.0), ("batch1024_c", 61.0)];
+
+impl Workload {
+    fn limit_on(&self, architecture: &str) -> f64 {
+        let own = AARCH64_LIMITS.iter().find(|(name, _)| *name == self.name);
+        own.filter(|_| architecture == "aarch64").map_or(self.limit, |&(_, limit)| limit)
+    }
+}
+
 /// Runs a workload for `subject` (`a3`, `a5` or `floor`), and prints how many entries it submitted.
 pub fn run_workload(name: &str, subject: &str) -> Result<()> {
     let kind =
@@ -171,7 +181,8 @@ pub fn report(counter: &Counter, as_json: bool) -> Result<()> {
         } else {
             "-".into()
         };
-        let Workload { name, unit, limit, vendor, .. } = workload;
+        let Workload { name, unit, vendor, .. } = workload;
+        let limit = &workload.limit_on(counter.architecture());
         row([name, unit, &entries, &a3, &a5, limit, &floor, &vendor[0], &vendor[1]]);
         (figures["a3"][name], figures["a5"][name]) = (a3.into(), a5.into());
         over.extend((a3.max(a5) > *limit).then_some(*name));

@@ -223,13 +223,15 @@ impl<'a> End<'a> {
         if self.is(Role::SENDING) { Ok(()) } else { thread.copy(data, staging) }
     }
 
-    /// Long messages call this and `record`, which keeps their code small.
+    /// Long messages call this, `record` and `copy` out of line, which keeps their code small.
     #[inline(never)]
+    #[cfg_attr(feature = "traced", track_caller)]
     fn wait(self, thread: Thread, index: NotifyIndex) -> Result {
         thread.wait_peer(self.channel, index)
     }
 
     #[inline(never)]
+    #[cfg_attr(feature = "traced", track_caller)]
     fn record(self, thread: Thread, index: NotifyIndex) -> Result {
         thread.record_peer(self.channel, index)
     }
@@ -290,6 +292,7 @@ fn finished(half: bool) -> NotifyIndex {
 }
 
 #[inline(never)]
+#[cfg_attr(feature = "traced", track_caller)]
 fn copy(thread: Thread, destination: Local, source: Local) -> Result {
     thread.copy(destination, source)
 }
