@@ -10,7 +10,9 @@ const COLLECTIVES: [&str; 7] =
 /// Proves a collective whose whole vector has `bytes`, and returns the result.
 fn proved(collective: &str, (machine, ranks): (&str, u64), bytes: u64) -> Value {
     let size = if collective == "allgather" { bytes / ranks } else { bytes };
-    aicpu(&format!("run {collective} {machine} --size {size} --symbolic --json")).expect(0, "").json()
+    aicpu(&format!("run {collective} {machine} --size {size} --symbolic --json"))
+        .expect(0, "")
+        .json()
 }
 
 fn over_bound(result: &Value) -> f64 {
@@ -59,7 +61,8 @@ fn every_algorithm_is_proved_and_silent_on_both_transports_at_awkward_sizes() {
         for algorithm in collective.algorithms().iter().filter(|_| COLLECTIVES.contains(&&*name)) {
             for machine in ["--soc a3 --transport native", "--soc a2 --transport hosted"] {
                 let flags = format!("{machine} --topology 2x3 --root 4 --algorithm {algorithm}");
-                let run = aicpu(&format!("run {name} {flags} --size 7000028 --symbolic --check --json"));
+                let run =
+                    aicpu(&format!("run {name} {flags} --size 7000028 --symbolic --check --json"));
                 assert_eq!(run.expect(0, "").json()["algorithm"], algorithm.name());
             }
         }

@@ -74,7 +74,11 @@ impl Case {
     /// The same with a reduction that the copy engine has, since only those are pipelined.
     pub fn on_the_copy_engine(self) -> Self {
         let data_type = if self.data_type.size() > 2 { DataType::I32 } else { DataType::I16 };
-        Self { data_type, op: if self.op == ReduceOp::Prod { ReduceOp::Sum } else { self.op }, ..self }
+        Self {
+            data_type,
+            op: if self.op == ReduceOp::Prod { ReduceOp::Sum } else { self.op },
+            ..self
+        }
     }
 
     /// How many elements `from` sends to `to`. If `from` has only one block, it is that block's
@@ -292,8 +296,8 @@ fn the_aicpu_reduces_registered_buffers_in_chunks() {
 }
 
 #[test]
-fn many_ranks_need_few_channels() {
-    for ranks in [17, 50, 256].map(|ranks| scaled(ranks).max(17)) {
+fn many_ranks_stay_within_the_documented_notifies() {
+    for ranks in [17, 50, 300].map(|ranks| scaled(ranks).max(17)) {
         let rig = Rig::new(machine(Soc::A3, ranks).config().check(ranks <= 50));
         let cases = [
             Case::new(AllReduce, 3),
@@ -306,7 +310,9 @@ fn many_ranks_need_few_channels() {
                 run_cases(comm, &cases).map(|()| rig.npu().usage().notifies)
             })
             .unwrap();
-        assert!(notifies.into_iter().max() < Some(200 * ranks as usize));
+        // A rank has up to 64 threads, and up to 128 peers if an algorithm needs no more.
+        let each = 7 * 64 + 4 * (ranks as usize - 1).min(128);
+        assert!(notifies.into_iter().max() < Some(each * ranks as usize));
     }
 }
 

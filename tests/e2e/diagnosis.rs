@@ -68,7 +68,8 @@ on_both_backends! {
             assert_cause(&report, CauseKind::Absent, &[2]);
             assert_eq!(report.waits.len(), 3);
             for wait in &report.waits {
-                assert_eq!((&*wait.thread, &*wait.operation, wait.sequence, wait.peer, wait.timed_out_after), ("main", "AllReduce", 2, Some(2), Some(1836)));
+                assert_eq!((&*wait.operation, wait.sequence, wait.peer, wait.timed_out_after), ("AllReduce", 2, Some(2), Some(1836)));
+                assert_eq!(wait.thread, format!("helper {}", (6 - wait.rank) % 4), "each peer has a thread");
                 assert!(wait.to_string().contains(&format!("notify {} (ACK) from rank 2", wait.notify.unwrap())), "{wait}");
                 let (file, line) = wait.location.as_ref().unwrap().rsplit_once(':').unwrap();
                 let source = std::fs::read_to_string(file.replace("aicpu-kernel", concat!(env!("CARGO_MANIFEST_DIR"), "/kernel"))).unwrap();

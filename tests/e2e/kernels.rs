@@ -147,7 +147,7 @@ fn bad_kernels_and_launches_are_refused_on_the_host() {
     assert_error!(script(&plain[0], &[], &[]).launch(&stream), "no entry point aicpu_op_Script");
     assert_error!(script(&scripted[0], &[], &[]).notifies(65).launch(&stream), "the limit is 64");
     assert_error!(script(&scripted[0], &[], &[]).words(0..9000).launch(&stream), "limit of 65536");
-    assert_error!(script(&scripted[0], &[], &[]).helpers(8).launch(&stream), "7 helper threads");
+    assert_error!(script(&scripted[0], &[], &[]).helpers(64).launch(&stream), "63 helper threads");
 }
 
 #[allow(unsafe_code)]

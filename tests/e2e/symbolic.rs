@@ -59,7 +59,7 @@ fn a_dropped_reduction_is_named_by_its_range_and_its_missing_input() {
     );
     assert_eq!(
         proofs[1].clone().unwrap_err().to_string(),
-        "elements 200..300 should be the i32 sum of inputs 0 to 3 from element 200, but are the i32 sum of inputs 1 to 3 from element 200"
+        "elements 200..300 should be the i32 sum of inputs 0 to 3 from element 200, but are the i32 sum of inputs 0 to 1 from element 200"
     );
 }
 

@@ -1,12 +1,13 @@
 //! Compares the model of time with closed formulas.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use aicpu::runtime::{DeviceId, Side, StreamTask};
 use aicpu::sim::{Config, Schedule, VirtualNpu};
 use aicpu::{
-    Algorithm, Buffer, Communicator, Engine, Figures, LinkType, Options, ReduceOp, Result, Soc,
-    Stream,
+    Algorithm, Buffer, Collective, Communicator, Engine, Figures, LinkType, Options, ReduceOp,
+    Result, Soc, Stream,
 };
 use example_kernel::ring_all_gather::RingAllGather;
 use script_kernel::Do;
@@ -93,9 +94,9 @@ fn a_mesh_reads_from_all_peers_at_once() {
         100 * MEGABYTE,
         |comm, input, stream| comm.all_gather(input, &comm.device().alloc(800 * MEGABYTE)?, stream),
     );
-    // The terms are the copy of the rank's own block, 7 x 4 notify tasks, starting and joining 6
-    // helpers, and one transfer.
-    assert_near(found, LAUNCH_OVERHEAD + 251.0 + (28.0 + 12.0) * 0.5 + 2502.0, 1e-3);
+    // The terms are a tree of depth 3 to start the 7 helpers and one to join them, 4 notify tasks,
+    // and one transfer. The rank copies its own block meanwhile.
+    assert_near(found, LAUNCH_OVERHEAD + (2.0 * 3.0 + 4.0) * 0.5 + 2502.0, 1e-4);
 }
 
 /// Rank 0 writes its input to each of `peers` from a separate thread, and they copy it out of their
@@ -165,49 +166,46 @@ fn the_defaults_come_near_the_published_scatter() {
 
 #[test]
 fn the_automatic_choice_is_near_the_fastest_algorithm() {
-    use Algorithm::{Doubling, OneShot, Ring, TwoLevel, TwoShot};
-    let machines = [(Soc::A2, "2x8"), (Soc::A5, "2x8"), (Soc::A3, "4x4"), (Soc::A2, "8+4")];
-    let mut two_levels_won = 0;
+    use Collective::{AllGather, AllReduce, AllToAll, Broadcast, Reduce, ReduceScatter, Scatter};
+    let machines = [(Soc::A5, "2x4"), (Soc::A2, "4+2"), (Soc::A3, "3x2"), (Soc::A5, "4")];
+    let mut winners = BTreeSet::new();
     for (soc, servers) in machines.into_iter().take(crate::rig::scaled(4) as usize) {
-        for (kind, len) in (0..3).flat_map(|kind| [192, 3 << 18, 3 << 24].map(|len| (kind, len))) {
-            let with = |options: Options| {
-                time(
-                    config(soc, servers),
-                    (aicpu::standard_kernel(), options),
-                    len,
-                    |comm, whole, stream| {
+        for collective in
+            [AllReduce, ReduceScatter, AllGather, Broadcast, Reduce, Scatter, AllToAll]
+        {
+            for len in [192, 3 << 18, 3 << 24] {
+                let with = |options: Options| {
+                    let kernel = (aicpu::standard_kernel(), options);
+                    time(config(soc, servers), kernel, len, |comm, whole, stream| {
                         let block = whole.slice(..len / comm.ranks() as usize)?;
-                        match kind {
-                            0 => comm.all_reduce(whole, whole, ReduceOp::Sum, stream),
-                            1 => comm.reduce_scatter(
+                        let new = |len| comm.device().alloc(len);
+                        match collective {
+                            AllReduce => comm.all_reduce(whole, whole, ReduceOp::Sum, stream),
+                            Reduce => comm.reduce(whole, Some(whole), ReduceOp::Sum, 1, stream),
+                            ReduceScatter => comm.reduce_scatter(
                                 whole,
-                                &comm.device().alloc(block.len())?,
+                                &new(block.len())?,
                                 ReduceOp::Sum,
                                 stream,
                             ),
-                            _ => comm.all_gather(&block, &comm.device().alloc(len)?, stream),
+                            AllGather => comm.all_gather(&block, &new(len)?, stream),
+                            Broadcast => comm.broadcast(whole, 1, stream),
+                            Scatter => comm.scatter(Some(whole), &new(block.len())?, 1, stream),
+                            _ => comm.all_to_all(whole, &new(len)?, stream),
                         }
-                    },
-                )
-            };
-            let all = [TwoLevel, OneShot, Ring, TwoShot, Doubling].into_iter().take(if kind == 0 {
-                5
-            } else {
-                3
-            });
-            let times =
-                Vec::from_iter(all.map(|algorithm| with(Options::default().algorithm(algorithm))));
-            let (best, chosen) =
-                (times.iter().copied().fold(f64::MAX, f64::min), with(Options::default()));
-
-            assert!(
-                chosen <= 1.1 * best,
-                "{soc:?} {servers}, {kind} of {len}: {chosen} us, among {times:?}"
-            );
-            two_levels_won += u32::from(chosen == times[0]);
+                    })
+                };
+                let timed = |&algorithm| (with(Options::default().algorithm(algorithm)), algorithm);
+                let times = Vec::from_iter(collective.algorithms().iter().map(timed));
+                let (best, winner) = *times.iter().min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
+                let chosen = with(Options::default());
+                let case = format!("{soc:?} {servers}, {collective} of {len}");
+                assert!(chosen <= 1.1 * best, "{case}: {chosen} us, among {times:?}");
+                winners.insert(winner);
+            }
         }
     }
-    assert!(two_levels_won > 0);
+    assert!(winners.contains(&Algorithm::OneShot) && winners.contains(&Algorithm::TwoAxis));
 }
 
 #[test]

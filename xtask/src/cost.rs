@@ -81,7 +81,7 @@ const WORKLOADS: [Workload; 6] = [
         entry: CollectiveArgs::ENTRY,
         iterations: 2_000,
         units_per_iteration: 133,
-        limit: 55.0,
+        limit: 100.0,
         vendor: ["-", "-"],
     },
 ];

@@ -45,7 +45,8 @@ impl Rank {
         let missing = Vec::from_iter(wanted.into_iter().filter(is_new));
         if !missing.is_empty() {
             let new = self.endpoint().connect(&missing, &*self.world)?;
-            self.install(&new)?;
+            // A peer that has failed meanwhile may have taken its notifies with it.
+            self.install(&new).map_err(|error| self.world.root_cause(missing[0].0, error))?;
             channels.extend(new);
         }
         Ok(())

@@ -96,7 +96,8 @@ impl World {
             layout,
             figures,
             mesh_is_pcie: self.job.members[0].mesh_is_pcie,
-            staging_bytes: self.smallest_staging,
+            // A single rank copies its input to its output, and stages nothing.
+            staging_bytes: if self.size() == 1 { 1 << 40 } else { self.smallest_staging },
             has_nics: self.hosting.is_some() && (is_a5 || layout.layers() > 1),
         }
     }

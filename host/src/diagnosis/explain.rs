@@ -90,7 +90,7 @@ fn explain_fault(evidence: &dyn Evidence, graph: &Graph, rank: u32, fault: Cause
 
 /// Explains some stuck waits, and lists them with the other waits that they hold up.
 fn explain_waits(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Diagnosis {
-    let waits = Vec::from_iter(reach.nodes.iter().map(|&node| graph.queue(node).wait.clone()));
+    let waits = graph.listed_waits(&reach.nodes);
     // A record that a link has lost looks like a cycle, or like a peer that never came.
     let links = waits.iter().filter_map(|wait| Some((wait.rank, wait.peer?)));
     let nobody_works = reach.ends.iter().all(|end| matches!(end, End::Idle(_)));
@@ -108,7 +108,8 @@ fn explain_waits(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> D
 fn explain_ends(evidence: &dyn Evidence, graph: &Graph, reach: &Reachable) -> Diagnosis {
     use CauseKind::{Absent, Deadlock, NoCommit, Timeout};
     let Some(&first) = reach.ends.first() else {
-        let cycle = graph.cycle(reach.nodes[0]).into_iter().map(|node| &graph.queue(node).wait);
+        let cycle = graph.listed_waits(&graph.cycle(reach.nodes[0]));
+        let cycle = cycle.iter();
         let names = cycle.clone().chain(cycle.clone().take(1));
         let names =
             names.map(|wait| format!("rank {} {} ({})", wait.rank, wait.thread, wait.operation));

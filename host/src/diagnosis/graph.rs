@@ -2,8 +2,10 @@
 
 use std::collections::BTreeSet;
 
+use aicpu_shared::control::OPERATOR_THREADS;
+
 use super::snapshot::{Awaits, Queue, Snapshot};
-use crate::{Timeout, Wait};
+use crate::{ThreadId, Timeout, Wait};
 
 /// A rank, and the index of one of its busy queues.
 pub type Node = (u32, usize);
@@ -48,6 +50,19 @@ pub struct Reachable {
 impl Graph {
     pub fn queue(&self, (rank, index): Node) -> &Queue {
         &self.0[rank as usize].queues[index]
+    }
+
+    /// The waits of `nodes` that a diagnosis lists. A built-in operator has dozens of threads that
+    /// only wait for each other, which would bury those that wait for a peer.
+    pub fn listed_waits(&self, nodes: &[Node]) -> Vec<Wait> {
+        let is_internal = |node: Node| {
+            let Queue { thread, awaits, .. } = *self.queue(node);
+            let is_operators = |thread| ThreadId(thread).slot() < OPERATOR_THREADS;
+            matches!(awaits, Awaits::Thread(other) if is_operators(thread) && is_operators(other))
+                && !self.0[node.0 as usize].is_user_kernel
+        };
+        let listed = nodes.iter().filter(|&&node| !is_internal(node));
+        listed.map(|&node| self.queue(node).wait.clone()).collect()
     }
 
     /// Every busy queue, in rank order.
@@ -136,7 +151,7 @@ impl Graph {
             if found.is_empty() {
                 return waits;
             }
-            waits.extend(found.iter().map(|&node| self.queue(node).wait.clone()));
+            waits.extend(self.listed_waits(&found));
             stuck.extend(found);
         }
     }

@@ -165,10 +165,10 @@ impl<'a> Request<'a> {
             may_offload: rank.context.options.offload,
             requested: rank.context.options.algorithm,
         };
-        world.choices.plan(&world.machine(), shape, rank.number())?.or_else(|needed| {
-            let refusal = rank.require_staging(0..world.size(), needed).err();
-            Err(refusal.expect("the smallest staging buffer is too small"))
-        })
+        let refuse = |needed| {
+            rank.require_staging(0..world.size(), needed).expect_err("the smallest has too little")
+        };
+        world.choices.plan((&world.machine(), rank.number()), shape, &refuse)
     }
 
     /// Opens a crew of threads for each pipeline, and returns the helpers of each and their number.

@@ -1,6 +1,7 @@
 //! Chooses a collective's algorithm, and remembers the choice.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use aicpu_shared::algorithms::{Cut, Helpers, Method};
@@ -10,7 +11,7 @@ use super::peers::peers;
 use super::problem::{Machine, Shape};
 use super::tune::{Tuning, tune};
 use crate::transport::unmappable;
-use crate::{Algorithm, Collective, Layout, Result};
+use crate::{Algorithm, Collective, Error, Layout, Result};
 
 /// An algorithm that needs channels to more peers is chosen only if no other will do. Each channel
 /// takes notifies on the device, and time to connect.
@@ -32,10 +33,16 @@ pub struct Plan {
     pub peers: Arc<BTreeSet<u32>>,
 }
 
-struct Choice {
+/// An algorithm that can run a call.
+#[derive(Clone, Copy)]
+struct Candidate {
     algorithm: Algorithm,
     offloads: bool,
     method: Method,
+}
+
+struct Choice {
+    candidate: Candidate,
     tuning: Tuning,
     /// By rank, for those that have asked.
     peers: HashMap<u32, Arc<BTreeSet<u32>>>,
@@ -46,40 +53,36 @@ struct Choice {
 pub struct Choices(Mutex<HashMap<Shape, Choice>>);
 
 impl Choices {
-    /// The plan of `rank`. If the staging buffers are too small for any, the inner error says how
-    /// many bytes they need.
+    /// The plan of `rank`. If the staging buffers are too small for any, `refuse` makes the error
+    /// from the bytes that they need.
     pub fn plan(
         &self,
-        machine: &Machine,
+        (machine, rank): (&Machine, u32),
         mut shape: Shape,
-        rank: u32,
-    ) -> Result<std::result::Result<Plan, u64>> {
+        refuse: &dyn Fn(u64) -> Error,
+    ) -> Result<Plan> {
         // No rank knows the others' blocks, so all cut them as they would the blocks of a large call.
         if shape.collective == Collective::AllToAllV {
             shape.bytes = machine.staging_bytes / u64::from(machine.layout.ranks());
         }
         let class = Shape { bytes: size_class(shape.bytes, shape.data_type.size()), ..shape };
         let mut known = self.0.lock();
-        if !known.contains_key(&class) {
-            if known.len() == CACHED_CHOICES {
-                known.clear();
-            }
-            match choose(machine, &class)? {
-                Ok(choice) => known.insert(class, choice),
-                Err(needed) => return Ok(Err(needed)),
-            };
+        if known.len() > CACHED_CHOICES {
+            known.clear();
         }
-        let Choice { algorithm, offloads, method, tuning, peers: all } =
-            known.get_mut(&class).expect("it has just been inserted");
-        let own = || peers(*method, &class.call(machine.layout, rank)).into();
-        Ok(Ok(Plan {
-            algorithm: *algorithm,
-            offloads: *offloads,
+        let Choice { candidate, tuning, peers: by_rank } = match known.entry(class) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(choose(machine, &class, refuse)?),
+        };
+        let own_peers = || peers(candidate.method, &class.call(machine.layout, rank)).into();
+        Ok(Plan {
+            algorithm: candidate.algorithm,
+            offloads: candidate.offloads,
             cut: tuning.cut(shape.bytes.max(1), shape.data_type),
             chain: tuning.chain,
             helpers: tuning.helpers,
-            peers: all.entry(rank).or_insert_with(own).clone(),
-        }))
+            peers: by_rank.entry(rank).or_insert_with(own_peers).clone(),
+        })
     }
 }
 
@@ -89,81 +92,55 @@ fn size_class(bytes: u64, element: u64) -> u64 {
     bytes.next_multiple_of(element.max((1 << bytes.ilog2()) / 8))
 }
 
-fn choose(machine: &Machine, shape: &Shape) -> Result<std::result::Result<Choice, u64>> {
-    let (collective, layout) = (shape.collective, machine.layout);
-    let mut candidates = Vec::new();
+/// Takes the requested algorithm, or else the fastest of those with few enough peers, or else the
+/// fastest of the rest. It passes over those that do not fit the staging buffers.
+fn choose(machine: &Machine, shape: &Shape, refuse: &dyn Fn(u64) -> Error) -> Result<Choice> {
+    let preference = |candidate: &Candidate| {
+        let peers = peers(candidate.method, &shape.call(machine.layout, shape.root));
+        if Some(candidate.algorithm) == shape.requested {
+            0
+        } else {
+            1 + u8::from(peers.len() > MOST_PEERS)
+        }
+    };
+    let mut by_preference = BTreeMap::<u8, Vec<Candidate>>::new();
+    for candidate in candidates(shape, machine.layout)? {
+        by_preference.entry(preference(&candidate)).or_default().push(candidate);
+    }
+    let mut needed = u64::MAX;
+    for candidates in by_preference.into_values() {
+        let tuned = candidates.into_iter().filter_map(|candidate| {
+            let tuning = tune((machine, shape, candidate.method));
+            Some((candidate, tuning.map_err(|bytes| needed = needed.min(bytes)).ok()?))
+        });
+        if let Some((candidate, tuning)) = tuned.min_by(|a, b| a.1.micros.total_cmp(&b.1.micros)) {
+            tracing::debug!("{shape:?} takes {} with {tuning:?}", candidate.algorithm);
+            return Ok(Choice { candidate, tuning, peers: HashMap::new() });
+        }
+    }
+    Err(refuse(needed))
+}
+
+/// The collective's algorithms that keep the order asked for, and need no impossible channel.
+fn candidates(shape: &Shape, layout: &Layout) -> Result<Vec<Candidate>> {
+    let (collective, mut usable, mut blocked) = (shape.collective, Vec::new(), None);
     for &algorithm in collective.algorithms() {
         let definition = algorithm.definition();
         let offloaded = definition.method(collective, true).filter(|_| shape.may_offload);
-        if let Some(method) = offloaded.or(definition.method(collective, false))
-            && (definition.keeps_rank_order || !shape.is_strict)
-        {
-            candidates.push((algorithm, offloaded.is_some(), method));
+        let method = offloaded.or(definition.method(collective, false));
+        let Some(method) = method.filter(|_| definition.keeps_rank_order || !shape.is_strict)
+        else {
+            continue;
+        };
+        match unmappable_pair(method, shape, layout) {
+            Some(pair) => blocked = blocked.or(Some(pair)),
+            None => usable.push(Candidate { algorithm, offloads: offloaded.is_some(), method }),
         }
     }
-    let mut blocked = None;
-    candidates.retain(|&(_, _, method)| {
-        let pair = unmappable_pair(method, shape, layout);
-        blocked = blocked.or(pair);
-        pair.is_none()
-    });
-    if let Some(pair) = blocked.filter(|_| candidates.is_empty()) {
-        return Err(unmappable(collective.name(), pair));
+    match blocked {
+        Some(pair) if usable.is_empty() => Err(unmappable(collective.name(), pair)),
+        _ => Ok(usable),
     }
-
-    // The first of these classes in which something fits the staging buffers wins.
-    let class_of = |algorithm, method| match Some(algorithm) == shape.requested {
-        true => 0,
-        false => 1 + u32::from(peers(method, &shape.call(layout, shape.root)).len() > MOST_PEERS),
-    };
-    let mut needed = u64::MAX;
-    for class in 0..3 {
-        let mut best: Option<Choice> = None;
-        for &(algorithm, offloads, method) in &candidates {
-            if class_of(algorithm, method) != class {
-                continue;
-            }
-            match tune((machine, shape, method)) {
-                Err(bytes) => needed = needed.min(bytes),
-                Ok(tuning)
-                    if best.as_ref().is_none_or(|best| tuning.micros < best.tuning.micros) =>
-                {
-                    let peers = HashMap::new();
-                    best = Some(Choice { algorithm, offloads, method, tuning, peers });
-                }
-                Ok(_) => {}
-            }
-        }
-        if let Some(choice) = best {
-            tracing::debug!("{shape:?} takes {} with {:?}", choice.algorithm, choice.tuning);
-            let mut choice = choice; //EXPERIMENT
-            if let Ok(v) = std::env::var("TUNE") {
-                let v: Vec<u64> = v.split(',').map(|x| x.parse().unwrap()).collect();
-                let t = &mut choice.tuning;
-                t.helpers = Helpers { near: v[0] as u32, far: v[1] as u32 };
-                t.pipelines = v[2] as u32;
-                t.pieces = v[3];
-                t.share = v[4];
-                t.chain = v[5] as u32;
-            } //EXPERIMENT
-            if std::env::var("SHOW").is_ok() {
-                let t = &choice.tuning;
-                eprintln!(
-                    "TUNING {} {},{},{},{},{},{} {:.1}",
-                    choice.algorithm,
-                    t.helpers.near,
-                    t.helpers.far,
-                    t.pipelines,
-                    t.pieces,
-                    t.share,
-                    t.chain,
-                    t.micros
-                );
-            } //EXPERIMENT
-            return Ok(Ok(choice));
-        }
-    }
-    Ok(Err(needed))
 }
 
 /// Finds two ranks that `method` connects, but that cannot have a channel.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use aicpu_shared::algorithms::{Cut, Helpers, Method};
+use aicpu_shared::algorithms::{Cut, Helpers, Method, Route};
 
 use super::load::{Load, stage_loads};
 use super::problem::{Machine, Shape};
@@ -12,14 +12,17 @@ use crate::Figures;
 /// others, and take this much longer.
 const PORT_CONTENTION: f64 = 1.15;
 
-/// Two routes hold each other up by this much more than their loads show.
-const TWO_ROUTES: f64 = 1.03;
+/// Two routes hold each other up by this much more than their loads show. It is more if one is the
+/// direct route, whose many short transfers share a port with the other's long one.
+const TWO_ROUTES: [f64; 2] = [1.01, 1.08];
 
 /// The loads of one method with one number of helpers, from which any [`Cut`] can be timed.
 pub struct Estimator<'a> {
     figures: &'a Figures,
     helpers: Helpers,
     bytes: u64,
+    /// One of [`TWO_ROUTES`].
+    two_routes: f64,
     /// The length of the piece whose loads these are.
     len: u64,
     /// For each sampled rank and each route, the load of each stage.
@@ -56,7 +59,8 @@ impl<'a> Estimator<'a> {
             method.routes.iter().map(of_route).collect()
         };
         let loads = sampled_ranks(machine, shape).into_iter().map(of_rank).collect();
-        Self { figures: machine.figures, helpers, bytes: shape.bytes, len, loads }
+        let two_routes = TWO_ROUTES[usize::from(method.routes.contains(&Route::Direct))];
+        Self { figures: machine.figures, helpers, bytes: shape.bytes, two_routes, len, loads }
     }
 
     /// The microseconds that the collective takes with `cut`.
@@ -86,7 +90,7 @@ impl<'a> Estimator<'a> {
         let late =
             f64::from(Cut::STAGGER_ROUNDS) * self.fork_and_join() + 3.0 * self.figures.task_us;
         let stagger = if cut.pipelines > 1 { late } else { 0.0 };
-        let mixing = if cut.piece_bytes[1] > 0 { TWO_ROUTES } else { 1.0 };
+        let mixing = if cut.piece_bytes[1] > 0 { self.two_routes } else { 1.0 };
         (launch + stagger + full + partial.sum::<f64>()) * mixing
     }
 

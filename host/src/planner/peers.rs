@@ -26,3 +26,66 @@ impl Steps for Peers {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Algorithm, Collective, DataType};
+
+    fn peers_of(
+        collective: Collective,
+        algorithm: Algorithm,
+        shape: [u32; 2],
+        rank: u32,
+    ) -> Vec<u32> {
+        let ([ranks, team_size], data_type) = (shape, DataType::F32);
+        let (root, bytes, is_strict, chain, listed) = (ranks - 1, 4, false, 1, None);
+        let call = Call {
+            collective,
+            rank,
+            ranks,
+            team_size,
+            root,
+            bytes,
+            data_type,
+            is_strict,
+            chain,
+            listed,
+        };
+        Vec::from_iter(peers(algorithm.definition().method(collective, false).unwrap(), &call))
+    }
+
+    /// HCCL connects a channel only if both of its ends ask for it.
+    #[test]
+    fn the_ranks_of_every_algorithm_agree_on_their_channels() {
+        for &collective in Collective::ALL {
+            assert!(!collective.algorithms().is_empty(), "{collective} has no algorithm");
+            for &algorithm in collective.algorithms() {
+                for shape @ [ranks, _] in [[2, 2], [3, 1], [6, 3], [12, 4], [16, 8], [23, 23]] {
+                    let all = Vec::from_iter(
+                        (0..ranks).map(|rank| peers_of(collective, algorithm, shape, rank)),
+                    );
+                    for (rank, own) in (0..).zip(&all) {
+                        let answers = |&peer: &u32| all[peer as usize].contains(&rank);
+                        let case = format!("{algorithm} {collective} on {shape:?}, rank {rank}");
+                        assert!(!own.is_empty() && own.iter().all(answers), "{case}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn an_all_reduce_has_the_peers_of_its_textbook_form() {
+        for (algorithm, peers) in [
+            (Algorithm::OneShot, &[0, 1, 2, 3, 4, 6, 7][..]),
+            (Algorithm::TwoShot, &[0, 1, 2, 3, 4, 6, 7]),
+            (Algorithm::Ring, &[4, 6]),
+            (Algorithm::Doubling, &[1, 4, 7]),
+            (Algorithm::TwoLevel, &[1, 4, 6, 7]),
+            (Algorithm::TwoAxis, &[1, 4, 6, 7]),
+        ] {
+            assert_eq!(peers_of(Collective::AllReduce, algorithm, [8, 4], 5), peers, "{algorithm}");
+        }
+    }
+}

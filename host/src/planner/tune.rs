@@ -16,6 +16,8 @@ const MOST_HELPERS: u32 = OPERATOR_THREADS as u32 / 2 - 1;
 const MOST_FAR_HELPERS: u32 = 16;
 /// A schedule is followed once for each stage of a round, so only short ones are pipelined.
 const MOST_PIPELINED_STAGES: u32 = 12;
+/// A call that takes less time than so many notifies gains nothing from a pipeline.
+const SHORTEST_PIPELINE: f64 = 40.0;
 /// More threads or more pieces must gain this much, since they cost streams and entries.
 const WORTHWHILE: f64 = 0.99;
 
@@ -64,20 +66,20 @@ pub fn tune(problem @ (machine, shape, method): (&Machine, &Shape, Method)) -> R
     });
     let mut best = in_turn.reduce(better).expect("there is a choice without helpers");
     let stages = method.footprint(&call, method.routes[0], len).stages;
+    let is_short = best.micros < SHORTEST_PIPELINE * machine.figures.task_us;
     // The AICPU reduces while the kernel waits, so nothing could overlap that.
-    if shape.reduces_on_aicpu || stages > MOST_PIPELINED_STAGES || shape.bytes < SHARE_UNITS.pow(2)
-    {
+    if shape.reduces_on_aicpu || is_short || stages > MOST_PIPELINED_STAGES {
         return Ok(best);
     }
-    let may_chain = shape.collective.reduces() && !shape.is_strict;
-    for chain in if may_chain { &[1, 2][..] } else { &[1] } {
-        let problem = (machine, &Shape { chain: *chain, ..*shape }, method);
-        for &helpers in choices.iter().rev().take(2).rev() {
-            let estimator = Estimator::new(problem, helpers, shape.bytes / 2);
-            for pipelines in 1..=if machine.has_nics || helpers.threads() == 1 { 1 } else { 2 } {
-                let start = Tuning { helpers, pipelines, chain: *chain, ..best };
-                best = tune_pipeline(problem, &estimator, start).into_iter().fold(best, better);
-            }
+    let helpers = choices[choices.len() - 1];
+    let longest_chain = if shape.collective.reduces() && !shape.is_strict { 2 } else { 1 };
+    let most_pipelines = if machine.has_nics || helpers.threads() == 1 { 1 } else { 2 };
+    for chain in 1..=longest_chain {
+        let problem = (machine, &Shape { chain, ..*shape }, method);
+        let estimator = Estimator::new(problem, helpers, shape.bytes / 2);
+        for pipelines in 1..=most_pipelines {
+            let start = Tuning { helpers, pipelines, chain, ..best };
+            best = tune_pipeline(problem, &estimator, start).into_iter().fold(best, better);
         }
     }
     Ok(best)
@@ -126,6 +128,9 @@ fn tune_pipeline(
         let share = lowest_point(shares, |share| timed(Tuning { share, ..tuning }).micros);
         Tuning { share, ..tuning }
     };
+    if shape.bytes < SHARE_UNITS.pow(2) {
+        return None;
+    }
     let share = with_best_share(Tuning { pieces: 16, ..start }).share;
     let more =
         |pieces: &u64| Some((pieces * 4).div_ceil(3).next_multiple_of(start.pipelines.into()));
@@ -140,9 +145,8 @@ fn tune_pipeline(
         }
         best = better(best, tuning);
     }
-    Some(
-        Some(with_best_share(best)).filter(fits).map_or(best, |tuning| better(best, timed(tuning))),
-    )
+    let rebalanced = with_best_share(best);
+    Some(if fits(&rebalanced) { better(best, timed(rebalanced)) } else { best })
 }
 
 /// Where a convex function is lowest, from `low` to `high`.

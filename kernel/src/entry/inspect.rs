@@ -93,9 +93,10 @@ fn count_on_thread(
     let (ring, is_main) = (&thread.ring.view, thread.id.slot() == 0);
     let (head, tail) = ring.head_and_tail()?;
     let pending = if tail < head { tail + ring.depth - head } else { tail - head };
-    // Only the main thread shows where an operation begins: at its wait for `go`.
-    let mut is_recent = true;
+    // On the main thread an operation begins at its wait for `go`. The others keep a count.
+    let (mut is_recent, last_entries) = (true, thread.last_entries.load(Relaxed));
     for age in 1..ring.depth {
+        is_recent &= is_main || age <= last_entries;
         let sqe = ring.entry(tail + ring.depth - age);
         let waits_for = |id: NotifyId| sqe.kind() == kind::WAIT && notify_of(&sqe) == id.0;
         if sqe.kind() == 0 {

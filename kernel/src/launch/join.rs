@@ -1,5 +1,7 @@
 //! A launch owns the threads that it uses: the host's stream goes on only once all have finished.
 
+use core::sync::atomic::Ordering::Relaxed;
+
 use aicpu_shared::control::THREAD_SLOTS;
 
 use super::handle::Launch;
@@ -25,10 +27,13 @@ pub fn with_threads_joined(launch: &Launch, kernel: &dyn Fn(&Launch) -> Result) 
     if launch.batch.hosting.is_some() {
         return join_chain(launch.main(), &mut used);
     }
-    match join_tree(&mut used, THREAD_SLOTS.ilog2())? {
-        Some(root) => join(launch.main(), root),
-        None => Ok(()),
+    if let Some(root) = join_tree(&mut used, THREAD_SLOTS.ilog2())? {
+        join(launch.main(), root)?;
     }
+    for thread in threads() {
+        thread.last_entries.store(thread.written() - thread.written_before.get(), Relaxed);
+    }
+    Ok(())
 }
 
 /// Joins each thread to the next, and the last to `main`. A hosted thread can wait only for its own

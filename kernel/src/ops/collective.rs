@@ -4,14 +4,16 @@
 
 use aicpu_shared::Collective;
 use aicpu_shared::algorithms::{Call, Cut, Helpers, Listed, Memory, Method, Route};
+use aicpu_shared::control::OPERATOR_THREADS;
 use aicpu_shared::operator::CollectiveArgs;
 
 use super::argument;
-use super::crew::Crew;
-use super::handshakes::Handshakes;
+use super::handshakes::{Handshakes, Known, PerRank};
 use super::mover::Mover;
 use super::steps::QueueSteps;
-use crate::{Algorithm, DataType, Fault, Launch, Local, ReduceOp, Result};
+use crate::{Algorithm, DataType, Fault, Launch, Local, ReduceOp, Result, Thread};
+
+type Threads<'l, 'a> = heapless::Vec<Thread<'l, 'a>, OPERATOR_THREADS>;
 
 /// Any data type and operator, whether the copy engine has it or not.
 type Operator = (DataType, ReduceOp);
@@ -109,7 +111,7 @@ impl<'l, 'a> Collectives<'l, 'a> {
         [input, output]: [Local<'b>; 2],
         args: Option<&CollectiveArgs>,
     ) -> Result {
-        let Self { launch, operator: (data_type, op), root } = *self;
+        let Self { launch, operator: (data_type, _), root } = *self;
         let method = method.ok_or(Fault::BadArgument { index: 0, value: collective as u64 })?;
         if root >= launch.ranks() {
             return Err(Fault::BadArgument { index: 8, value: root.into() });
@@ -133,10 +135,10 @@ impl<'l, 'a> Collectives<'l, 'a> {
         };
         if call.ranks == 1 {
             let own = |buffer: Local<'b>, memory| {
-                let (offset, len) = listed.map_or((0, buffer.len()), |listed| listed(memory, 0));
-                buffer.slice(offset, len)
+                let (offset, len) = listed.map_or((0, call.bytes), |listed| listed(memory, 0));
+                buffer.chunk(offset, len)
             };
-            return launch.main().copy(own(output, Memory::Output)?, own(input, Memory::Input)?);
+            return launch.main().copy(own(output, Memory::Output), own(input, Memory::Input));
         }
         let helpers = args.map_or(Helpers::default(), |args| Helpers {
             near: args.near_helpers.into(),
@@ -153,21 +155,35 @@ impl<'l, 'a> Collectives<'l, 'a> {
         if cut.piece_bytes[0] == 0 {
             return Err(Fault::BadArgument { index: 9, value: 0 });
         }
-        let mover = Mover {
-            crew: Crew { launch, helpers, lead: 0 },
-            buffers: [input, output, launch.outbox()],
-            teams: Route::MeshHeavy.grid(&call),
-            data_type,
-            op,
-            pipeline: 0,
-        };
-        let mut handshakes = Handshakes::default();
-        handshakes.prepare(call.ranks)?;
-        let mut steps = QueueSteps::new(mover, &mut handshakes);
-        match args.is_some_and(|args| args.crews > 1) && cut.pieces(call.bytes) > 1 {
-            true => steps.with_second_crew(&|steps| method.run(&call, steps, cut)),
-            false => method.run(&call, &mut steps, cut),
+        let crews = if cut.pieces(call.bytes) > 1 { args.map_or(1, |args| args.crews) } else { 1 };
+        self.queue_on_crews((&call, method, cut), (helpers, crews), [input, output])
+    }
+
+    /// Gives each of one or two `crews` its threads, and runs the schedule.
+    #[inline(always)]
+    fn queue_on_crews(
+        &self,
+        (call, method, cut): (&Call, Method, Cut),
+        (helpers, crews): (Helpers, u8),
+        [input, output]: [Local; 2],
+    ) -> Result {
+        let Self { launch, operator: (data_type, op), .. } = *self;
+        let (size, mut threads) = (helpers.threads() as usize, Threads::new());
+        for number in 0..size * usize::from(crews.clamp(1, 2)) {
+            let thread = if number == 0 { launch.main() } else { launch.helper(number)? };
+            threads.push(thread).map_err(|_| Fault::NoSuchThread { handle: number as u64 })?;
         }
+        let (crew, second_crew) = threads.split_at_checked(size).unwrap_or_default();
+        let (buffers, teams) = ([input, output, launch.outbox()], Route::MeshHeavy.grid(call));
+        let mover = Mover { launch, crew, helpers, buffers, teams, data_type, op, pipeline: 0 };
+
+        let (known, passive, active) =
+            (&mut PerRank::new(), &mut PerRank::new(), &mut PerRank::new());
+        let too_many = Fault::BadArgument { index: 0, value: call.ranks.into() };
+        known.resize(call.ranks as usize, Known::NOTHING).map_err(|_| too_many)?;
+        let handshakes = Handshakes { known, open: [passive, active], has_detours: false };
+        QueueSteps::new(mover, handshakes)
+            .with_second_crew(second_crew, &|steps| method.run(call, steps, cut))
     }
 }
 

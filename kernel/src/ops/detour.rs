@@ -10,6 +10,7 @@
 
 use aicpu_shared::algorithms::{Access, Exchange, OwnTransfer, Transfer};
 
+use super::compact::Compact;
 use super::mover::{Mover, Peer};
 use crate::{LinkType, NotifyIndex, Result};
 
@@ -50,44 +51,32 @@ fn queue(mover: &Mover, peer: Peer, (asked, own): (Access, &OwnTransfer), phase:
     let is_roce = channel.link() == LinkType::Roce;
     let (is_active, sender_copies) = (is_sent == is_roce, asked != Access::Read);
     let receiver_copies = is_roce && !sender_copies;
-    let record = |index| record_peer(peer, index);
+    let compact = Compact(thread);
     match phase {
         Phase::Offer => {
             if is_sent && sender_copies {
                 mover.copy(thread, &into_spare)?;
             }
-            if is_active { Ok(()) } else { record(ready) }
+            if is_active { Ok(()) } else { compact.record_peer(channel, ready) }
         }
         Phase::Move if is_active => {
-            wait_peer(peer, ready)?;
+            compact.wait_peer(channel, ready)?;
             let over_link = match (sender_copies, receiver_copies) {
                 (true, _) => &from_spare,
                 (_, true) => &into_spare,
                 _ => &transfer,
             };
-            mover.move_bytes(peer, (is_roce, asked == Access::WriteReduce), over_link)?;
-            record(done)
+            mover.move_rows(peer, (is_roce, asked == Access::WriteReduce), over_link)?;
+            compact.record_peer(channel, done)
         }
         Phase::Accept if !is_active => {
-            wait_peer(peer, done)?;
+            compact.wait_peer(channel, done)?;
             if is_roce {
-                record(CONFIRMED)?;
+                compact.record_peer(channel, CONFIRMED)?;
             }
             if receiver_copies { mover.copy(thread, &from_spare) } else { Ok(()) }
         }
-        Phase::Confirm if is_roce && is_sent => wait_peer(peer, CONFIRMED),
+        Phase::Confirm if is_roce && is_sent => compact.wait_peer(channel, CONFIRMED),
         _ => Ok(()),
     }
-}
-
-// These two are out of line to keep the kernel small.
-
-#[inline(never)]
-fn record_peer(peer: Peer, index: NotifyIndex) -> Result {
-    peer.thread.record_peer(peer.channel, index)
-}
-
-#[inline(never)]
-fn wait_peer(peer: Peer, index: NotifyIndex) -> Result {
-    peer.thread.wait_peer(peer.channel, index)
 }

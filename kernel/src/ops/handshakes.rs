@@ -19,39 +19,43 @@ enum Role {
     Active,
 }
 
-/// The handshakes that the current round has begun.
-#[derive(Default)]
-pub struct Handshakes {
-    /// For each rank, the number of its thread plus 1, or 0 until that is known.
-    threads: heapless::Vec<u8, MAX_RANKS>,
-    /// For each rank and [`Role`], whether it is listed below.
-    is_open: heapless::Vec<[bool; 2], MAX_RANKS>,
-    /// For each [`Role`], the peers.
-    open: [heapless::Vec<u16, MAX_RANKS>; 2],
-    /// Whether some peer's transfers are left to [`detour`](super::detour).
-    has_detours: bool,
+/// What is known of one rank.
+#[derive(Clone, Copy)]
+pub struct Known {
+    /// The number of its thread, once it is known to need no detour.
+    thread: u8,
+    /// For each [`Role`], whether the round has begun a handshake with it.
+    is_open: [bool; 2],
 }
 
-impl Handshakes {
-    /// Makes room for so many ranks.
-    #[inline(always)]
-    pub fn prepare(&mut self, ranks: u32) -> Result {
-        let prepared = self.threads.resize(ranks as usize, 0);
-        let prepared = prepared.and(self.is_open.resize(ranks as usize, [false; 2]));
-        prepared.map_err(|_| Fault::BadArgument { index: 0, value: ranks.into() })
-    }
+impl Known {
+    const NO_THREAD: u8 = u8::MAX;
+    pub const NOTHING: Self = Self { thread: Self::NO_THREAD, is_open: [false; 2] };
+}
 
+pub type PerRank<T> = heapless::Vec<T, MAX_RANKS>;
+
+/// The handshakes that the current round has begun. The caller owns the lists, which would be
+/// cleared or copied whole if they were fields.
+pub struct Handshakes<'s> {
+    /// By rank.
+    pub known: &'s mut [Known],
+    /// For each [`Role`], the peers.
+    pub open: [&'s mut PerRank<u16>; 2],
+    /// Whether some peer's transfers are left to [`detour`](super::detour).
+    pub has_detours: bool,
+}
+
+impl Handshakes<'_> {
     /// Records READY for the peers that queue a transfer of `exchange`.
-    #[inline(never)]
+    #[inline(always)]
     pub fn announce(&mut self, mover: &Mover, exchange: &Exchange) -> Result {
-        let Exchange { group, access, transfer, .. } = *exchange;
+        let (group, reads) = (exchange.group, exchange.access == Access::Read);
         let [ready, _] = mover.notifies();
         for distance in exchange.distances {
-            let (member, transfer) = match access {
-                Access::Read => (group.ahead(distance), transfer(group.own, group.ahead(distance))),
-                _ => (group.behind(distance), transfer(group.behind(distance), group.own)),
-            };
-            if transfer.is_some()
+            let member = group.ahead(if reads { distance } else { group.size - distance });
+            let (from, to) = if reads { (group.own, member) } else { (member, group.own) };
+            if (exchange.has_transfer)(from, to)
                 && let Some((peer, true)) = self.open(mover, group.rank(member), Role::Passive)?
             {
                 peer.thread.record_peer(peer.channel, ready)?;
@@ -61,48 +65,57 @@ impl Handshakes {
     }
 
     /// Queues this rank's transfers of `exchange`.
-    #[inline(never)]
+    #[inline(always)]
     pub fn transfer(&mut self, mover: &Mover, exchange: &Exchange) -> Result {
-        let Exchange { group, access, transfer, .. } = *exchange;
+        match exchange.access {
+            Access::Read => self.queue::<false>(mover, exchange),
+            _ => self.queue::<true>(mover, exchange),
+        }?;
+        if self.has_detours { super::detour::run(mover, exchange) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn queue<const WRITES: bool>(&mut self, mover: &Mover, exchange: &Exchange) -> Result {
+        let (group, reduces) = (exchange.group, exchange.access == Access::WriteReduce);
         let [ready, _] = mover.notifies();
         for distance in exchange.distances {
-            let (member, transfer) = match access {
-                Access::Read => {
-                    (group.behind(distance), transfer(group.behind(distance), group.own))
-                }
-                _ => (group.ahead(distance), transfer(group.own, group.ahead(distance))),
-            };
-            let Some(transfer) = &transfer else { continue };
+            let member = if WRITES { group.ahead(distance) } else { group.behind(distance) };
+            let (from, to) = if WRITES { (group.own, member) } else { (member, group.own) };
+            let Some(transfer) = &(exchange.transfer)(from, to) else { continue };
             let Some((peer, is_first)) = self.open(mover, group.rank(member), Role::Active)? else {
                 continue;
             };
             if is_first {
                 peer.thread.wait_peer(peer.channel, ready)?;
             }
-            mover.move_bytes(
-                peer,
-                (access != Access::Read, access == Access::WriteReduce),
-                transfer,
-            )?;
+            match transfer.from.rows == 1 && !reduces {
+                true => mover.move_row::<WRITES>(peer, transfer.to, transfer.from),
+                false => mover.move_rows(peer, (WRITES, reduces), transfer),
+            }?;
         }
-        if self.has_detours { super::detour::run(mover, exchange) } else { Ok(()) }
+        Ok(())
     }
 
     /// Records DONE for the peers that have announced transfers, and waits for the others' DONE.
-    #[inline(never)]
+    #[inline(always)]
     pub fn close(&mut self, mover: &Mover) -> Result {
-        let [_, done] = mover.notifies();
-        let [passive, active] = &mut self.open;
+        let ([_, done], [passive, active]) = (mover.notifies(), &mut self.open);
+        let mut closed = |rank: u16| {
+            let known =
+                self.known.get_mut(usize::from(rank)).ok_or_else(|| no_channel(rank.into()))?;
+            known.is_open = [false; 2];
+            mover.peer(rank.into(), known.thread.into())
+        };
         for &rank in active.iter() {
-            let peer = mover.known_peer(rank, &self.threads)?;
+            let peer = closed(rank)?;
             peer.thread.record_peer(peer.channel, done)?;
         }
         for &rank in passive.iter() {
-            let peer = mover.known_peer(rank, &self.threads)?;
+            let peer = closed(rank)?;
             peer.thread.wait_peer(peer.channel, done)?;
         }
-        self.is_open.fill([false; 2]);
-        self.open.iter_mut().for_each(|peers| peers.clear());
+        passive.clear();
+        active.clear();
         Ok(())
     }
 
@@ -111,24 +124,26 @@ impl Handshakes {
     #[inline(always)]
     fn open<'l, 'a>(
         &mut self,
-        mover: &Mover<'l, 'a>,
+        mover: &Mover<'_, 'l, 'a>,
         rank: u32,
         role: Role,
     ) -> Result<Option<(Peer<'l, 'a>, bool)>> {
-        let missing = || Fault::NoSuchChannel { peer: rank.into(), lane: COMMON_LANE.into() };
-        let thread = self.threads.get_mut(rank as usize).ok_or_else(missing)?;
-        if *thread == 0 {
-            if mover.needs_detour(mover.crew.launch.channel(rank)?) {
+        let known = self.known.get_mut(rank as usize).ok_or_else(|| no_channel(rank))?;
+        if known.thread == Known::NO_THREAD {
+            if mover.needs_detour(mover.launch.channel(rank)?) {
                 self.has_detours = true;
                 return Ok(None);
             }
-            *thread = (mover.thread_for(rank) as u8).wrapping_add(1);
+            known.thread = mover.thread_for(rank) as u8;
         }
-        let is_open = &mut self.is_open.get_mut(rank as usize).ok_or_else(missing)?[role as usize];
-        let is_new = !core::mem::replace(is_open, true);
+        let is_new = !core::mem::replace(&mut known.is_open[role as usize], true);
         if is_new {
-            self.open[role as usize].push(rank as u16).map_err(|_| missing())?;
+            self.open[role as usize].push(rank as u16).map_err(|_| no_channel(rank))?;
         }
-        Ok(Some((mover.known_peer(rank as u16, &self.threads)?, is_new)))
+        Ok(Some((mover.peer(rank, known.thread.into())?, is_new)))
     }
+}
+
+fn no_channel(rank: u32) -> Fault {
+    Fault::NoSuchChannel { peer: rank.into(), lane: COMMON_LANE.into() }
 }

@@ -1,6 +1,7 @@
 //! The built-in operators. They know only threads, channels and slices, and a kernel may call them.
 
 mod collective;
+mod compact;
 mod crew;
 mod detour;
 mod group;

@@ -1,15 +1,20 @@
 //! Turns a schedule's ranks and spans into channels and memory, and moves the bytes.
 
-use aicpu_shared::algorithms::{Grid, Memory, Span, Transfer};
+use aicpu_shared::algorithms::{Grid, Helpers, Memory, Span, Transfer};
 
+use super::compact::Compact;
 use super::crew::Crew;
 use crate::{
-    Channel, DataType, LinkType, Local, NotifyIndex, ReduceOp, Reduction, Remote, Result, Thread,
+    Channel, DataType, Fault, Launch, LinkType, Local, NotifyIndex, ReduceOp, Reduction, Remote,
+    Result, Thread,
 };
 
 /// What the transfers of one collective need.
-pub struct Mover<'l, 'a> {
-    pub crew: Crew<'l, 'a>,
+pub struct Mover<'s, 'l, 'a> {
+    pub launch: &'l Launch<'a>,
+    /// The threads of the current round's pipeline, and which peers they serve.
+    pub crew: Crew<'s, 'l, 'a>,
+    pub helpers: Helpers,
     /// Indexed by [`Memory`].
     pub buffers: [Local<'l>; 3],
     /// This rank's team and its counterparts.
@@ -27,7 +32,7 @@ pub struct Peer<'l, 'a> {
     pub channel: Channel<'a>,
 }
 
-impl<'l, 'a> Mover<'l, 'a> {
+impl<'l, 'a> Mover<'_, 'l, 'a> {
     /// The notifies READY and DONE.
     #[inline(always)]
     pub fn notifies(&self) -> [NotifyIndex; 2] {
@@ -41,54 +46,58 @@ impl<'l, 'a> Mover<'l, 'a> {
     pub fn needs_detour(&self, channel: Channel) -> bool {
         match channel.link() {
             LinkType::Pcie => true,
-            LinkType::Roce => self.crew.launch.has_write_only_links(),
+            LinkType::Roce => self.launch.has_write_only_links(),
             _ => false,
         }
     }
 
     #[inline(always)]
     pub fn thread_for(&self, rank: u32) -> u32 {
-        self.crew.helpers.thread_for(rank, self.teams.inner, self.teams.outer)
+        self.helpers.thread_for(rank, self.teams.inner, self.teams.outer)
+    }
+
+    #[inline(always)]
+    pub fn thread(&self, number: u32) -> Result<Thread<'l, 'a>> {
+        self.crew.get(number as usize).copied().ok_or(Fault::NoSuchThread { handle: number.into() })
     }
 
     #[inline(always)]
     pub fn peer(&self, rank: u32, thread: u32) -> Result<Peer<'l, 'a>> {
-        Ok(Peer { channel: self.crew.launch.channel(rank)?, thread: self.crew.thread(thread)? })
+        Ok(Peer { channel: self.launch.channel(rank)?, thread: self.thread(thread)? })
     }
 
-    /// As [`peer`](Self::peer). `threads` has the number of each rank's thread, plus 1.
+    /// Writes or reads the first row.
     #[inline(always)]
-    pub fn known_peer(&self, rank: u16, threads: &[u8]) -> Result<Peer<'l, 'a>> {
-        let thread = threads.get(usize::from(rank)).map_or(0, |thread| thread.wrapping_sub(1));
-        self.peer(rank.into(), thread.into())
-    }
-
-    /// Writes or reads, and with `reduces` combines the bytes with those at the destination.
-    #[inline(always)]
-    pub fn move_bytes(
-        &self,
-        peer @ Peer { thread, channel }: Peer,
-        (writes, reduces): (bool, bool),
-        Transfer { to, from }: &Transfer,
-    ) -> Result {
-        let (own, theirs) = if writes { (from, to) } else { (to, from) };
-        (0..from.rows).try_for_each(|row| {
-            let (own, theirs) = (self.local(own.row(row))?, self.remote(channel, theirs.row(row))?);
-            match (writes, reduces) {
-                (true, false) => thread.write(channel, theirs, own),
-                (false, false) => thread.read(channel, own, theirs),
-                (_, true) => self.reduce_over(peer, writes, (own, theirs)),
-            }
-        })
-    }
-
-    #[inline(never)]
-    fn reduce_over(&self, peer: Peer, writes: bool, (own, theirs): (Local, Remote)) -> Result {
-        let how = Reduction::new(self.data_type, self.op)?;
-        match writes {
-            true => peer.thread.write_reduce(peer.channel, theirs, own, how),
-            false => peer.thread.read_reduce(peer.channel, own, theirs, how),
+    pub fn move_row<const WRITES: bool>(&self, peer: Peer, to: Span, from: Span) -> Result {
+        let Peer { thread, channel } = peer;
+        match WRITES {
+            true => thread.write(channel, self.remote(channel, to)?, self.local(from)?),
+            false => thread.read(channel, self.local(to)?, self.remote(channel, from)?),
         }
+    }
+
+    /// Writes or reads every row, and with `reduces` combines it with what is at the destination.
+    #[inline(never)]
+    pub fn move_rows(
+        &self,
+        peer: Peer,
+        (writes, reduces): (bool, bool),
+        transfer: &Transfer,
+    ) -> Result {
+        let Peer { thread, channel } = peer;
+        let how = reduces.then(|| Reduction::new(self.data_type, self.op)).transpose()?;
+        for row in 0..transfer.from.rows {
+            let (to, from) = (transfer.to.row(row), transfer.from.row(row));
+            let (own, theirs) = if writes { (from, to) } else { (to, from) };
+            let (own, theirs) = (self.local(own)?, self.remote(channel, theirs)?);
+            match (writes, how) {
+                (true, None) => Compact(thread).write(channel, theirs, own),
+                (false, None) => Compact(thread).read(channel, own, theirs),
+                (true, Some(how)) => thread.write_reduce(channel, theirs, own, how),
+                (false, Some(how)) => thread.read_reduce(channel, own, theirs, how),
+            }?;
+        }
+        Ok(())
     }
 
     /// Copies within this rank.
@@ -109,7 +118,7 @@ impl<'l, 'a> Mover<'l, 'a> {
     fn remote(&self, channel: Channel<'l>, span: Span) -> Result<Remote<'l>> {
         let buffer = match span.memory {
             Memory::Staging => channel.outbox(),
-            _ => self.crew.launch.remote(channel.peer() as usize, channel.peer())?,
+            _ => self.launch.remote(channel.peer() as usize, channel.peer())?,
         };
         buffer.slice(span.offset, span.len)
     }

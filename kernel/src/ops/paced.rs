@@ -3,6 +3,7 @@
 use aicpu_shared::algorithms::piece_bytes;
 use aicpu_shared::operator::{Mc2AllToAll, Mc2Turn};
 
+use super::compact::Compact;
 use crate::{DataType, Fault, Launch, Local, Mc2Handler, NotifyIndex, Result};
 
 /// On a channel that can only write: "my inbox is free for your write".
@@ -29,7 +30,7 @@ pub fn mc2_all_to_all_entry(launch: &Launch, args: &Mc2AllToAll) -> Result {
             let (to, from) = ((rank + step) % ranks, (rank + ranks - step) % ranks);
             handler.wait_before(step)?;
             if step == 0 {
-                launch.main().copy(block(1, rank)?, block(0, rank)?)?;
+                Compact(launch.main()).copy(block(1, rank)?, block(0, rank)?)?;
             } else {
                 exchange(launch, (to, block(0, to)?), (from, block(1, from)?))?;
             }
@@ -46,7 +47,7 @@ fn exchange(
     (to, outgoing): (u32, Local),
     (from, incoming): (u32, Local),
 ) -> Result {
-    let (thread, outbox) = (launch.main(), launch.outbox());
+    let (thread, outbox) = (Compact(launch.main()), launch.outbox());
     let (to, from) = (launch.channel(to)?, launch.channel(from)?);
     let out_slice = piece_bytes(outbox.len().min(to.outbox().len()), DataType::U8)?;
     let in_slice = piece_bytes(outbox.len().min(from.outbox().len()), DataType::U8)?;

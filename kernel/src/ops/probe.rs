@@ -3,6 +3,7 @@
 use aicpu_shared::operator::Probe;
 
 use super::argument;
+use super::compact::Compact;
 use super::message::join;
 use crate::{DataType, Fault, Launch, NotifyIndex, ReduceOp, Reduction, Result, Timeout};
 
@@ -12,7 +13,7 @@ const DRAIN_LIMIT: Timeout = Timeout::from_wire(10);
 pub fn probe_entry(launch: &Launch, args: &Probe) -> Result {
     let (main, result, source) = (launch.main(), launch.local(0)?, launch.local(1)?);
     match args.experiment {
-        Probe::COPY => main.copy(result, source),
+        Probe::COPY => Compact(main).copy(result, source),
         Probe::REDUCE => {
             let data_type = argument(1, args.data_type, DataType::from_code)?;
             let op = argument(2, args.op, ReduceOp::from_code)?;
@@ -22,30 +23,30 @@ pub fn probe_entry(launch: &Launch, args: &Probe) -> Result {
             let (helper, middle) = (launch.helper(1)?, launch.local(2)?);
             // The helper starts first, so only its wait keeps it from copying stale bytes.
             helper.wait(NotifyIndex(0))?;
-            helper.copy(result, middle)?;
+            Compact(helper).copy(result, middle)?;
             helper.launch()?;
-            main.copy(middle, source)?;
+            Compact(main).copy(middle, source)?;
             main.record(helper, NotifyIndex(0))?;
             join(main, helper)
         }
         Probe::EXPIRE => {
             main.wait(NotifyIndex(0))?;
-            main.copy(result, source)
+            Compact(main).copy(result, source)
         }
         Probe::TOUCH => {
             let (stored, copied) = (launch.local(2)?, launch.local(3)?);
             stored.store(0, source.load::<u64>(0)?)?;
-            main.copy(copied, stored)?;
+            Compact(main).copy(copied, stored)?;
             main.join(DRAIN_LIMIT)?;
             result.store(0, copied.load::<u64>(0)?)
         }
         Probe::WRITE => {
             let peer = launch.channel(args.peer)?;
-            main.write(peer, peer.inbox().slice(0, source.len())?, source)
+            Compact(main).write(peer, peer.inbox().slice(0, source.len())?, source)
         }
         Probe::READ => {
             let peer = launch.channel(args.peer)?;
-            main.read(peer, result, peer.outbox().slice(0, result.len())?)
+            Compact(main).read(peer, result, peer.outbox().slice(0, result.len())?)
         }
         other => Err(Fault::BadArgument { index: 0, value: other.into() }),
     }

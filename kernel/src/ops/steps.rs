@@ -1,21 +1,21 @@
 //! Carries out the steps of a collective's schedule by queueing tasks.
 
-use aicpu_shared::algorithms::{Cut, Exchange, Span, Steps, Transfer};
+use aicpu_shared::algorithms::{Cut, Exchange, Memory, Span, Steps, Transfer};
 
 use super::crew::{self, Crew};
 use super::handshakes::Handshakes;
 use super::mover::Mover;
-use crate::{NotifyIndex, Reduction, Result, Timeout};
+use crate::{Fault, NotifyIndex, Reduction, Result, Timeout};
 
 /// On the main thread: the second crew has finished.
 const SECOND_CREW_DONE: NotifyIndex = NotifyIndex(6);
 
 /// The steps of one collective on one launch.
 pub struct QueueSteps<'s, 'l, 'a> {
-    mover: Mover<'l, 'a>,
-    handshakes: &'s mut Handshakes,
-    /// The lead of pipeline 1. If it is 0, both pipelines take turns on the same threads.
-    second_lead: u32,
+    mover: Mover<'s, 'l, 'a>,
+    handshakes: Handshakes<'s>,
+    /// The crew of each pipeline. They are the same if the pipelines take turns on one.
+    crews: [Crew<'s, 'l, 'a>; 2],
     /// Whether the current round, or else the last one, has started the helpers.
     is_forked: bool,
     /// Whether the lead is known to have finished all its tasks.
@@ -25,31 +25,41 @@ pub struct QueueSteps<'s, 'l, 'a> {
 impl<'s, 'l, 'a> QueueSteps<'s, 'l, 'a> {
     /// The crew of `mover` is that of pipeline 0.
     #[inline(always)]
-    pub fn new(mover: Mover<'l, 'a>, handshakes: &'s mut Handshakes) -> Self {
-        Self { mover, handshakes, second_lead: 0, is_forked: false, is_drained: false }
+    pub fn new(mover: Mover<'s, 'l, 'a>, handshakes: Handshakes<'s>) -> Self {
+        Self { crews: [mover.crew; 2], mover, handshakes, is_forked: false, is_drained: false }
     }
 
-    /// Runs `work`, in which pipeline 1 has the threads that follow those of pipeline 0.
+    /// Runs `work`, in which pipeline 1 has the `second` crew, unless that is empty.
     #[inline(never)]
-    pub fn with_second_crew(&mut self, work: &dyn Fn(&mut Self) -> Result) -> Result {
-        let first = self.mover.crew;
-        let second = Crew { lead: first.helpers.threads(), ..first };
-        let (main, lead) = (first.thread(0)?, second.thread(0)?);
+    pub fn with_second_crew(
+        &mut self,
+        second: Crew<'s, 'l, 'a>,
+        work: &dyn Fn(&mut Self) -> Result,
+    ) -> Result {
+        let Some(&lead) = second.first() else { return work(self) };
+        let main = self.mover.launch.main();
         crew::signal(main, lead, crew::START)?;
-        (0..Cut::STAGGER_ROUNDS).try_for_each(|_| second.fork().and_then(|()| second.join()))?;
-        self.second_lead = second.lead;
+        for _ in 0..Cut::STAGGER_ROUNDS {
+            crew::fork(second)?;
+            crew::join(second)?;
+        }
+        self.crews[1] = second;
         work(self)?;
         crew::signal(lead, main, SECOND_CREW_DONE)
     }
 
-    /// Reduces with the AICPU, once the operands have arrived. Such a collective has no pipelines,
+    /// Reduces in staging memory with the AICPU, once the operands have arrived. Such a collective has no pipelines,
     /// so no peer touches the staging buffer meanwhile, and its cache lines are the AICPU's own.
     #[cold]
     fn compute(&mut self, to: Span, from: Span) -> Result {
         let mover = &self.mover;
+        if [to.memory, from.memory] != [Memory::Staging; 2] {
+            let (data_type, op) = (mover.data_type as u64, mover.op as u64);
+            return Err(Fault::UnsupportedReduce { data_type, op });
+        }
         if !core::mem::replace(&mut self.is_drained, true) {
             // Each wait for a peer has a timeout of its own, which ends this wait too.
-            mover.crew.thread(0)?.join(Timeout::Never)?;
+            mover.thread(0)?.join(Timeout::Never)?;
         }
         mover.local(to)?.compute(mover.local(from)?, mover.data_type, mover.op)
     }
@@ -59,16 +69,16 @@ impl Steps for QueueSteps<'_, '_, '_> {
     fn start_round(&mut self, pipeline: u32) -> Result {
         // A round with helpers has many entries, and the device runs them while the next are written.
         if core::mem::take(&mut self.is_forked) {
-            self.mover.crew.launch.dispatch_all()?;
+            self.mover.launch.dispatch_all()?;
         }
-        (self.mover.pipeline, self.mover.crew.lead) = (pipeline, pipeline * self.second_lead);
+        (self.mover.pipeline, self.mover.crew) = (pipeline, self.crews[pipeline as usize % 2]);
         Ok(())
     }
 
     fn announce(&mut self, exchange: &Exchange) -> Result {
         self.is_drained = false;
-        if self.mover.crew.helpers.threads() > 1 && !core::mem::replace(&mut self.is_forked, true) {
-            self.mover.crew.fork()?;
+        if self.mover.crew.len() > 1 && !core::mem::replace(&mut self.is_forked, true) {
+            crew::fork(self.mover.crew)?;
         }
         self.handshakes.announce(&self.mover, exchange)
     }
@@ -79,11 +89,11 @@ impl Steps for QueueSteps<'_, '_, '_> {
 
     fn copy(&mut self, transfer: &Transfer) -> Result {
         self.is_drained = false;
-        self.mover.copy(self.mover.crew.thread(0)?, transfer)
+        self.mover.copy(self.mover.thread(0)?, transfer)
     }
 
     fn reduce(&mut self, Transfer { to, from }: &Transfer) -> Result {
-        let lead = self.mover.crew.thread(0)?;
+        let lead = self.mover.thread(0)?;
         let on_engine = Reduction::new(self.mover.data_type, self.mover.op);
         for row in 0..from.rows {
             let (to, from) = (to.row(row), from.row(row));
@@ -97,6 +107,6 @@ impl Steps for QueueSteps<'_, '_, '_> {
 
     fn end_round(&mut self) -> Result {
         self.handshakes.close(&self.mover)?;
-        if self.is_forked { self.mover.crew.join() } else { Ok(()) }
+        if self.is_forked { crew::join(self.mover.crew) } else { Ok(()) }
     }
 }

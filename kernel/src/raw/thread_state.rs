@@ -2,6 +2,7 @@
 
 use core::cell::Cell;
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicU64;
 
 use aicpu_shared::control::{NotifyDescriptor, OpenThread, ThreadDescriptor, layout};
 use aicpu_shared::hosted;
@@ -35,6 +36,8 @@ pub struct ThreadState {
     pub joined: Option<NotifyId>,
     /// How many tasks had been queued when the running launch began.
     pub written_before: Cell<u64>,
+    /// How many entries the last operation gave it, once a user's kernel has run.
+    pub last_entries: AtomicU64,
     /// Used only by polls: the id of the MC2 or count wait at the head, and when it was first seen.
     pub untimed_wait: Cell<Option<(u32, u64)>>,
     pub lines: SourceLines,
@@ -114,6 +117,7 @@ impl ThreadState {
             id: args.id,
             joined,
             written_before: Cell::new(0),
+            last_entries: AtomicU64::new(0),
             untimed_wait: Cell::new(None),
             // SAFETY: the rest of the caller's memory lives as long, and has no other use.
             lines: unsafe { SourceLines::new(rest) },

@@ -18,7 +18,7 @@ use aicpu_shared::operator::{
 };
 use aicpu_shared::sqe::{Sqe, Task};
 use aicpu_shared::status::Status;
-use aicpu_shared::{Algorithm, Collective, DataType};
+use aicpu_shared::{Collective, DataType};
 use fastrand::Rng;
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
@@ -321,9 +321,12 @@ impl Host<'_> {
             }
             _ => {
                 let collective = *self.random.choice(Collective::ALL).unwrap();
+                let algorithm = *self.random.choice(collective.algorithms()).unwrap();
+                let offload =
+                    offload & u8::from(algorithm.definition().method(collective, true).is_some());
                 let args = CollectiveArgs {
                     collective: collective as u8,
-                    algorithm: *self.random.choice(Algorithm::ALL).unwrap() as u8,
+                    algorithm: algorithm as u8,
                     data_type,
                     op,
                     root: self.random.u32(..all as u32),

@@ -46,10 +46,10 @@ fn reduce_and_gather(piece: &mut Piece, root: Option<u32>) -> Result {
         piece.call.chain,
     );
     let mut part =
-        reduce_hop(piece, (inner, chain), parts.bytes, |member| parts.of(input, member))?;
+        reduce_hop(piece, (inner, chain), parts.bytes, &|member| parts.of(input, member))?;
     if outer.size > 1 {
         let shares = Shares::new(piece, outer, parts.bytes, root);
-        let sum = reduce_hop(piece, (outer, 1), shares.bytes, |member| shares.of(part, member))?;
+        let sum = reduce_hop(piece, (outer, 1), shares.bytes, &|member| shares.of(part, member))?;
         part = piece.staging(1, parts.bytes).slot(part, 0);
         let wants = |member| root.is_none_or(|root| member == outer.index_of(root));
         gather_in_staging(piece, (part, shares), shares.bytes, sum, &wants)?;
@@ -72,8 +72,8 @@ pub fn reduce_scatter(piece: &mut Piece) -> Result {
     let (Grid { inner, outer }, blocks) = (piece.grid, piece.blocks(Input));
     let (longest, chain) = (piece.len.wrapping_mul(outer.size.into()), piece.call.chain);
     let partial =
-        reduce_hop(piece, (inner, chain), longest, |member| blocks.across(inner, member, outer))?;
-    let sum = reduce_hop(piece, (outer, 1), piece.len, |member| partial.row(member))?;
+        reduce_hop(piece, (inner, chain), longest, &|member| blocks.across(inner, member, outer))?;
+    let sum = reduce_hop(piece, (outer, 1), piece.len, &|member| partial.row(member))?;
     piece.copy(piece.vector(Output).slot(sum, 0), sum)
 }
 

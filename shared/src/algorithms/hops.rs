@@ -44,12 +44,12 @@ impl Shares {
 
 /// Gives each member the reduction of every member's `share` for it, and returns where this
 /// rank's is. No share has more than `longest` bytes. See [`Call::chain`](super::Call::chain).
-#[inline(always)]
+#[inline(never)]
 pub fn reduce_scatter(
     piece: &mut Piece,
     (group, chain): (Group, u32),
     longest: u64,
-    share: impl Fn(u32) -> Span,
+    share: &dyn Fn(u32) -> Span,
 ) -> Result<Span> {
     let own = share(group.own);
     if group.size == 1 {
@@ -90,19 +90,16 @@ pub fn reduce_scatter(
 }
 
 /// Reduces `count` operands into the `first` of them. They lie side by side, in rank order.
-#[inline(never)]
 fn fold(piece: &mut Piece, first: Span, count: u32) -> Result {
+    piece.next_stage()?;
     let mut left = count;
-    if left > 1 {
-        piece.next_stage()?;
-    }
     while left > 1 {
         // Folding the upper half onto the lower takes the fewest tasks.
         let (start, folded) = match piece.call.is_strict {
             true => (count - left + 1, 1),
             false => (left.div_ceil(2), left / 2),
         };
-        let operands = |start| first.row(start).repeated(folded, first.len);
+        let operands = |start| first.row(start).repeated(folded, first.len).joined();
         piece.reduce(operands(0), operands(start))?;
         left -= folded;
     }

@@ -42,7 +42,7 @@ fn reduce(piece: &mut Piece) -> Result {
     let (call, input) = (piece.call, piece.vector(Input));
     let wants = |rank| call.collective == AllReduce || rank == call.root;
     let share = |rank| input.chunk(0, if wants(rank) { input.len } else { 0 });
-    let sum = reduce_scatter(piece, (piece.grid.inner, 1), piece.len, share)?;
+    let sum = reduce_scatter(piece, (piece.grid.inner, 1), piece.len, &share)?;
     piece.copy(piece.vector(Output).slot(sum, 0), sum)
 }
 

@@ -38,8 +38,9 @@ pub struct Footprint {
 pub struct Piece<'a> {
     /// The whole collective.
     pub call: &'a Call<'a>,
-    /// The piece's route, and the groups on it.
+    /// The piece's route.
     pub route: Route,
+    /// This rank's groups on that route.
     pub grid: Grid,
     /// Where the piece starts in the vector, or in each block.
     pub offset: u64,
@@ -49,6 +50,8 @@ pub struct Piece<'a> {
     stages: Stages,
     /// Whether the steps of the current stage are carried out.
     is_active: bool,
+    /// Whether its exchange is announced.
+    is_announced: bool,
     /// How many stages have been started.
     started: u32,
     staging: Staging,
@@ -73,6 +76,7 @@ impl<'a> Piece<'a> {
             steps,
             stages,
             is_active: false,
+            is_announced: false,
             started: 0,
             staging,
         }
@@ -91,13 +95,15 @@ impl<'a> Piece<'a> {
     #[inline(never)]
     pub fn next_stage(&mut self) -> Result {
         self.end_own_round()?;
-        self.is_active = [Stages::All, Stages::Only(self.started)].contains(&self.stages);
+        let (stage, is_own_round) = (self.started, matches!(self.stages, Stages::All));
         self.started += 1;
-        if self.stages == Stages::All { self.steps.start_round(0) } else { Ok(()) }
+        self.is_announced = is_own_round || self.stages == Stages::Announced(stage);
+        self.is_active = is_own_round || self.stages == Stages::Only(stage);
+        if is_own_round { self.steps.start_round(0) } else { Ok(()) }
     }
 
     fn end_own_round(&mut self) -> Result {
-        if self.stages == Stages::All && self.is_active { self.steps.end_round() } else { Ok(()) }
+        if self.is_active && self.is_announced { self.steps.end_round() } else { Ok(()) }
     }
 
     /// Takes staging memory for the rest of the schedule: `rows` rows of `len` bytes. These
@@ -122,15 +128,19 @@ impl<'a> Piece<'a> {
     /// Copies within this rank.
     #[inline(never)]
     pub fn copy(&mut self, to: Span, from: Span) -> Result {
-        let transfer = Transfer::new(to, from).filter(|_| self.is_active && to != from);
-        transfer.map_or(Ok(()), |transfer| self.steps.copy(&transfer))
+        match Transfer::new(to, from) {
+            Some(transfer) if self.is_active && to != from => self.steps.copy(&transfer),
+            _ => Ok(()),
+        }
     }
 
     /// Reduces into this rank's staging memory.
-    #[inline(never)]
+    #[inline(always)]
     pub fn reduce(&mut self, to: Span, from: Span) -> Result {
-        let transfer = Transfer::new(to, from).filter(|_| self.is_active);
-        transfer.map_or(Ok(()), |transfer| self.steps.reduce(&transfer))
+        match Transfer::new(to, from) {
+            Some(transfer) if self.is_active => self.steps.reduce(&transfer),
+            _ => Ok(()),
+        }
     }
 
     /// Makes the [`Exchange`] of a stage, between all members of `group`. No transfer has more than
@@ -140,27 +150,36 @@ impl<'a> Piece<'a> {
         &mut self,
         (access, group): (Access, Group),
         longest: u64,
-        transfer: &dyn Fn(u32, u32) -> Option<Transfer>,
+        transfer: &impl Fn(u32, u32) -> Option<Transfer>,
     ) -> Result {
         self.exchange_at((access, group), Distances::all(group), longest, transfer)
     }
 
     /// As [`exchange`](Self::exchange), but only with the members at these `distances`.
-    #[inline(never)]
+    #[inline(always)]
     pub fn exchange_at(
         &mut self,
         (access, group): (Access, Group),
         distances: Distances,
         longest: u64,
-        transfer: &dyn Fn(u32, u32) -> Option<Transfer>,
+        transfer: &impl Fn(u32, u32) -> Option<Transfer>,
     ) -> Result {
-        let spare = self.staging.borrow(distances.count, longest);
-        let exchange = Exchange { group, distances, access, transfer, spare };
-        let announced = [Stages::All, Stages::Announced(self.started.wrapping_sub(1))];
-        if distances.count > 0 && announced.contains(&self.stages) {
-            self.steps.announce(&exchange)?;
+        let has_transfer = &|from, to| transfer(from, to).is_some();
+        let spare = Span::new(Memory::Staging, 0, longest);
+        self.make(&mut Exchange { group, distances, access, transfer, has_transfer, spare })
+    }
+
+    /// Gives `exchange` its spare rows, and carries out the part of it that is due.
+    #[inline(never)]
+    fn make(&mut self, exchange: &mut Exchange) -> Result {
+        exchange.spare = self.staging.borrow(exchange.distances.count, exchange.spare.len);
+        if exchange.distances.count == 0 {
+            return Ok(());
         }
-        if distances.count > 0 && self.is_active { self.steps.exchange(&exchange) } else { Ok(()) }
+        if self.is_announced {
+            self.steps.announce(exchange)?;
+        }
+        if self.is_active { self.steps.exchange(exchange) } else { Ok(()) }
     }
 }
 

@@ -46,13 +46,16 @@ fn all_gather(piece: &mut Piece) -> Result {
 /// starts at the rank after its owner, and goes once around the ring.
 #[inline(never)]
 fn reduce_blocks(piece: &mut Piece, longest: u64, input: Block) -> Result<Span> {
-    let (ring, slots) = (piece.grid.inner, piece.staging(2, longest));
+    let (ring, slots) = (piece.grid.inner, piece.staging(3, longest));
     let mut partial = input(ring.behind(1));
     for hop in 1..ring.size {
         let own = input(ring.behind(hop + 1));
         partial = shift(piece, slots.row(hop % 2), partial, own)?;
+        // The AICPU may do the reduction, and it touches only staging memory.
+        let staged = slots.row(2).slot(own, 0);
+        piece.copy(staged, own)?;
         piece.next_stage()?;
-        piece.reduce(partial, own)?;
+        piece.reduce(partial, staged)?;
     }
     Ok(partial)
 }

@@ -32,7 +32,7 @@ pub trait Steps {
         Ok(())
     }
 
-    /// Reduces into this rank's staging buffer.
+    /// Reduces into this rank's staging buffer. Unless the call has chains, the source is there too.
     fn reduce(&mut self, _: &Transfer) -> Result {
         Ok(())
     }
@@ -71,6 +71,8 @@ pub struct Exchange<'a> {
     pub access: Access,
     /// What goes from one member to another. Both of them ask this, so they agree.
     pub transfer: &'a dyn Fn(u32, u32) -> Option<Transfer>,
+    /// Whether there is such a transfer, which is quicker to ask.
+    pub has_transfer: &'a dyn Fn(u32, u32) -> bool,
     /// A free row of staging for each distance, long enough for any of the transfers. They pass
     /// through it if their link does not allow `access`, or not from the caller's buffers.
     pub spare: Span,
