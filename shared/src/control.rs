@@ -22,7 +22,7 @@ pub mod layout {
     /// The kernel's own state.
     pub const STATE: u64 = DRAINED + 64;
     /// The kernel's table of channels.
-    pub const CHANNELS: u64 = STATE + (32 << 10);
+    pub const CHANNELS: u64 = STATE + (40 << 10);
     /// Room for one channel in that table.
     pub const CHANNEL_BYTES: u64 = 176;
     /// Room for the kernel's state of the notifies that are added to one channel.

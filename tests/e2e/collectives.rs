@@ -51,13 +51,23 @@ pub struct Case {
     count: usize,
     root: u32,
     in_place: bool,
+    /// Varies the data of calls that are otherwise equal.
+    repeat: u64,
 }
 
 type Check = Box<dyn FnOnce() -> Result>;
 
 impl Case {
     pub fn new(kind: Kind, count: usize) -> Self {
-        Self { kind, data_type: DataType::I32, op: ReduceOp::Sum, count, root: 1, in_place: false }
+        Self {
+            kind,
+            data_type: DataType::I32,
+            op: ReduceOp::Sum,
+            count,
+            root: 1,
+            in_place: false,
+            repeat: 0,
+        }
     }
 
     pub fn random(random: &mut fastrand::Rng, count: usize) -> Self {
@@ -68,7 +78,14 @@ impl Case {
             count,
             root: random.u32(..),
             in_place: random.bool(),
+            repeat: 0,
         }
+    }
+
+    /// Three rounds of `cases`, each with data of its own. The kernel records the second and replays
+    /// the third.
+    pub fn repeated(cases: &[Self]) -> Vec<Self> {
+        (0..3).flat_map(|repeat| cases.iter().map(move |&case| Self { repeat, ..case })).collect()
     }
 
     /// The same with a reduction that the copy engine has, since only those are pipelined.
@@ -104,7 +121,7 @@ impl Case {
         // The seed includes the root, so that data left by an earlier case cannot pass for this
         // one's.
         let seed = (rank + 1000 * self.count) as u64 + (u64::from(self.root) << 32);
-        let mut random = fastrand::Rng::with_seed(seed);
+        let mut random = fastrand::Rng::with_seed(seed ^ self.repeat << 28);
         (0..blocks)
             .map(|to| (0..self.block(rank, to)).map(|_| T::random(&mut random, self.op)).collect())
             .collect()
@@ -221,6 +238,7 @@ fn cases() -> impl Strategy<Value = Case> {
             count,
             root,
             in_place,
+            repeat: 0,
         })
 }
 
@@ -244,6 +262,15 @@ on_both_backends! {
     fn every_collective_runs_on_every_chip(backend) {
         for (soc, offload) in SOCS.into_iter().flat_map(|soc| [(soc, false), (soc, true)]) {
             let cases = KINDS.map(|kind| Case::new(kind, 1001));
+            machine(soc, 3).on(backend).run(&Options::default().offload(offload), |comm| run_cases(comm, &cases)).unwrap();
+        }
+    }
+
+    fn repeated_calls_are_right_on_new_buffers_in_place_or_not(backend) {
+        let both_ways = |kind| [false, true].map(|in_place| Case { in_place, ..Case::new(kind, 1001) });
+        let on_the_aicpu = Case { op: ReduceOp::Prod, ..Case::new(AllReduce, 1001) };
+        let cases = Case::repeated(&[KINDS.map(both_ways).as_flattened(), &[on_the_aicpu]].concat());
+        for (soc, offload) in [(Soc::A3, false), (Soc::A5, true)] {
             machine(soc, 3).on(backend).run(&Options::default().offload(offload), |comm| run_cases(comm, &cases)).unwrap();
         }
     }

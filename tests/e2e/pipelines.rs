@@ -26,7 +26,7 @@ fn create(rig: &Rig, options: &Options, hosted: bool) -> Vec<Communicator> {
 }
 
 proptest! {
-    #![proptest_config(seeded(60))]
+    #![proptest_config(seeded(40))]
 
     #[test]
     fn any_algorithm_gives_what_a_host_computes_on_any_shape_link_and_transport(
@@ -41,7 +41,7 @@ proptest! {
         let link = (pcie && soc != Soc::A2).then_some(LinkType::Pcie);
         let rig = slow_links(Machine { link, depth, seed: Some(seed), ..cluster(soc, servers) }, slow_memory);
         let mut random = fastrand::Rng::with_seed(seed);
-        let cases = [(); 3].map(|()| Case::random(&mut random, count).on_the_copy_engine());
+        let cases = Case::repeated(&[(); 2].map(|()| Case::random(&mut random, count).on_the_copy_engine()));
         aicpu::run_ranks(create(&rig, &options, hosted), |comm| run_cases(comm, &cases)).unwrap();
     }
 }

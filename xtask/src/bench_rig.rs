@@ -93,6 +93,7 @@ impl Rig {
             smallest_staging: STAGING_BYTES,
             go: notify(1),
             done: notify(2),
+            task_cache: allocate(1 << 20, &[]),
             places: allocate(if hosted { 4 } else { 0 }, &[]),
             hccl_name: allocate(hosted.into(), &[]),
             ..FromZeros::new_zeroed()

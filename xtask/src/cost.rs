@@ -29,7 +29,9 @@ struct Workload {
 
 const LOOP: &str = cost_kernel::Workload::ENTRY;
 const C_LOOP: &str = "hcomm_workload";
-const WORKLOADS: [Workload; 6] = [
+/// An all-reduce whose size never repeats, so that the kernel has nothing to replay.
+const NEW_SIZES: &str = "allreduce8_new";
+const WORKLOADS: [Workload; 7] = [
     Workload {
         name: "batch1024",
         unit: "SQE",
@@ -81,7 +83,16 @@ const WORKLOADS: [Workload; 6] = [
         entry: CollectiveArgs::ENTRY,
         iterations: 2_000,
         units_per_iteration: 133,
-        limit: 100.0,
+        limit: 55.0,
+        vendor: ["-", "-"],
+    },
+    Workload {
+        name: NEW_SIZES,
+        unit: "SQE",
+        entry: CollectiveArgs::ENTRY,
+        iterations: 2_000,
+        units_per_iteration: 133,
+        limit: 105.0,
         vendor: ["-", "-"],
     },
 ];
@@ -131,7 +142,9 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
             chain: 1,
             ..zerocopy::FromZeros::new_zeroed()
         };
-        rig.launch(&args, 1 << 20, iterations)?;
+        let step = if name == NEW_SIZES { 32 } else { 0 };
+        (0..iterations.into())
+            .try_for_each(|call: u64| rig.launch(&args, (1 << 20) - call * step, 1))?;
     }
     println!("{}", rig.announced_entries()?);
     Ok(())
@@ -154,7 +167,7 @@ fn measure(counter: &Counter, workload: &Workload, subject: &str) -> Result<(f64
 pub fn report(counter: &Counter, as_json: bool) -> Result<()> {
     let row = |cells: [&dyn std::fmt::Display; 9]| {
         let line =
-            cells.iter().skip(2).fold(format!("{:<13}{:<6}", cells[0], cells[1]), |line, cell| {
+            cells.iter().skip(2).fold(format!("{:<16}{:<6}", cells[0], cells[1]), |line, cell| {
                 format!("{line}{cell:>10}")
             });
         if !as_json {

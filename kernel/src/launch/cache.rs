@@ -1,125 +1,65 @@
-//! The task cache, which records an operator's tasks once and replays them on other buffers.
+//! The task cache, which decides what is recorded and finds the recordings again.
 //!
-//! A recording outlives the launch that made it, but that launch's buffers may not. So each
-//! recorded address says what it points into, and is replayed only if that is still there.
+//! A kernel names its recordings with tags. The built-in collectives use the room that those leave
+//! for calls that repeat, and lose it whenever a tag is recorded or cleared.
 
-use core::cell::Cell;
-use core::ops::Range;
-
-use aicpu_shared::sqe::{Sqe, kind};
 use spin::mutex::SpinMutex;
 
-use crate::queue::batch::Batch;
-use crate::queue::writer::Queue;
+use super::recording::{Record, Recording, Records, Site, overlaps};
 use crate::raw::arena::Arena;
-use crate::raw::block::Block;
-use crate::raw::platform::Line;
-use crate::raw::slice::holds;
-use crate::raw::thread_table::ThreadTable;
-use crate::{Fault, Generation, Local, Result, TaskInfo, Timeout};
+use crate::{Fault, Local, Result, Timeout};
 
 const MAX_TAG_BYTES: usize = 64;
-const MAX_ENTRIES: usize = 128;
+const MAX_TAGS: usize = 128;
+const MAX_CALLS: usize = 64;
+/// The size of the largest element that the copy engine reduces.
+const ALIGNMENT: u64 = 4;
 
-/// The recordings, in the order in which their records lie in the cache's memory.
-type Index = heapless::Vec<Entry, MAX_ENTRIES>;
+/// In the cache's memory the tags' records come first, in this order, and then those of the calls.
+struct Index {
+    tagged: heapless::Vec<Tagged, MAX_TAGS>,
+    calls: heapless::Vec<(Call, History), MAX_CALLS>,
+}
 
-struct Entry {
+impl Index {
+    /// Only whole recordings are listed, so any records from here on were abandoned.
+    fn end_of_records(&self) -> usize {
+        let of_calls = self.calls.iter().filter_map(|(_, history)| history.recording());
+        let all = of_calls.chain(self.tagged.last().map(|tagged| &tagged.recording));
+        all.fold(0, |end, recording| end.max(recording.records.end))
+    }
+}
+
+struct Tagged {
     tag: heapless::Vec<u8, MAX_TAG_BYTES>,
-    records: Range<usize>,
+    recording: Recording,
     buffer_lens: [u64; 2],
     /// The notify timeout, which is part of the recorded waits.
     timeout: Timeout,
-    /// Whether any of its addresses is [`Target::Argument`].
-    uses_arguments: bool,
 }
 
-/// One task of a recording.
-#[derive(Clone, Copy)]
-pub struct Record {
-    sqe: Sqe,
-    line: Line,
-    /// The slot of its thread.
-    slot: u16,
-    /// For a copy, what its source and its destination point into.
-    targets: [Target; 2],
-}
-const _: () = assert!(size_of::<Record>() == 80, "the docs state this size");
-
-/// What a recorded address points into.
-#[derive(Clone, Copy)]
-enum Target {
-    /// Memory that lasts as long as the communicator, such as a staging buffer.
-    Communicator,
-    /// One of the two movable buffers. The address is an offset into it.
-    Movable(u8),
-    /// The launch's buffer that has this index. A replay needs it to be in the same place.
-    Argument(u8),
+/// All that the tasks of a built-in operator depend on, except where its buffers are.
+#[derive(PartialEq, Eq)]
+struct Call {
+    buffer_lens: [u64; 2],
+    arguments: [u64; 4],
+    /// If the buffers overlap, how far the second starts after the first.
+    overlap: Option<u64>,
+    misalignments: [u8; 2],
+    timeout: Timeout,
 }
 
-/// The launch that records or replays, and its two movable buffers.
-pub struct Site<'l, 'a> {
-    pub batch: &'l Batch<'a>,
-    pub threads: &'a ThreadTable,
-    pub block: &'l Block<'a>,
-    pub generation: Generation,
-    pub movable: [Local<'l>; 2],
+/// What has become of a [`Call`]. Recording takes time, so it waits for the second such call.
+enum History {
+    SeenOnce,
+    Recorded(Recording),
+    TooLarge,
 }
 
-impl Site<'_, '_> {
-    /// Returns `None` for a task that could not be replayed safely.
-    fn record(&self, task: &TaskInfo) -> Option<Record> {
-        let line = self.threads.get(task.thread).ok()?.lines.of(&task.sqe);
-        let (mut sqe, mut targets) = (task.sqe.with_id(0), [Target::Communicator; 2]);
-        let len = sqe.sdma_len(self.generation);
-        for (address, target) in sqe.sdma_addresses_mut().into_iter().flatten().zip(&mut targets) {
-            *target = self.target(*address, len)?;
-            *address -= self.base(*target);
-        }
-        Some(Record { sqe, line, slot: task.thread.slot() as u16, targets })
+impl History {
+    fn recording(&self) -> Option<&Recording> {
+        if let Self::Recorded(recording) = self { Some(recording) } else { None }
     }
-
-    /// Returns `None` for a range that is only partly inside a movable buffer.
-    fn target(&self, address: u64, len: u64) -> Option<Target> {
-        if let Some(index) = self.movable.iter().position(|&buffer| overlaps(buffer, address, len))
-        {
-            return holds(*self.movable.get(index)?, address, len)
-                .then_some(Target::Movable(index as u8));
-        }
-        // Every slice that a kernel can have comes from its launch or from the communicator.
-        match self.block.locals().position(|buffer| holds(buffer, address, len)) {
-            Some(index) => index.try_into().ok().map(Target::Argument),
-            None => Some(Target::Communicator),
-        }
-    }
-
-    /// What the recorded addresses of `target` count from.
-    fn base(&self, target: Target) -> u64 {
-        let Target::Movable(index) = target else { return 0 };
-        self.movable.get(usize::from(index)).map_or(0, |buffer| buffer.address())
-    }
-
-    /// Whether this launch's buffers hold all that `record` needs of them.
-    fn has_arguments_of(&self, Record { mut sqe, targets, .. }: Record) -> bool {
-        let len = sqe.sdma_len(self.generation);
-        sqe.sdma_addresses_mut().into_iter().flatten().zip(targets).all(|(&mut address, target)| {
-            let Target::Argument(index) = target else { return true };
-            self.block.local(index.into()).is_ok_and(|buffer| holds(buffer, address, len))
-        })
-    }
-
-    fn replay(&self, Record { mut sqe, line, slot, targets }: Record) -> Result {
-        for (address, target) in sqe.sdma_addresses_mut().into_iter().flatten().zip(targets) {
-            *address += self.base(target);
-        }
-        let thread =
-            self.threads.at(slot.into()).ok_or(Fault::NoSuchThread { handle: slot.into() })?;
-        Queue { batch: self.batch, thread }.push_from::<8>(line, |_| sqe)
-    }
-}
-
-fn overlaps(buffer: Local, address: u64, len: u64) -> bool {
-    buffer.address().max(address) < (buffer.address() + buffer.len()).min(address + len)
 }
 
 /// What [`Launch::cached`](crate::Launch::cached) did.
@@ -137,58 +77,96 @@ pub enum Cached {
 
 /// A communicator's recordings.
 pub struct TaskCache {
-    records: Arena<Record>,
+    records: Records,
     /// Locked while an operator is being recorded, which must not use the cache itself.
     index: SpinMutex<Index>,
 }
 
 impl TaskCache {
-    pub const fn new(records: Arena<Record>) -> Self {
-        Self { records, index: SpinMutex::new(Index::new()) }
+    pub const fn new(arena: Arena<Record>) -> Self {
+        let index = Index { tagged: heapless::Vec::new(), calls: heapless::Vec::new() };
+        Self {
+            records: Records { arena, has_dispatched: core::cell::Cell::new(false) },
+            index: SpinMutex::new(index),
+        }
+    }
+
+    /// Makes a recording that is under way dispatch at this point.
+    pub fn note_dispatch(&self) {
+        self.records.has_dispatched.set(true);
     }
 
     /// See [`Launch::cached`](crate::Launch::cached).
-    pub fn run(&self, site: &Site, tag: &str, operator: impl FnOnce() -> Result) -> Result<Cached> {
+    pub fn run(
+        &self,
+        site: &Site,
+        tag: &str,
+        operator: &mut dyn FnMut() -> Result,
+    ) -> Result<Cached> {
         let too_long = Fault::TagTooLong { len: tag.len() as u64, limit: MAX_TAG_BYTES as u64 };
         let tag = heapless::Vec::from_slice(tag.as_bytes()).map_err(|_| too_long)?;
         let mut index = self.index.try_lock().ok_or(Fault::CacheBusy {})?;
-        let [first, second] = site.movable;
-        if overlaps(first, second.address(), second.len()) {
+        if overlap(site).is_some() {
             // A replay could not tell which buffer an address in both should move with.
             return operator().map(|()| Cached::Bypassed);
         }
-        let timeout = Timeout::from_wire(site.batch.notify_timeout.get().seconds());
-        if let Some(entry) = index.iter().find(|entry| entry.tag == tag && entry.timeout == timeout)
-            && self.replay(site, entry)?
-        {
-            return Ok(Cached::Replayed);
+        let (buffer_lens, timeout) = (site.movable.map(Local::len), timeout(site));
+        if let Some(found) = index.tagged.iter().find(|it| it.tag == tag && it.timeout == timeout) {
+            for (range, (recorded, given)) in
+                (0..).zip(found.buffer_lens.into_iter().zip(buffer_lens))
+            {
+                if recorded != given {
+                    return Err(Fault::CacheMismatch { range, recorded, given });
+                }
+            }
+            if self.records.replay(site, &found.recording)? {
+                return Ok(Cached::Replayed);
+            }
         }
         self.evict(&mut index, &tag);
+        let recording = self.records.record(site, index.end_of_records(), operator)?;
+        let tagged = recording.map(|recording| Tagged { tag, recording, buffer_lens, timeout });
+        let is_kept = tagged.is_some_and(|tagged| index.tagged.push(tagged).is_ok());
+        Ok(if is_kept { Cached::Recorded } else { Cached::Bypassed })
+    }
 
-        // Only a whole recording enters the index, so records past the last entry were abandoned.
-        let start = index.last().map_or(0, |entry| entry.records.end);
-        self.records.remove(start..usize::MAX);
-        let (is_whole, uses_arguments) = (Cell::new(true), Cell::new(false));
-        let record = |task: &TaskInfo| {
-            if task.sqe.kind() == kind::CONDITION {
-                return Err(Fault::NotCacheable { sqe_type: kind::CONDITION.into() });
-            }
-            match site.record(task).filter(|&record| self.records.push(record)) {
-                Some(Record {
-                    targets: [Target::Argument(_), _] | [_, Target::Argument(_)],
-                    ..
-                }) => uses_arguments.set(true),
-                Some(_) => {}
-                None => is_whole.set(false),
-            }
-            Ok(())
+    /// See [`Launch::cached_if_repeated`](crate::Launch::cached_if_repeated).
+    #[inline(always)]
+    pub fn run_call(
+        &self,
+        site: &Site,
+        arguments: [u64; 4],
+        operator: &mut dyn FnMut() -> Result,
+    ) -> Result {
+        let call = Call {
+            buffer_lens: site.movable.map(Local::len),
+            arguments,
+            overlap: overlap(site),
+            misalignments: site.movable.map(|buffer| (buffer.address() % ALIGNMENT) as u8),
+            timeout: timeout(site),
         };
-        site.batch.with_task_callback(record, operator)?;
-        let (records, buffer_lens) = (start..self.records.len(), site.movable.map(Local::len));
-        let entry =
-            Entry { tag, records, buffer_lens, timeout, uses_arguments: uses_arguments.get() };
-        let kept = is_whole.get() && index.push(entry).is_ok();
-        Ok(if kept { Cached::Recorded } else { Cached::Bypassed })
+        let mut index = self.index.try_lock().ok_or(Fault::CacheBusy {})?;
+        let place = index.calls.iter().position(|(known, _)| *known == call);
+        match place.and_then(|place| Some((place, &index.calls.get(place)?.1))) {
+            Some((_, History::Recorded(recording))) if self.records.replay(site, recording)? => {
+                Ok(())
+            }
+            Some((place, History::SeenOnce)) => {
+                let recording = self.records.record(site, index.end_of_records(), operator)?;
+                if let Some((_, history)) = index.calls.get_mut(place) {
+                    *history = recording.map_or(History::TooLarge, History::Recorded);
+                }
+                Ok(())
+            }
+            Some(_) => operator(),
+            None => {
+                if index.calls.is_full() {
+                    index.calls.retain(|(_, history)| history.recording().is_some());
+                }
+                _ = index.calls.push((call, History::SeenOnce));
+                operator()
+            }
+        }
     }
 
     /// Forgets the recording under `tag`, if there is one.
@@ -201,34 +179,33 @@ impl TaskCache {
     pub fn clear(&self) {
         // Only a panic leaves the index locked, and then no launch runs again.
         if let Some(mut index) = self.index.try_lock() {
-            index.clear();
+            index.tagged.clear();
+            index.calls.clear();
         }
     }
 
-    /// Queues the tasks of `entry`, or returns `false` if a buffer that they use has gone.
-    fn replay(&self, site: &Site, entry: &Entry) -> Result<bool> {
-        for (range, (recorded, given)) in (0..).zip(entry.buffer_lens.into_iter().zip(site.movable))
-        {
-            if recorded != given.len() {
-                return Err(Fault::CacheMismatch { range, recorded, given: given.len() });
-            }
-        }
-        let records = || entry.records.clone().filter_map(|index| self.records.get(index));
-        if entry.uses_arguments && !records().all(|record| site.has_arguments_of(record)) {
-            return Ok(false);
-        }
-        records().try_for_each(|record| site.replay(record)).map(|()| true)
-    }
-
-    /// Removes a recording, and moves the later ones down to close the gap.
+    /// Removes the calls and the recording under `tag`, and moves later records down to close the gap.
     fn evict(&self, index: &mut Index, tag: &[u8]) {
-        let Some(entry) = index.iter().find(|entry| entry.tag == tag) else { return };
-        let gap = entry.records.clone();
-        self.records.remove(gap.clone());
-        index.retain(|entry| entry.tag != tag);
-        for Entry { records, .. } in index.iter_mut().filter(|entry| entry.records.start >= gap.end)
-        {
+        index.calls.clear();
+        self.records.arena.truncate(index.end_of_records());
+        let Some(found) = index.tagged.iter().find(|it| it.tag == tag) else { return };
+        let gap = found.recording.records.clone();
+        self.records.arena.remove(gap.clone());
+        index.tagged.retain(|it| it.tag != tag);
+        let all = index.tagged.iter_mut().map(|it| &mut it.recording.records);
+        for records in all.filter(|records| records.start >= gap.end) {
             *records = records.start - gap.len()..records.end - gap.len();
         }
     }
+}
+
+/// See [`Call::overlap`].
+#[inline(always)]
+fn overlap(&Site { movable: [first, second], .. }: &Site) -> Option<u64> {
+    overlaps(first, second.address(), second.len())
+        .then(|| second.address().wrapping_sub(first.address()))
+}
+
+fn timeout(site: &Site) -> Timeout {
+    Timeout::from_wire(site.batch.notify_timeout.get().seconds())
 }

@@ -6,8 +6,8 @@ use aicpu_shared::hosted::NativeOnly;
 use aicpu_shared::operator::COMMON_LANE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-use super::cache::Site;
 use super::context::Context;
+use super::recording::Site;
 use crate::queue::batch::Batch;
 use crate::queue::writer::Queue;
 use crate::raw::block::Block;
@@ -236,6 +236,7 @@ impl<'a> Launch<'a> {
 
     /// Launches the queued tasks of every thread, in order of first use. It never blocks.
     pub fn dispatch_all(&self) -> Result {
+        self.context.cache.note_dispatch();
         self.batch.publish_all()
     }
 
@@ -339,13 +340,33 @@ impl<'a> Launch<'a> {
         if self.batch.hosting.is_some() {
             return operator().map(|()| Cached::Bypassed);
         }
-        let Context { threads, generation, cache, .. } = self.context;
-        let (batch, block) = (&self.batch, &self.block);
-        cache.run(
-            &Site { batch, threads, block, generation: *generation, movable: buffers },
-            tag,
-            operator,
-        )
+        let mut operator = Some(operator);
+        let run_once = &mut || operator.take().map_or(Ok(()), |operator| operator());
+        self.context.cache.run(&self.site(buffers), tag, run_once)
+    }
+
+    /// As [`cached`](Self::cached), for a built-in operator whose tasks depend only on its
+    /// `arguments` and `buffers`. The second such call is recorded, and later ones are replayed.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn cached_if_repeated(
+        &self,
+        arguments: [u64; 4],
+        buffers: [Local; 2],
+        operator: &mut dyn FnMut() -> Result,
+    ) -> Result {
+        let (site, staging) = (self.site(buffers), self.outbox());
+        // Staging memory must not move with a buffer that a C program has put inside it.
+        if self.batch.hosting.is_some() || site.movable_overlaps(staging.address(), staging.len()) {
+            return operator();
+        }
+        self.context.cache.run_call(&site, arguments, operator)
+    }
+
+    #[inline(always)]
+    fn site<'l>(&'l self, movable: [Local<'l>; 2]) -> Site<'l, 'a> {
+        let (Self { batch, block, .. }, Context { threads, generation, .. }) = (self, self.context);
+        Site { batch, threads, block, generation: *generation, movable }
     }
 
     /// Forgets the recording under `tag`, if there is one, and frees its memory.

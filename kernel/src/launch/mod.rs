@@ -1,7 +1,8 @@
 //! What a kernel function is given: its communicator, threads, channels and arguments.
 //!
 //! From lowest to highest:
-//! - `cache`: recorded tasks, for replay.
+//! - `recording`: recording tasks, and replaying them.
+//! - `cache`: which recordings are kept.
 //! - `context`: what a communicator keeps for its launches.
 //! - `handle`: the public `Launch`.
 //! - `join`: joining the threads that a launch has used.
@@ -12,3 +13,4 @@ pub mod cache;
 pub mod context;
 pub mod handle;
 pub mod join;
+pub mod recording;

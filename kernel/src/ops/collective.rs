@@ -11,7 +11,7 @@ use super::argument;
 use super::handshakes::{Handshakes, Known, PerRank};
 use super::mover::Mover;
 use super::steps::QueueSteps;
-use crate::{Algorithm, DataType, Fault, Launch, Local, ReduceOp, Result, Thread};
+use crate::{Algorithm, DataType, Fault, Launch, Local, ReduceOp, Reduction, Result, Thread};
 
 type Threads<'l, 'a> = heapless::Vec<Thread<'l, 'a>, OPERATOR_THREADS>;
 
@@ -217,7 +217,15 @@ pub fn collective_entry(launch: &Launch, args: &CollectiveArgs) -> Result {
         argument(2, args.data_type, DataType::from_code)?,
         argument(3, args.op, ReduceOp::from_code)?,
     );
-    let method = algorithm.definition().method(collective, args.offload != 0);
     let collectives = Collectives { launch, operator, root: args.root };
-    collectives.queue((collective, method), [input, output], Some(args))
+    let queue = &mut || {
+        let method = algorithm.definition().method(collective, args.offload != 0);
+        collectives.queue((collective, method), [input, output], Some(args))
+    };
+    let computes = collective.reduces() && Reduction::new(operator.0, operator.1).is_err();
+    // A replay would skip the AICPU's own work, and would not see new blocks or peers' addresses.
+    if computes || collective.lists_blocks() || args.offload != 0 {
+        return queue();
+    }
+    launch.cached_if_repeated(zerocopy::transmute!(*args), [input, output], queue)
 }

@@ -1,7 +1,7 @@
 use std::format;
 use std::vec::Vec;
 
-use super::rig::{GENERATIONS, Setup, copy_lengths, memory, numbered_copies};
+use super::rig::{GENERATIONS, Setup, copy_lengths, memory, numbered_copies, with_device};
 use crate::{Cached, Fault, Launch, Local, Mc2Handler, NotifyIndex, Pacing, Result, Timeout};
 
 fn buffers(base: u64) -> [Local<'static>; 2] {
@@ -117,6 +117,98 @@ fn what_a_replay_would_get_wrong_is_not_replayed() {
             launch.cached("mc2", buffers(0x1000), || handler.write()),
             Err(Fault::NotCacheable { sqe_type: 20 })
         );
+        Ok(())
+    });
+}
+
+/// Calls `operator` as a built-in one with this `argument`, and returns whether it was replayed.
+fn is_replayed(
+    launch: &Launch,
+    argument: u64,
+    buffers: [Local; 2],
+    operator: impl Fn() -> Result,
+) -> bool {
+    let mut has_run = false;
+    let run = &mut || {
+        has_run = true;
+        operator()
+    };
+    launch.cached_if_repeated([argument; 4], buffers, run).unwrap();
+    !has_run
+}
+
+#[test]
+fn a_repeated_call_is_replayed_from_the_third_on_with_the_same_entries_and_doorbells() {
+    let in_place = |base| [memory(base, 64), memory(base + 8, 64)];
+    for (generation, place) in GENERATIONS.into_iter().zip([buffers, in_place]) {
+        let run = |cached: bool| {
+            let rig = Setup { generation, ..Setup::default() }.build();
+            for (call, base) in [0x10_0000, 0x70_0040, 0x2000, 0x3010].into_iter().enumerate() {
+                let fault = rig.run(|launch| {
+                    let twice = || {
+                        operator(launch, place(base))?;
+                        launch.dispatch_all()?;
+                        operator(launch, place(base))
+                    };
+                    if !cached {
+                        return twice();
+                    }
+                    assert_eq!(is_replayed(launch, 1, place(base), twice), call >= 2);
+                    Ok(())
+                });
+                assert_eq!(fault, None);
+            }
+            (rig.entries(0), rig.entries(1), with_device(|device| device.doorbells.clone()))
+        };
+        assert_eq!(run(true), run(false));
+    }
+}
+
+#[test]
+fn a_call_that_differs_in_any_way_is_not_replayed() {
+    Setup::default().build().tasks_of(|launch| {
+        let call = |argument, buffers| is_replayed(launch, argument, buffers, || Ok(()));
+        let [input, output] = buffers(0x1000);
+        assert_eq!([(); 3].map(|()| call(1, [input, output])), [false, false, true]);
+        assert!(!call(2, [input, output]));
+        assert!(!call(1, [input, output.slice(0, 32)?]));
+        assert!(!call(1, [input, input]));
+        assert!(!call(1, [input, memory(0x2002, 64)]));
+        assert!(!call(1, [input, launch.outbox().slice(0, 64)?]));
+        assert!(call(1, buffers(0x5000)));
+        launch.set_notify_timeout(Timeout::Never);
+        assert!(!call(1, [input, output]));
+        Ok(())
+    });
+}
+
+#[test]
+fn repeated_calls_use_only_the_room_that_tags_leave() {
+    // Room for ten tasks.
+    let rig = Setup { cache_bytes: 800, ..Setup::default() }.build();
+    let tasks = rig.tasks_of(|launch| {
+        let copies = |first, count| move || numbered_copies(launch.main(), first, count);
+        let tagged = |tag, first| launch.cached(tag, buffers(0x1000), copies(first, 4));
+        let third_is_replayed = |first, count| {
+            [(); 3].map(|()| is_replayed(launch, first, buffers(0x1000), copies(first, count)))[2]
+        };
+        assert_eq!(tagged("a", 10)?, Cached::Recorded);
+        assert!(!third_is_replayed(20, 7) && third_is_replayed(30, 6));
+        assert_eq!(tagged("b", 40)?, Cached::Recorded);
+        assert!(!third_is_replayed(30, 6) && third_is_replayed(50, 2));
+        assert_eq!([tagged("a", 0)?, tagged("b", 0)?], [Cached::Replayed; 2]);
+        Ok(())
+    });
+    assert!(copy_lengths(&tasks).ends_with(&[50, 51, 10, 11, 12, 13, 40, 41, 42, 43]));
+}
+
+#[test]
+fn calls_that_never_repeat_leave_room_for_those_that_do() {
+    Setup::default().build().tasks_of(|launch| {
+        let call = |argument| is_replayed(launch, argument, buffers(0x1000), || Ok(()));
+        assert_eq!([0; 3].map(call), [false, false, true]);
+        assert!(!(2..200).any(call));
+        assert_eq!([0, 1, 1, 1].map(call), [true, false, false, true]);
         Ok(())
     });
 }

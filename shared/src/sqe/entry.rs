@@ -117,4 +117,13 @@ impl Sqe {
         let [_, _, _, _, source, destination, ..] = &mut self.0;
         is_sdma.then_some([source, destination])
     }
+
+    /// Adds to the source and the destination of an SDMA entry. For other kinds both must be 0.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn moved_by(mut self, source: u64, destination: u64) -> Self {
+        self.0[4] = self.0[4].wrapping_add(source);
+        self.0[5] = self.0[5].wrapping_add(destination);
+        self
+    }
 }
