@@ -337,8 +337,8 @@ fn many_ranks_stay_within_the_documented_notifies() {
                 run_cases(comm, &cases).map(|()| rig.npu().usage().notifies)
             })
             .unwrap();
-        // A rank has up to 64 threads, and up to 128 peers if an algorithm needs no more.
-        let each = 7 * 64 + 4 * (ranks as usize - 1).min(128);
+        // A rank has up to 64 threads, and up to 160 peers if an algorithm needs no more.
+        let each = 7 * 64 + 4 * (ranks as usize - 1).min(160);
         assert!(notifies.into_iter().max() < Some(each * ranks as usize));
     }
 }

@@ -14,8 +14,8 @@ use crate::transport::unmappable;
 use crate::{Algorithm, Collective, Error, Layout, Result};
 
 /// An algorithm that needs channels to more peers is chosen only if no other will do. Each channel
-/// takes notifies on the device, and time to connect.
-const MOST_PEERS: usize = 128;
+/// takes notifies on the device, and time to connect. Two levels on 128 servers of 8 need 134.
+const MOST_PEERS: usize = 160;
 /// A job repeats few shapes of call, so a cache that grows past this is simply emptied.
 const CACHED_CHOICES: usize = 256;
 
