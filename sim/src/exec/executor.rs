@@ -50,7 +50,7 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
         QueueKind::Ring(ring) if ring.head == ring.tail => {}
         QueueKind::Ring(ring) => {
             let (slot, batch) = (ring.pages.slot_address(ring.head), ring.take_from_batch());
-            let mut sqe = Some(ring.pages.entry(ring.head));
+            let mut sqe = Some(ring.head_entry());
             if let Some(rewrite) = &mut machine.rewrite {
                 sqe = sqe.and_then(|written| rewrite(queue.owner.device as u32, written));
             }

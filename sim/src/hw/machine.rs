@@ -15,6 +15,7 @@ use super::graph::{Graph, OpenCapture};
 use super::ipc::Ipc;
 use super::links::Links;
 use super::memory::Memory;
+use super::prefetch::prefetch;
 use super::queue::{ActiveTask, HostStream, Queue, QueueKind, Ring};
 use super::signal::{Signal, mapped_address, register_address, split_address};
 use super::task::{EntryPoint, GraphKey};
@@ -178,22 +179,14 @@ impl Machine {
     }
 
     /// Finds a device's notify for a task that is starting, and has the processor fetch its state.
-    ///
-    /// Hundreds of devices have more notifies than a cache holds. Every other queue takes a step
-    /// before the task acts, which hides the time of the fetch.
     #[inline]
     #[allow(unsafe_code)]
     pub fn notify_for_task(&self, device: usize, id: u32) -> Option<NotifySlot> {
         let slot = self.devices.get(device)?.notifies.get(id)?;
-        #[cfg(target_arch = "x86_64")]
         // SAFETY: a notify leaves its device's table when it is removed, so the key is valid. A
-        // check of that would wait for the memory. A prefetch accesses nothing.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T1, _mm_prefetch};
-            let signal = std::ptr::from_ref(self.signals.get_unchecked(slot.key));
-            _mm_prefetch::<_MM_HINT_T1>(signal.cast());
-            _mm_prefetch::<_MM_HINT_T1>(signal.add(1).cast());
-        }
+        // check of that would wait for the memory.
+        let signal = std::ptr::from_ref(unsafe { self.signals.get_unchecked(slot.key) });
+        [signal, signal.wrapping_add(1)].into_iter().for_each(prefetch);
         Some(slot)
     }
 

@@ -2,6 +2,7 @@
 //!
 //! From lowest to highest:
 //! - `error`: why a call or a task fails.
+//! - `prefetch`: asks the processor for memory ahead of its use.
 //! - `ranges`: finds the range that holds an address.
 //! - `peers`: which other devices a device may access.
 //! - `device`: one device, and the ids of its resources.
@@ -24,6 +25,7 @@ mod machine;
 mod memory;
 mod patience;
 mod peers;
+mod prefetch;
 mod queue;
 mod ranges;
 mod signal;

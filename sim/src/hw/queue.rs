@@ -10,6 +10,7 @@ use super::device::{Owner, queue_ids};
 use super::error::CallError;
 use super::links::Route;
 use super::memory::Pages;
+use super::prefetch::prefetch;
 use super::task::{GraphKey, Op};
 use crate::engine::{QueueKey, Time, Timer, WaiterKey};
 
@@ -93,6 +94,13 @@ impl Ring {
     #[inline]
     pub fn after_head(&self) -> u32 {
         if self.head + 1 == self.depth { 0 } else { self.head + 1 }
+    }
+
+    /// Reads the entry at the head, and has the processor fetch the next.
+    #[inline]
+    pub fn head_entry(&self) -> Sqe {
+        prefetch(self.pages.slot_address(self.after_head()) as *const Sqe);
+        self.pages.entry(self.head)
     }
 
     pub fn add_batch(&mut self, batch: Batch) {
