@@ -35,22 +35,20 @@ mod tests {
     fn peers_of(
         collective: Collective,
         algorithm: Algorithm,
-        shape: [u32; 2],
+        [ranks, team_size]: [u32; 2],
         rank: u32,
     ) -> Vec<u32> {
-        let ([ranks, team_size], data_type) = (shape, DataType::F32);
-        let (root, bytes, is_strict, chain, listed) = (ranks - 1, 4, false, 1, None);
         let call = Call {
             collective,
             rank,
             ranks,
             team_size,
-            root,
-            bytes,
-            data_type,
-            is_strict,
-            chain,
-            listed,
+            root: ranks - 1,
+            bytes: 4,
+            data_type: DataType::F32,
+            is_strict: false,
+            chain: 1,
+            listed: None,
         };
         Vec::from_iter(peers(algorithm.definition().method(collective, false).unwrap(), &call))
     }

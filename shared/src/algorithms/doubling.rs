@@ -2,7 +2,7 @@
 
 use super::definition::Definition;
 use super::grid;
-use super::group::{Group, Route};
+use super::group::{Group, Route, doubling_distances};
 use super::piece::Piece;
 use super::span::Memory::{Input, Output};
 use super::span::Transfer;
@@ -38,7 +38,7 @@ fn all_reduce(piece: &mut Piece) -> Result {
     if is_doubler && has_extra {
         piece.reduce(sum, other)?;
     }
-    for pair in distances(doublers).map(|distance| Group::around(rank, 2, distance)) {
+    for pair in doubling_distances(doublers).map(|distance| Group::around(rank, 2, distance)) {
         piece.next_stage()?;
         piece.exchange((Write, pair), len, &|_, _| {
             Transfer::new(other, sum).filter(|_| is_doubler)
@@ -57,9 +57,4 @@ fn all_reduce(piece: &mut Piece) -> Result {
         Transfer::new(output, sum).filter(|_| has_extra && from == 0)
     })?;
     if is_doubler { piece.copy(output, sum) } else { Ok(()) }
-}
-
-/// The powers of two below `limit`.
-pub fn distances(limit: u32) -> impl Iterator<Item = u32> {
-    (0..u32::BITS).map(|power| 1 << power).take_while(move |&distance| distance < limit)
 }

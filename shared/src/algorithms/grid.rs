@@ -2,8 +2,7 @@
 //!
 //! On the direct route the inner group has every rank, and the hops of the outer one fall away.
 
-use super::doubling::distances;
-use super::group::{Distances, Grid, Route};
+use super::group::{Distances, Grid, Route, doubling_distances};
 use super::hops::{Shares, gather_in_staging, gather_to_output, reduce_scatter as reduce_hop};
 use super::piece::{Piece, Schedule};
 use super::span::Memory::{Input, Output};
@@ -176,7 +175,7 @@ pub fn all_to_all(piece: &mut Piece) -> Result {
 /// `2d - 1` members before it have arrived.
 pub fn barrier(piece: &mut Piece) -> Result {
     for group in [piece.grid.inner, piece.grid.outer] {
-        for distance in distances(group.size) {
+        for distance in doubling_distances(group.size) {
             piece.next_stage()?;
             let signal = |_, _| Some(Transfer::SIGNAL);
             piece.exchange_at((Write, group), Distances::only(distance), 0, &signal)?;

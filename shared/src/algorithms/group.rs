@@ -88,6 +88,11 @@ impl Iterator for Distances {
     }
 }
 
+/// The powers of two below `limit`.
+pub fn doubling_distances(limit: u32) -> impl Iterator<Item = u32> {
+    (0..u32::BITS).map(|power| 1 << power).take_while(move |&distance| distance < limit)
+}
+
 /// Which links some of a collective's bytes take.
 ///
 /// A **team** is a run of consecutive ranks in one server. A rank's **counterparts** have its
