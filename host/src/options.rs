@@ -108,7 +108,8 @@ impl Options {
         Self { connect_timeout, ..self }
     }
 
-    /// Sets the size of the kernel's task cache in device memory. The default is 10 MiB.
+    /// Sets the size of the kernel's task cache in device memory. The default is 10 MiB. Collectives
+    /// that repeat are replayed from the room that kernels leave in it.
     pub fn task_cache_bytes(self, task_cache_bytes: u64) -> Self {
         Self { task_cache_bytes, ..self }
     }
