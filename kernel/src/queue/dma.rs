@@ -16,7 +16,7 @@ pub const MAX_INLINE_BYTES: u64 = MAX_SQE_BYTES - 1;
 /// `i32`, `f16`, `bf16` and `f32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 // The fields share one word, in the order that takes the fewest instructions to unpack.
-#[repr(C, align(8))]
+#[repr(C)]
 pub struct Reduction {
     /// The logarithm of an element's size, and that size less 1.
     element_shift: u8,
@@ -25,6 +25,8 @@ pub struct Reduction {
     /// The numbers that HCCL's primitives take.
     op: u8,
     data_type: u32,
+    /// Aligns the word. With `repr(align)`, users could not put this type into a packed struct.
+    alignment: [u64; 0],
 }
 
 impl Reduction {
@@ -36,7 +38,8 @@ impl Reduction {
         let opcode = Opcode::for_reduce(data_type, op).ok_or(unsupported)?.byte();
         let element_mask = data_type.size() as u8 - 1;
         let element_shift = data_type.size().trailing_zeros() as u8;
-        Ok(Self { element_shift, element_mask, opcode, op: op as u8, data_type: data_type as u32 })
+        let (op, data_type) = (op as u8, data_type as u32);
+        Ok(Self { element_shift, element_mask, opcode, op, data_type, alignment: [] })
     }
 }
 
