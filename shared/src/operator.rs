@@ -9,7 +9,7 @@ pub const MAX_SLICE_BYTES: u64 = 256 << 20;
 /// The most transfers in one group or batch.
 pub const MAX_GROUP_TRANSFERS: usize = 2048;
 
-/// The most ranks in a collective.
+/// The most ranks in a communicator.
 pub const MAX_RANKS: usize = 1024;
 
 /// How a message travels. Both ends must choose the same.

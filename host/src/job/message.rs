@@ -12,7 +12,7 @@ use crate::diagnosis::Chain;
 use crate::transport::PeerInfo;
 
 /// The most ranks in a communicator.
-pub const MAX_RANKS: u32 = 1024;
+pub const MAX_RANKS: u32 = aicpu_shared::operator::MAX_RANKS as u32;
 /// The most bytes read from a connection that has not presented the token.
 pub const MAX_GREETING_BYTES: u64 = 4 << 10;
 pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;
