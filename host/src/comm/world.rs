@@ -91,14 +91,14 @@ impl World {
     /// What the choice of an algorithm depends on.
     pub fn machine(&self) -> Machine<'_> {
         let Self { layout, figures, .. } = self;
-        let is_a5 = self.endpoints.values().any(|own| own.device.soc() == Soc::A5);
+        let is_a5 = || self.endpoints.values().any(|own| own.device.soc() == Soc::A5);
         Machine {
             layout,
             figures,
             mesh_is_pcie: self.job.members[0].mesh_is_pcie,
             // A single rank copies its input to its output, and stages nothing.
             staging_bytes: if self.size() == 1 { 1 << 40 } else { self.smallest_staging },
-            has_nics: self.hosting.is_some() && (is_a5 || layout.layers() > 1),
+            has_nics: self.hosting.is_some() && (layout.layers() > 1 || is_a5()),
         }
     }
 
