@@ -100,11 +100,13 @@ impl<'a> Request<'a> {
             self.blocks.as_ref().map_or(Vec::new(), |lists| exchange_words(lists, data_type));
         let Plan { algorithm, offloads, cut, chain, helpers, peers } = self.plan(strict, &words)?;
         rank.history.lock().last_algorithm = Some(algorithm);
-        let (is_empty, mut crews) = (self.count == Some(0), (Helpers::default(), 1));
-        if !is_empty {
+        let is_empty = self.count == Some(0);
+        let (helpers, crews) = if is_empty {
+            (Helpers::default(), 1)
+        } else {
             rank.ensure_resources(0, peers.iter().map(|&peer| (peer, COMMON_LANE)))?;
-            crews = self.open_crews(helpers, cut.pipelines.max(1));
-        }
+            self.open_crews(helpers, cut.pipelines.max(1))
+        };
 
         let name = self.collective.name();
         let mut operation = Operation::new(rank, stream, name, None)?;
@@ -138,9 +140,9 @@ impl<'a> Request<'a> {
             root: root.unwrap_or(0),
             piece_bytes: cut.piece_bytes,
             pipelines: cut.pipelines as u8,
-            crews: crews.1 as u8,
-            near_helpers: crews.0.near as u8,
-            far_helpers: crews.0.far as u8,
+            crews: crews as u8,
+            near_helpers: helpers.near as u8,
+            far_helpers: helpers.far as u8,
             offload: offload.into(),
             strict: strict.into(),
             chain: chain as u8,

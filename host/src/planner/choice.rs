@@ -41,6 +41,14 @@ struct Candidate {
     method: Method,
 }
 
+/// The order in which candidates are tried.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Preference {
+    Requested,
+    FewPeers,
+    ManyPeers,
+}
+
 struct Choice {
     candidate: Candidate,
     tuning: Tuning,
@@ -96,14 +104,13 @@ fn size_class(bytes: u64, element: u64) -> u64 {
 /// fastest of the rest. It passes over those that do not fit the staging buffers.
 fn choose(machine: &Machine, shape: &Shape, refuse: &dyn Fn(u64) -> Error) -> Result<Choice> {
     let preference = |candidate: &Candidate| {
-        let peers = peers(candidate.method, &shape.call(machine.layout, shape.root));
         if Some(candidate.algorithm) == shape.requested {
-            0
-        } else {
-            1 + u8::from(peers.len() > MOST_PEERS)
+            return Preference::Requested;
         }
+        let peers = peers(candidate.method, &shape.call(machine.layout, shape.root));
+        if peers.len() <= MOST_PEERS { Preference::FewPeers } else { Preference::ManyPeers }
     };
-    let mut by_preference = BTreeMap::<u8, Vec<Candidate>>::new();
+    let mut by_preference = BTreeMap::<Preference, Vec<Candidate>>::new();
     for candidate in candidates(shape, machine.layout)? {
         by_preference.entry(preference(&candidate)).or_default().push(candidate);
     }
