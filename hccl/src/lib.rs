@@ -43,6 +43,8 @@ pub use identity::{Identity, identify};
 #[doc(hidden)]
 pub use in_process::create_hosted;
 #[doc(hidden)]
-pub use streams::{on_stream_abort, on_stream_destroy, on_stream_error, on_wait_expired};
+pub use streams::{
+    on_stream_abort, on_stream_destroy, on_stream_error, on_wait_expired, wrap as wrap_stream,
+};
 #[doc(hidden)]
 pub use {platform::Platform, registry::destroy_all_communicators};

@@ -18,6 +18,7 @@ impl Handles for Registry {
 }
 
 aicpu_export::export_collectives!("aicpu_hccl_", &Registry);
+aicpu_export::export_extensions!("aicpu_hccl_", &Registry);
 aicpu_export::export_messages!("aicpu_hccl_", &Registry);
 
 export! { "hcomm":

@@ -16,7 +16,7 @@
 //! | `planner` | the choice of a collective's algorithm, and what that needs |
 //! | `comm` | communicators, the launch of an operation, and failure handling |
 //! | `tasks` | tasks that the host queues itself |
-//! | `ops` | Send and Recv, the collectives, MC2, and calls of a user's kernel |
+//! | `ops` | Send and Recv, the collectives, dispatch and combine, MC2, windows, and calls of a user's kernel |
 //! | `interop` | resources that others own, and what the C libraries need |
 
 #[macro_use]
@@ -48,13 +48,14 @@ pub use aicpu_shared::{
 };
 pub use comm::{Communicator, Threads, run_ranks};
 pub use control::{Engine, StreamType};
-pub use device::{Buffer, CountNotify, Device, Stream, TaskInfo, TaskKind};
+pub use device::{Buffer, Core, CountNotify, Device, Stream, TaskInfo, TaskKind};
 pub use half::{bf16, f16};
 #[doc(hidden)]
 pub use interop::{custom, foreign};
 pub use job::{Join, Layout, RankTable, RootInfo};
 pub use ops::{
-    Blocks, Command, Executor, Group, KernelCall, Mc2, Resources, StagedAllToAll, TransferOptions,
+    Blocks, Command, Executor, Group, KernelCall, Mc2, Mc2Client, Mc2Context, Mc2Handle, Mc2Server,
+    Moe, Resources, StagedAllToAll, TransferOptions, Window,
 };
 pub use options::{Options, Transport};
 pub use tasks::{LaunchContext, LoaderTask, TaskLoader};
@@ -69,5 +70,6 @@ macro_rules! debug_by_name {
         }
     )*};
 }
-debug_by_name!(Stream, Group<'a>, KernelCall<'a, A>, LaunchContext<'a>, Mc2<'a>);
+debug_by_name!(Core, Stream, Group<'a>, KernelCall<'a, A>, LaunchContext<'a>, Mc2<'a>);
+debug_by_name!(Mc2Client<'a>, Mc2Server<'a>, Window<'a, T>);
 debug_by_name!(StagedAllToAll<'a>, TaskLoader<'a>, Threads<'a>);

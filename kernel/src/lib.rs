@@ -22,7 +22,7 @@
 //! # Source layout
 //!
 //! Each part uses only those before it: `defmt`, `raw` (the driver and device memory), `queue` (SQEs
-//! and doorbells), `transport` (channels), `thread`, `mc2`, `launch`, `ops` (the built-in
+//! and doorbells), `transport` (channels), `thread`, `list`, `mc2`, `launch`, `ops` (the built-in
 //! operators) and `entry` (the C boundary). Only `raw` and `entry` use `unsafe`.
 #![no_std]
 
@@ -34,6 +34,7 @@ pub mod defmt;
 #[allow(unsafe_code)]
 mod entry;
 mod launch;
+mod list;
 mod mc2;
 pub mod ops;
 mod queue;
@@ -52,7 +53,7 @@ pub use aicpu_shared::{
 #[cfg(any(test, feature = "std", feature = "linked"))]
 pub use defmt;
 pub use half::{bf16, f16};
-pub use launch::arguments::{Buffer, Mc2};
+pub use launch::arguments::{Buffer, Mc2, Window};
 pub use launch::{cache::Cached, handle::Launch};
 pub use mc2::Mc2Handler;
 pub use queue::batch::{ExecStatus, Stall, Tag, TaskInfo};

@@ -1,7 +1,7 @@
 //! MC2, in which a running compute kernel paces a communication queue. The compute kernel commits
 //! each piece of input, and the queue signals each step that it has finished.
 
-use aicpu_shared::mc2::{COMMIT, FINISH, turn_offset};
+use aicpu_shared::mc2::{COMMIT, FINISH, TURN_TABLE};
 use aicpu_shared::sqe::{ADDRESS_BITS, program};
 
 use crate::raw::check::check_width;
@@ -15,7 +15,12 @@ pub struct Mc2Handler<'l, 'a>(Option<Paced<'l, 'a>>);
 
 struct Paced<'l, 'a> {
     thread: Thread<'l, 'a>,
-    block: Local<'a>,
+    /// The low halves of the two counts, and a table of `u32` with `table[t] == t`.
+    commit: Local<'a>,
+    finish: Local<'a>,
+    table: Local<'a>,
+    /// The slot of the server's message whose turns these are.
+    message: Option<u32>,
     pacing: Pacing,
     last_turn: u32,
     /// The current repeat, counted from 1. It is 0 before the first.
@@ -37,11 +42,27 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
     /// 128 a table of `u32` with `table[t] == t`. A block that ends before the entry of the last
     /// turn is refused.
     pub fn new(thread: Thread<'l, 'a>, block: Local, pacing: Pacing) -> Result<Self> {
-        let last_turn = pacing.last_turn()?;
-        let last_entry = block.slice(turn_offset(last_turn), 4)?;
-        check_width(last_entry.address(), ADDRESS_BITS.into())?;
-        let block = thread.0.thread.for_launch(block);
-        Ok(Self(Some(Paced { thread, block, pacing, last_turn, repeat: 0, finished: 0 })))
+        Self::of_message(thread, (block, [COMMIT, FINISH, TURN_TABLE]), pacing, None)
+    }
+
+    /// As [`new`](Self::new), with the two counters and the table at these offsets of `block`.
+    #[doc(hidden)]
+    #[inline(never)]
+    pub fn of_message(
+        thread: Thread<'l, 'a>,
+        (block, [commit, finish, table]): (Local, [u64; 3]),
+        pacing: Pacing,
+        message: Option<u32>,
+    ) -> Result<Self> {
+        let (block, last_turn) = (thread.0.thread.for_launch(block), pacing.last_turn()?);
+        let last_entry = block.slice(table.saturating_add(4 * u64::from(last_turn)), 4)?;
+        let (commit, finish) = (block.slice(commit, 2)?, block.slice(finish, 2)?);
+        let highest = last_entry.address().max(commit.address()).max(finish.address());
+        check_width(highest, ADDRESS_BITS.into())?;
+        let (table, repeat, finished) = (block.chunk(table, u64::MAX), 0, 0);
+        let paced =
+            Paced { thread, commit, finish, table, message, pacing, last_turn, repeat, finished };
+        Ok(Self(Some(paced)))
     }
 
     /// Moves on to `repeat`, counted from 1.
@@ -64,8 +85,7 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
         if paced.thread.0.thread.hosted().is_some() {
             return paced.poll_for_commit(turn);
         }
-        let block = paced.block.address();
-        let (counter, threshold) = (block + COMMIT, block + turn_offset(turn));
+        let (counter, threshold) = (paced.commit.address(), paced.entry(turn).address());
         let words = program::wait(counter, threshold, turn == paced.last_turn);
         paced.thread.0.push::<8>(|encoder| encoder.condition(words))
     }
@@ -88,10 +108,9 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
         let Some(paced) = &mut self.0 else { return Ok(()) };
         let turn = paced.turn(paced.repeat, paced.finished)?;
         if paced.thread.0.thread.hosted().is_some() {
-            paced.copy_turn(FINISH, turn)?;
+            paced.copy_turn(paced.finish, turn)?;
         } else {
-            let block = paced.block.address();
-            let words = program::write(block + FINISH, block + turn_offset(turn));
+            let words = program::write(paced.finish.address(), paced.entry(turn).address());
             paced.thread.0.push::<8>(|encoder| encoder.condition(words))?;
         }
         paced.finished += 1;
@@ -99,7 +118,12 @@ impl<'l, 'a> Mc2Handler<'l, 'a> {
     }
 }
 
-impl Paced<'_, '_> {
+impl<'a> Paced<'_, 'a> {
+    /// The low half of the table's entry for `turn`, which is at most the last.
+    fn entry(&self, turn: u32) -> Local<'a> {
+        self.table.chunk(4 * u64::from(turn), 2)
+    }
+
     fn turn(&self, repeat: u32, step: u32) -> Result<u32> {
         let Pacing { steps, repeats, .. } = self.pacing;
         if !(1..=repeats).contains(&repeat) || step >= steps {
@@ -115,19 +139,23 @@ impl Paced<'_, '_> {
 impl Paced<'_, '_> {
     #[inline(never)]
     fn poll_for_commit(&self, turn: u32) -> Result {
-        let (batch, count) = (self.thread.0.batch, |at| self.block.load_published::<u16>(at));
-        let seconds = batch.notify_timeout.get().seconds();
-        if !batch.poll(Timeout::from_wire(seconds), || Ok(u32::from(count(COMMIT)?) >= turn))? {
-            return Err(batch.health.fail(Fault::TurnTimeout { seconds: seconds.into() }, None));
+        let batch = self.thread.0.batch;
+        let timeout = Timeout::from_wire(batch.notify_timeout.get().seconds());
+        if !batch.poll(timeout, || Ok(u32::from(self.commit.peek::<u16>(0)?) >= turn))? {
+            let (turn, seconds) = (turn.into(), timeout.to_wire().into());
+            let fault = self.message.map_or(Fault::TurnTimeout { seconds }, |slot| {
+                Fault::NoCommit { message: slot.into(), turn, seconds }
+            });
+            return Err(batch.health.fail(fault, None));
         }
-        if turn == self.last_turn { self.copy_turn(COMMIT, 0) } else { Ok(()) }
+        if turn == self.last_turn { self.copy_turn(self.commit, 0) } else { Ok(()) }
     }
 
-    /// Queues a copy of `turn` into the counter at this offset.
+    /// Queues a copy of `turn` into `counter`.
     #[inline(never)]
-    fn copy_turn(&self, counter: u64, turn: u32) -> Result {
+    fn copy_turn(&self, counter: Local, turn: u32) -> Result {
         // The checker takes a word that a kernel has polled for a counter, which the host may read.
-        self.block.load_published::<u16>(counter)?;
-        self.thread.copy(self.block.slice(counter, 2)?, self.block.slice(turn_offset(turn), 2)?)
+        counter.peek::<u16>(0)?;
+        self.thread.copy(counter, self.entry(turn))
     }
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use crate::claim;
 pub use crate::clock::{Clock, RealClock};
-pub use crate::compute::{Compute, ComputeCommand};
+pub use crate::compute::{Compute, ComputeCommand, CoreCall};
 pub use crate::error::RuntimeError;
 pub use crate::graph::{Capture, GraphCommand, GraphHandle};
 pub use crate::kernel::KernelImage;
@@ -345,6 +345,17 @@ pub trait Calls: Send + Sync {
     }
     /// Passes a command to a virtual NPU, and returns its answer.
     fn compute_command(&self, _: DeviceId, _: StreamHandle, _: ComputeCommand) -> Result<bool> {
+        Err(RuntimeError::new("", code::UNSUPPORTED, "a real device computes on its AI cores"))
+    }
+    /// Makes a call for the timed compute task that has this stream and ticket. It takes the bytes
+    /// to write, and fills those that it reads.
+    fn core_call(
+        &self,
+        _: DeviceId,
+        _: (StreamHandle, u64),
+        _: CoreCall,
+        _: (&[u8], &mut [u8]),
+    ) -> Result {
         Err(RuntimeError::new("", code::UNSUPPORTED, "a real device computes on its AI cores"))
     }
 

@@ -30,8 +30,11 @@ pub trait Writer {
     fn resource(&mut self, handle: &dyn Any);
 }
 
-/// A host object that can be passed as an argument: a buffer if `Kind` is its element type, or MC2
-/// counters if it is [`Pacing`](crate::mc2::Pacing).
+/// The kind of [`Resource`] that is a window with elements of type `T`.
+pub struct Registered<T>(core::marker::PhantomData<T>);
+
+/// A host object that can be passed as an argument: a buffer if `Kind` is its element type, a window
+/// if it is [`Registered`], or MC2 counters if it is [`Pacing`](crate::mc2::Pacing).
 pub trait Resource<Kind> {
     /// An opaque handle. Only the host crate can look inside it, so safe code cannot forge an
     /// address.

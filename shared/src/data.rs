@@ -70,6 +70,16 @@ impl DataType {
         1 << self.size_log2()
     }
 
+    /// The type with this wire number, for an operation that only copies its elements.
+    #[doc(hidden)]
+    pub const fn of_copied_code(code: u8) -> Option<Self> {
+        match code {
+            // The 8-bit floating-point types are copied as bytes.
+            14..=17 => Some(Self::U8),
+            _ => Self::from_code(code),
+        }
+    }
+
     /// `bytes`, rounded down to whole elements.
     #[doc(hidden)]
     pub const fn round_down(self, bytes: u64) -> u64 {

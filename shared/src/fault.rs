@@ -2,6 +2,7 @@
 
 use core::fmt;
 
+use crate::mc2::message::{Number, Problem};
 use crate::{driver, hosted};
 
 wire_structs! {
@@ -106,10 +107,24 @@ faults! {
     43 Primitive { call, code } "primitive {call} of HCCL returned {code}"
     44 NoPrimitive { call } "the device has no primitive {call} of HCCL"
     45 NativeOnly { feature } "the hosted transport does not have feature {feature}"
+    46 BadMessage { message, problem, value } "MC2 message {message} has problem {problem}, with the value {value}"
+    47 MessageOutOfBounds { message, turn, address }
+        "turn {turn} of MC2 message {message} uses memory at {address:#x} that leaves the buffers and windows of the server's launch"
+    48 NoMessage { message, seconds }
+        "the compute kernel did not post MC2 message {message} within {seconds} s, and has not finalized"
+    49 NoCommit { message, turn, seconds }
+        "the compute kernel did not commit turn {turn} of MC2 message {message} within {seconds} s"
+    50 GroupSyncTimeout { message, handle, turn }
+        "MC2 message {message} waits for turn {turn} of handle {handle} of another group, which has not finished it"
+    51 GroupBehind { group, seconds }
+        "MC2 group {group} did not reach its wait for this group within {seconds} s of this group's Finalize"
+    52 NoSuchExpert { token, expert, experts } "token {token} is routed to expert {expert} of {experts}"
+    53 TooFewRows { needed, rows }
+        "{needed} rows are routed to this rank's experts, but the buffer for their rows holds {rows}"
 }
 
 impl Fault {
-    /// Writes a fault that has the number of a call or a feature, with that one's name.
+    /// Writes a fault whose numbers stand for something else, such as the name of a call.
     fn write_with_name(self, f: &mut fmt::Formatter<'_>) -> Option<fmt::Result> {
         let name = |names: &[&'static str], number: u64| names.get(number as usize).copied();
         Some(match self {
@@ -133,6 +148,27 @@ impl Fault {
                 f,
                 "the hosted transport does not support {}",
                 name(hosted::NativeOnly::NAMES, feature)?
+            ),
+            Self::BadMessage { message, problem, value } => {
+                let problem = Problem::from_code(problem as u8)?;
+                write!(f, "{} cannot start its turn 1, because ", Number(message))
+                    .and_then(|()| problem.write(f, value))
+            }
+            Self::MessageOutOfBounds { message, turn, address } => write!(
+                f,
+                "turn {turn} of {} uses memory at {address:#x} that leaves the buffers and windows \
+                 of the server's launch",
+                Number(message)
+            ),
+            Self::NoMessage { message, seconds } => write!(
+                f,
+                "the compute kernel did not post {} within {seconds} s, and has not finalized",
+                Number(message)
+            ),
+            Self::NoSuchExpert { token, expert, experts } => write!(
+                f,
+                "token {token} is routed to expert {}, but there are {experts}, and -1 is none",
+                expert as i64
             ),
             _ => return None,
         })

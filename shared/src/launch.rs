@@ -69,6 +69,13 @@ impl Stamp {
     }
 }
 
+impl Range {
+    /// Whether the `len` bytes at `address` lie inside this range.
+    pub fn holds(self, address: u64, len: u64) -> bool {
+        self.len.checked_sub(address.wrapping_sub(self.address)).is_some_and(|rest| len <= rest)
+    }
+}
+
 impl Header {
     /// The stamp of this layout.
     pub const STAMP: Stamp = Stamp::of::<Self>("launch");

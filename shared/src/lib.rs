@@ -42,6 +42,8 @@ mod data;
 #[doc(hidden)]
 pub mod driver;
 mod element;
+#[doc(hidden)]
+pub mod experts;
 mod fault;
 #[doc(hidden)]
 pub mod hcomm;

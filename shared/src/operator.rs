@@ -1,7 +1,9 @@
 //! The arguments of the built-in operators, and the choices that host and kernel must share.
 
+use crate::Collective;
 use crate::launch::entry_points;
 use crate::mc2::Pacing;
+use crate::mc2::area::MAX_GROUPS;
 
 /// The longest slice that one transfer moves.
 pub const MAX_SLICE_BYTES: u64 = 256 << 20;
@@ -149,6 +151,31 @@ wire_structs! {
         pub done: u32,
     }
 
+    /// Serves one group of an MC2 client until it finalizes.
+    ///
+    /// The local ranges are each group's message area, and then the memory that messages may name.
+    /// Remote range `r` is the windows of rank `r`. The words are a [`CollectiveArgs`] for each of
+    /// [`Mc2Server::plans`], and then for each operation block its offset, above its
+    /// [first bytes](crate::mc2::tiling::Operation).
+    pub struct Mc2Server {
+        /// The timeout of a wait for the client, in seconds; 0 is never.
+        pub timeout: u32,
+        /// The number of ranks in each group.
+        pub ranks: [u16; MAX_GROUPS],
+        /// A [`Chip`](crate::mc2::context::Chip).
+        pub chip: u8,
+        /// The group that this launch serves.
+        pub group: u8,
+        /// The number of groups.
+        pub groups: u8,
+        /// The number of BatchWrite queues. With 0, there is a single ring.
+        pub queues: u8,
+        /// The helpers that there are.
+        pub helpers: u8,
+        /// Zero.
+        pub reserved: u8,
+    }
+
     /// One of `aicpu doctor`'s experiments, from local range 1 to local range 0.
     pub struct Probe {
         /// One of [`Probe`]'s constants.
@@ -161,6 +188,35 @@ wire_structs! {
         pub reserved: u8,
         /// For a write or a read, the other rank.
         pub peer: u32,
+    }
+}
+
+impl Mc2Server {
+    const PLANNED: [Collective; 4] = [
+        Collective::AllReduce,
+        Collective::AllGather,
+        Collective::ReduceScatter,
+        Collective::AllToAll,
+    ];
+    const PLANNED_BYTES: [u64; 7] = [1 << 13, 1 << 15, 1 << 17, 1 << 19, 1 << 21, 1 << 23, 1 << 26];
+    /// The number of words that the plans take.
+    pub const PLAN_WORDS: usize = 4 * (1 + Self::PLANNED.len() * Self::PLANNED_BYTES.len());
+
+    /// The calls that the host plans in advance, since only the device learns a message's size. The
+    /// plan of an AllToAllV suits every size.
+    pub fn plans() -> impl Iterator<Item = (Collective, u64)> {
+        let sized = |collective| Self::PLANNED_BYTES.map(|bytes| (collective, bytes));
+        [(Collective::AllToAllV, 0)].into_iter().chain(Self::PLANNED.into_iter().flat_map(sized))
+    }
+
+    /// The index and the size of the plan for a call: the smallest that covers it, or the largest.
+    pub fn plan_for(collective: Collective, bytes: u64) -> (usize, u64) {
+        let Some(row) = Self::PLANNED.iter().position(|&planned| planned == collective) else {
+            return (0, 0);
+        };
+        let [smaller @ .., largest] = Self::PLANNED_BYTES;
+        let column = smaller.iter().take_while(|&&planned| planned < bytes).count();
+        (1 + row * Self::PLANNED_BYTES.len() + column, *smaller.get(column).unwrap_or(&largest))
     }
 }
 
@@ -187,6 +243,7 @@ pin_sizes!(
     Group = 8,
     Mc2AllToAll = 16,
     Mc2Turn = 20,
+    Mc2Server = 16,
     Probe = 8,
     CollectiveArgs = 32
 );
@@ -196,5 +253,6 @@ entry_points! {
     Mc2AllToAll => "aicpu_mc2_all_to_all",
     CollectiveArgs => "aicpu_collective",
     Mc2Turn => "aicpu_mc2_turn",
+    Mc2Server => "aicpu_mc2_server",
     Probe => "aicpu_probe",
 }

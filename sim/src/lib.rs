@@ -24,7 +24,7 @@ pub use config::{Config, Preset, Schedule, Topology};
 pub use hw::Statistics;
 pub use npu::{Usage, VirtualNpu};
 pub use observe::{
-    ExecutedSqe, Finding, FindingKind, Formula, LinkUse, PathStep, Summary, WrongRange,
+    ExecutedSqe, Finding, FindingKind, Formula, LinkUse, Overlap, PathStep, Summary, WrongRange,
 };
 #[doc(hidden)]
 pub use observe::{Proof, Proofs, ReadBack, Refutation};

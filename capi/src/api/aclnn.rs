@@ -53,7 +53,7 @@ fn pad(stream: AclStream, Padding { input, output }: Padding) -> Result {
         element.copy_from_slice(&from[index * step as usize..][..size]);
     }
     let (reads, writes) = (vec![input.extent()], vec![output.extent()]);
-    let task = Compute { name: "aclnnConstantPadNd".into(), reads, writes, ticket: None };
+    let task = Compute { name: "aclnnConstantPadNd".into(), reads, writes, ..Compute::default() };
     stream.submit(|| stream.compute(ComputeCommand::Queue(task)).map(drop))
 }
 

@@ -26,7 +26,7 @@ unsafe fn task(name: *const c_char, ranges: *const Bounds, counts: [usize; 2]) -
     let (name, ranges) = unsafe { (c_str(name)?, c_slice(ranges, counts[0] + counts[1])?) };
     let mut reads = Vec::from_iter(ranges.iter().map(|&[start, end]| start..end));
     let writes = reads.split_off(counts[0]);
-    Ok(Compute { name: name.into(), reads, writes, ticket: None })
+    Ok(Compute { name: name.into(), reads, writes, ..Compute::default() })
 }
 
 export! {

@@ -9,6 +9,7 @@
 mod aclnn;
 mod aclop;
 mod compute;
+mod core;
 mod device;
 mod export;
 mod features;

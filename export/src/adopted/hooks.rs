@@ -119,6 +119,7 @@ macro_rules! export_hccl {
 
         $crate::export_hooks!();
         ::aicpu_export::export_collectives!("", &LIBRARY);
+        ::aicpu_export::export_extensions!("", &LIBRARY);
         ::aicpu_export::export_messages!("", &LIBRARY);
 
         #[unsafe(no_mangle)]

@@ -64,6 +64,12 @@ impl Failure {
     }
 }
 
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(self.reason.as_deref().unwrap_or_default())
+    }
+}
+
 /// A bare code is a failure that prints nothing.
 impl From<Code> for Failure {
     fn from(code: Code) -> Self {

@@ -12,11 +12,7 @@ const MAX_COUNT: u64 = 0x7_FFFF_FFFF;
 
 /// Decodes the `HcclDataType` of an operator that only copies its elements.
 pub fn copy_type(code: u32) -> Result<DataType> {
-    match code {
-        // The 8-bit floating-point types are copied as bytes.
-        14..=17 => Ok(DataType::U8),
-        _ => decode("HcclDataType", code, DataType::from_code),
-    }
+    decode("HcclDataType", code, DataType::of_copied_code)
 }
 
 /// Decodes the `HcclDataType` and `HcclReduceOp` of a reduction.

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 
 use super::{Rank, Threads, diagnose};
-use crate::device::Lock;
+use crate::device::{KeepAlive, Lock};
 use crate::diagnosis::Evidence;
 use crate::job::{self, Event};
 use crate::{Algorithm, Device, KernelLog, Layout, LinkType, Result, Transport};
@@ -26,6 +26,8 @@ pub struct Communicator {
     pub(crate) rank: Arc<Rank>,
     /// Shared by the ranks that were created together.
     pub(super) splits: Arc<Lock<Splits>>,
+    /// What the MC2 server keeps. The rank cannot, since the server's stream holds the rank.
+    pub(crate) mc2: Lock<Option<KeepAlive>>,
 }
 
 /// The state of [`Communicator::split`]. When the ranks were created together, the first member to
@@ -39,6 +41,10 @@ pub struct Splits {
 }
 
 impl Communicator {
+    pub(super) fn new(rank: Arc<Rank>, splits: Arc<Lock<Splits>>) -> Self {
+        Self { mc2: Lock::new(&rank.world.job.runtime, None), rank, splits }
+    }
+
     /// This rank's number, counted from 0.
     pub fn rank(&self) -> u32 {
         self.rank.number()
@@ -132,12 +138,15 @@ impl Drop for Communicator {
         let (rank, job) = (&self.rank, &self.rank.world.job);
         // In a forked child, the rank and all that it holds still belong to the parent.
         if rank.device().is_inherited() {
-            return std::mem::forget(rank.clone());
+            return std::mem::forget((rank.clone(), self.mc2.lock().take()));
         }
         let _ = job.announce(rank.number(), Event::Leave);
         self.drop_unclaimed_splits();
         rank.release_finished_work();
         rank.drain_host_threads();
+        // This closes the imports of the peers' windows while those are still there.
+        let server = self.mc2.lock().take();
+        drop(server);
         rank.close_graphs();
         if job.session.is_some() || rank.world.hosting.is_some() {
             if std::thread::panicking() {

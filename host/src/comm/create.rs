@@ -44,7 +44,7 @@ impl Communicator {
         let world = new_world(job, &local)?;
         let ranks = (0..world.size()).map(|number| new_rank(&world, number, kernel));
         let (ranks, splits) = (ranks.collect::<Result<Vec<_>>>()?, new_splits(first));
-        Ok(ranks.into_iter().map(|rank| Self { rank, splits: splits.clone() }).collect())
+        Ok(ranks.into_iter().map(|rank| Self::new(rank, splits.clone())).collect())
     }
 
     /// Creates one rank of a communicator whose other ranks join from their own processes or
@@ -61,7 +61,7 @@ impl Communicator {
         let world = new_world(job, &[(number, device, options)])?;
         let rank = new_rank(&world, number, kernel)?;
         job::start_listener(world, incoming)?;
-        Ok(Self { rank, splits: new_splits(device) })
+        Ok(Self::new(rank, new_splits(device)))
     }
 
     /// Creates one rank on the hosted transport. Its staging buffers have at most the size in
@@ -91,7 +91,7 @@ impl Communicator {
         };
         let job = Job::new(device.runtime(), servers.iter().map(member).collect(), None);
         let world = World::over(job, [(number, own)].into(), Some(hosting));
-        Ok(Self { rank: new_rank(&world, number, kernel)?, splits: new_splits(&device) })
+        Ok(Self::new(new_rank(&world, number, kernel)?, new_splits(&device)))
     }
 
     /// Creates a communicator of some of these ranks, with resources of its own. Each member calls

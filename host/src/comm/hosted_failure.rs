@@ -27,7 +27,7 @@ impl Rank {
             return Some(self.hosted_diagnosis(CauseKind::Runtime, Some(status), &what));
         }
         let kind = match fault? {
-            Fault::TurnTimeout { .. } => CauseKind::NoCommit,
+            Fault::TurnTimeout { .. } | Fault::NoCommit { .. } => CauseKind::NoCommit,
             Fault::JoinTimeout { .. } => CauseKind::Timeout,
             _ => return Some(Diagnosis::new(self.snapshot().ok()?.fault?, Vec::new())),
         };

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use aicpu_shared::control;
 use aicpu_shared::launch::Range;
+use aicpu_shared::mc2::area::slot_of_commit;
 use aicpu_shared::sqe::{CountOp, Task};
 use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
 use parking_lot::Mutex;
@@ -290,8 +291,10 @@ fn describe(
         Ok(Task::CondWait { wait_addr, value_addr, .. }) => {
             let read = |address| Region::borrowed(&context.device, address, 2).load::<u16>(0);
             let (turn, held) = (read(value_addr)?, read(wait_addr)?);
+            let slot = slot_of_commit(wait_addr, value_addr.wrapping_sub(4 * u64::from(turn)));
+            let of = slot.map_or_else(String::new, |slot| format!(" of MC2 message {slot}"));
             let words =
-                format!("turn {turn} at the commit counter {wait_addr:#x}, which holds {held}");
+                format!("turn {turn}{of} at the commit counter {wait_addr:#x}, which holds {held}");
             (if held >= turn { Awaits::UnseenCommit } else { Awaits::Commit }, words)
         }
         Ok(task) => (Awaits::Nothing, task.display(generation).to_string()),

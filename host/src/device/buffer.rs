@@ -98,6 +98,12 @@ impl Region {
         Ok(region)
     }
 
+    pub fn zeroed(device: &Device, len: u64) -> Result<Self> {
+        let region = Self::allocate(device, len)?;
+        device.call(|runtime, id| runtime.fill(id, region.address, 0, region.allocation.bytes))?;
+        Ok(region)
+    }
+
     pub fn device(&self) -> &Device {
         &self.allocation.device
     }
@@ -105,6 +111,10 @@ impl Region {
     /// What a stream holds so that this memory outlives its tasks.
     pub fn keep_alive(&self) -> Arc<dyn std::any::Any + Send + Sync> {
         self.allocation.clone()
+    }
+
+    pub fn is_borrowed(&self) -> bool {
+        matches!(self.allocation.origin, Origin::Borrowed)
     }
 
     pub fn range(&self) -> Range {
@@ -253,13 +263,18 @@ impl<T: Element> Buffer<T> {
 
     /// Overwrites the buffer with `elements` now, without waiting for any stream.
     pub fn write(&self, elements: &[T]) -> Result {
+        self.require_filled_by(elements)?;
+        self.region.write(elements.as_bytes())
+    }
+
+    pub(super) fn require_filled_by(&self, elements: &[T]) -> Result {
         require!(
             elements.len() == self.len(),
             "{} elements cannot fill a buffer of {}",
             elements.len(),
             self.len()
         );
-        self.region.write(elements.as_bytes())
+        Ok(())
     }
 
     /// Copies the buffer into `elements` now, without waiting for any stream.
@@ -275,10 +290,15 @@ impl<T: Element> Buffer<T> {
 
     /// Copies the buffer into a new vector now, without waiting for any stream.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut elements = T::new_vec_zeroed(self.len()).map_err(|_| {
-            Error::Invalid(format!("the host has no memory for {} elements", self.len()))
-        })?;
+        let mut elements = self.zeros()?;
         self.read_into(&mut elements)?;
         Ok(elements)
+    }
+
+    /// A vector that is as long as the buffer.
+    pub(super) fn zeros(&self) -> Result<Vec<T>> {
+        T::new_vec_zeroed(self.len()).map_err(|_| {
+            Error::Invalid(format!("the host has no memory for {} elements", self.len()))
+        })
     }
 }

@@ -5,14 +5,18 @@
 //! - `holders` counts what each communicator holds of a device, and `blocked` knows the streams that
 //!   the program is waiting for.
 //! - `handle` is the open device, and `buffer`, `notify`, `kernel` and `raw_stream` its resources.
-//! - `watcher` is how a stream reaches the ranks whose work is on it.
+//! - `watcher` is how a stream reaches the ranks whose work is on it, and `backlog` runs its host code.
 //! - `stream` queues work, and `capture` finds out whether that goes into a graph.
 //! - `discard` gives work up, and `wait` waits for it.
 //! - `task` has the checked tasks that the host queues on a stream.
+//! - `compute` queues host code as a task, and `core` is what that code can do.
 
+mod backlog;
 mod blocked;
 mod buffer;
 mod capture;
+mod compute;
+mod core;
 mod discard;
 mod handle;
 mod holders;
@@ -29,6 +33,7 @@ mod watcher;
 pub use blocked::Blocked;
 pub use buffer::{Buffer, Origin, Region};
 pub use capture::{Replayed, explain_replay, note_replayed};
+pub use core::Core;
 pub use handle::Device;
 pub use holders::{Limited, describe_holders};
 pub use kernel::LoadedKernel;

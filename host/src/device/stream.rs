@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::backlog::Backlog;
 use super::handle::Device;
 use super::notify::Event;
 use super::raw_stream::RawStream;
@@ -67,6 +68,8 @@ pub struct StreamInner {
     /// Whether the program has the handle of a stream that we own.
     pub(super) is_exposed: AtomicBool,
     pub(super) captured: Mutex<Captured>,
+    /// The code of its compute tasks. This is dropped after `raw`, whose end releases that code.
+    pub(super) backlog: Backlog,
 }
 
 /// The bookkeeping for tasks that go into graphs.
@@ -162,6 +165,7 @@ impl Stream {
     pub(crate) fn over(raw: RawStream, owner: Box<dyn StreamOwner>) -> Self {
         let runtime = raw.device.runtime();
         let (queueing, losses) = (Lock::new(runtime, ()), Monitor::new(runtime, Losses::default()));
+        let backlog = Backlog::new(runtime);
         let (pending, waiters, watchlist, is_exposed, captured) = Default::default();
         let inner = Arc::new(StreamInner {
             raw,
@@ -173,6 +177,7 @@ impl Stream {
             watchlist,
             is_exposed,
             captured,
+            backlog,
         });
         Self { _handles: Arc::new(LastHandle(inner.clone())), inner }
     }

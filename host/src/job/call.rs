@@ -22,6 +22,8 @@ pub struct Call {
     pub mode: Option<&'static str>,
     /// MC2's repeats and step size.
     pub pacing: Option<(u32, u32)>,
+    /// The experts of a dispatch or a combine.
+    pub experts: Option<u32>,
     /// If the counts differ by peer: the elements sent to each rank, and expected from each.
     pub counts: Option<[Vec<u64>; 2]>,
 }
@@ -42,11 +44,12 @@ pub struct Signature {
     count: Option<u64>,
     root: Option<u32>,
     pacing: Option<(u32, u32)>,
+    experts: Option<u32>,
 }
 
 impl Signature {
     /// Each field's name and value, as a diagnosis shows them.
-    pub fn fields(&self) -> [(&'static str, String); 8] {
+    pub fn fields(&self) -> [(&'static str, String); 9] {
         fn text(value: Option<impl fmt::Display>) -> String {
             value.map_or_else(|| "none".into(), |value| value.to_string())
         }
@@ -61,6 +64,7 @@ impl Signature {
             ("method", method),
             ("mode", mode),
             ("pacing", text(self.pacing.map(pacing))),
+            ("experts", text(self.experts)),
         ]
     }
 }
@@ -79,10 +83,11 @@ pub struct PostedCall {
 
 impl PostedCall {
     pub fn new(call: Call, sequence: u64, buffers: Vec<ExportedMemory>) -> Self {
-        let Call { operation, data_type, count, op, root, method, mode, pacing, counts } = call;
+        let Call { operation, data_type, count, op, root, method, mode, pacing, experts, counts } =
+            call;
         let names = [data_type.map(DataType::name), op.map(ReduceOp::name), method, mode];
         let names = names.map(|name| name.map(Cow::from));
-        let call = Signature { operation: operation.into(), names, count, root, pacing };
+        let call = Signature { operation: operation.into(), names, count, root, pacing, experts };
         Self { call, sequence, buffers, counts }
     }
 }

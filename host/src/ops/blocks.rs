@@ -21,7 +21,7 @@ impl<T: Element> From<&Buffer<T>> for Data {
 }
 
 impl Data {
-    pub(super) fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.region.len / self.data_type.size()
     }
 

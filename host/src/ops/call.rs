@@ -9,6 +9,7 @@ use aicpu_shared::operator::{COMMON_LANE, send_lane};
 use zerocopy::IntoBytes;
 
 use super::mc2::Counters;
+use super::window::Parts;
 use crate::comm::{Communicator, Operation, Rank, Threads};
 use crate::control::{Entry, Tables};
 use crate::device::{Buffer, CountNotify, KeepAlive, Region, Stream};
@@ -133,13 +134,19 @@ impl<A: Arguments> KernelCall<'_, A> {
         for region in &fields.locals {
             device.require_own("buffer", region.device())?;
         }
+        let is_own = |window: &Arc<Parts>| std::ptr::eq(window.rank.as_ptr(), &**rank);
+        require!(
+            fields.windows.iter().all(is_own),
+            "a window belongs to another communicator or rank"
+        );
         for notify in &self.count_notifies {
             rank.require_native("count notifies")?;
             device.require_own("count notify", &notify.0.device)?;
         }
         self.channels.iter().try_for_each(|&(peer, _)| rank.require_other(peer))?;
         fields.locals.push(scratch(rank, A::ENTRY, self.scratch_bytes)?);
-        let tables = Tables { locals: &fields.locals, remotes: &[], words: &self.words };
+        let tables =
+            Tables { locals: &fields.locals, remotes: &fields.remotes, words: &self.words };
         tables.check_size(A::STAMP)?;
         let wanted = self.channel_notifies;
         require!(
@@ -157,6 +164,7 @@ impl<A: Arguments> KernelCall<'_, A> {
         let mut operation = Operation::new(rank, stream, A::NAME, None)?;
         operation.is_user_kernel = true;
         operation.held.extend(self.count_notifies.into_iter().map(|notify| notify.0 as KeepAlive));
+        operation.held.extend(fields.windows.into_iter().map(|window| window as KeepAlive));
         fields.counters.iter().try_for_each(|counters| counters.claim(rank, stream))?;
         if self.collective {
             let call = Call { operation: A::NAME, ..Call::default() };
@@ -170,12 +178,14 @@ impl<A: Arguments> KernelCall<'_, A> {
 }
 
 /// The encoded fields of a kernel's arguments. A buffer goes into the table of local ranges, and
-/// its field holds its index there.
+/// its field holds its index there. A window's field also holds where its remote ranges start.
 #[derive(Default)]
 struct Fields {
     words: Vec<u64>,
     locals: Vec<Region>,
+    remotes: Vec<Region>,
     counters: Vec<Arc<Counters>>,
+    windows: Vec<Arc<Parts>>,
 }
 
 impl Writer for Fields {
@@ -192,6 +202,11 @@ impl Writer for Fields {
             let pacing: [u64; 2] = zerocopy::transmute!(counters.pacing);
             self.words.extend(pacing);
             self.counters.push(counters.clone());
+        } else if let Some(window) = handle.downcast_ref::<Arc<Parts>>() {
+            self.resource(&window.local);
+            self.word(self.remotes.len() as u64);
+            self.remotes.extend_from_slice(&window.regions);
+            self.windows.push(window.clone());
         }
     }
 }
@@ -202,12 +217,7 @@ fn scratch(rank: &Rank, entry: &'static str, bytes: u64) -> Result<Region> {
     if let Some(kept) = rank.scratch.lock().get(entry).filter(|kept| kept.len >= bytes) {
         return Ok(kept.chunk(0, bytes));
     }
-    let new = Region::allocate(rank.device(), bytes)?;
-    let zeros = vec![0; bytes.min(16 << 20) as usize];
-    for offset in (0..bytes).step_by(zeros.len().max(1)) {
-        let piece = new.chunk(offset, zeros.len() as u64);
-        piece.write(&zeros[..piece.len as usize])?;
-    }
+    let new = Region::zeroed(rank.device(), bytes)?;
     rank.scratch.lock().insert(entry, new.clone());
     Ok(new)
 }

@@ -1,13 +1,12 @@
-//! Checks a collective's arguments, acquires what its plan needs, and launches it.
+//! Checks a collective's arguments, and launches it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use aicpu_shared::algorithms::Helpers;
-use aicpu_shared::operator::{COMMON_LANE, CollectiveArgs};
 use aicpu_shared::sqe::Opcode;
 
 use super::blocks::{Blocks, Data, exchange_words};
+use super::plan;
 use crate::comm::{Operation, Rank};
 use crate::control::Tables;
 use crate::device::Region;
@@ -95,23 +94,18 @@ impl<'a> Request<'a> {
         if options.offload {
             rank.require_native("offload mode")?;
         }
-        let strict = options.strict && self.op.is_some();
         let words =
             self.blocks.as_ref().map_or(Vec::new(), |lists| exchange_words(lists, data_type));
-        let Plan { algorithm, offloads, cut, chain, helpers, peers } = self.plan(strict, &words)?;
+        let shape = self.shape(&words);
+        let plan @ Plan { algorithm, offloads, .. } = plan::plan(rank, shape)?;
         rank.history.lock().last_algorithm = Some(algorithm);
-        let is_empty = self.count == Some(0);
-        let (helpers, crews) = if is_empty {
-            (Helpers::default(), 1)
-        } else {
-            rank.ensure_resources(0, peers.iter().map(|&peer| (peer, COMMON_LANE)))?;
-            self.open_crews(helpers, cut.pipelines.max(1))
-        };
+        let acquire = || plan::acquire(rank, &shape, &plan, self.op.unwrap_or(ReduceOp::Sum));
+        let args = (self.count != Some(0)).then(acquire).transpose()?;
 
         let name = self.collective.name();
         let mut operation = Operation::new(rank, stream, name, None)?;
         let mode = [["opbase", "opbase, strict order"], ["offload", "offload, strict order"]]
-            [usize::from(options.offload)][usize::from(strict)];
+            [usize::from(options.offload)][usize::from(shape.is_strict)];
         let Self { count, op, root, .. } = self;
         let call = Call {
             op,
@@ -121,69 +115,30 @@ impl<'a> Request<'a> {
             counts: self.blocks.as_ref().map(|blocks| blocks.each_ref().map(Blocks::counts)),
             ..Call::new(name, data_type, count)
         };
-        let offload = offloads && !is_empty;
+        let offload = offloads && args.is_some();
         let offered = if offload { self.offered() } else { Vec::new() };
         // An empty call is posted too, or a rank that alone has a count of 0 would go unnoticed.
         let matched = operation.post(MatchScope::Collective, call, &offered)?;
-        if is_empty {
-            return operation.begin();
-        }
+        let Some(args) = args else { return operation.begin() };
         let remotes = match matched.filter(|_| offload) {
-            Some(matched) => self.remotes(&operation, &matched, &peers)?,
+            Some(matched) => self.remotes(&operation, &matched, &plan.peers)?,
             None => Vec::new(),
-        };
-        let args = CollectiveArgs {
-            collective: self.collective as u8,
-            algorithm: algorithm as u8,
-            data_type: data_type as u8,
-            op: op.unwrap_or(ReduceOp::Sum) as u8,
-            root: root.unwrap_or(0),
-            piece_bytes: cut.piece_bytes,
-            pipelines: cut.pipelines as u8,
-            crews: crews as u8,
-            near_helpers: helpers.near as u8,
-            far_helpers: helpers.far as u8,
-            offload: offload.into(),
-            strict: strict.into(),
-            chain: chain as u8,
-            reserved: 0,
         };
         let locals = &[self.input.region, self.output.region];
         operation.launch(&args, Tables { locals, remotes: &remotes, words: &words })
     }
 
-    fn plan(&self, is_strict: bool, words: &[u64]) -> Result<Plan> {
-        let (rank, world, data_type) = (self.rank, &self.rank.world, self.input.data_type);
+    fn shape(&self, words: &[u64]) -> Shape {
+        let (rank, data_type) = (self.rank, self.input.data_type);
         let lens = [self.input.region.len, self.output.region.len];
         let longest_block = words.iter().skip(1).step_by(2).copied().max();
-        let shape = Shape {
-            collective: self.collective,
+        let bytes =
+            longest_block.unwrap_or(self.collective.piecewise_bytes(lens, rank.world.size()));
+        Shape {
             root: self.root.unwrap_or(0),
-            bytes: longest_block.unwrap_or(self.collective.piecewise_bytes(lens, world.size())),
-            data_type,
             reduces_on_aicpu: self.op.is_some_and(|op| Opcode::for_reduce(data_type, op).is_none()),
-            is_strict,
-            chain: 1,
-            may_offload: rank.context.options.offload,
-            requested: rank.context.options.algorithm,
-        };
-        let refuse = |needed| {
-            rank.require_staging(0..world.size(), needed).expect_err("the smallest has too little")
-        };
-        world.choices.plan((&world.machine(), rank.number()), shape, &refuse)
-    }
-
-    /// Opens a crew of threads for each pipeline, and returns the helpers of each and their number.
-    /// If threads are short, the pipelines share a crew, and then peers share threads. That is this
-    /// rank's own affair, and changes no result.
-    fn open_crews(&self, helpers: Helpers, pipelines: u32) -> (Helpers, u32) {
-        let wanted = pipelines * helpers.threads() - 1;
-        let opened = self.rank.helpers_up_to(wanted as usize) as u32;
-        if opened == wanted {
-            return (helpers, pipelines);
+            ..plan::shape(rank, self.collective, bytes, data_type)
         }
-        let far = helpers.far.min(opened / 2);
-        (Helpers { near: helpers.near.min(opened - far), far }, 1)
     }
 
     /// What peers may read in offload mode. That is the input, or for a `_v` collective the block

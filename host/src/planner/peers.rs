@@ -45,6 +45,7 @@ mod tests {
             team_size,
             root: ranks - 1,
             bytes: 4,
+            stride: 4,
             data_type: DataType::F32,
             is_strict: false,
             chain: 1,

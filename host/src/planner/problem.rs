@@ -47,6 +47,7 @@ impl Shape {
             team_size,
             root,
             bytes,
+            stride: bytes,
             data_type,
             is_strict,
             chain,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
@@ -46,8 +47,10 @@ pub struct Endpoint {
     routes: Vec<usize>,
     /// For each remote peer, the memory that its tests of the link write to.
     link_test_targets: Mutex<BTreeMap<u32, Region>>,
-    /// Memory that C operators have registered, held so that it stays exported.
+    /// The windows, and the memory that C operators have registered, held for the peers' sake.
     pub registered: Mutex<Vec<Region>>,
+    /// How many windows there have been.
+    pub windows: AtomicU64,
 }
 
 impl Endpoint {
@@ -103,6 +106,7 @@ impl Endpoint {
             routes: vec![0; ranks],
             link_test_targets: Mutex::default(),
             registered: Mutex::default(),
+            windows: AtomicU64::default(),
         }
     }
 

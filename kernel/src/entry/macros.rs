@@ -22,7 +22,7 @@
 ///
 /// A field is an integer, `f32`, `f64`, `bool`, [`DataType`](crate::DataType),
 /// [`ReduceOp`](crate::ReduceOp), [`Algorithm`](crate::Algorithm), [`ThreadId`](crate::ThreadId),
-/// [`Buffer`](crate::Buffer), [`Mc2`](crate::Mc2), or an array of one of these. If host and kernel
+/// [`Buffer`](crate::Buffer), [`Window`](crate::Window), [`Mc2`](crate::Mc2), or an array of one of these. If host and kernel
 /// were built from structs that differ in a field's name, type or place, the launch fails before any task.
 ///
 /// The function starts inside a batch, after the earlier work of the host's stream. If it returns
@@ -118,7 +118,7 @@ macro_rules! export {
 macro_rules! library {
     () => {
         const _: () = {
-            use $crate::macro_support::shared::{control::*, operator::*};
+            use $crate::macro_support::shared::{control::*, experts::*, operator::*};
             use $crate::{macro_support::control, ops};
 
             $crate::export! {
@@ -133,6 +133,8 @@ macro_rules! library {
                 aicpu_group: Group => run_builtin(ops::group_entry);
                 aicpu_mc2_all_to_all: Mc2AllToAll => run_builtin(ops::mc2_all_to_all_entry);
                 aicpu_mc2_turn: Mc2Turn => run_builtin(ops::mc2_turn_entry);
+                aicpu_mc2_server: Mc2Server => run_builtin(ops::mc2_server_entry);
+                aicpu_experts: ExpertArgs => run_builtin(ops::experts_entry);
                 aicpu_collective: CollectiveArgs => run_builtin(ops::collective_entry);
                 aicpu_probe: Probe => run_builtin(ops::probe_entry);
             }

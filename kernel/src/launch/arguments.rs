@@ -4,18 +4,29 @@ use core::any::Any;
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use aicpu_shared::arguments::{Resource, Writer};
+use aicpu_shared::arguments::{Registered, Resource, Writer};
 use aicpu_shared::launch::{Stamp, hash};
+use aicpu_shared::operator::COMMON_LANE;
 
+use crate::raw::block::Block;
 use crate::raw::check::expect_stamp;
 use crate::{
-    Algorithm, DataType, Element, Fault, Launch, Local, Mc2Handler, Pacing, ReduceOp, Result,
-    Thread, ThreadId,
+    Algorithm, DataType, Element, Fault, Launch, Local, Mc2Handler, Pacing, ReduceOp, Remote,
+    Result, Thread, ThreadId,
 };
 
 /// A device buffer as an argument of an entry point. The host fills it with `buffer.arg()`.
 #[derive(Clone, Copy)]
 pub struct Buffer<'a, T>(Held<'a>, PhantomData<T>);
+
+/// The memory that every rank has registered, as an argument of an entry point. The host fills it
+/// with `window.arg()`.
+#[derive(Clone, Copy)]
+pub struct Window<'a, T> {
+    local: Buffer<'a, T>,
+    /// On the device: the launch's block, the index there of rank 0's part, and the number of ranks.
+    parts: Option<(Block<'a>, usize, u32)>,
+}
 
 /// The host's `Mc2` counters as an argument of an entry point. The host fills it with `mc2.arg()`.
 #[derive(Clone, Copy)]
@@ -56,6 +67,23 @@ impl<'a, T: Element> Buffer<'a, T> {
     }
 }
 
+impl<'a, T: Element> Window<'a, T> {
+    /// This rank's part.
+    pub fn local(self) -> Buffer<'a, T> {
+        self.local
+    }
+
+    /// The part of `peer`, as bytes. The parts need not be equally long.
+    pub fn remote(self, peer: u32) -> Result<Remote<'a>> {
+        match self.parts {
+            Some((block, first, ranks)) if peer < ranks => {
+                block.remote(first + peer as usize, peer)
+            }
+            _ => Err(Fault::NoSuchChannel { peer: peer.into(), lane: COMMON_LANE.into() }),
+        }
+    }
+}
+
 impl Mc2<'_> {
     /// How the host has divided the operation into MC2 turns.
     pub fn pacing(self) -> Pacing {
@@ -87,6 +115,12 @@ impl<'a> Held<'a> {
 impl<'a, T: Element, R: Resource<T>> From<&'a R> for Buffer<'a, T> {
     fn from(buffer: &'a R) -> Self {
         Self(Held::on_host(buffer.handle()), PhantomData)
+    }
+}
+
+impl<'a, T: Element, R: Resource<Registered<T>>> From<&'a R> for Window<'a, T> {
+    fn from(window: &'a R) -> Self {
+        Self { local: Buffer(Held::on_host(window.handle()), PhantomData), parts: None }
     }
 }
 
@@ -210,6 +244,19 @@ impl<'a, T: Element> Field<'a> for Buffer<'a, T> {
 
     fn read(reader: &mut Reader<'_, 'a>) -> Result<Self> {
         Ok(Self(Held::on_device(reader)?, PhantomData))
+    }
+}
+
+impl<'a, T: Element> Field<'a> for Window<'a, T> {
+    const LAYOUT: Layout = Layout(mix(hash(b"Window"), T::DATA_TYPE as u64), 2);
+
+    fn write(&self, writer: &mut dyn Writer) {
+        self.local.write(writer);
+    }
+
+    fn read(reader: &mut Reader<'_, 'a>) -> Result<Self> {
+        let (local, first) = (Buffer::read(reader)?, reader.word()? as usize);
+        Ok(Self { local, parts: Some((reader.launch.block, first, reader.launch.ranks())) })
     }
 }
 

@@ -116,8 +116,8 @@ impl<'a> Launch<'a> {
         self.block.local(index)
     }
 
-    /// The `index`th peer buffer of this launch, which belongs to `peer`. The host passes these
-    /// only to the built-in operators, for registered buffers in offload mode.
+    /// The `index`th peer buffer of this launch, which belongs to `peer`. The built-in operators
+    /// use this, and a user's kernel a [`Window`](crate::Window).
     #[doc(hidden)]
     #[inline(always)]
     pub fn remote(&self, index: usize, peer: u32) -> Result<Remote<'a>> {
@@ -271,8 +271,8 @@ impl<'a> Launch<'a> {
         until: impl Fn(T) -> bool,
     ) -> Result<T> {
         const { assert!(size_of::<T>() <= 8, "a polled word has at most eight bytes") };
-        let mut word: T = memory.load_published(offset)?;
-        let look = || memory.load_published(offset).map(|value| word = value).map(|()| until(word));
+        let mut word: T = memory.peek(offset)?;
+        let look = || memory.peek(offset).map(|value| word = value).map(|()| until(word));
         if self.batch.poll(timeout, look)? {
             return Ok(word);
         }
@@ -282,6 +282,16 @@ impl<'a> Launch<'a> {
             bytes: size_of::<T>() as u64,
             seen,
         })
+    }
+
+    /// As [`poll`](Self::poll), for a condition on several words, which `is_ready` reads with
+    /// [`Local::peek`]. It returns `false` if the timeout passes first.
+    pub fn poll_until(
+        &self,
+        timeout: Timeout,
+        is_ready: impl FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        self.batch.poll(timeout, is_ready)
     }
 
     /// Gives `memory` the name by which the virtual NPU's findings and traces call it. The fields

@@ -39,7 +39,8 @@ impl Record {
 #[derive(Clone, Copy)]
 struct Target {
     origin: Origin,
-    /// The index of one of the launch's other buffers. A replay needs that to be in the same place.
+    /// The index of one of the launch's other buffers, which may be a peer's. A replay needs that to
+    /// be in the same place.
     argument: Option<u8>,
 }
 
@@ -98,7 +99,8 @@ impl Site<'_, '_> {
             return None;
         }
         // Every slice that a kernel can have comes from its launch or from the communicator.
-        let index = self.block.locals().position(|buffer| holds(buffer, address, len));
+        let mut buffers = (0..).map_while(|index| self.block.range(index));
+        let index = buffers.position(|buffer| buffer.holds(address, len));
         Some(Target { origin: Origin::Zero, argument: index.map(u8::try_from).transpose().ok()? })
     }
 
@@ -111,7 +113,7 @@ impl Site<'_, '_> {
         let len = sqe.sdma_len(self.generation);
         sqe.sdma_addresses_mut().into_iter().flatten().zip(targets).all(|(&mut address, target)| {
             target.argument.is_none_or(|index| {
-                self.block.local(index.into()).is_ok_and(|buffer| holds(buffer, address, len))
+                self.block.range(index.into()).is_some_and(|buffer| buffer.holds(address, len))
             })
         })
     }

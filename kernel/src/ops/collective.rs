@@ -3,17 +3,23 @@
 //! Both run an algorithm's schedule from `aicpu_shared::algorithms`.
 
 use aicpu_shared::Collective;
-use aicpu_shared::algorithms::{Call, Cut, Helpers, Listed, Memory, Method, Route};
-use aicpu_shared::control::OPERATOR_THREADS;
+use aicpu_shared::algorithms::{Call, Cut, Helpers, Listed, Memory, Method};
 use aicpu_shared::operator::CollectiveArgs;
 
 use super::argument;
-use super::handshakes::{Handshakes, Known, PerRank};
-use super::mover::Mover;
-use super::steps::QueueSteps;
-use crate::{Algorithm, DataType, Fault, Launch, Local, ReduceOp, Reduction, Result, Thread};
+use super::steps::{Resources, with_steps};
+use crate::{Algorithm, DataType, Fault, Launch, Local, ReduceOp, Reduction, Result};
 
-type Threads<'l, 'a> = heapless::Vec<Thread<'l, 'a>, OPERATOR_THREADS>;
+/// Where the ranks' blocks lie in a collective's buffers.
+#[derive(Clone, Copy)]
+pub(super) enum Blocks<'b> {
+    /// They fill the buffers, without gaps.
+    Packed,
+    /// They have so many bytes, and start `stride` apart.
+    Strided { bytes: u64, stride: u64 },
+    /// A function gives each, and the longest has so many bytes.
+    Listed(Listed<'b>, u64),
+}
 
 /// Any data type and operator, whether the copy engine has it or not.
 type Operator = (DataType, ReduceOp);
@@ -100,7 +106,7 @@ impl<'l, 'a> Collectives<'l, 'a> {
         let method = core::iter::once(algorithm)
             .chain(listed)
             .find_map(|algorithm| algorithm.definition().method(collective, false));
-        self.queue((collective, method), [input, output], None)
+        self.queue((collective, method), ([input, output], Blocks::Packed), None)
     }
 
     /// Queues the collective as the host has planned it in `args`, or else on the main thread.
@@ -108,26 +114,30 @@ impl<'l, 'a> Collectives<'l, 'a> {
     fn queue<'b>(
         &self,
         (collective, method): (Collective, Option<Method>),
-        [input, output]: [Local<'b>; 2],
+        ([input, output], blocks): ([Local<'b>; 2], Blocks),
         args: Option<&CollectiveArgs>,
     ) -> Result {
-        let Self { launch, operator: (data_type, _), root } = *self;
+        let Self { launch, operator: operator @ (data_type, _), root } = *self;
         let method = method.ok_or(Fault::BadArgument { index: 0, value: collective as u64 })?;
         if root >= launch.ranks() {
             return Err(Fault::BadArgument { index: 8, value: root.into() });
         }
-        let block = |memory, rank| listed_block(launch, memory, rank).unwrap_or_default();
-        let listed = collective.lists_blocks().then_some(&block as Listed);
+        let (bytes, stride, listed) = match blocks {
+            Blocks::Packed => {
+                let bytes = collective.piecewise_bytes([input.len(), output.len()], launch.ranks());
+                (bytes, bytes, None)
+            }
+            Blocks::Strided { bytes, stride } => (bytes, stride, None),
+            Blocks::Listed(listed, longest) => (longest, longest, Some(listed)),
+        };
         let call = Call {
             collective,
             rank: launch.rank(),
             ranks: launch.ranks(),
             team_size: launch.team_size(),
             root,
-            bytes: match listed {
-                Some(_) => longest_block(launch)?,
-                None => collective.piecewise_bytes([input.len(), output.len()], launch.ranks()),
-            },
+            bytes,
+            stride,
             data_type,
             is_strict: args.is_some_and(|args| args.strict != 0),
             chain: args.map_or(1, |args| args.chain.into()),
@@ -156,35 +166,31 @@ impl<'l, 'a> Collectives<'l, 'a> {
             return Err(Fault::BadArgument { index: 9, value: 0 });
         }
         let crews = if cut.pieces(call.bytes) > 1 { args.map_or(1, |args| args.crews) } else { 1 };
-        self.queue_on_crews((&call, method, cut), (helpers, crews), [input, output])
+        let resources = Resources { helpers, crews, buffers: [input, output], operator };
+        with_steps(launch, &resources, &|steps| method.run(&call, steps, cut))
     }
+}
 
-    /// Gives each of one or two `crews` its threads, and runs the schedule.
-    #[inline(always)]
-    fn queue_on_crews(
-        &self,
-        (call, method, cut): (&Call, Method, Cut),
-        (helpers, crews): (Helpers, u8),
-        [input, output]: [Local; 2],
-    ) -> Result {
-        let Self { launch, operator: (data_type, op), .. } = *self;
-        let (size, mut threads) = (helpers.threads() as usize, Threads::new());
-        for number in 0..size * usize::from(crews.clamp(1, 2)) {
-            let thread = if number == 0 { launch.main() } else { launch.helper(number)? };
-            threads.push(thread).map_err(|_| Fault::NoSuchThread { handle: number as u64 })?;
-        }
-        let (crew, second_crew) = threads.split_at_checked(size).unwrap_or_default();
-        let (buffers, teams) = ([input, output, launch.outbox()], Route::MeshHeavy.grid(call));
-        let mover = Mover { launch, crew, helpers, buffers, teams, data_type, op, pipeline: 0 };
+/// Queues the collective that the host has planned in `args`.
+#[inline(never)]
+pub(super) fn run_planned(
+    launch: &Launch,
+    args: &CollectiveArgs,
+    buffers: [Local; 2],
+    blocks: Blocks,
+) -> Result {
+    let (collective, operator) = decode(args)?;
+    let algorithm = argument(1, args.algorithm, Algorithm::from_code)?;
+    let method = algorithm.definition().method(collective, args.offload != 0);
+    let collectives = Collectives { launch, operator, root: args.root };
+    collectives.queue((collective, method), (buffers, blocks), Some(args))
+}
 
-        let (known, passive, active) =
-            (&mut PerRank::new(), &mut PerRank::new(), &mut PerRank::new());
-        let too_many = Fault::BadArgument { index: 0, value: call.ranks.into() };
-        known.resize(call.ranks as usize, Known::NOTHING).map_err(|_| too_many)?;
-        let handshakes = Handshakes { known, open: [passive, active], has_detours: false };
-        QueueSteps::new(mover, handshakes)
-            .with_second_crew(second_crew, &|steps| method.run(call, steps, cut))
-    }
+#[inline(always)]
+fn decode(args: &CollectiveArgs) -> Result<(Collective, Operator)> {
+    let collective = argument(0, args.collective, Collective::from_code)?;
+    let data_type = argument(2, args.data_type, DataType::from_code)?;
+    Ok((collective, (data_type, argument(3, args.op, ReduceOp::from_code)?)))
 }
 
 /// The offset and length of a block of a `_v` collective, from the launch's words.
@@ -211,20 +217,15 @@ pub fn collective_entry(launch: &Launch, args: &CollectiveArgs) -> Result {
     let (input, output) = (launch.local(0)?, launch.local(1)?);
     launch.name(input, "input");
     launch.name(output, "output");
-    let collective = argument(0, args.collective, Collective::from_code)?;
-    let algorithm = argument(1, args.algorithm, Algorithm::from_code)?;
-    let operator = (
-        argument(2, args.data_type, DataType::from_code)?,
-        argument(3, args.op, ReduceOp::from_code)?,
-    );
-    let collectives = Collectives { launch, operator, root: args.root };
-    let queue = &mut || {
-        let method = algorithm.definition().method(collective, args.offload != 0);
-        collectives.queue((collective, method), [input, output], Some(args))
-    };
-    let computes = collective.reduces() && Reduction::new(operator.0, operator.1).is_err();
-    // A replay would skip the AICPU's own work, and would not see new blocks or peers' addresses.
-    if computes || collective.lists_blocks() || args.offload != 0 {
+    let (collective, (data_type, op)) = decode(args)?;
+    // A replay would not see new blocks or peers' addresses, and would skip the AICPU's own work.
+    if collective.lists_blocks() {
+        let block = |memory, rank| listed_block(launch, memory, rank).unwrap_or_default();
+        let blocks = Blocks::Listed(&block, longest_block(launch)?);
+        return run_planned(launch, args, [input, output], blocks);
+    }
+    let queue = &mut || run_planned(launch, args, [input, output], Blocks::Packed);
+    if args.offload != 0 || collective.reduces() && Reduction::new(data_type, op).is_err() {
         return queue();
     }
     launch.cached_if_repeated(zerocopy::transmute!(*args), [input, output], queue)

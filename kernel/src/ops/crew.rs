@@ -1,6 +1,8 @@
 //! The threads of a collective, and how each round starts and joins them.
 
-use crate::{NotifyIndex, Result, Thread, Timeout};
+use aicpu_shared::control::OPERATOR_THREADS;
+
+use crate::{Fault, Launch, NotifyIndex, Result, Thread, Timeout};
 
 /// On a helper: the round has started. Notify `1 + n` is for the child that is `2^n` after it.
 pub const START: NotifyIndex = NotifyIndex(0);
@@ -8,6 +10,18 @@ pub const START: NotifyIndex = NotifyIndex(0);
 /// The threads of one pipeline, the lead first. They form a binomial tree, so that starting and
 /// joining them takes a logarithmic time.
 pub type Crew<'s, 'l, 'a> = &'s [Thread<'l, 'a>];
+
+pub type Threads<'l, 'a> = heapless::Vec<Thread<'l, 'a>, OPERATOR_THREADS>;
+
+/// Adds the main thread and the first helpers to `threads`, `count` in all.
+#[inline(never)]
+pub fn gather<'l, 'a>(launch: &'l Launch<'a>, count: u32, threads: &mut Threads<'l, 'a>) -> Result {
+    for number in 0..count as usize {
+        let thread = if number == 0 { launch.main() } else { launch.helper(number)? };
+        threads.push(thread).map_err(|_| Fault::NoSuchThread { handle: number as u64 })?;
+    }
+    Ok(())
+}
 
 /// Makes the helpers wait for the tasks that the lead has queued so far.
 #[inline(never)]

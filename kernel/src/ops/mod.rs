@@ -4,12 +4,14 @@ mod collective;
 mod compact;
 mod crew;
 mod detour;
+mod experts;
 mod group;
 mod handshakes;
 mod message;
 mod mover;
 mod paced;
 mod probe;
+mod server;
 mod steps;
 
 pub use collective::Collectives;
@@ -18,8 +20,9 @@ pub use collective::collective_entry;
 pub use message::{Route, recv, send};
 #[doc(hidden)]
 pub use {
-    group::group_entry, message::send_recv_entry, paced::mc2_all_to_all_entry,
-    paced::mc2_turn_entry, probe::probe_entry,
+    experts::experts_entry, group::group_entry, message::send_recv_entry,
+    paced::mc2_all_to_all_entry, paced::mc2_turn_entry, probe::probe_entry,
+    server::mc2_server_entry,
 };
 
 use crate::{Fault, Result};

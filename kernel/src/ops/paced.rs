@@ -1,39 +1,55 @@
 //! Operators that a compute kernel paces.
 
-use aicpu_shared::algorithms::piece_bytes;
+use aicpu_shared::algorithms::{Memory, piece_bytes};
 use aicpu_shared::operator::{Mc2AllToAll, Mc2Turn};
 
 use super::compact::Compact;
-use crate::{DataType, Fault, Launch, Local, Mc2Handler, NotifyIndex, Result};
+use crate::{DataType, Fault, Launch, Local, Mc2Handler, NotifyIndex, Pacing, Result};
 
 /// On a channel that can only write: "my inbox is free for your write".
 const FREE: NotifyIndex = NotifyIndex(2);
 
-/// See [`Mc2AllToAll`]. In step `s` a rank sends to `rank + s` and receives from `rank - s`.
-pub fn mc2_all_to_all_entry(launch: &Launch, args: &Mc2AllToAll) -> Result {
-    let (rank, ranks, repeats) = (launch.rank(), launch.ranks(), args.pacing.repeats);
-    let mut handler = Mc2Handler::new(launch.main(), launch.local(2)?, args.pacing)?;
-    if args.pacing.steps != ranks {
-        return Err(Fault::BadArgument { index: 0, value: args.pacing.steps.into() });
+/// Gives the block that a step of a repeat, both counted from 0, has for a rank in the input or the
+/// output.
+type Block<'b, 'a> = &'b dyn Fn((u32, u32), Memory, u32) -> Result<Local<'a>>;
+
+/// See [`Mc2AllToAll`].
+pub fn mc2_all_to_all_entry(launch: &Launch, &Mc2AllToAll { pacing }: &Mc2AllToAll) -> Result {
+    let mut handler = Mc2Handler::new(launch.main(), launch.local(2)?, pacing)?;
+    if pacing.steps != launch.ranks() {
+        return Err(Fault::BadArgument { index: 0, value: pacing.steps.into() });
     }
-    for repeat in 0..repeats {
+    all_to_all_in_steps(launch, &mut handler, pacing, &|(repeat, _), memory, peer| {
+        let whole = launch.local(memory as usize)?;
+        let share = whole.len() / u64::from(pacing.repeats.max(1));
+        let word = 4 * peer as usize + 2 * memory as usize;
+        whole
+            .slice(u64::from(repeat) * share, share)?
+            .slice(launch.word(word)?, launch.word(word + 1)?)
+    })
+}
+
+/// Queues all-to-alls with a turn for each rank. In step `s` a rank sends to `rank + s` and receives
+/// from `rank - s`.
+#[inline(never)]
+pub fn all_to_all_in_steps(
+    launch: &Launch,
+    handler: &mut Mc2Handler,
+    pacing: Pacing,
+    block: Block,
+) -> Result {
+    let (rank, ranks) = (launch.rank(), launch.ranks());
+    for repeat in 0..pacing.repeats {
         handler.start_repeat(repeat + 1)?;
-        let block = |buffer: usize, peer: u32| {
-            let whole = launch.local(buffer)?;
-            let share = whole.len() / u64::from(repeats);
-            let word = 4 * peer as usize + 2 * buffer;
-            whole
-                .slice(u64::from(repeat) * share, share)?
-                .slice(launch.word(word)?, launch.word(word + 1)?)
-        };
         for step in 0..ranks {
             let (to, from) = ((rank + step) % ranks, (rank + ranks - step) % ranks);
+            let outgoing = block((repeat, step), Memory::Input, to)?;
+            let incoming = block((repeat, step), Memory::Output, from)?;
             handler.wait_before(step)?;
-            if step == 0 {
-                Compact(launch.main()).copy(block(1, rank)?, block(0, rank)?)?;
-            } else {
-                exchange(launch, (to, block(0, to)?), (from, block(1, from)?))?;
-            }
+            match step {
+                0 => Compact(launch.main()).copy(incoming, outgoing),
+                _ => exchange(launch, (to, outgoing), (from, incoming)),
+            }?;
             handler.write()?;
         }
     }

@@ -1,17 +1,50 @@
 //! Carries out the steps of a collective's schedule by queueing tasks.
 
-use aicpu_shared::algorithms::{Cut, Exchange, Memory, Span, Steps, Transfer};
+use aicpu_shared::algorithms::{Cut, Exchange, Grid, Helpers, Memory, Span, Steps, Transfer};
 
-use super::crew::{self, Crew};
-use super::handshakes::Handshakes;
+use super::crew::{self, Crew, Threads};
+use super::handshakes::{Handshakes, Known, PerRank};
 use super::mover::Mover;
-use crate::{Fault, NotifyIndex, Reduction, Result, Timeout};
+use crate::{DataType, Fault, Launch, Local, NotifyIndex, ReduceOp, Reduction, Result, Timeout};
 
 /// On the main thread: the second crew has finished.
 const SECOND_CREW_DONE: NotifyIndex = NotifyIndex(6);
 
+/// What the steps of one collective work with.
+pub struct Resources<'b> {
+    /// Those of each crew.
+    pub helpers: Helpers,
+    /// 2 if the second pipeline has a crew of its own.
+    pub crews: u8,
+    /// The input and the output.
+    pub buffers: [Local<'b>; 2],
+    pub operator: (DataType, ReduceOp),
+}
+
+/// Gives each crew its threads, and runs `work` with steps that queue tasks on them.
+#[inline(never)]
+pub fn with_steps(
+    launch: &Launch,
+    &Resources { helpers, crews, buffers: [input, output], operator: (data_type, op) }: &Resources,
+    work: &dyn Fn(&mut dyn Steps) -> Result,
+) -> Result {
+    let (ranks, threads) = (launch.ranks(), &mut Threads::new());
+    crew::gather(launch, helpers.threads() * u32::from(crews.clamp(1, 2)), threads)?;
+    let (crew, second) = threads.split_at_checked(helpers.threads() as usize).unwrap_or_default();
+    let teams = Grid::of_teams(launch.rank(), ranks, launch.team_size());
+    let buffers = [input, output, launch.outbox()];
+    let mover = Mover { launch, crew, helpers, buffers, teams, data_type, op, pipeline: 0 };
+
+    let (known, passive, active) = (&mut PerRank::new(), &mut PerRank::new(), &mut PerRank::new());
+    let too_many = Fault::BadArgument { index: 0, value: ranks.into() };
+    known.resize(ranks as usize, Known::NOTHING).map_err(|_| too_many)?;
+    let handshakes = Handshakes { known, open: [passive, active], has_detours: false };
+    QueueSteps { crews: [crew; 2], mover, handshakes, is_forked: false, is_drained: false }
+        .with_second_crew(second, work)
+}
+
 /// The steps of one collective on one launch.
-pub struct QueueSteps<'s, 'l, 'a> {
+struct QueueSteps<'s, 'l, 'a> {
     mover: Mover<'s, 'l, 'a>,
     handshakes: Handshakes<'s>,
     /// The crew of each pipeline. They are the same if the pipelines take turns on one.
@@ -23,18 +56,12 @@ pub struct QueueSteps<'s, 'l, 'a> {
 }
 
 impl<'s, 'l, 'a> QueueSteps<'s, 'l, 'a> {
-    /// The crew of `mover` is that of pipeline 0.
-    #[inline(always)]
-    pub fn new(mover: Mover<'s, 'l, 'a>, handshakes: Handshakes<'s>) -> Self {
-        Self { crews: [mover.crew; 2], mover, handshakes, is_forked: false, is_drained: false }
-    }
-
     /// Runs `work`, in which pipeline 1 has the `second` crew, unless that is empty.
-    #[inline(never)]
-    pub fn with_second_crew(
+    #[inline(always)]
+    fn with_second_crew(
         &mut self,
         second: Crew<'s, 'l, 'a>,
-        work: &dyn Fn(&mut Self) -> Result,
+        work: &dyn Fn(&mut dyn Steps) -> Result,
     ) -> Result {
         let Some(&lead) = second.first() else { return work(self) };
         let main = self.mover.launch.main();

@@ -28,7 +28,7 @@ impl<'a> Batch<'a> {
         let timeout = if timeout == Timeout::Never { self.queue_timeout.get() } else { timeout };
         drained.store(0, 0_u32)?;
         Queue { batch: self, thread }.copy(Dma::new(drained, one, None)?)?;
-        if self.poll(timeout, || Ok(drained.load_published::<u32>(0)? != 0))? {
+        if self.poll(timeout, || Ok(drained.peek::<u32>(0)? != 0))? {
             return Ok(());
         }
         Err(self.health.fail(Fault::JoinTimeout { seconds: timeout.to_wire().into() }, None))

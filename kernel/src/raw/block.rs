@@ -6,6 +6,7 @@ use zerocopy::{FromBytes, Unalign};
 use super::check::expect_stamp;
 use crate::{Fault, Local, Remote, Result, Timeout};
 
+#[derive(Clone, Copy)]
 pub struct Block<'a> {
     header: &'a Unalign<Header>,
     /// The tables of ranges and words, which follow the arguments.
@@ -96,6 +97,12 @@ impl<'a> Block<'a> {
     /// All the buffers of this device.
     pub fn locals(&self) -> impl Iterator<Item = Local<'a>> {
         (0..).map_while(|index| self.local(index).ok())
+    }
+
+    /// One of the buffers of this device or, after those, of its peers.
+    pub fn range(&self, index: usize) -> Option<Range> {
+        let count = usize::from(self.header().locals) + usize::from(self.header().remotes);
+        self.item(0, index, count).ok()
     }
 
     #[inline(always)]

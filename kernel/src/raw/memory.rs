@@ -30,9 +30,10 @@ pub(super) fn flush(address: u64, len: u64) {
 pub(super) fn flush(_address: u64, _len: u64) {}
 
 impl Local<'_> {
-    /// The bytes of the `T` at `offset`, which must be aligned.
-    fn place_of<T>(self, offset: u64) -> Result<Self> {
-        let (place, element) = (self.slice(offset, size_of::<T>() as u64)?, align_of::<T>() as u64);
+    /// The bytes of `count` values at `offset`, which must be aligned.
+    fn place_of<T>(self, offset: u64, count: usize) -> Result<Self> {
+        let place = self.slice(offset, (count * size_of::<T>()) as u64)?;
+        let element = align_of::<T>() as u64;
         let misaligned = Fault::Misaligned { address: place.address(), len: place.len(), element };
         if place.address().is_multiple_of(element) { Ok(place) } else { Err(misaligned) }
     }
@@ -70,15 +71,27 @@ impl Local<'_> {
         self.read(offset, AccessKind::Load)
     }
 
-    /// As [`load`](Self::load), for what others may write at any time.
+    /// Fills `values` now, as one [`load`](Self::load).
     #[cfg_attr(feature = "traced", track_caller)]
-    pub(crate) fn load_published<T: FromBytes + Copy>(self, offset: u64) -> Result<T> {
+    pub fn load_into<T: FromBytes + Copy>(self, offset: u64, values: &mut [T]) -> Result {
+        let place = self.place_of::<T>(offset, values.len())?;
+        let read = |(index, value): (usize, &mut T)| {
+            // SAFETY: a `Local` is live memory, and the place is aligned and inside it.
+            *value = unsafe { (place.address() as *const T).add(index).read_volatile() }
+        };
+        place.access(AccessKind::Load, &mut || values.iter_mut().enumerate().for_each(read))
+    }
+
+    /// As [`load`](Self::load), for what others may write at any time. Whatever its writer did
+    /// before is then visible. More than eight bytes may be seen half written.
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn peek<T: FromBytes + Copy>(self, offset: u64) -> Result<T> {
         self.read(offset, AccessKind::Poll)
     }
 
     #[cfg_attr(feature = "traced", track_caller)]
     fn read<T: FromBytes + Copy>(self, offset: u64, kind: AccessKind) -> Result<T> {
-        let (place, mut value) = (self.place_of::<T>(offset)?, MaybeUninit::zeroed());
+        let (place, mut value) = (self.place_of::<T>(offset, 1)?, MaybeUninit::zeroed());
         // SAFETY: a `Local` is live memory, and the place is aligned and inside it.
         let read = || unsafe { (place.address() as *const T).read_volatile() };
         place.access(kind, &mut || _ = value.write(read()))?;
@@ -92,6 +105,17 @@ impl Local<'_> {
         self.write(offset, value, AccessKind::Store)
     }
 
+    /// Writes `values` now, as one [`store`](Self::store).
+    #[cfg_attr(feature = "traced", track_caller)]
+    pub fn store_from<T: IntoBytes + Copy>(self, offset: u64, values: &[T]) -> Result {
+        let place = self.place_of::<T>(offset, values.len())?;
+        let write = |(index, &value): (usize, &T)| {
+            // SAFETY: a `Local` is live memory, and the place is aligned and inside it.
+            unsafe { (place.address() as *mut T).add(index).write_volatile(value) }
+        };
+        place.access(AccessKind::Store, &mut || values.iter().enumerate().for_each(write))
+    }
+
     /// As [`store`](Self::store), for what the host may read at any time.
     pub(crate) fn publish<T: IntoBytes + Copy>(self, offset: u64, value: T) -> Result {
         self.write(offset, value, AccessKind::Publish)
@@ -99,7 +123,7 @@ impl Local<'_> {
 
     #[cfg_attr(feature = "traced", track_caller)]
     fn write<T: IntoBytes + Copy>(self, offset: u64, value: T, kind: AccessKind) -> Result {
-        let place = self.place_of::<T>(offset)?;
+        let place = self.place_of::<T>(offset, 1)?;
         // SAFETY: a `Local` is live memory, and the place is aligned and inside it.
         place.access(kind, &mut || unsafe { (place.address() as *mut T).write_volatile(value) })
     }

@@ -23,6 +23,8 @@ pub struct Call<'a> {
     /// The bytes that are cut into pieces: the vector of an AllReduce, Reduce or Broadcast, and
     /// otherwise one block. Among listed blocks it is the longest.
     pub bytes: u64,
+    /// The bytes from one rank's block to the next, in a buffer that has a block for every rank.
+    pub stride: u64,
     /// The type of the elements, which no piece splits.
     pub data_type: DataType,
     /// Whether each element must be reduced in rank order.

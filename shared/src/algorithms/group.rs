@@ -116,20 +116,28 @@ pub struct Grid {
     pub outer: Group,
 }
 
+impl Grid {
+    /// The team of `rank`, and its counterparts.
+    #[inline(always)]
+    pub fn of_teams(rank: u32, ranks: u32, team_size: u32) -> Self {
+        let outer = Group::around(rank, ranks / team_size.max(1), team_size);
+        Self { inner: Group::around(rank, team_size, 1), outer }
+    }
+}
+
 impl Route {
     /// The groups that this rank is in.
     #[inline(always)]
     pub fn grid(self, call: &Call) -> Grid {
         let Call { rank, ranks, team_size, .. } = *call;
-        let team = || Group::around(rank, team_size, 1);
-        let counterparts = || Group::around(rank, ranks / team_size.max(1), team_size);
+        let teams = || Grid::of_teams(rank, ranks, team_size);
         match self {
             Self::Direct => Grid {
                 inner: Group { first: 0, stride: 1, size: ranks, own: rank, team_size },
                 outer: Group { first: rank, stride: ranks, size: 1, own: 0, team_size: 1 },
             },
-            Self::MeshHeavy => Grid { inner: team(), outer: counterparts() },
-            Self::NetworkHeavy => Grid { inner: counterparts(), outer: team() },
+            Self::MeshHeavy => teams(),
+            Self::NetworkHeavy => Grid { inner: teams().outer, outer: teams().inner },
         }
     }
 }

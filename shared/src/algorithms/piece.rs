@@ -196,7 +196,7 @@ impl Blocks<'_> {
     #[inline(always)]
     pub fn of(self, rank: u32) -> Span {
         let Self { piece, call } = self;
-        let Some(listed) = call.listed else { return piece.repeated(1, call.bytes).row(rank) };
+        let Some(listed) = call.listed else { return piece.repeated(1, call.stride).row(rank) };
         let (offset, len) = listed(piece.memory, rank);
         Span::new(piece.memory, offset, len).chunk(piece.offset, piece.len)
     }
@@ -205,7 +205,7 @@ impl Blocks<'_> {
     /// of a grid. With listed blocks, `other` must have only one member.
     #[inline(always)]
     pub fn across(self, group: Group, member: u32, other: Group) -> Span {
-        let stride = self.call.bytes.wrapping_mul(other.stride.into());
+        let stride = self.call.stride.wrapping_mul(other.stride.into());
         self.of(member * group.stride).repeated(other.size, stride)
     }
 }

@@ -6,7 +6,7 @@ use aicpu_shared::completion::ErrorType;
 use super::call::Call;
 use super::tasks::{push, wait_for_room};
 use crate::engine::QueueKey;
-use crate::exec::access;
+use crate::exec::{access, core};
 use crate::hw::{AccessKind, CallResult, Event, Op, invalid};
 use crate::observe::Prover;
 
@@ -37,13 +37,9 @@ pub fn run(call: &mut Call, stream: StreamHandle, command: ComputeCommand) -> Ca
     }
 }
 
-fn has_ticket(op: &Op, ticket: u64) -> bool {
-    matches!(op, Op::Compute(task) if task.ticket == Some(ticket))
-}
-
 fn await_turn(call: &mut Call, key: QueueKey, ticket: u64) -> bool {
     while let Some(queue) = call.machine.queues.get(key) {
-        let place = queue.unfinished().position(|op| has_ticket(op, ticket));
+        let place = queue.unfinished().position(|op| op.ticket() == Some(ticket));
         match place {
             None => break,
             Some(0) if queue.active.is_some() => return true,
@@ -58,13 +54,13 @@ fn await_turn(call: &mut Call, key: QueueKey, ticket: u64) -> bool {
 fn finish(call: &mut Call, key: QueueKey, ticket: u64, failure: Option<String>) -> bool {
     let machine = &mut *call.machine;
     let active = machine.queues[key].active.as_mut().map(|task| &mut task.op);
-    let Some(op) = active.filter(|op| has_ticket(op, ticket)) else { return false };
+    let Some(op) = active.filter(|op| op.ticket() == Some(ticket)) else { return false };
     if let Some(reason) = failure {
         *op = Op::Invalid(ErrorType::EXCEPTION, reason);
     } else if let Op::Compute(task) = op {
         task.ticket = None;
     }
     access::retry(machine, key);
-    machine.engine.workers.wake();
+    core::stop(machine, key);
     true
 }

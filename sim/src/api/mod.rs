@@ -12,7 +12,7 @@
 //! - `tasks`: checks a host's tasks, and queues them.
 //! - `capture`: records them in a graph instead. `graphs` replays and destroys graphs.
 //! - `notes`: queues what a program says that its operators will do.
-//! - `compute`: lets host code stand in for the AI cores.
+//! - `compute`, `core`: let host code stand in for the AI cores.
 //! - `clock`: the virtual clock, as a process reads it and waits on it.
 //! - `runtime`: the runtime's calls.
 //! - `remote`: those calls from other processes, over a local socket.
@@ -21,6 +21,7 @@ mod call;
 mod capture;
 mod clock;
 mod compute;
+mod core;
 #[allow(unsafe_code)]
 mod driver;
 mod graphs;

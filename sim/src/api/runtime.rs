@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use aicpu_runtime::Soc;
 use aicpu_runtime::calls::{
-    BinaryHandle, Calls, Capture, Clock, ComputeCommand, CountNotifyHandle, DeviceId, DeviceInfo,
-    EventHandle, FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage, MemoryKey,
-    NotifyHandle, NotifyLocation, PhysicalId, Pod, Pointee, ProcessId, QueueIds, Result,
+    BinaryHandle, Calls, Capture, Clock, ComputeCommand, CoreCall, CountNotifyHandle, DeviceId,
+    DeviceInfo, EventHandle, FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage,
+    MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, Pod, Pointee, ProcessId, QueueIds, Result,
     RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_runtime::claim::Note;
@@ -18,7 +18,7 @@ use slotmap::KeyData;
 use super::call::{Call, handle};
 use super::process::Process;
 use super::tasks::{push, resolve, wait_for_room};
-use super::{capture, compute, graphs, notes};
+use super::{capture, compute, core, graphs, notes};
 use crate::engine::{Engine, nanos};
 use crate::exec::{access, executor};
 use crate::hw::{
@@ -308,6 +308,16 @@ impl Calls for Process {
         command: ComputeCommand,
     ) -> Result<bool> {
         self.call("a compute task", device, |call| compute::run(call, stream, command))
+    }
+
+    fn core_call(
+        &self,
+        device: DeviceId,
+        task: (StreamHandle, u64),
+        what: CoreCall,
+        bytes: (&[u8], &mut [u8]),
+    ) -> Result {
+        self.call("a compute task", device, |call| core::run(call, task, what, bytes))
     }
 
     fn capture_of(&self, device: DeviceId, stream: StreamHandle) -> Result<Option<Capture>> {

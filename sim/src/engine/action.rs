@@ -11,6 +11,10 @@ pub fn nanos(duration: Duration) -> Time {
     duration.as_nanos().try_into().unwrap_or(Time::MAX)
 }
 
+pub fn micros(time: Time) -> f64 {
+    time as f64 / 1e3
+}
+
 slotmap::new_key_type! {
     /// Identifies a host stream or a submission queue.
     pub struct QueueKey;

@@ -19,7 +19,7 @@ mod timers;
 mod work;
 mod workers;
 
-pub use action::{Action, MICROSECOND, QueueKey, SECOND, Time, Turn, WaiterKey, nanos};
+pub use action::{Action, MICROSECOND, QueueKey, SECOND, Time, Turn, WaiterKey, micros, nanos};
 pub use agenda::{Agenda, Pace};
 pub use caller::Caller;
 pub use placement::Placement;

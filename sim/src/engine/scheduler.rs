@@ -75,6 +75,8 @@ pub struct Engine {
     pub random: Option<fastrand::Rng>,
     /// Holds that generator between rounds, because real time decides what runs then.
     paused_random: Option<fastrand::Rng>,
+    /// The number of timed compute tasks whose host code is running. No action runs meanwhile.
+    pub running_cores: usize,
     lockstep: bool,
     waiters: SlotMap<WaiterKey, Waiter>,
     participants: usize,
@@ -266,10 +268,15 @@ impl Engine {
         self.spinners[device].waking.retain(|&other| other != worker);
     }
 
-    /// Makes a write to `range` end the next spin of the kernel on `worker`.
+    /// Makes a write to `range` end the next spin of the kernel on `worker`. A loop may poll several
+    /// words, so the watch grows to cover all since the last spin.
     pub fn watch(&mut self, worker: usize, device: usize, range: Range<u64>) {
-        self.unwatch(worker);
-        self.watches.push(Watch { worker, device, range, written: false });
+        match self.watches.iter_mut().find(|watch| watch.worker == worker) {
+            Some(Watch { range: known, .. }) => {
+                *known = known.start.min(range.start)..known.end.max(range.end)
+            }
+            None => self.watches.push(Watch { worker, device, range, written: false }),
+        }
     }
 
     pub fn unwatch(&mut self, worker: usize) {

@@ -1,4 +1,4 @@
-//! Checked access to device memory. A write also wakes the kernels and MC2 programs that poll its bytes.
+//! Checked access to device memory. A write also wakes whatever polls its bytes.
 
 use aicpu_runtime::calls::{Compute, code};
 use aicpu_shared::completion::{ErrorType, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED};
@@ -110,7 +110,7 @@ pub fn transfer(machine: &mut Machine, actor: Actor, transfer: Transfer) {
     wake_pollers(machine, destination, len);
 }
 
-/// Wakes the kernels and the MC2 programs that poll any part of a range which has been written.
+/// Wakes the kernels, MC2 programs and compute tasks that poll a part of a written range.
 pub fn wake_pollers(machine: &mut Machine, address: u64, len: u64) {
     machine.engine.wake_watchers(address..address + len);
     if machine.polled.is_empty() {

@@ -27,6 +27,10 @@ pub fn run(guard: &mut MutexGuard<Machine>, me: usize) -> Next {
         if machine.next_kernel.is_some() {
             return Next::StartKernel;
         }
+        if machine.engine.running_cores > 0 {
+            waker.wait(guard);
+            continue;
+        }
         if !skip_stale_work(machine) && executor::work_the_gate(machine) {
             continue;
         }

@@ -12,7 +12,7 @@ use zerocopy::FromZeros;
 
 use super::access::{self, retry};
 use super::outcome::{Outcome, Progress};
-use super::{decode, program, replay, signals};
+use super::{core, decode, program, replay, signals};
 use crate::engine::{Action, Engine, MICROSECOND, QueueKey, SECOND, Time};
 use crate::hw::{
     AICPU_CORES, AccessKind, ActiveTask, Actor, Batch, Event, HOST_DEPTH, KernelRun, Machine, Op,
@@ -199,7 +199,12 @@ fn perform_rare(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
             false => Ok(Progress::Stalled(program.credit)),
         },
         Op::Compute(ref compute) if compute.ticket.is_some() => {
-            wake_host_waiters(machine, key);
+            if compute.is_timed {
+                machine.emit(Event::Computing { queue: key, name: &compute.name });
+                core::resume(machine, key);
+            } else {
+                wake_host_waiters(machine, key);
+            }
             Ok(Progress::Stalled(None))
         }
         Op::Compute(ref compute) => access::compute(machine, key, compute).map(|()| Progress::Done),
@@ -370,7 +375,7 @@ fn release_active_task(machine: &mut Machine, key: QueueKey) {
         machine.links.end(&mut machine.engine.agenda, key);
     }
     match task.op {
-        Op::Program(_) => machine.polled.retain(|&(_, poller)| poller != key),
+        Op::Program(_) | Op::Compute(_) => machine.polled.retain(|&(_, poller)| poller != key),
         Op::Replay(Replay { graph, .. }) => {
             replay::end(machine, key, graph).into_iter().for_each(|lane| abort(machine, lane))
         }
@@ -403,6 +408,8 @@ pub fn abort(machine: &mut Machine, key: QueueKey) {
         host.aborts += 1;
         machine.queues[key].halted = false;
         machine.gate.note_abort(key);
+        core::stop(machine, key);
+        core::wake(machine, key);
         wake_host_waiters(machine, key);
     }
 }
@@ -413,6 +420,7 @@ pub fn destroy(machine: &mut Machine, key: QueueKey) {
         abort(machine, key);
     }
     // A stopped stream has no active task, but a thread may still be waiting for it.
+    core::wake(machine, key);
     wake_host_waiters(machine, key);
     if let Some(queue) = machine.queues.remove(key) {
         machine.devices[queue.owner.device].streams.remove(queue.index);

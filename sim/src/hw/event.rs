@@ -26,9 +26,9 @@ pub enum Actor {
 pub enum AccessKind {
     Read,
     Write,
-    /// A load by an MC2 program or a polling kernel, which is meant to race with the writer.
+    /// A load of a flag or a counter, which is meant to race with the writer.
     Poll,
-    /// An MC2 program's store, which is meant to race with the counter's readers.
+    /// A task's store to a flag or a counter, which is meant to race with its readers.
     Signal,
     /// A kernel's write of data that the host may read at any time.
     Publish,
@@ -74,6 +74,8 @@ pub enum Event<'a> {
     TaskStarted { queue: QueueKey, slot: Option<u64> },
     /// A stream's active task is the compute task of this name, whose accesses follow.
     Computing { queue: QueueKey, name: &'a str },
+    /// The compute task of this stream has been at work between these modelled times.
+    Computed { queue: QueueKey, start: Time, end: Time },
     /// A task has completed or failed, at the modelled time `end`.
     TaskEnded { key: QueueKey, queue: &'a Queue, task: &'a ActiveTask, end: Time, failed: bool },
     /// A host thread has queued a note.

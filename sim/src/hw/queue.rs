@@ -62,6 +62,15 @@ pub struct HostStream {
     pub aborts: u64,
     /// The graph that it belongs to, if it is not a stream of the program's.
     pub lane_of: Option<GraphKey>,
+    pub core: Core,
+}
+
+/// The host thread that runs the code of a stream's timed compute tasks.
+#[derive(Default)]
+pub struct Core {
+    /// Whether it is that code's turn.
+    pub is_running: bool,
+    pub waiter: Option<WaiterKey>,
 }
 
 /// A submission queue, with its completion queue.

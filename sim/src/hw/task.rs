@@ -60,6 +60,13 @@ pub enum Op {
     Invalid(ErrorType, String),
 }
 
+impl Op {
+    /// The ticket of a compute task whose code has not ended.
+    pub fn ticket(&self) -> Option<u64> {
+        if let Self::Compute(task) = self { task.ticket } else { None }
+    }
+}
+
 /// One replay of a graph.
 pub struct Replay {
     pub graph: GraphKey,

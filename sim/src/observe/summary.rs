@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::trace::{Span, Trace, micros};
-use crate::engine::{QueueKey, Time, nanos};
+use super::overlap::Overlap;
+use super::trace::{Span, Trace};
+use crate::engine::{QueueKey, Time, micros, nanos};
 use crate::hw::{Links, Load, Resource};
 
 /// The number of links of each layer that the text shows. The JSON has them all.
@@ -23,6 +24,8 @@ pub struct Summary {
     pub critical_path: Vec<PathStep>,
     /// The links that carried anything, the busiest first.
     pub links: Vec<LinkUse>,
+    /// The overlap on each device whose compute tasks have spent time.
+    pub overlap: Vec<Overlap>,
 }
 
 /// Consecutive tasks of one kind on one queue, as a step of the critical path.
@@ -88,7 +91,8 @@ impl Summary {
         };
         let mut links = Vec::from_iter(links.loads.iter().filter_map(link_use));
         links.sort_by(|a, b| b.busy_us.total_cmp(&a.busy_us));
-        Self { critical_path: trace.map_or_else(Vec::new, critical_path), links }
+        let overlap = trace.map_or_else(Vec::new, Trace::overlaps);
+        Self { critical_path: trace.map_or_else(Vec::new, critical_path), links, overlap }
     }
 }
 
@@ -223,6 +227,10 @@ impl fmt::Display for Summary {
                 let (from, to, busy) = (name(from), name(to), 100.0 * busy_share);
                 write!(f, "\n  {busy:3.0}% busy, {bytes} bytes from {from} to {to} over {link}")?;
             }
+        }
+        for &Overlap { device, compute_us, communication_us, hidden_us } in &self.overlap {
+            write!(f, "\ndevice {device} computed for {compute_us:.1} us, which hid ")?;
+            write!(f, "{hidden_us:.1} of its {communication_us:.1} us of communication")?;
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,7 +13,8 @@ use aicpu_shared::sqe::{Generation, Sqe};
 use serde_json::{Value, json};
 
 use super::names::{Names, Place};
-use crate::engine::{Agenda, QueueKey, Time, nanos};
+use super::overlap::{Overlap, overlaps};
+use crate::engine::{Agenda, QueueKey, Time, micros, nanos};
 use crate::hw::{Event, KernelWait, Memory, Observer, Op, SignalKey};
 
 /// An entry that a submission queue has executed.
@@ -71,6 +73,8 @@ pub struct Trace {
     pub spans: Vec<Span>,
     /// The stalls of each launch in order, keyed as in [`Span::launch`].
     pub stalls: HashMap<(QueueKey, Time), Vec<Stall>>,
+    /// The times in which each stream's compute tasks were at work.
+    computing: Vec<(QueueKey, Range<Time>)>,
     names: Names,
     /// Each queue's device, id and name.
     tracks: BTreeMap<QueueKey, (u32, u32, String)>,
@@ -80,10 +84,14 @@ pub struct Trace {
 impl Observer for Trace {
     fn observe(&mut self, event: &Event, _: &Memory) {
         self.names.observe(event);
-        if let Event::KernelWaited(launch, wait) = *event {
-            return self.add_stall(launch, wait);
-        }
-        let Event::TaskEnded { key, queue, task, end, failed } = *event else { return };
+        let (key, queue, task, end, failed) = match *event {
+            Event::TaskEnded { key, queue, task, end, failed } => (key, queue, task, end, failed),
+            Event::KernelWaited(launch, wait) => return self.add_stall(launch, wait),
+            Event::Computed { queue, start, end } => {
+                return self.computing.push((queue, start..end));
+            }
+            _ => return,
+        };
         let (device, sq_id) = (queue.owner.device as u32, queue.ids().sq);
         let track = || self.names.queues.get(key).map_or_else(|| queue.name(), Arc::to_string);
         self.tracks.entry(key).or_insert_with(|| (device, sq_id, track()));
@@ -158,6 +166,22 @@ impl Trace {
         &self.tracks[&span.queue].2
     }
 
+    /// Each time in which a compute task was at work, with its stream's device and id.
+    fn computing(&self) -> impl Iterator<Item = (u32, u32, Range<Time>)> {
+        self.computing.iter().filter_map(|(queue, time)| {
+            self.tracks.get(queue).map(|&(device, sq_id, _)| (device, sq_id, time.clone()))
+        })
+    }
+
+    pub fn overlaps(&self) -> Vec<Overlap> {
+        let moves_data =
+            |span: &&Span| span.sqe.is_some() && matches!(span.name, "copy" | "reduce");
+        overlaps(
+            self.computing().map(|(device, _, time)| (device, time)),
+            self.spans.iter().filter(moves_data).map(|span| (span.device, span.start..span.end)),
+        )
+    }
+
     pub fn executed(&self) -> Vec<ExecutedSqe> {
         let entry = |span: &Span| {
             let [start, end] = [span.start, span.end].map(Duration::from_nanos);
@@ -191,6 +215,9 @@ impl Trace {
             }
             json!({"ph": "X", "name": name, "pid": span.device, "tid": span.sq_id, "ts": micros(span.start), "dur": micros(span.end - span.start), "args": args})
         });
+        let computing = self.computing().map(|(device, sq_id, time)| {
+            json!({"ph": "X", "name": "computing", "pid": device, "tid": sq_id, "ts": micros(time.start), "dur": micros(time.end - time.start)})
+        });
         // Perfetto binds an arrow's end to the slice that encloses it, so each end is 1 ns inside
         // its task.
         let arrow_end = |phase: &str, id: usize, span: &Span| json!({"ph": phase, "bp": "e", "id": id, "name": "notify", "cat": "notify", "pid": span.device, "tid": span.sq_id, "ts": micros(span.end.saturating_sub(1))});
@@ -200,18 +227,20 @@ impl Trace {
         let logs = logs.iter().map(|(device, log)| {
             json!({"ph": "i", "s": "p", "name": log.message, "cat": log.level, "pid": device, "tid": 0, "ts": micros(agenda.to_model_time(nanos(log.time)))})
         });
-        write_events(out, processes.chain(threads).chain(tasks).chain(arrows.flatten()).chain(logs))
+        let events = processes.chain(threads).chain(tasks).chain(computing);
+        let about = json!({"time": "modelled", "overlap": self.overlaps()});
+        write_events(out, &about, events.chain(arrows.flatten()).chain(logs))
     }
 }
 
-pub fn micros(time: Time) -> f64 {
-    time as f64 / 1e3
-}
-
 /// Writes one event at a time, because a long run has millions.
-fn write_events(out: impl Write, events: impl Iterator<Item = Value>) -> io::Result<()> {
+fn write_events(
+    out: impl Write,
+    about: &Value,
+    events: impl Iterator<Item = Value>,
+) -> io::Result<()> {
     let mut out = io::BufWriter::new(out);
-    out.write_all(br#"{"displayTimeUnit":"ns","otherData":{"time":"modelled"},"traceEvents":"#)?;
+    write!(out, r#"{{"displayTimeUnit":"ns","otherData":{about},"traceEvents":"#)?;
     serde::Serializer::collect_seq(&mut serde_json::Serializer::new(&mut out), events)?;
     out.write_all(b"}\n")?;
     out.flush()

@@ -148,6 +148,7 @@ fn sweep(arguments: &Arguments) -> anyhow::Result<Vec<Workload>> {
         operation != Operation::Mc2,
         "mc2 is paced by its compute side, so it has no speed of its own to measure"
     );
+    ensure!(!operation.is_routed(), "{operation} has no single size to vary; `aicpu run` times it");
     let default_ranks = if operation == Operation::Send { 2 } else { 8 };
     let ranks = common.machine.sim.devices("--npus", npus, default_ranks)?;
     let work = common.build(ranks, datatype, op, root)?;

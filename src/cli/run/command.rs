@@ -9,6 +9,7 @@ use anyhow::{Context, ensure};
 use serde_json::json;
 
 use super::inject::{self, Injection};
+use super::layer_flags::LayerFlags;
 use super::report::{Measured, Report};
 use super::{progress, rank_files};
 use crate::files::Output;
@@ -65,6 +66,8 @@ pub struct Arguments {
     /// Print the kernels' logs
     #[arg(short, long)]
     verbose: bool,
+    #[command(flatten)]
+    layer: LayerFlags,
 }
 
 impl Arguments {
@@ -174,9 +177,16 @@ fn check_outputs(arguments: &Arguments, work: &Workload) -> anyhow::Result<Outpu
     if let Some((trace, path)) = trace.as_ref().zip(trace_path.as_ref()) {
         let is_output = outputs.iter().any(|(_, output)| output.replaces(trace));
         ensure!(!is_output, "--trace and --output name the same file");
-        let is_input = input.as_ref().is_some_and(|input| rank_files::is_input(path, input, work));
-        ensure!(!is_input, "--trace and --input name the same file");
+        for (flag, pattern) in [("--input", input), ("--routing", &arguments.layer.routing)] {
+            let is_read = pattern.as_ref().is_some_and(|it| rank_files::is_input(path, it, work));
+            ensure!(!is_read, "--trace and {flag} name the same file");
+        }
         trace.protect_topology("--trace", topology)?;
+    }
+    if let Some((output, routing)) = output.as_ref().zip(arguments.layer.routing.as_ref()) {
+        let is_routing =
+            |rank| rank_files::is_input(&rank_files::path_for(output, rank), routing, work);
+        ensure!(!(0..work.ranks).any(is_routing), "--output and --routing name the same file");
     }
     outputs.iter().try_for_each(|(_, output)| output.protect_topology("--output", topology))?;
     Ok((outputs, trace))
@@ -191,6 +201,13 @@ fn prepare(arguments: &Arguments) -> anyhow::Result<(Workload, Option<Vec<Vec<u8
     let mut work = Workload { repeats, step_size, ..common.build(ranks, data_type, op, root)? };
     work.check()?;
     arguments.inject.iter().try_for_each(|fault| fault.check(&work)).context("--inject")?;
+    if let Some(layer) = arguments.layer.build(common.operation, ranks)? {
+        let operation = common.operation;
+        ensure!(arguments.size.is_none(), "{operation} takes --tokens and --hidden, not --size");
+        work.set_layer(layer)?;
+        let inputs = arguments.input.as_ref().map(|pattern| rank_files::read_rows(pattern, &work));
+        return inputs.transpose().map(|inputs| (work, inputs));
+    }
     let inputs = match &arguments.input {
         Some(pattern) => Some(rank_files::read_inputs(pattern, &mut work)?),
         None => {

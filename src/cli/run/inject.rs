@@ -37,7 +37,8 @@ pub enum Field {
 impl Field {
     fn applies_to(self, operation: Operation) -> bool {
         match self {
-            Self::Dtype | Self::Count => operation != Operation::Barrier,
+            Self::Dtype => operation != Operation::Barrier,
+            Self::Count => operation != Operation::Barrier && !operation.is_routed(),
             Self::Op => operation.reduces(),
             Self::Root => operation.has_root(),
         }

@@ -1,4 +1,4 @@
-//! The files of `--input` and `--output`, in whose paths `{rank}` stands for the rank.
+//! The files of `--input`, `--routing` and `--output`, in whose paths `{rank}` stands for the rank.
 
 use std::fs::{self, File};
 use std::io::Write;
@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 
 use crate::files::{Output, Written, read_at_most, same_file};
-use crate::workload::Workload;
+use crate::workload::{MAX_IDS, Workload};
 
 const RANK: &str = "{rank}";
 
-fn path_for(pattern: &Path, rank: u32) -> PathBuf {
+pub fn path_for(pattern: &Path, rank: u32) -> PathBuf {
     pattern.to_str().map_or(pattern.into(), |text| text.replace(RANK, &rank.to_string()).into())
 }
 
@@ -22,7 +22,7 @@ pub fn read_inputs(pattern: &Path, work: &mut Workload) -> Result<Vec<Vec<u8>>> 
     for rank in Vec::from_iter((0..work.ranks).filter(|&rank| work.has_input(rank))) {
         let path = path_for(pattern, rank);
         let name = path.display().to_string();
-        let bytes = read(&path, work).context(name.clone())?;
+        let bytes = read(&path, work.max_bytes(), &work.too_large("it"))?;
         let len = bytes.len() as u64;
         let (first_name, first_len) = first.get_or_insert((name.clone(), len));
         ensure!(len == *first_len, "{name} has {len} bytes, but {first_name} has {first_len}");
@@ -34,14 +34,54 @@ pub fn read_inputs(pattern: &Path, work: &mut Workload) -> Result<Vec<Vec<u8>>> 
     Ok(inputs)
 }
 
-fn read(path: &Path, work: &Workload) -> Result<Vec<u8>> {
-    let file = File::open(path)?;
-    // This refuses a large file without reading it. A pipe's length shows only while it is read.
-    ensure!(file.metadata()?.len() <= work.max_bytes(), work.too_large("it"));
-    read_at_most(file, work.max_bytes())?.context(work.too_large("it"))
+/// Reads each rank's rows for a `dispatch` or a `combine`, whose routing has decided their number.
+pub fn read_rows(pattern: &Path, work: &Workload) -> Result<Vec<Vec<u8>>> {
+    let read_own = |rank| {
+        let (path, needed) = (path_for(pattern, rank), work.input_bytes(rank));
+        let row = work.layer.as_ref().map_or(1, |layer| work.row_bytes(layer));
+        let need = format!("the routing needs {} rows of {row} bytes on rank {rank}", needed / row);
+        let bytes = read(&path, needed, &format!("it has more than {needed} bytes, and {need}"))?;
+        ensure!(
+            bytes.len() as u64 == needed,
+            "{} has {} bytes, and {need}",
+            path.display(),
+            bytes.len()
+        );
+        Ok(bytes)
+    };
+    (0..work.ranks).map(read_own).collect()
 }
 
-/// Whether `path` is one of the files that [`read_inputs`] reads.
+/// Reads each rank's expert ids.
+pub fn read_routings(pattern: &Path, ranks: u32, top_k: u32) -> Result<Vec<Vec<i32>>> {
+    let (mut left, per_token) = (4 * MAX_IDS, 4 * u64::from(top_k));
+    let too_many = format!("all ranks together may have at most {MAX_IDS} expert ids");
+    let read_own = |rank| {
+        let path = path_for(pattern, rank);
+        let bytes = read(&path, left, &too_many)?;
+        let (name, len) = (path.display(), bytes.len() as u64);
+        ensure!(
+            len.is_multiple_of(per_token),
+            "{name} has {len} bytes, and --top-k {top_k} needs {per_token} for each token"
+        );
+        left -= len;
+        Ok(bytes.as_chunks().0.iter().map(|&id| i32::from_le_bytes(id)).collect())
+    };
+    (0..ranks).map(read_own).collect()
+}
+
+/// Reads a file, or fails with `too_large` if it has more than `limit` bytes.
+fn read(path: &Path, limit: u64, too_large: &str) -> Result<Vec<u8>> {
+    let contents = || {
+        let file = File::open(path)?;
+        // This refuses a large file without reading it. A pipe's length shows only while it is read.
+        ensure!(file.metadata()?.len() <= limit, "{too_large}");
+        read_at_most(file, limit)?.with_context(|| too_large.to_owned())
+    };
+    contents().with_context(|| path.display().to_string())
+}
+
+/// Whether `path` is the file that `pattern` names for a rank with an input.
 pub fn is_input(path: &Path, pattern: &Path, work: &Workload) -> bool {
     let Ok(file) = fs::metadata(path) else { return false };
     let ranks = (0..work.ranks).filter(|&rank| work.has_input(rank));

@@ -62,6 +62,7 @@ impl Workload {
         let own = part.ranks as f64 / f64::from(self.ranks);
         Some(match self.operation {
             Operation::Send | Operation::Mc2 | Operation::Barrier => return None,
+            Operation::Dispatch | Operation::Combine => return None,
             Operation::AllReduce | Operation::Reduce | Operation::Broadcast => 1.0,
             Operation::AllGather | Operation::ReduceScatter => own.max(1.0 - own),
             Operation::Scatter if part.has_root => 1.0 - own,

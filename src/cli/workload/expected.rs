@@ -2,7 +2,8 @@
 
 use aicpu::{DataType, Element, ReduceOp, bf16, f16};
 
-use super::{Operation, Workload};
+use self::Source::{Input, Reduced, Zeros};
+use super::{Layer, Operation, Workload};
 use crate::outcome::Failure;
 use crate::values::with_element;
 
@@ -10,9 +11,18 @@ use crate::values::with_element;
 /// integers, the sum and the product are exact in every type and in any order.
 const CONTRIBUTORS: usize = 8;
 
-/// A byte range of one rank's input. With `None` for the rank, it is a range of the reduction of
-/// all inputs.
-pub type Piece = (Option<u32>, std::ops::Range<usize>);
+/// Where a piece of a result comes from.
+#[derive(Clone, Copy)]
+pub enum Source {
+    /// The input of this rank.
+    Input(u32),
+    /// The reduction of all inputs.
+    Reduced,
+    Zeros,
+}
+
+/// A byte range of a source.
+pub type Piece = (Source, std::ops::Range<usize>);
 
 trait Number: Element {
     fn from_small(value: i8) -> Self;
@@ -95,18 +105,29 @@ impl Workload {
             start..start + len
         };
         match self.operation {
-            Operation::Send => vec![(Some(0), whole)],
-            Operation::Broadcast => vec![(Some(self.root), whole)],
-            Operation::Scatter => vec![(Some(self.root), own_block(0))],
+            Operation::Send => vec![(Input(0), whole)],
+            Operation::Broadcast => vec![(Input(self.root), whole)],
+            Operation::Scatter => vec![(Input(self.root), own_block(0))],
             Operation::AllGather => {
-                (0..ranks).map(|source| (Some(source), whole.clone())).collect()
+                (0..ranks).map(|source| (Input(source), whole.clone())).collect()
             }
             Operation::Mc2 | Operation::AllToAll => (0..ranks * self.repeats)
-                .map(|block| (Some(block % ranks), own_block(block / ranks)))
+                .map(|block| (Input(block % ranks), own_block(block / ranks)))
                 .collect(),
-            Operation::ReduceScatter => vec![(None, own_block(0))],
-            Operation::AllReduce | Operation::Reduce | Operation::Barrier => vec![(None, whole)],
+            Operation::ReduceScatter => vec![(Reduced, own_block(0))],
+            Operation::AllReduce | Operation::Reduce | Operation::Barrier => vec![(Reduced, whole)],
+            Operation::Dispatch | Operation::Combine => {
+                self.layer.iter().flat_map(|layer| self.row_pieces(layer, rank)).collect()
+            }
         }
+    }
+
+    fn row_pieces(&self, layer: &Layer, rank: u32) -> impl Iterator<Item = Piece> {
+        let len = self.row_bytes(layer) as usize;
+        layer.sources(rank).into_iter().map(move |source| match source {
+            Some((source, row)) => (Input(source), row * len..(row + 1) * len),
+            None => (Zeros, 0..len),
+        })
     }
 
     /// Compares `results` with the host's own. Returns `false` for a reduction of the user's
@@ -123,12 +144,14 @@ impl Workload {
         let reduce = || with_element!(self.data_type, T => self.reduce::<T>(inputs));
         let reduced = self.operation.reduces().then(reduce).unwrap_or_default();
         for rank in (0..self.ranks).filter(|&rank| self.has_result(rank)) {
-            let bytes_of = |(source, range): Piece| {
-                &source.map_or(&reduced, |source| &inputs[source as usize])[range]
-            };
-            let mut pieces = self.result_pieces(rank).into_iter().map(bytes_of);
             let mut rest = results[rank as usize];
-            let matches = pieces.all(|piece| rest.split_off(..piece.len()) == Some(piece));
+            let matches = self.result_pieces(rank).into_iter().all(|(source, range)| {
+                rest.split_off(..range.len()).is_some_and(|piece| match source {
+                    Input(source) => *piece == inputs[source as usize][range],
+                    Reduced => *piece == reduced[range],
+                    Zeros => piece.iter().all(|&byte| byte == 0),
+                })
+            });
             if !matches || !rest.is_empty() {
                 let message = format!("the result of rank {rank} differs from a plain computation");
                 return Err(Failure::failed("wrong-result", &[rank], message));

@@ -60,6 +60,7 @@ impl WorkloadFlags {
             algorithm,
             repeats,
             step_size,
+            layer: None,
             bytes,
             symbolic,
             user: None,
@@ -74,6 +75,7 @@ impl WorkloadFlags {
         match self.operation {
             Operation::Mc2 => refuse("cannot run mc2, which the host paces"),
             Operation::Barrier => refuse("cannot run barrier, which has no result to verify"),
+            Operation::Dispatch | Operation::Combine => refuse("cannot run dispatch or combine"),
             _ if self.mode == Mode::Offload => {
                 refuse("has no --mode offload: only a built-in operator gets its peers' buffers")
             }
@@ -93,8 +95,8 @@ impl WorkloadFlags {
             ensure!(allowed, "the only --algorithm of send is pipelined, with --mode opbase");
             return Ok((Protocol::Pipelined, None));
         }
-        let known =
-            operation.collective().context("mc2 has no choice of --algorithm")?.algorithms();
+        let no_choice = || format!("{operation} has no choice of --algorithm");
+        let known = operation.collective().with_context(no_choice)?.algorithms();
         let found = known.iter().copied().find(|algorithm| is(algorithm.name()));
         ensure!(found.is_some(), "{operation} has no algorithm {name:?}, only {}", names(known));
         Ok((protocol, found))

@@ -5,6 +5,7 @@ use aicpu::sim::{Formula, VirtualNpu};
 use aicpu::{Buffer, Communicator, Element};
 
 use super::Workload;
+use super::expected::Source;
 use crate::outcome::Failure;
 use crate::values::with_element;
 
@@ -87,11 +88,22 @@ fn prove<T: Element>(
     let mut start = 0;
     for (source, bytes) in work.result_pieces(rank) {
         let (first, len) = (bytes.start / size_of::<T>(), bytes.len() / size_of::<T>());
-        let formula = match source {
-            Some(source) => Formula::copy(source, first),
-            None => Formula::reduce(work.op, (0..work.ranks).map(|source| (source, first))),
+        let piece = result.slice(start..start + len)?;
+        let proof = match source {
+            Source::Input(source) => npu.prove(&piece, &Formula::copy(source, first)),
+            Source::Reduced => {
+                let operands = (0..work.ranks).map(|source| (source, first));
+                npu.prove(&piece, &Formula::reduce(work.op, operands))
+            }
+            // Zeros come from no input, so they are real bytes.
+            Source::Zeros if piece.cast::<u8>()?.to_vec()?.iter().all(|&byte| byte == 0) => Ok(()),
+            Source::Zeros => {
+                let message =
+                    format!("the result of rank {rank} lacks zeros from element {start} on");
+                return Err(wrong_result(rank, message));
+            }
         };
-        npu.prove(&result.slice(start..start + len)?, &formula).map_err(|mut wrong| {
+        proof.map_err(|mut wrong| {
             wrong.elements = start + wrong.elements.start..start + wrong.elements.end;
             wrong_result(rank, format!("in the result of rank {rank}, {wrong}"))
         })?;

@@ -2,6 +2,7 @@
 //! them.
 
 use std::fmt;
+use std::sync::Arc;
 
 use aicpu::{
     Algorithm, Buffer, Collective, Communicator, DataType, Element, Kernel, Options, Protocol,
@@ -10,6 +11,7 @@ use aicpu::{
 use anyhow::ensure;
 use clap::ValueEnum;
 
+use super::layer::Layer;
 use super::user::{Call, UserOperator};
 use crate::outcome::Failure;
 use crate::values::with_element;
@@ -39,12 +41,16 @@ pub enum Operation {
     Scatter,
     AllToAll,
     Barrier,
+    /// Sends each token's row to the ranks of its experts
+    Dispatch,
+    /// Returns the experts' rows to their tokens
+    Combine,
 }
 
 impl Operation {
     pub fn collective(self) -> Option<Collective> {
         Some(match self {
-            Self::Send | Self::Mc2 => return None,
+            Self::Send | Self::Mc2 | Self::Dispatch | Self::Combine => return None,
             Self::AllReduce => Collective::AllReduce,
             Self::Reduce => Collective::Reduce,
             Self::ReduceScatter => Collective::ReduceScatter,
@@ -58,6 +64,11 @@ impl Operation {
 
     pub fn reduces(self) -> bool {
         matches!(self, Self::AllReduce | Self::Reduce | Self::ReduceScatter)
+    }
+
+    /// Whether a routing decides the sizes of its inputs and results.
+    pub fn is_routed(self) -> bool {
+        matches!(self, Self::Dispatch | Self::Combine)
     }
 
     pub fn has_root(self) -> bool {
@@ -83,7 +94,9 @@ pub struct Workload {
     pub algorithm: Option<Algorithm>,
     pub repeats: u32,
     pub step_size: u32,
-    /// The size of one rank's input.
+    /// For `dispatch` and `combine`.
+    pub layer: Option<Arc<Layer>>,
+    /// The size of one rank's input, or of the largest if they differ.
     pub bytes: u64,
     pub symbolic: bool,
     /// The operator of `--kernel`, which runs in place of the built-in one.
@@ -104,13 +117,14 @@ impl Workload {
                 turns <= 65535,
                 "{repeats} repeats of {ranks} ranks are over the limit of 65535 turns"
             );
-            ensure!(
-                self.protocol != Protocol::Offload,
-                "mc2 always goes through the staging buffer, so it has no --mode offload"
-            );
         } else {
             ensure!((repeats, step_size) == (1, 1), "--repeats and --step-size are for mc2");
         }
+        ensure!(
+            self.protocol != Protocol::Offload
+                || operation != Operation::Mc2 && !operation.is_routed(),
+            "{operation} always goes through the staging buffer, so it has no --mode offload"
+        );
         Ok(())
     }
 
@@ -184,11 +198,33 @@ impl Workload {
         self.bytes = (bytes / self.unit()).max((bytes > 0).into()) * self.unit();
     }
 
+    /// Makes this the work of `layer`, unless that is over the limits on memory.
+    pub fn set_layer(&mut self, layer: Layer) -> anyhow::Result<()> {
+        self.layer = Some(layer.into());
+        self.bytes = (0..self.ranks).map(|rank| self.input_bytes(rank)).max().unwrap_or(0);
+        let ((limit, used), (whose, hint)) = (self.memory_use(), self.whose_limit());
+        let gib = limit >> 30;
+        ensure!(used <= limit, "{whose} together have {used} bytes, and may have {gib} GiB{hint}");
+        Ok(())
+    }
+
+    /// The size of a row of `layer`.
+    pub fn row_bytes(&self, layer: &Layer) -> u64 {
+        u64::from(layer.shape.hidden) * self.data_type.size()
+    }
+
     pub fn input_bytes(&self, rank: u32) -> u64 {
-        if self.has_input(rank) { self.bytes } else { 0 }
+        match &self.layer {
+            Some(layer) => layer.input_rows(rank) * self.row_bytes(layer),
+            None if self.has_input(rank) => self.bytes,
+            None => 0,
+        }
     }
 
     pub fn result_bytes(&self, rank: u32) -> u64 {
+        if let Some(layer) = &self.layer {
+            return layer.result_rows(rank) * self.row_bytes(layer);
+        }
         match self.operation {
             _ if !self.has_result(rank) => 0,
             Operation::ReduceScatter | Operation::Scatter => self.bytes / u64::from(self.ranks),
@@ -197,24 +233,32 @@ impl Workload {
         }
     }
 
-    /// The largest input of one rank that stays within the limits on memory.
-    pub fn max_bytes(&self) -> u64 {
-        let smallest = Self { bytes: self.unit(), ..self.clone() };
-        let each =
-            (0..self.ranks).map(|rank| smallest.input_bytes(rank) + smallest.result_bytes(rank));
-        let (limit, used) = match self.symbolic {
+    /// The limit on memory, and how many of those bytes this work takes.
+    fn memory_use(&self) -> (u64, u64) {
+        let each = (0..self.ranks).map(|rank| self.input_bytes(rank) + self.result_bytes(rank));
+        match self.symbolic {
             true => (MAX_SYMBOLIC_BYTES, each.max().unwrap_or(0)),
             false => (MAX_TOTAL_BYTES, each.sum()),
-        };
+        }
+    }
+
+    /// What that limit applies to, and a hint at the other one.
+    fn whose_limit(&self) -> (&str, &str) {
+        match self.symbolic {
+            true => ("a rank's input and result", ""),
+            false => ("all ranks' inputs and results", ", without --symbolic"),
+        }
+    }
+
+    /// The largest input of one rank that stays within the limits on memory.
+    pub fn max_bytes(&self) -> u64 {
+        let (limit, used) = Self { bytes: self.unit(), ..self.clone() }.memory_use();
         limit / used.max(1) * self.unit()
     }
 
     /// The error message for an input, described as `what`, that is over [`Self::max_bytes`].
     pub fn too_large(&self, what: &str) -> String {
-        let (whose, limit, hint) = match self.symbolic {
-            true => ("a rank's input and result", MAX_SYMBOLIC_BYTES, ""),
-            false => ("all ranks' inputs and results", MAX_TOTAL_BYTES, ", without --symbolic"),
-        };
+        let ((limit, _), (whose, hint)) = (self.memory_use(), self.whose_limit());
         let (most, gib) = (self.max_bytes(), limit >> 30);
         format!(
             "{what} is over the limit of {most} bytes: {whose} together may have {gib} GiB{hint}"
@@ -270,6 +314,9 @@ impl Workload {
             Operation::Scatter => comm.scatter(Some(input), result, root, stream),
             Operation::AllToAll => comm.all_to_all(input, result, stream),
             Operation::Barrier => comm.barrier(stream),
+            Operation::Dispatch | Operation::Combine => {
+                self.layer.iter().try_for_each(|layer| layer.queue(comm, [input, result], stream))
+            }
         }
     }
 }

@@ -67,7 +67,7 @@ impl Details {
         let at = |address: u64| -> Option<Window> {
             let len = if address == 0 { 0 } else { size_of::<Window>() as u64 };
             // SAFETY: the host writes a window before it opens it, and keeps it until it has detached.
-            unsafe { Local::from_raw(Range { address, len }) }.load_published(0).ok()
+            unsafe { Local::from_raw(Range { address, len }) }.peek(0).ok()
         };
         core::iter::successors(at(self.windows.load(Acquire)), move |window| at(window.earlier))
             .filter(move |window| window.peer == u64::from(peer))

@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use aicpu_runtime::calls::{
-    BinaryHandle, Calls, Capture, Clock, ComputeCommand, CountNotifyHandle, DeviceId, DeviceInfo,
-    EventHandle, FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage, MemoryKey,
-    NotifyHandle, NotifyLocation, PhysicalId, Pointee, ProcessId, QueueIds, Result, RuntimeError,
-    Side, StreamHandle, StreamTask, code,
+    BinaryHandle, Calls, Capture, Clock, ComputeCommand, CoreCall, CountNotifyHandle, DeviceId,
+    DeviceInfo, EventHandle, FunctionHandle, GraphCommand, GraphHandle, Importer, KernelImage,
+    MemoryKey, NotifyHandle, NotifyLocation, PhysicalId, Pointee, ProcessId, QueueIds, Result,
+    RuntimeError, Side, StreamHandle, StreamTask, code,
 };
 use aicpu_runtime::claim::Note;
 use aicpu_runtime::profiler::Profiler;
@@ -29,11 +29,20 @@ pub enum Request {
     Plain(Plain),
     Link(DeviceId, PhysicalId),
     Compute(DeviceId, StreamHandle, ComputeCommand),
+    /// A call that reads so many bytes.
+    Core(DeviceId, (StreamHandle, u64), CoreCall, usize),
     Upload(DeviceId, u64),
     Download(DeviceId, u64, usize),
     Enqueue(DeviceId, StreamHandle, Task),
     /// Loads the library that has this file name. Its bytes are the payload.
     Load(DeviceId, String),
+}
+
+impl Request {
+    /// How many bytes follow a successful reply.
+    pub fn output_bytes(&self) -> usize {
+        if let Self::Download(.., bytes) | Self::Core(.., bytes) = *self { bytes } else { 0 }
+    }
 }
 
 /// A [`StreamTask`] without a launch's block, which travels as the payload.
@@ -146,6 +155,10 @@ macro_rules! plain_calls {
                 if is_idle_wait { self.await_idle(stream, ask) } else { ask() }
             }
 
+            fn core_call(&self, device: DeviceId, task: (StreamHandle, u64), call: CoreCall, (input, output): (&[u8], &mut [u8])) -> Result {
+                self.call(Request::Core(device, task, call, output.len()), input, output)
+            }
+
             fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
                 self.call(Request::Load(device, image.file_name.into()), image.bytes, &mut [])
             }
@@ -212,7 +225,7 @@ plain_calls! {
     function(device: DeviceId, binary: BinaryHandle, name: &str as String) -> FunctionHandle;
 }
 
-/// Makes a requested call. A download's bytes go to `output`.
+/// Makes a requested call. The bytes that it reads go to `output`.
 pub fn answer(
     npu: &dyn Calls,
     request: Request,
@@ -228,6 +241,9 @@ pub fn answer(
         Request::Load(device, file_name) => {
             let image = KernelImage { file_name: &file_name, bytes: payload, entry_points: &[] };
             return npu.load_binary(device, image).map(|binary| json!(binary));
+        }
+        Request::Core(device, task, call, _) => {
+            npu.core_call(device, task, call, (payload, output))
         }
         Request::Upload(device, address) => npu.upload(device, address, payload),
         Request::Download(device, address, _) => npu.download(device, address, output),

@@ -117,7 +117,7 @@ fn answer_all(npu: &Process, reader: &mut BufReader<&Socket>) -> io::Result<()> 
         let Line(request, len, thread) = wire::receive(reader, MAX_LINE_BYTES)?;
         // A client's threads share their connections.
         Caller { process: Some(npu.id.0), thread }.impersonate();
-        let wanted = if let Request::Download(.., wanted) = request { wanted } else { 0 };
+        let wanted = request.output_bytes();
         if len.max(wanted) > MAX_PAYLOAD_BYTES {
             return Err(io::ErrorKind::InvalidData.into());
         }

@@ -34,7 +34,8 @@ impl Checker {
     ) {
         let Some(index) = self.index(actor).filter(|_| !range.is_empty()) else { return };
         let (access, range) = (self.memory_access(actor, index, range.clone()), &range);
-        if kind == AccessKind::Poll && access.by_kernel {
+        // A stream polls in a kernel or a compute task. An MC2 program is ordered by its threshold.
+        if kind == AccessKind::Poll && self.actors[index].is_stream {
             self.acquire(index, start, range);
         }
         let (shadow, clock) =
@@ -104,7 +105,7 @@ impl Checker {
         }
     }
 
-    /// Orders the kernel of the actor `index`, which polls `range`, after the writes that it sees.
+    /// Orders the actor `index`, which polls `range`, after the writes that it sees.
     fn acquire(&mut self, index: usize, start: u64, range: &Range<u64>) {
         let Some(shadow) = self.shadows.get_mut(&start) else { return };
         shadow.forget_reads(range, index);

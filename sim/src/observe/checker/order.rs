@@ -38,7 +38,7 @@ pub struct ActorState {
     pub clock: VectorClock,
     device: usize,
     pub name: Arc<str>,
-    is_stream: bool,
+    pub is_stream: bool,
     /// The number of its active task, and its clock's own entry when that started.
     task: u64,
     task_tick: u64,

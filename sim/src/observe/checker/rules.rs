@@ -68,6 +68,7 @@ impl Observer for Checker {
             | Event::Stored { .. }
             | Event::Transferred(..)
             | Event::Labelled { .. }
+            | Event::Computed { .. }
             | Event::NoteQueued(_)
             | Event::Noted { .. }
             | Event::Transferring { .. }

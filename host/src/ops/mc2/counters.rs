@@ -1,4 +1,5 @@
-//! MC2: communication that a compute kernel paces, and the host's stand-in for that compute side.
+//! Two counters that pace an operation of the host's choice, and the host's stand-in for the compute
+//! side.
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -10,7 +11,7 @@ use aicpu_shared::operator::{COMMON_LANE, Mc2AllToAll, Mc2Turn};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
 
-use super::blocks::{Blocks, Data, exchange_blocks, exchange_words};
+use super::super::blocks::{Blocks, Data, exchange_blocks, exchange_words};
 use crate::comm::{Operation, Rank};
 use crate::control::Tables;
 use crate::device::{HostTask, Region, StreamInner, Watcher, poll_interval};
@@ -39,7 +40,7 @@ pub struct Mc2<'a> {
 }
 
 /// The commit and finish counters in device memory, followed by the table of turn numbers.
-pub(super) struct Counters {
+pub struct Counters {
     pub block: Region,
     pub pacing: Pacing,
     last_turn: u32,
