@@ -1,21 +1,20 @@
-//! A matrix product whose inner dimension is split over the ranks. The all-reduce of one tile of
-//! rows overlaps the multiplication of the next: see `examples/kernel/src/matmul.rs`.
-//!
-//! The virtual NPU has no matrix unit, so the host multiplies in its place.
+//! A matrix product whose inner dimension is split over the ranks. A compute task stands in for the
+//! Ascend C kernel: it multiplies one tile of rows while the MC2 server sums the tile before.
 
 mod transport;
 
 use std::ops::Range;
+use std::time::Duration;
 
-use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{Mc2, Options, Result, Soc};
-use example_kernel::matmul::SumTiles;
+use aicpu::sim::{Config, Overlap, Schedule, VirtualNpu};
+use aicpu::{Buffer, Core, Mc2Client, Mc2Context, Options, ReduceOp, Result, Soc};
 
-const RANKS: u32 = 4;
-const TILES: u32 = 4;
-/// The matrices are square.
-const SIZE: usize = 64;
-const TILE_ROWS: usize = SIZE / TILES as usize;
+const RANKS: usize = 4;
+const ROWS: usize = 2048;
+const COLUMNS: usize = 512;
+const INNER: usize = 32;
+/// The virtual NPU has no model of a matrix unit, so this is an assumption.
+const TIME_PER_ROW: Duration = Duration::from_nanos(100);
 
 /// Computes some `rows` of A x B over a part of the `inner` dimension. Small integers keep every
 /// sum exact.
@@ -23,35 +22,61 @@ fn product(rows: Range<usize>, inner: Range<usize>) -> Vec<f32> {
     let a = |row: usize, k: usize| ((row * 7 + k * 3) % 11) as f32 - 5.0;
     let b = |k: usize, column: usize| ((k * 5 + column) % 7) as f32 - 3.0;
     let cell = |row, column| inner.clone().map(|k| a(row, k) * b(k, column)).sum();
-    rows.flat_map(|row| (0..SIZE).map(move |column| cell(row, column))).collect()
+    rows.flat_map(|row| (0..COLUMNS).map(move |column| cell(row, column))).collect()
+}
+
+/// The compute kernel of `rank`.
+fn kernel(
+    core: &Core,
+    context: &Mc2Context,
+    (rank, tiles): (usize, u8),
+    c: &Buffer<f32>,
+) -> Result {
+    let mut client = Mc2Client::new(core, context);
+    let sum = client.all_reduce(c, c, ReduceOp::Sum, tiles)?;
+    let (tile_rows, share) = (ROWS / usize::from(tiles), INNER / RANKS);
+    for row in (0..ROWS).step_by(tile_rows) {
+        let partial = product(row..row + tile_rows, rank * share..(rank + 1) * share);
+        core.spend(TIME_PER_ROW * tile_rows as u32)?;
+        core.write(&c.slice(row * COLUMNS..(row + tile_rows) * COLUMNS)?, &partial)?;
+        client.commit(sum)?;
+    }
+    client.finalize()
+}
+
+/// Multiplies in so many `tiles`. It returns the modelled time, and the overlap on rank 0.
+fn multiply(tiles: u8) -> Result<(Duration, Overlap)> {
+    let config = Config::new(Soc::A3, RANKS as u32).schedule(Schedule::Lockstep);
+    let npu = VirtualNpu::new(config.check(true).trace(true))?;
+    let (runtime, options) = (npu.runtime(), Options::default());
+    let ranks = transport::create(&runtime, RANKS as u32, &aicpu::standard_kernel(), &options)?;
+    let results = aicpu::run_ranks(ranks, |comm| {
+        let (device, rank, stream) = (comm.device(), comm.rank() as usize, comm.device().stream()?);
+        let (context, c) = (comm.mc2_context(0)?, device.alloc(ROWS * COLUMNS)?);
+        let own = c.clone();
+        let code = move |core: &Core| kernel(core, &context, (rank, tiles), &own);
+        let start = device.now();
+        comm.mc2_server().buffer(&c).beside(&stream, || stream.compute("matmul", code))?;
+        stream.synchronize()?;
+        Ok((device.now() - start, c.to_vec()?))
+    })?;
+    let whole = product(0..ROWS, 0..INNER);
+    assert!(results.iter().all(|(_, c)| *c == whole));
+    assert_eq!(npu.findings(), []);
+    Ok((results[0].0, npu.summary().overlap.remove(0)))
 }
 
 fn main() -> Result {
-    let npu = VirtualNpu::new(Config::new(Soc::A3, RANKS).check(true))?;
-    let kernel = fixtures::example_kernel();
-    let ranks = transport::create(&npu.runtime(), RANKS, &kernel, &Options::default())?;
-    let results = aicpu::run_ranks(ranks, |comm| {
-        let (device, rank) = (comm.device(), comm.rank());
-        let (stream, compute) = (device.stream()?, device.stream()?);
-        let (tiles, mc2) = (device.alloc::<f32>(SIZE * SIZE)?, Mc2::coarse(comm, TILES)?);
-
-        // One launch queues all the communication, before any tile exists.
-        comm.call(SumTiles { tiles: tiles.arg(), mc2: mc2.arg() })
-            .collective()
-            .peers((0..RANKS).filter(|&peer| peer != rank))
-            .launch(&stream)?;
-        let share = SIZE / RANKS as usize;
-        let inner = rank as usize * share..(rank as usize + 1) * share;
-        for row in (0..SIZE).step_by(TILE_ROWS) {
-            let partial = device.upload(&product(row..row + TILE_ROWS, inner.clone()))?;
-            compute.copy(&tiles.slice(row * SIZE..(row + TILE_ROWS) * SIZE)?, &partial)?;
-            mc2.commit(&compute)?;
-        }
-        mc2.finish()?;
-        stream.synchronize()?;
-        tiles.to_vec()
-    })?;
-    assert!(results.iter().all(|result| *result == product(0..SIZE, 0..SIZE)));
-    assert_eq!(npu.findings(), []);
+    let mut times = Vec::new();
+    for tiles in [1, 4] {
+        let (time, Overlap { communication_us, hidden_us, .. }) = multiply(tiles)?;
+        println!(
+            "in {tiles} tiles: {time:.0?} of modelled time, which hid {hidden_us:.0} of \
+             {communication_us:.0} us of communication"
+        );
+        times.push(time);
+    }
+    println!("overlap makes it {:.2} times as fast", times[0].div_duration_f64(times[1]));
+    assert!(times[1] < times[0]);
     Ok(())
 }

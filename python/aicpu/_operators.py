@@ -9,10 +9,8 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-import torch_npu
-from torch._C._distributed_c10d import _resolve_process_group
-from torch.distributed.distributed_c10d import _get_default_group
 
+from ._groups import queueing, resolve
 from ._library import Library, Parameter
 from ._shutdown import before_shutdown
 
@@ -44,39 +42,19 @@ def load(
     )
 
     def call(*args: Any, group: dist.ProcessGroup | None = None, **kwargs: Any) -> None:
-        group = _get_default_group() if group is None else group
-        if not isinstance(group, dist.ProcessGroup):
-            raise ValueError(f"rank {dist.get_rank()} is not in the group that it passed to {name}")
-        operator(*args, **kwargs, group_name=group.group_name)
+        operator(*args, **kwargs, group_name=resolve(group, name).group_name)
 
     return call
 
 
 def _queue(library: Library, name: str, parameters: list[Parameter], *args: Any) -> None:
     *values, group_name = args
-    device = torch.device("npu", torch_npu.npu.current_device())
-    for parameter, value in zip(parameters, values, strict=True):
-        if isinstance(value, torch.Tensor) and value.device != device:
-            raise ValueError(
-                f"the tensor `{parameter.name}` is on {value.device}, "
-                f"and must be on the current device, {device}"
-            )
-    backend: Any = _resolve_process_group(group_name)._get_backend(device)
-    comm = backend.get_hccl_comm(device.index)
-    if (library, comm) not in _adopted:
-        _adopted.add((library, comm))
-        before_shutdown(group_name, functools.partial(_release, library, comm))
-
-    # The group runs its own collectives on a stream of its own, with the same staging buffer.
-    current = torch_npu.npu.current_stream()
-    groups = torch_npu.npu.Stream(
-        stream_id=backend._get_stream_id(),
-        device_index=device.index,
-        device_type=current.device_type,
-    )
-    current.wait_stream(groups)
-    library.call(name, list(zip(parameters, values, strict=True)), comm, current.npu_stream)
-    groups.wait_stream(current)
+    arguments = list(zip(parameters, values, strict=True))
+    with queueing(group_name, {own.name: value for own, value in arguments}) as (comm, stream):
+        if (library, comm) not in _adopted:
+            _adopted.add((library, comm))
+            before_shutdown(group_name, functools.partial(_release, library, comm))
+        library.call(name, arguments, comm, stream)
 
 
 def _release(library: Library, comm: int) -> None:

@@ -31,3 +31,11 @@ def test_the_trace_shows_transfers_and_compute(run, tmp_path):
     assert {task["pid"] for task in tasks if task["args"]["link"]} == {0, 1}
     operators = {task["args"]["operator"] for task in tasks if task["name"] == "compute"}
     assert any(name.startswith("collectives.py:") and "aten::cumsum" in name for name in operators)
+
+
+@pytest.mark.parametrize("flags", ["--devices 2", pytest.param("--topology 2x2", marks=LONG)])
+def test_dispatch_and_combine_return_each_experts_rows(run, flags):
+    ranks = 4 if "2x2" in flags else 2
+    ran = run("experts.py", ranks=ranks, flags=f"{flags} --check").succeeded()
+    assert ran.output.count("is right") == ranks
+    assert "aicpu:" not in ran.errors

@@ -12,6 +12,7 @@ mod cases;
 mod clusters;
 mod devices;
 mod doctor;
+mod experts;
 mod install;
 #[path = "../fuzz/json.rs"]
 mod json;

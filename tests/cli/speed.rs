@@ -68,3 +68,13 @@ fn every_algorithm_is_proved_and_silent_on_both_transports_at_awkward_sizes() {
         }
     }
 }
+
+#[test]
+fn dispatch_and_combine_each_take_at_most_200_us() {
+    let layer = "--tokens 128 --hidden 7168 --dtype bf16 --experts 256 --top-k 8";
+    for operation in ["dispatch", "combine"] {
+        let command = format!("run {operation} --soc a5 --topology 2x8 {layer} --symbolic --json");
+        let time = aicpu(&command).expect(0, "").json()["model_time_us"].as_f64().unwrap();
+        assert!(time <= 200.0, "{operation}: {time}");
+    }
+}

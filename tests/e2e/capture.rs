@@ -5,8 +5,10 @@ use std::sync::Barrier;
 use aicpu::{CauseKind, Communicator, Device, Options, ReduceOp, Result, Soc, Stream, Timeout};
 use example_kernel::ring_all_gather::RingAllGather;
 use script_kernel::Do;
+use script_kernel::windows::MoveListed;
 
 use crate::c_libraries::Installation;
+use crate::experts::Case;
 use crate::rig::{Backend, Rig, diagnosis, machine, pattern, scaled, script};
 
 const RANKS: u32 = 2;
@@ -163,6 +165,43 @@ fn a_users_kernel_is_replayed_on_the_native_transport() {
 fn a_users_kernel_is_replayed_on_the_hosted_transport() {
     replay_with_changing_data(Soc::A3, Way::Adopted, Options::default(), 1000);
     replay_with_changing_data(Soc::A5, Way::Adopted, Options::default(), 20);
+}
+
+#[test]
+fn dispatch_and_combine_follow_a_new_routing_at_each_replay() {
+    for way in [Way::Native, Way::Hosted] {
+        let kernel = (aicpu::standard_kernel(), Options::default());
+        run(&rig(Soc::A3), way, kernel, |comm, program| {
+            let cases = [0, 1, 2].map(|seed| Case::random(seed, &[9, 14]));
+            let own = cases[0].buffers(comm, 46)?;
+            let graph = program.capture(|stream| cases[0].queue(comm, &own, stream))?;
+            cases.iter().try_for_each(|case| {
+                case.set_routing(comm, &own)?;
+                graph.replay()?;
+                case.verify(comm, &own)
+            })
+        });
+    }
+}
+
+#[test]
+fn a_window_that_a_graph_uses_stays_registered() {
+    let kernel = (fixtures::script_kernel(), Options::default());
+    run(&rig(Soc::A3), Way::Native, kernel, |comm, program| {
+        let (data, list) = (comm.device().upload(&[7])?, comm.device().upload(&[0, 0, 4])?);
+        let (window, peer) = (comm.register(&comm.device().alloc(1)?)?, 1 - comm.rank());
+        let args =
+            MoveListed { window: window.arg(), data: data.arg(), list: list.arg(), peer, how: 0 };
+        let graph = program.capture(|stream| {
+            comm.call(args).peers([peer]).launch(stream)?;
+            comm.barrier(stream)
+        })?;
+        let own = window.local().clone();
+        assert_error!(window.deregister(), "a graph uses the window");
+        graph.replay()?;
+        assert_eq!(own.to_vec()?, [7]);
+        Ok(())
+    });
 }
 
 #[test]

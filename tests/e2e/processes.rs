@@ -10,13 +10,16 @@ use aicpu::runtime::wire::Address;
 use aicpu::runtime::{Calls, DeviceId, Importer, Runtime, Side, StreamTask};
 use aicpu::sim::{Server, Usage};
 use aicpu::{
-    CauseKind, Communicator, Device, Join, Mc2, Options, Protocol, ReduceOp, Result, RootInfo, Soc,
-    StagedAllToAll, Timeout, TransferOptions,
+    CauseKind, Collective, Communicator, Device, Join, Mc2, Options, Protocol, ReduceOp, Result,
+    RootInfo, Soc, StagedAllToAll, Timeout, TransferOptions,
 };
 use script_kernel::Do;
 
 use crate::channel_notifies::swap_with;
+use crate::experts::Case;
+use crate::mc2_server::run_collective;
 use crate::rig::{Backend, Rig, SOCS, calls, diagnosis, machine, pattern, script};
+use crate::windows::scatter_and_gather;
 
 // The server is dropped first, and waits until the processes' resources have been released.
 struct Job {
@@ -120,6 +123,11 @@ fn every_kind_of_operation(comm: &Communicator) -> Result {
     mc2.all_to_all(&input, &paced, &stream)?;
     mc2.commit(&device.stream()?).and(mc2.finish()).and(stream.synchronize())?;
     assert_eq!([staged.to_vec()?, paced.to_vec()?], [[0, 1, 2, 3].map(|from| 10 * from + rank); 2]);
+
+    scatter_and_gather(comm)?;
+    Case::random(0, &[9, 0, 4, 20]).run(comm)?;
+    comm.mc2_context(4096)?;
+    run_collective(comm, Collective::AllToAll, 10)?;
 
     let members = [2 + rank % 2, rank % 2];
     let half = comm.split(&members)?;

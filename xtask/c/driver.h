@@ -1,6 +1,6 @@
 #include <stdint.h>
 
-enum { QUEUES = 8, DEPTH = 2048 };
+enum { QUEUES = 64, DEPTH = 2048 };
 enum { TAIL = 2, BASE = 6, SLOTS = 7 };
 
 struct queue_info {

@@ -14,18 +14,27 @@ use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_NOW};
 use zerocopy::{FromZeros, IntoBytes};
 
 const STAGING_BYTES: u64 = 400 << 20;
-const RANKS: u32 = 8;
+pub const RANKS: u32 = 8;
 const MAIN: ThreadId = ThreadId::new(1, 0);
 
 pub struct Rig {
     context: u64,
+    /// This rank's staging buffer.
+    pub staging: Range,
 }
 
 /// Allocates memory that the kernel reads or writes itself.
-fn allocate(bytes: u64, content: &[u8]) -> Range {
+pub fn allocate(bytes: u64, content: &[u8]) -> Range {
     let memory = vec![0_u128; bytes as usize / 16 + 1].leak().as_mut_bytes();
     memory[..content.len()].copy_from_slice(content);
     Range { address: memory.as_mut_ptr() as u64, len: bytes }
+}
+
+/// Changes some bytes of memory from [`allocate`].
+pub fn overwrite(memory: Range, offset: u64, content: &[u8]) {
+    assert!(offset + content.len() as u64 <= memory.len);
+    // SAFETY: that memory is never freed, and no kernel is running.
+    unsafe { ((memory.address + offset) as *mut u8).copy_from(content.as_ptr(), content.len()) }
 }
 
 /// Makes up a range that only queued tasks would touch. The stub driver runs none of them.
@@ -82,14 +91,15 @@ impl Rig {
             }?
             .into_raw();
         }
-        let rig = Self { context: allocate(layout::context_bytes(RANKS), &[]).address };
+        let context = allocate(layout::context_bytes(RANKS), &[]).address;
+        let rig = Self { context, staging: allocate(STAGING_BYTES, &[]) };
         let staging = |rank| unbacked_range(rank, STAGING_BYTES);
         let init = Init {
             generation: generation as u32,
             ranks: RANKS,
             team: RANKS,
-            inbox: staging(0),
-            outbox: staging(0),
+            inbox: rig.staging,
+            outbox: rig.staging,
             smallest_staging: STAGING_BYTES,
             go: notify(1),
             done: notify(2),
@@ -122,13 +132,12 @@ impl Rig {
         Ok(rig)
     }
 
-    /// Opens a helper thread for each peer.
-    pub fn open_helpers(&self) -> Result<()> {
-        (1..RANKS as usize).try_for_each(|slot| self.open_thread(ThreadId::new(1, slot), false))
+    pub fn open_helpers(&self, helpers: u32) -> Result<()> {
+        (1..=helpers as usize).try_for_each(|slot| self.open_thread(ThreadId::new(1, slot), false))
     }
 
     fn open_thread(&self, id: ThreadId, hosted: bool) -> Result<()> {
-        const NOTIFIES: u64 = 4;
+        const NOTIFIES: u64 = 8;
         let slot = id.slot() as u32;
         let thread = ThreadDescriptor {
             stamp: ThreadDescriptor::STAMP,
@@ -147,7 +156,7 @@ impl Rig {
 
     /// Calls an entry point `times` times, with an input and an output of `bytes` each.
     pub fn launch<A: Args>(&self, args: &A, bytes: u64, times: u32) -> Result<()> {
-        self.call((A::ENTRY, A::STAMP), args.as_bytes(), operands(bytes), times)
+        self.call((A::ENTRY, A::STAMP), args.as_bytes(), (&operands(bytes), &[]), times)
     }
 
     /// Like `launch`, for an entry point that is given by its name and its arguments' stamp.
@@ -155,7 +164,7 @@ impl Rig {
         &self,
         (name, args_stamp): (&str, Stamp),
         args: &[u8],
-        locals: [Range; 2],
+        (locals, words): (&[Range], &[u8]),
         times: u32,
     ) -> Result<()> {
         let header = Header {
@@ -164,11 +173,12 @@ impl Rig {
             context: self.context,
             notify_timeout: 1836,
             queue_timeout: 1856,
-            locals: 2,
+            locals: locals.len() as u16,
+            words: words.len() as u32 / 8,
             ..FromZeros::new_zeroed()
         };
         // A hosted kernel finds the handle of the user's stream at the end.
-        let block = [header.as_bytes(), args, locals.as_bytes(), 1_u64.as_bytes()].concat();
+        let block = [header.as_bytes(), args, locals.as_bytes(), words, 1_u64.as_bytes()].concat();
         // SAFETY: entry points have this type, and all that the block lets the kernel touch is allocated.
         unsafe {
             let entry = symbol::<unsafe extern "C" fn(*const u8) -> u32>(name)?;
@@ -186,7 +196,12 @@ impl Rig {
 
     pub fn hcomm_workload(&self, iterations: u32) -> Result<()> {
         let attach = Attach { name: 1, serial: 1 };
-        self.call((Attach::ENTRY, Attach::STAMP), attach.as_bytes(), [allocate(8, &[]); 2], 1)?;
+        self.call(
+            (Attach::ENTRY, Attach::STAMP),
+            attach.as_bytes(),
+            (&[allocate(8, &[]); 2], &[]),
+            1,
+        )?;
         // SAFETY: the type is that in hcomm_workload.c.
         let workload =
             unsafe { symbol::<extern "C" fn(u32, Handle, u64, u64) -> u32>("hcomm_workload") }?;

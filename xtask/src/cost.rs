@@ -1,8 +1,9 @@
 //! Counts the kernel's instructions for each way of writing SQEs. The report also has the vendor's
 //! figures, and the floor: the same entries written by bare C, with no checks.
 
+use aicpu_shared::experts::ExpertArgs;
 use aicpu_shared::launch::Args;
-use aicpu_shared::operator::{CollectiveArgs, SendRecv, Transfer};
+use aicpu_shared::operator::{CollectiveArgs, Mc2Server, SendRecv, Transfer};
 use aicpu_shared::sqe::Generation;
 use aicpu_shared::{Algorithm, Collective, DataType, ReduceOp};
 use anyhow::{Context, Result, ensure};
@@ -13,6 +14,7 @@ use zerocopy::IntoBytes;
 
 use crate::bench_rig::{Rig, operands};
 use crate::counter::Counter;
+use crate::device_driven;
 use crate::hosted_cost::{self, Added};
 
 struct Workload {
@@ -31,7 +33,9 @@ const LOOP: &str = cost_kernel::Workload::ENTRY;
 const C_LOOP: &str = "hcomm_workload";
 /// An all-reduce whose size never repeats, so that the kernel has nothing to replay.
 const NEW_SIZES: &str = "allreduce8_new";
-const WORKLOADS: [Workload; 7] = [
+/// Messages with no elements, which leave only the server's own work.
+const EMPTY_MESSAGES: &str = "mc2_message";
+const WORKLOADS: [Workload; 10] = [
     Workload {
         name: "batch1024",
         unit: "SQE",
@@ -95,6 +99,33 @@ const WORKLOADS: [Workload; 7] = [
         limit: 105.0,
         vendor: ["-", "-"],
     },
+    Workload {
+        name: EMPTY_MESSAGES,
+        unit: "msg",
+        entry: Mc2Server::ENTRY,
+        iterations: 100,
+        units_per_iteration: device_driven::MESSAGES,
+        limit: 1000.0,
+        vendor: ["-", "-"],
+    },
+    Workload {
+        name: "mc2_allreduce8",
+        unit: "msg",
+        entry: Mc2Server::ENTRY,
+        iterations: 20,
+        units_per_iteration: device_driven::MESSAGES,
+        limit: 15000.0,
+        vendor: ["-", "-"],
+    },
+    Workload {
+        name: "dispatch",
+        unit: "row",
+        entry: ExpertArgs::ENTRY,
+        iterations: 100,
+        units_per_iteration: device_driven::ROWS,
+        limit: 200.0,
+        vendor: ["-", "-"],
+    },
 ];
 
 /// The limits that differ on aarch64, where a call into another library takes more instructions.
@@ -117,7 +148,12 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
         rig.floor(kind as u32, iterations)?;
     } else if entry == LOOP {
         let fields = [kind as u64, iterations.into()];
-        rig.call((LOOP, cost_kernel::Workload::STAMP), fields.as_bytes(), operands(1024), 1)?;
+        rig.call(
+            (LOOP, cost_kernel::Workload::STAMP),
+            fields.as_bytes(),
+            (&operands(1024), &[]),
+            1,
+        )?;
     } else if entry == C_LOOP {
         rig.hcomm_workload(iterations)?;
     } else if entry == SendRecv::ENTRY {
@@ -129,9 +165,12 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
             reserved: 0,
         };
         rig.launch(&SendRecv { transfer, thread: aicpu_shared::ThreadId(0) }, 1024, iterations)?;
+    } else if entry == ExpertArgs::ENTRY {
+        rig.open_helpers(63)?;
+        device_driven::dispatch(&rig, iterations)?;
     } else {
         // This is what the host chooses at this size.
-        rig.open_helpers()?;
+        rig.open_helpers(7)?;
         let args = CollectiveArgs {
             collective: Collective::AllReduce as u8,
             algorithm: Algorithm::TwoShot as u8,
@@ -142,9 +181,14 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
             chain: 1,
             ..zerocopy::FromZeros::new_zeroed()
         };
-        let step = if name == NEW_SIZES { 32 } else { 0 };
-        (0..iterations.into())
-            .try_for_each(|call: u64| rig.launch(&args, (1 << 20) - call * step, 1))?;
+        if entry == Mc2Server::ENTRY {
+            let bytes = if name == EMPTY_MESSAGES { 0 } else { 1 << 20 };
+            device_driven::serve(&rig, args, bytes, iterations)?;
+        } else {
+            let step = if name == NEW_SIZES { 32 } else { 0 };
+            (0..iterations.into())
+                .try_for_each(|call: u64| rig.launch(&args, (1 << 20) - call * step, 1))?;
+        }
     }
     println!("{}", rig.announced_entries()?);
     Ok(())

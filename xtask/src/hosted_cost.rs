@@ -22,7 +22,7 @@ pub fn run_workload(kind: u32, subject: &str) -> Result<()> {
     } else {
         let (entry, fields) =
             ((Primitives::ENTRY, Primitives::STAMP), [kind, ITERATIONS].map(u64::from));
-        rig.call(entry, fields.as_bytes(), operands(0), 1)?;
+        rig.call(entry, fields.as_bytes(), (&operands(0), &[]), 1)?;
     }
     println!("{}", rig.primitive_calls()?);
     Ok(())

@@ -5,6 +5,7 @@ mod bench_rig;
 mod callgrind;
 mod cost;
 mod counter;
+mod device_driven;
 mod hosted_cost;
 mod layers;
 mod qemu;

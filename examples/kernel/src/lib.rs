@@ -2,8 +2,8 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+pub mod kv_cache;
 pub mod launch_context;
-pub mod matmul;
 pub mod point_to_point;
 pub mod primitives;
 pub mod ring_all_gather;

@@ -9,6 +9,9 @@ use crate::raw::thread_state::ThreadState;
 use crate::{Fault, Result, Timeout};
 
 const LOG_EVERY_SECONDS: u32 = 30;
+/// A hosted kernel that waits calls HCCL this often. It learns there of a failure, and HCCL that the
+/// kernel which holds its communicator is still running.
+const HOSTED_CALL_INTERVAL: Timeout = Timeout::from_wire(1);
 
 type Ready<'f> = &'f dyn Fn() -> Result<bool>;
 
@@ -102,8 +105,19 @@ impl<'a> Batch<'a> {
     ///
     /// The kernel does not count as stalled meanwhile, since no queue says what it waits for.
     pub fn poll(&self, timeout: Timeout, mut ready: impl FnMut() -> Result<bool>) -> Result<bool> {
+        self.spin_on_memory(timeout, &mut ready)
+    }
+
+    /// Not generic, so that one copy serves every poll.
+    #[inline(never)]
+    fn spin_on_memory(
+        &self,
+        timeout: Timeout,
+        ready: &mut dyn FnMut() -> Result<bool>,
+    ) -> Result<bool> {
         self.publish_all()?;
-        let deadline = Deadline::after(timeout);
+        let interval = if self.hosting.is_some() { HOSTED_CALL_INTERVAL } else { Timeout::Never };
+        let (deadline, mut next_call) = (Deadline::after(timeout), Deadline::after(interval));
         loop {
             // The clock is read first, so that the last look comes after the deadline.
             let (timed_out, is_ready) = (deadline.passed(), ready()?);
@@ -111,7 +125,11 @@ impl<'a> Batch<'a> {
                 return Ok(is_ready);
             }
             self.health.ensure_running()?;
-            deadline.relax();
+            if next_call.passed() {
+                self.publish_all()?;
+                next_call = Deadline::after(interval);
+            }
+            deadline.min(next_call).relax();
         }
     }
 }

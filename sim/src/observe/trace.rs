@@ -216,7 +216,7 @@ impl Trace {
             json!({"ph": "X", "name": name, "pid": span.device, "tid": span.sq_id, "ts": micros(span.start), "dur": micros(span.end - span.start), "args": args})
         });
         let computing = self.computing().map(|(device, sq_id, time)| {
-            json!({"ph": "X", "name": "computing", "pid": device, "tid": sq_id, "ts": micros(time.start), "dur": micros(time.end - time.start)})
+            json!({"ph": "X", "name": "computing", "pid": device, "tid": sq_id, "ts": micros(time.start), "dur": micros(time.end - time.start), "args": {"sqe": null, "link": null, "failed": false}})
         });
         // Perfetto binds an arrow's end to the slice that encloses it, so each end is 1 ns inside
         // its task.
