@@ -1,6 +1,8 @@
 //! Moves 4096 scattered blocks of a KV cache from one server to another, through a window and a
 //! list in device memory. The kernel is `examples/kernel/src/kv_cache.rs`.
 
+use std::time::Duration;
+
 use aicpu::sim::{Config, Schedule, VirtualNpu};
 use aicpu::{Communicator, Figures, LinkType, Options, Result, Soc};
 use example_kernel::kv_cache::{HELPERS, ReceiveBlocks, SendBlocks};
@@ -27,21 +29,26 @@ fn main() -> Result {
     let kernel = fixtures::example_kernel();
     let ranks = Communicator::create(&npu.runtime(), 2, &kernel, &Options::default())?;
     let moves = Vec::from_iter(block_table(1).into_iter().zip(block_table(0)));
-    let caches = aicpu::run_ranks(ranks, |comm| {
+    let results = aicpu::run_ranks(ranks, |comm| {
         let (device, stream) = (comm.device(), comm.device().stream()?);
         let cache = comm.register(&device.upload(&first_contents(comm.rank()))?)?;
-        if comm.rank() == 0 {
-            let item =
-                |&(to, from)| [to, from, 1].map(|blocks: usize| (blocks * BLOCK_BYTES) as u64);
-            let list = device.upload(&Vec::from_iter(moves.iter().flat_map(item)))?;
-            let args = SendBlocks { cache: cache.arg(), list: list.arg(), peer: 1 };
-            comm.call(args).peers([1]).helpers(HELPERS).launch(&stream)?;
-        } else {
-            comm.call(ReceiveBlocks { peer: 0 }).peers([0]).launch(&stream)?;
-        }
-        stream.synchronize()?;
-        cache.local().to_vec()
+        let transfer = |moves: &[(usize, usize)]| -> Result<Duration> {
+            let start = device.now();
+            if comm.rank() == 0 {
+                let item = |&(to, from)| [to, from, 1].map(|at: usize| (at * BLOCK_BYTES) as u64);
+                let list = device.upload(&Vec::from_iter(moves.iter().flat_map(item)))?;
+                let args = SendBlocks { cache: cache.arg(), list: list.arg(), peer: 1 };
+                comm.call(args).peers([1]).helpers(HELPERS).launch(&stream)?;
+            } else {
+                comm.call(ReceiveBlocks { peer: 0 }).peers([0]).launch(&stream)?;
+            }
+            stream.synchronize().map(|()| device.now() - start)
+        };
+        // The first launch creates the helper threads.
+        transfer(&[])?;
+        Ok((transfer(&moves)?, cache.local().to_vec()?))
     })?;
+    let (times, caches): (Vec<_>, Vec<_>) = results.into_iter().unzip();
 
     let mut expected = first_contents(1);
     for (to, from) in moves {
@@ -51,7 +58,7 @@ fn main() -> Result {
     assert!(caches[1] == expected);
     assert_eq!(npu.findings(), []);
 
-    let micros = npu.statistics().model_time.as_secs_f64() * 1e6;
+    let micros = times[0].max(times[1]).as_secs_f64() * 1e6;
     let link_micros = (MOVED_BLOCKS * BLOCK_BYTES) as f64
         / Figures::new(Soc::A5, LinkType::Ub).network_gbps
         / 1e3;

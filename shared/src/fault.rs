@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::mc2::message::{Number, Problem};
+use crate::mc2_server::problem::{Number, Problem};
 use crate::{driver, hosted};
 
 wire_structs! {
@@ -115,7 +115,7 @@ faults! {
     49 NoCommit { message, turn, seconds }
         "the compute kernel did not commit turn {turn} of MC2 message {message} within {seconds} s"
     50 GroupSyncTimeout { message, handle, turn }
-        "MC2 message {message} waits for turn {turn} of handle {handle} of another group, which has not finished it"
+        "MC2 message {message} waits for turn {turn} of handle {handle} of another group, and did not see that finish"
     51 GroupBehind { group, seconds }
         "MC2 group {group} did not reach its wait for this group within {seconds} s of this group's Finalize"
     52 NoSuchExpert { token, expert, experts } "token {token} is routed to expert {expert} of {experts}"
@@ -183,6 +183,13 @@ impl FaultRecord {
 
     fn new(code: u64, fields: &[u64]) -> Self {
         Self { code, values: core::array::from_fn(|i| fields.get(i).copied().unwrap_or(0)) }
+    }
+}
+
+impl Problem {
+    /// The fault of the message with this `number`, in which `value` is what is wrong.
+    pub fn of(self, number: u32, value: impl Into<u64>) -> Fault {
+        Fault::BadMessage { message: number.into(), problem: self as u64, value: value.into() }
     }
 }
 

@@ -56,6 +56,8 @@ pub mod launch;
 #[doc(hidden)]
 pub mod mc2;
 #[doc(hidden)]
+pub mod mc2_server;
+#[doc(hidden)]
 pub mod operator;
 mod queueing;
 pub mod sqe;

@@ -3,7 +3,7 @@
 use crate::Collective;
 use crate::launch::entry_points;
 use crate::mc2::Pacing;
-use crate::mc2::area::MAX_GROUPS;
+use crate::mc2_server::area::MAX_GROUPS;
 
 /// The longest slice that one transfer moves.
 pub const MAX_SLICE_BYTES: u64 = 256 << 20;
@@ -156,13 +156,13 @@ wire_structs! {
     /// The local ranges are each group's message area, and then the memory that messages may name.
     /// Remote range `r` is the windows of rank `r`. The words are a [`CollectiveArgs`] for each of
     /// [`Mc2Server::plans`], and then for each operation block its offset, above its
-    /// [first bytes](crate::mc2::tiling::Operation).
+    /// [first bytes](crate::mc2_server::tiling::Operation).
     pub struct Mc2Server {
         /// The timeout of a wait for the client, in seconds; 0 is never.
         pub timeout: u32,
         /// The number of ranks in each group.
         pub ranks: [u16; MAX_GROUPS],
-        /// A [`Chip`](crate::mc2::context::Chip).
+        /// A [`Chip`](crate::mc2_server::context::Chip).
         pub chip: u8,
         /// The group that this launch serves.
         pub group: u8,

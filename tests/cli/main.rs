@@ -17,6 +17,7 @@ mod install;
 #[path = "../fuzz/json.rs"]
 mod json;
 mod launch;
+mod mc2_server;
 mod new;
 mod overruns;
 mod own_library;

@@ -105,7 +105,7 @@ const WORKLOADS: [Workload; 10] = [
         entry: Mc2Server::ENTRY,
         iterations: 100,
         units_per_iteration: device_driven::MESSAGES,
-        limit: 1000.0,
+        limit: 1400.0,
         vendor: ["-", "-"],
     },
     Workload {

@@ -2,8 +2,8 @@
 
 use aicpu_shared::experts::{ExpertArgs, Staging};
 use aicpu_shared::launch::{Args, Range};
-use aicpu_shared::mc2::area::{self, SLOTS};
-use aicpu_shared::mc2::message::{Kind, Message, VALID};
+use aicpu_shared::mc2_server::area::{self, SLOTS};
+use aicpu_shared::mc2_server::message::{Kind, Message, VALID};
 use aicpu_shared::operator::{CollectiveArgs, Mc2Server};
 use aicpu_shared::{DataType, ReduceOp};
 use anyhow::Result;

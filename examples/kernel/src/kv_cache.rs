@@ -3,7 +3,7 @@
 use aicpu_kernel::{Buffer, Launch, NotifyIndex, Result, Window};
 
 /// A transfer takes far longer to start than to move one block, so many must be under way at once.
-pub const HELPERS: usize = 63;
+pub const HELPERS: usize = 31;
 /// The bytes of one item of a list.
 const ITEM_BYTES: u64 = 24;
 const START: NotifyIndex = NotifyIndex(0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use aicpu_shared::control;
 use aicpu_shared::launch::Range;
-use aicpu_shared::mc2::area::slot_of_commit;
+use aicpu_shared::mc2_server::area::slot_of_commit;
 use aicpu_shared::sqe::{CountOp, Task};
 use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
 use parking_lot::Mutex;

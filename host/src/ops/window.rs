@@ -9,6 +9,7 @@ use aicpu_shared::operator::COMMON_LANE;
 use crate::comm::{Operation, Rank};
 use crate::device::Region;
 use crate::job::{Call, MatchScope};
+use crate::transport::ExportedMemory;
 use crate::{Buffer, Communicator, DataType, Element, Result, require};
 
 /// A buffer of each rank, which the other ranks' kernels read and write directly.
@@ -16,7 +17,7 @@ use crate::{Buffer, Communicator, DataType, Element, Result, require};
 /// Peers may use this rank's buffer until all ranks have called [`deregister`](Self::deregister).
 /// If a window is only dropped, its memory therefore stays until every rank has gone.
 pub struct Window<'a, T> {
-    rank: &'a Arc<Rank>,
+    comm: &'a Communicator,
     local: Buffer<T>,
     parts: Arc<Parts>,
 }
@@ -33,16 +34,18 @@ pub(super) struct Parts {
 
 impl Communicator {
     /// Registers `buffer` as this rank's part of a new window. Every rank calls this at the same
-    /// place among its collectives, and it blocks until all have. The buffers may differ in length.
+    /// place among its collectives, and it blocks until all have and their earlier operations have
+    /// run. The buffers may differ in length.
     ///
     /// The hosted transport has no windows.
     pub fn register<T: Element>(&self, buffer: &Buffer<T>) -> Result<Window<'_, T>> {
-        let parts = register(&self.rank, &buffer.region, T::DATA_TYPE)?.into();
-        Ok(Window { rank: &self.rank, local: buffer.clone(), parts })
+        let parts = register(self, &buffer.region, T::DATA_TYPE)?.into();
+        Ok(Window { comm: self, local: buffer.clone(), parts })
     }
 }
 
-pub(super) fn register(rank: &Arc<Rank>, region: &Region, data_type: DataType) -> Result<Parts> {
+pub(super) fn register(comm: &Communicator, region: &Region, data_type: DataType) -> Result<Parts> {
+    let rank = &comm.rank;
     rank.require_native("windows")?;
     rank.device().require_own("buffer", region.device())?;
     let members = &rank.world.job.members;
@@ -51,19 +54,35 @@ pub(super) fn register(rank: &Arc<Rank>, region: &Region, data_type: DataType) -
     let peers = rank.peers().into_iter().filter(|&peer| can_map(peer));
     rank.ensure_resources(0, peers.map(|peer| (peer, COMMON_LANE)))?;
 
-    let (stream, call) = (rank.device().stream()?, Call::new("Register", data_type, None));
-    let operation = Operation::new(rank, &stream, call.operation, None)?;
     rank.endpoint().registered.lock().push(region.clone());
     let number = rank.endpoint().windows.fetch_add(1, Relaxed);
-    let matched = operation.post(MatchScope::Collective, call, std::slice::from_ref(region))?;
-    let all = operation.wait_for_buffers(&matched.expect("the transport is native"), 1)?;
-    let import = |(&owner, offered): (&u32, &Vec<_>)| match owner {
+    let import = |operation: &Operation, (owner, offered): (u32, Vec<_>)| match owner {
         _ if owner == rank.number() => Ok(region.clone()),
         _ if can_map(owner) => operation.import(owner, &offered[0]),
         _ => Ok(region.chunk(0, 0)),
     };
-    let regions = all.iter().map(import).collect::<Result<_>>()?;
+    let call = Call::new("Register", data_type, None);
+    let regions = meet(comm, call, std::slice::from_ref(region), &import)?;
     Ok(Parts { rank: Arc::downgrade(rank), number, local: region.clone(), regions })
+}
+
+/// Waits until every rank has made `call` and finished its earlier operations, and passes what each
+/// has offered to `take`.
+fn meet<T>(
+    comm: &Communicator,
+    call: Call,
+    offered: &[Region],
+    take: &dyn Fn(&Operation, (u32, Vec<ExportedMemory>)) -> Result<T>,
+) -> Result<Vec<T>> {
+    let stream = comm.device().stream()?;
+    let operation = Operation::new(&comm.rank, &stream, call.operation, None)?;
+    let matched = operation.post(MatchScope::Collective, call, offered)?;
+    let all = operation.wait_for_buffers(&matched.expect("it is native"), offered.len())?;
+    let taken = all.into_iter().map(|rank| take(&operation, rank)).collect();
+    drop(operation);
+    // The checker sees a barrier on the devices, and would not see the hosts' own meeting.
+    comm.barrier(&stream)?;
+    stream.synchronize().and(taken)
 }
 
 impl<T: Element> Window<'_, T> {
@@ -80,18 +99,14 @@ impl<T: Element> Window<'_, T> {
     /// Ends the window, so that its memory is freed with its last [`Buffer`]. Every rank calls this
     /// at the same place among its collectives. It waits for this rank's streams, and for all ranks.
     pub fn deregister(self) -> Result {
-        let Self { rank, local, parts } = self;
+        let Self { comm: comm @ Communicator { rank, .. }, local, parts } = self;
         rank.busy_streams().iter().try_for_each(|stream| stream.synchronize())?;
         let (count, own) = (Some(parts.number), rank.number());
         require!(
             Arc::into_inner(parts).is_some(),
             "rank {own}: a graph uses the window, so it stays registered until every rank has gone"
         );
-        let (stream, call) =
-            (rank.device().stream()?, Call::new("Deregister", T::DATA_TYPE, count));
-        let operation = Operation::new(rank, &stream, call.operation, None)?;
-        let matched = operation.post(MatchScope::Collective, call, &[])?;
-        operation.wait_for_buffers(&matched.expect("the transport is native"), 0)?;
+        meet(comm, Call::new("Deregister", T::DATA_TYPE, count), &[], &|_, _| Ok(()))?;
         let mut registered = rank.endpoint().registered.lock();
         let place = registered.iter().position(|known| known.range() == local.region.range());
         place.map(|place| registered.swap_remove(place));

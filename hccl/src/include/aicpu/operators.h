@@ -26,7 +26,7 @@ HcclResult AicpuCombine(const void *rows, uint64_t maxRows, const int32_t *routi
 
 /* Gives the device address of the context that an Ascend C kernel passes to Hccl::Init. The first call creates it, and
  * it lasts as long as the communicator. Unless windowBytes is 0 or the chip is an A5, every rank gets an input and an
- * output window of that size, and that first call waits for all ranks. */
+ * output window of that size and an extra one of 1 MiB, all zeros, and that first call waits for all ranks. */
 HcclResult AicpuMc2GetContext(uint64_t windowBytes, void **context, HcclComm comm, aclrtStream stream);
 
 /* A range of device memory. */
@@ -39,7 +39,8 @@ typedef struct {
  * kernel on that stream and return 0. The stream's later work waits for both.
  *
  * `tiling` is host memory that starts with the init block, or has 0 bytes. Messages may name only the memory in
- * `buffers` and the groups' windows. */
+ * `buffers` and the groups' windows. A kernel that calls SetCcTiling, and not SetCcTilingV2, names the device's copy of
+ * the tiling too. */
 HcclResult AicpuMc2Launch(const HcclComm *groups, uint32_t groupCount, const void *tiling, uint64_t tilingBytes,
                           const AicpuBuffer *buffers, uint32_t bufferCount, int (*queueKernel)(aclrtStream, void *),
                           void *argument, aclrtStream stream);

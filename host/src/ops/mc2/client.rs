@@ -2,8 +2,8 @@
 
 use std::mem::offset_of;
 
-use aicpu_shared::mc2::area::{self, SLOTS};
-use aicpu_shared::mc2::message::{DONE, Kind, Message, VALID};
+use aicpu_shared::mc2_server::area::{self, SLOTS};
+use aicpu_shared::mc2_server::message::{DONE, Kind, Message, VALID};
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::context::Mc2Context;

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use aicpu_shared::control::OPERATOR_THREADS;
-use aicpu_shared::mc2::context::{Chip, Context, EXTRA_WINDOW_BYTES};
-use aicpu_shared::mc2::{MAX_TURN, area};
+use aicpu_shared::mc2::MAX_TURN;
+use aicpu_shared::mc2_server::area;
+use aicpu_shared::mc2_server::context::{Chip, Context, EXTRA_WINDOW_BYTES};
 use aicpu_shared::operator::{COMMON_LANE, Mc2Server};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
@@ -75,7 +76,7 @@ impl Communicator {
         let mut kept = self.mc2.lock();
         let resources = match &*kept {
             Some(resources) => resources,
-            None => kept.insert(Arc::new(Resources::new(&self.rank, wanted)?)),
+            None => kept.insert(Arc::new(Resources::new(self, wanted)?)),
         };
         let context = &resources.downcast_ref::<Resources>().expect("only this sets it").context;
         require!(
@@ -93,8 +94,8 @@ impl Resources {
         kept.ok_or_else(|| Error::Invalid("the communicator has no MC2 context yet".into()))
     }
 
-    fn new(rank: &Arc<Rank>, window_bytes: u64) -> Result<Self> {
-        let (device, ranks) = (rank.device(), rank.world.size());
+    fn new(comm: &Communicator, window_bytes: u64) -> Result<Self> {
+        let (rank, device, ranks) = (&comm.rank, comm.device(), comm.ranks());
         rank.world.layout.require_all_pairs("the MC2 server")?;
         require!(window_bytes < 1 << 48, "windows of {window_bytes} bytes do not fit in memory");
         rank.ensure_resources(0, rank.peers().into_iter().map(|peer| (peer, COMMON_LANE)))?;
@@ -114,7 +115,7 @@ impl Resources {
             _ => {
                 rank.require_native("windows")?;
                 let own = Region::zeroed(device, 2 * window_bytes + EXTRA_WINDOW_BYTES)?;
-                window::register(rank, &own, DataType::U8)?.regions
+                window::register(comm, &own, DataType::U8)?.regions
             }
         };
         let own = windows.get(rank.number() as usize).cloned().unwrap_or(area.chunk(0, 0));

@@ -4,8 +4,8 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use aicpu_shared::launch::Args;
-use aicpu_shared::mc2::area::MAX_GROUPS;
-use aicpu_shared::mc2::context::{A5_OPERATIONS, Chip};
+use aicpu_shared::mc2_server::area::MAX_GROUPS;
+use aicpu_shared::mc2_server::context::{A5_OPERATIONS, Chip};
 use aicpu_shared::operator;
 use zerocopy::IntoBytes;
 
@@ -19,6 +19,9 @@ use crate::{Buffer, Communicator, Element, Result, Stream, require};
 
 /// For each group, the user's stream gets two copies and the two events of a fork and a join.
 const TASKS_PER_GROUP: u32 = 4;
+/// What a diagnosis calls each server of a kernel that has several.
+const GROUP_NAMES: [&str; MAX_GROUPS] =
+    ["MC2 server of group 0", "MC2 server of group 1", "MC2 server of group 2"];
 
 /// A builder for one launch of the AICPU server that an Ascend C kernel's `Hccl` client posts its
 /// messages to. Each communicator needs its [context](Communicator::mc2_context) first.
@@ -144,7 +147,8 @@ impl<'a> Mc2Server<'a> {
         group.stream.inner.make_room(2)?;
         group.stream.inner.order_after(&stream.inner)?;
         let call = Call { operation: "MC2 server", ..Call::default() };
-        let operation = Operation::new(rank, &group.stream, call.operation, None)?;
+        let name = if groups.len() == 1 { call.operation } else { GROUP_NAMES[number] };
+        let operation = Operation::new(rank, &group.stream, name, None)?;
         operation.post(MatchScope::Collective, call, &[])?;
         let args = operator::Mc2Server {
             timeout: rank.context.options.timeout.to_wire(),

@@ -1,7 +1,7 @@
 //! Reads what the server needs from an Ascend C operator's tiling.
 
-use aicpu_shared::mc2::area::MAX_QUEUES;
-use aicpu_shared::mc2::tiling::{InitBlock, OLDER_VERSIONS, Operation, VERSION};
+use aicpu_shared::mc2_server::area::MAX_QUEUES;
+use aicpu_shared::mc2_server::tiling::{InitBlock, OLDER_VERSIONS, Operation, VERSION};
 use zerocopy::FromBytes;
 
 use crate::{Error, Result, Soc, require};

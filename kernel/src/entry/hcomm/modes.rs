@@ -49,7 +49,8 @@ exports! {
             return Code::Parameter;
         }
         let saved = save(Settings { batch: None, locked: None, ..settings });
-        settings.locked.map_or(saved, launch_batch)
+        // Even an empty batch shows that the kernel which holds a communicator is still running.
+        settings.locked.or(settings.acquired).map_or(saved, launch_batch)
     }
 
     fn HcommSetNotifyWaitTimeOut(seconds: f32) {
@@ -68,7 +69,7 @@ exports! {
         match comm.c_lock.begin(&comm.context, attached::details(index).queue_timeout()) {
             Ok(call) => {
                 comm.c_lock.acquired.set(true);
-                finish(call, Ok(()))
+                finish(call, Settings { acquired: Some(index), ..Settings::load() }.save())
             }
             Err(fault) => report(&comm.context.health, fault),
         }
@@ -83,6 +84,7 @@ exports! {
     fn HcommReleaseComm(name: *const c_char) {
         // SAFETY: the header asks for a string.
         let Some((_, comm)) = (unsafe { named(name) }) else { return Code::Pointer };
+        save(Settings { acquired: None, ..Settings::load() });
         let Some(call) = comm.c_lock.resume() else {
             return comm.context.health.ensure_running().map_or_else(Code::from, |()| Code::Parameter);
         };

@@ -13,6 +13,8 @@ pub struct Settings {
     pub batch: Option<u64>,
     /// The index of the communicator that the batch has tasks on, and so holds the lock of.
     pub locked: Option<u8>,
+    /// The index of the communicator that `HcommAcquireComm` has locked.
+    pub acquired: Option<u8>,
     pub notify_timeout: Option<Timeout>,
     pub queue_timeout: Option<Timeout>,
 }
@@ -26,8 +28,13 @@ static SLOTS: [Slot<Saved>; SLOT_COUNT] =
     [const { Slot::new(Saved(Cell::new(Settings::NONE))) }; _];
 
 impl Settings {
-    pub const NONE: Self =
-        Self { batch: None, locked: None, notify_timeout: None, queue_timeout: None };
+    pub const NONE: Self = Self {
+        batch: None,
+        locked: None,
+        acquired: None,
+        notify_timeout: None,
+        queue_timeout: None,
+    };
 
     /// The settings of the calling worker.
     pub fn load() -> Self {

@@ -14,6 +14,9 @@ use super::routing::{NO_EXPERT, Routing};
 use super::streams::{Streams, Table};
 use crate::{DataType, Fault, Launch, Local, ReduceOp, Result, Timeout};
 
+/// A doorbell visits every thread, so one is rung only after this many exchanges.
+const EXCHANGES_PER_DOORBELL: u32 = 8;
+
 /// One dispatch or combine.
 struct Call<'l, 'a> {
     launch: &'l Launch<'a>,
@@ -27,9 +30,15 @@ struct Call<'l, 'a> {
     all: Group,
 }
 
-/// What goes between a rank that has tokens and a rank that has experts, in one of the exchanges
-/// of a round.
-type Run<'r> = &'r dyn Fn(u32, [u32; 2]) -> Option<Transfer>;
+/// The exchanges of one round.
+struct Round<'r> {
+    access: Access,
+    exchanges: u32,
+    /// What the exchange with this number moves from one rank to another.
+    transfer: &'r dyn Fn(u32, u32, u32) -> Option<Transfer>,
+    /// Whether any of them moves something from one rank to another.
+    has_transfer: &'r dyn Fn(u32, u32) -> bool,
+}
 
 /// See [`ExpertArgs`].
 pub fn experts_entry(launch: &Launch, args: &ExpertArgs) -> Result {
@@ -43,7 +52,7 @@ pub fn experts_entry(launch: &Launch, args: &ExpertArgs) -> Result {
         launch,
         combines: args.combines != 0,
         token_rows,
-        routing: Routing { ids, top_k: args.top_k },
+        routing: Routing { ids, top_k: NonZeroU32::new(args.top_k).ok_or(bad)? },
         row_bytes: NonZeroU64::new(args.row_bytes).ok_or(bad)?,
         experts_per_rank: NonZeroU32::new(args.experts / ranks).ok_or(bad)?,
         staging: Staging::new(args, ranks, bytes)
@@ -151,8 +160,11 @@ impl Call<'_, '_> {
         self.launch.outbox().store_from(sent, ends)?;
         let len = 4 * u64::from(self.experts_per_rank.get());
         let part = |table, rank| Span::new(Memory::Staging, table, len).row(rank);
-        let run = |_, [from, to]: [u32; 2]| Transfer::new(part(received, from), part(sent, to));
-        self.round(steps, (Access::Write, 1), &run)
+        let transfer = &|_, from, to| Transfer::new(part(received, from), part(sent, to));
+        self.round(
+            steps,
+            Round { access: Access::Write, exchanges: 1, transfer, has_transfer: &|_, _| true },
+        )
     }
 
     /// Moves the part of every run that is in its slot in `round`.
@@ -163,9 +175,16 @@ impl Call<'_, '_> {
         round: u32,
     ) -> Result {
         let (window, row_bytes) = (self.window(round), self.row_bytes.get());
-        let run = |expert: u32, [from, to]: [u32; 2]| {
-            let (tokens_rank, experts_rank) = if self.combines { (to, from) } else { (from, to) };
-            // Only the experts' rank queues the transfer, and only it knows where their rows are.
+        let ends = |from, to| if self.combines { (to, from) } else { (from, to) };
+        let has_transfer = &|from, to| match ends(from, to) {
+            (tokens_rank, experts_rank) if experts_rank == self.all.own => {
+                received.rows(tokens_rank) > window.start
+            }
+            (_, experts_rank) => sent.rows(experts_rank) > window.start,
+        };
+        let transfer = &|expert, from, to| {
+            let (tokens_rank, experts_rank) = ends(from, to);
+            // Only the experts' rank knows where their rows are, and only it needs to.
             let (run, first_row) = match experts_rank == self.all.own {
                 true => (
                     received.run(tokens_rank, expert),
@@ -182,30 +201,27 @@ impl Call<'_, '_> {
             if self.combines { Transfer::new(staged, rows) } else { Transfer::new(rows, staged) }
         };
         let access = if self.combines { Access::Write } else { Access::Read };
-        self.round(steps, (access, self.experts_per_rank.get()), &run)
+        let exchanges = self.experts_per_rank.get();
+        self.round(steps, Round { access, exchanges, transfer, has_transfer })
     }
 
-    /// Queues one round of so many `exchanges` between all ranks.
     #[inline(never)]
-    fn round(&self, steps: &mut dyn Steps, (access, exchanges): (Access, u32), run: Run) -> Result {
+    fn round(&self, steps: &mut dyn Steps, round: Round) -> Result {
+        let Round { access, exchanges, transfer, has_transfer } = round;
         let (group, Staging { spare, slot_bytes, .. }) = (self.all, self.staging);
+        let (distances, spare) =
+            (Distances::all(group), Span::new(Memory::Staging, spare, slot_bytes));
         steps.start_round(0)?;
-        for is_announced in [false, true] {
-            for number in 0..exchanges {
-                let exchange = &Exchange {
-                    group,
-                    distances: Distances::all(group),
-                    access,
-                    transfer: &|from, to| run(number, [from, to]),
-                    has_transfer: &|from, to| run(number, [from, to]).is_some(),
-                    spare: Span::new(Memory::Staging, spare, slot_bytes),
-                };
-                if !is_announced {
-                    steps.announce(exchange)?;
-                    continue;
-                }
-                steps.exchange(exchange)?;
-                run(number, [group.own; 2]).map_or(Ok(()), |own| steps.copy(&own))?;
+        for number in 0..exchanges {
+            let transfer = &|from, to| transfer(number, from, to);
+            let exchange = &Exchange { group, distances, access, transfer, has_transfer, spare };
+            // A peer needs one handshake for the whole round.
+            if number == 0 {
+                steps.announce(exchange)?;
+            }
+            steps.exchange(exchange)?;
+            transfer(group.own, group.own).map_or(Ok(()), |own| steps.copy(&own))?;
+            if number % EXCHANGES_PER_DOORBELL == 0 {
                 self.launch.dispatch_all()?;
             }
         }
@@ -217,37 +233,55 @@ impl Call<'_, '_> {
     /// it may overwrite.
     #[inline(never)]
     fn copy_rows(&self, crew: Crew, (sent, next): (Streams, &mut [u32]), round: u32) -> Result {
-        let Self { launch, token_rows, experts_per_rank, combines, .. } = *self;
-        let (window, row_bytes, outbox) =
-            (self.window(round), self.row_bytes.get(), launch.outbox());
+        let (experts_per_rank, first_staged) = (self.experts_per_rank, self.window(round).start);
         for (expert, next) in (0..).zip(next.iter_mut()) {
             let run = sent.run(expert / experts_per_rank, expert % experts_per_rank);
-            *next = run.start.wrapping_sub(window.start);
+            *next = run.start.wrapping_sub(first_staged);
         }
-        let routes_per_row = NonZeroU64::new(if combines { 1 } else { self.routing.top_k.into() });
-        let routes_per_row = routes_per_row.ok_or(Fault::BadArgument { index: 2, value: 0 })?;
-        let (slot_rows, mut threads) = (self.slot_rows(), crew.iter().cycle());
         crew::fork(crew)?;
         self.routing.each_part(&mut |first, ids| {
-            for (route, &id) in (first..).zip(ids) {
-                let offset = match next.get_mut(id as usize) {
-                    Some(next) => match core::mem::replace(next, next.wrapping_add(1)) {
-                        index if index < slot_rows => {
-                            self.staged(id as u32 / experts_per_rank, index)
-                        }
-                        _ => continue,
-                    },
-                    None if id == NO_EXPERT && combines && round == 0 => self.staging.zeros,
-                    None => continue,
-                };
-                let row = token_rows.slice(route / routes_per_row * row_bytes, row_bytes)?;
-                let staged = outbox.slice(offset, row_bytes)?;
-                let (to, from) = if combines { (row, staged) } else { (staged, row) };
-                threads.next().map_or(Ok(()), |thread| thread.copy(to, from))?;
-            }
+            match self.combines {
+                true => self.copy_part::<true>(crew, next, (first, ids), round),
+                false => self.copy_part::<false>(crew, next, (first, ids), round),
+            }?;
             // The device copies these rows while the next are written.
-            launch.dispatch_all()
+            self.launch.dispatch_all()
         })?;
         crew::join(crew)
+    }
+
+    /// Copies the rows of the routes from `first` on, which have these `ids`. `next` has the index in
+    /// its slot of each expert's next row, which is outside the slot for a row of another round.
+    #[inline(never)]
+    fn copy_part<const COMBINES: bool>(
+        &self,
+        crew: Crew,
+        next: &mut [u32],
+        (first, ids): (u32, &[i32]),
+        round: u32,
+    ) -> Result {
+        let (outbox, row_bytes) = (self.launch.outbox(), self.row_bytes.get());
+        let (slot_rows, top_k) = (self.slot_rows(), self.routing.top_k);
+        // Successive parts go on round the crew, so that its threads get equal shares.
+        let mut turn = (first as usize).checked_rem(crew.len()).unwrap_or(0);
+        for (route, &id) in (first..).zip(ids) {
+            let offset = match next.get_mut(id as usize) {
+                Some(next) => match core::mem::replace(next, next.wrapping_add(1)) {
+                    index if index < slot_rows => {
+                        self.staged(id as u32 / self.experts_per_rank, index)
+                    }
+                    _ => continue,
+                },
+                None if COMBINES && id == NO_EXPERT && round == 0 => self.staging.zeros,
+                None => continue,
+            };
+            let row = if COMBINES { route } else { route / top_k };
+            let row = self.token_rows.slice(u64::from(row) * row_bytes, row_bytes)?;
+            let staged = outbox.slice(offset, row_bytes)?;
+            let (to, from) = if COMBINES { (row, staged) } else { (staged, row) };
+            crew.get(turn).map_or(Ok(()), |thread| thread.copy(to, from))?;
+            turn = if turn + 1 < crew.len() { turn + 1 } else { 0 };
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! Reads the routing from device memory.
 
+use core::num::NonZeroU32;
+
 use crate::{Fault, Local, Result};
 
 /// Each load by the AICPU takes time to start, so the routing is read in parts of this many ids.
@@ -11,22 +13,18 @@ pub const NO_EXPERT: i32 = -1;
 #[derive(Clone, Copy)]
 pub struct Routing<'a> {
     pub ids: Local<'a>,
-    pub top_k: u32,
+    pub top_k: NonZeroU32,
 }
 
 impl Routing<'_> {
-    pub fn len(self) -> u64 {
-        self.ids.len() / 4
-    }
-
     /// Calls `visit` with the first route and the ids of each part, in order.
     #[inline(never)]
-    pub fn each_part(self, visit: &mut dyn FnMut(u64, &[i32]) -> Result) -> Result {
+    pub fn each_part(self, visit: &mut dyn FnMut(u32, &[i32]) -> Result) -> Result {
         let mut buffer = [0; IDS_PER_LOAD];
-        for first in (0..self.len()).step_by(IDS_PER_LOAD) {
-            let count = (self.len() - first).min(IDS_PER_LOAD as u64);
-            let ids = buffer.get_mut(..count as usize).unwrap_or_default();
-            self.ids.load_into(4 * first, ids)?;
+        let parts = self.ids.chunks(size_of_val(&buffer) as u64);
+        for (first, part) in (0..).step_by(IDS_PER_LOAD).zip(parts) {
+            let ids = buffer.get_mut(..part.len() as usize / 4).unwrap_or_default();
+            part.load_into(0, ids)?;
             visit(first, ids)?;
         }
         Ok(())
@@ -41,7 +39,7 @@ impl Routing<'_> {
                     Some(count) => *count += 1,
                     None if id == NO_EXPERT => has_gaps = true,
                     None => {
-                        let token = route.checked_div(self.top_k.into()).unwrap_or(0);
+                        let token = (route / self.top_k).into();
                         return Err(Fault::NoSuchExpert { token, expert: id as u64, experts });
                     }
                 }

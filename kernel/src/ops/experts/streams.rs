@@ -40,6 +40,12 @@ impl Streams<'_> {
         (if expert == 0 { 0 } else { end(index - 1) })..end(index)
     }
 
+    /// The rows in the stream with `rank`.
+    #[inline(always)]
+    pub fn rows(self, rank: u32) -> u32 {
+        self.run(rank, self.experts_per_rank.get() - 1).end
+    }
+
     /// The rows in the longest stream.
     pub fn longest(self) -> u32 {
         self.ends.iter().copied().max().unwrap_or(0)

@@ -1,7 +1,8 @@
 //! Queues the writes in the list of a BatchWrite. They wait for no commit.
 
-use aicpu_shared::mc2::context::Chip;
-use aicpu_shared::mc2::message::{MappedWrite, Message, Problem, RankWrite};
+use aicpu_shared::mc2_server::context::Chip;
+use aicpu_shared::mc2_server::message::{MappedWrite, Message, RankWrite};
+use aicpu_shared::mc2_server::problem::Problem;
 
 use super::super::compact::Compact;
 use super::super::crew::Crew;

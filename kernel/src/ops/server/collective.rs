@@ -3,9 +3,10 @@
 
 use aicpu_shared::Collective;
 use aicpu_shared::algorithms::Memory;
-use aicpu_shared::mc2::context::Chip;
-use aicpu_shared::mc2::message::{Kind, MAX_RANKS, Message, Problem};
-use aicpu_shared::mc2::tiling;
+use aicpu_shared::mc2_server::context::Chip;
+use aicpu_shared::mc2_server::message::{Kind, MAX_RANKS, Message};
+use aicpu_shared::mc2_server::problem::Problem;
+use aicpu_shared::mc2_server::tiling;
 use aicpu_shared::operator::CollectiveArgs;
 
 use super::super::collective::{Blocks, run_planned};

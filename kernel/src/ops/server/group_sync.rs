@@ -3,8 +3,9 @@
 //! The client zeroes a group's finish counts as soon as that group has finalized. So the wait is
 //! the kernel's own, and a group does not finalize while another has yet to see its count.
 
-use aicpu_shared::mc2::area::{self, SLOTS};
-use aicpu_shared::mc2::message::{Kind, Message, Problem, TAKEN, VALID};
+use aicpu_shared::mc2_server::area::{self, SLOTS};
+use aicpu_shared::mc2_server::message::{Kind, Message, TAKEN, VALID};
+use aicpu_shared::mc2_server::problem::Problem;
 
 use super::collective::pacing;
 use super::session::Session;
@@ -20,9 +21,15 @@ pub fn wait(session: &Session, slot: u32, message: &Message) -> Result {
     let theirs = session.launch.local(group.into())?;
     let has_handle = |other: &Message| {
         let is_operation = other.kind().is_some_and(|kind| kind <= Kind::BatchWrite);
-        is_operation && other.handle == handle
+        let is_whole = Message { state: VALID, ..*other }.expected_check() == other.check;
+        is_operation && is_whole && other.handle == handle
     };
-    let (source, awaited) = find(theirs, &has_handle)?.ok_or(Problem::Handle.of(slot, handle))?;
+    // The client may prepare the handle after it has posted the wait for it.
+    let mut found = None;
+    session.wait_for_client(&mut || {
+        find(theirs, &has_handle).map(|it| found = it).map(|()| found.is_some())
+    })?;
+    let (source, awaited) = found.ok_or(Problem::Handle.of(slot, handle))?;
     let ranks = session.args.ranks.get(usize::from(group)).map_or(0, |&ranks| ranks.into());
     let turns = pacing(&awaited, session.operation(slot, &awaited)?, ranks);
     let turn = u64::from(turns.steps * turns.repeats);

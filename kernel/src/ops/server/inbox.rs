@@ -3,8 +3,9 @@
 use core::cell::Cell;
 use core::mem::offset_of;
 
-use aicpu_shared::mc2::area::{self, SLOTS};
-use aicpu_shared::mc2::message::{Extension, Kind, MAX_RANKS, Message, Problem, TAKEN, VALID};
+use aicpu_shared::mc2_server::area::{self, SLOTS};
+use aicpu_shared::mc2_server::message::{Extension, Kind, MAX_RANKS, Message, TAKEN, VALID};
+use aicpu_shared::mc2_server::problem::Problem;
 
 use super::session::Session;
 use crate::{ExecStatus, Fault, Result, Timeout};

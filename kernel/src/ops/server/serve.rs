@@ -1,7 +1,8 @@
 //! The server's loops: over one ring of messages, or over the rings of a BatchWrite's queues.
 
-use aicpu_shared::mc2::area::{self, MAX_QUEUES, SLOTS};
-use aicpu_shared::mc2::message::{DONE, Kind, Message, Problem};
+use aicpu_shared::mc2_server::area::{self, MAX_QUEUES, SLOTS};
+use aicpu_shared::mc2_server::message::{DONE, Kind, Message};
+use aicpu_shared::mc2_server::problem::Problem;
 use aicpu_shared::operator::Mc2Server;
 
 use super::super::crew::{self, Threads};
@@ -17,15 +18,21 @@ pub fn mc2_server_entry(launch: &Launch, args: &Mc2Server) -> Result {
 }
 
 fn serve_ring(session: &Session) -> Result {
+    let mut batch_writes = 0;
     for slot in 0..SLOTS {
         if !session.wait_for_client(&mut || session.is_posted(slot))? {
             return Err(session.no_message(slot));
         }
         let (kind, message) = &session.read(slot)?;
         match kind {
-            Kind::Finalize => return session.take(slot).and_then(|()| finalize(session, slot)),
+            Kind::Finalize => {
+                return session.take(slot).and_then(|()| finalize(session, slot, batch_writes));
+            }
             Kind::GroupSync => group_sync::wait(session, slot, message),
-            Kind::BatchWrite => write_on_crew(session, slot, message),
+            Kind::BatchWrite => {
+                batch_writes |= 1 << slot;
+                write_on_crew(session, slot, message)
+            }
             Kind::Barrier => Err(Problem::Kind.of(slot, message.kind)),
             _ => Request::new(session, slot, (*kind, message))?.queue(),
         }?;
@@ -48,10 +55,15 @@ fn write_on_crew(session: &Session, slot: u32, message: &Message) -> Result {
     handler.write()
 }
 
-/// Answers the Finalize in `slot`, once everything before it has run.
-fn finalize(session: &Session, slot: u32) -> Result {
+/// Answers the Finalize in `slot`, once everything before it has run. `batch_writes` has a bit for
+/// the slot of each BatchWrite.
+fn finalize(session: &Session, slot: u32, batch_writes: u64) -> Result {
     session.launch.main().join(Timeout::Never)?;
     group_sync::wait_for_waiters(session)?;
+    // No wait has zeroed these commit counts, and only now is the client done with them.
+    for written in (0..slot).filter(|earlier| batch_writes >> earlier & 1 == 1) {
+        session.area.store(area::commit(written), 0_u64)?;
+    }
     session.area.store(area::finish(slot), DONE)
 }
 

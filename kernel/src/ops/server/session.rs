@@ -1,9 +1,10 @@
 //! What the host has given one launch of the server.
 
 use aicpu_shared::Collective;
-use aicpu_shared::mc2::context::Chip;
-use aicpu_shared::mc2::message::{Message, Problem};
-use aicpu_shared::mc2::{area, tiling};
+use aicpu_shared::mc2_server::context::Chip;
+use aicpu_shared::mc2_server::message::Message;
+use aicpu_shared::mc2_server::problem::Problem;
+use aicpu_shared::mc2_server::{area, tiling};
 use aicpu_shared::operator::{CollectiveArgs, Mc2Server};
 
 use super::super::argument;

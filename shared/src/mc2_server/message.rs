@@ -1,9 +1,5 @@
-//! The messages that an MC2 client posts, and what can be wrong with one.
+//! The messages that an MC2 client posts.
 
-use core::fmt;
-
-use super::area::SLOTS;
-use crate::Fault;
 use crate::data::numbered;
 
 /// In [`Message::state`]: the client has posted it.
@@ -142,69 +138,5 @@ impl Message {
     /// The group and the handle that a group sync waits for.
     pub fn source(&self) -> (u8, u8) {
         (self.repeats_or_type[3], self.handle_or_repeats)
-    }
-}
-
-numbered! {
-    /// What is wrong with a message. Its name is a sentence, in which `{}` stands for a value.
-    Problem {
-        /// It stayed incomplete.
-        Torn = 0, "it is torn: its check word differs from the xor of its other words by {x}";
-        /// Its extension did.
-        TornExtension = 1, "its extension is torn or missing: the check word differs from the xor of its other words by {x}";
-        /// See [`Kind`].
-        Kind = 2, "its type is {}, which the server does not have on this chip and in this mode";
-        /// See [`Message::version`].
-        Version = 3, "its version is {}, and the server knows 0 to 3";
-        /// See [`Message::data_type`].
-        DataType = 4, "its data type is {}, which the server does not have for this operation";
-        /// See [`Message::op`].
-        Op = 5, "its reduction is {}, and the server has only sum, max and min";
-        /// See [`Message::repeats`].
-        Repeats = 6, "it has {} repeats";
-        /// See [`Message::stride`].
-        Stride = 7, "its stride is {}, which must be 0 in an AlltoAllV, and otherwise 0 or at least the count";
-        /// See [`Message::type_or_tiling`].
-        Tiling = 8, "its tiling reference {x} names no operation block of the launch's tiling";
-        /// The step size of its operation block.
-        StepSize = 9, "its step size is {}, but only an AlltoAllV has steps, and their size divides the rank count";
-        /// See [`MAX_RANKS`].
-        Ranks = 10, "it has blocks for {} ranks, and the limit is 256";
-        /// See [`Message::source`].
-        Group = 11, "it waits for group {}, which is not another group of the launch";
-        /// See [`Message::source`].
-        Handle = 12, "it waits for handle {}, which that group has not prepared";
-        /// See [`SLOTS`].
-        LastSlot = 13, "its type is {}, but the last slot of a ring is for the Finalize";
-        /// See [`Extension::lists`].
-        OwnBlock = 14, "it sends its own rank {} elements, and expects another number from it";
-    }
-}
-
-impl Problem {
-    /// The fault of the message with this `number`, in which `value` is what is wrong.
-    pub fn of(self, number: u32, value: impl Into<u64>) -> Fault {
-        Fault::BadMessage { message: number.into(), problem: self as u64, value: value.into() }
-    }
-
-    /// Writes the problem with its `value`.
-    pub(crate) fn write(self, f: &mut fmt::Formatter<'_>, value: u64) -> fmt::Result {
-        match (self.name().split_once("{}"), self.name().split_once("{x}")) {
-            (Some((before, after)), _) => write!(f, "{before}{value}{after}"),
-            (_, Some((before, after))) => write!(f, "{before}{value:#x}{after}"),
-            _ => f.write_str(self.name()),
-        }
-    }
-}
-
-/// Displays a message's number as its slot, and its queue unless that is the first.
-pub(crate) struct Number(pub u64);
-
-impl fmt::Display for Number {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.0 % u64::from(SLOTS), self.0 / u64::from(SLOTS)) {
-            (slot, 0) => write!(f, "MC2 message {slot}"),
-            (slot, queue) => write!(f, "MC2 message {slot} of queue {queue}"),
-        }
     }
 }
