@@ -114,7 +114,7 @@ const WORKLOADS: [Workload; 10] = [
         entry: Mc2Server::ENTRY,
         iterations: 20,
         units_per_iteration: device_driven::MESSAGES,
-        limit: 15000.0,
+        limit: 14400.0,
         vendor: ["-", "-"],
     },
     Workload {
@@ -123,7 +123,7 @@ const WORKLOADS: [Workload; 10] = [
         entry: ExpertArgs::ENTRY,
         iterations: 100,
         units_per_iteration: device_driven::ROWS,
-        limit: 200.0,
+        limit: 230.0,
         vendor: ["-", "-"],
     },
 ];

@@ -129,7 +129,14 @@ impl Checker {
     }
 
     pub(super) fn remove_queue(&mut self, key: QueueKey) {
-        self.queues.remove(key).inspect(|&index| self.spare[self.actors[index].device].push(index));
+        let Some(index) = self.queues.remove(key) else { return };
+        let ActorState { device, is_stream, .. } = self.actors[index];
+        // Destroying a kernel's queue is how a host knows that it has stopped, after a failure.
+        if !is_stream {
+            let finished = self.release(index);
+            self.actors[device].clock.join(&finished);
+        }
+        self.spare[device].push(index);
     }
 
     /// Finds an actor's index. Returns `None` for a kernel that has outlived its stream.
