@@ -10,6 +10,8 @@ from ._groups import queueing, resolve
 
 # The rows are only copied, so the C functions get them as bytes: `HCCL_DATA_TYPE_UINT8`.
 _BYTES = c_uint32(7)
+# A call's tensors and their numbers of rows, in the order of its arguments.
+_Buffers = list[torch.Tensor | int]
 
 
 def dispatch(
@@ -62,7 +64,7 @@ def _dispatch(
     experts: int,
     group_name: str,
 ) -> None:
-    buffers = [tokens, routing, len(routing), rows, len(rows), counts]
+    buffers: _Buffers = [tokens, routing, len(routing), rows, len(rows), counts]
     with queueing(group_name, {"tokens": tokens, "routing": routing}) as handles:
         _call("AicpuDispatch", buffers, (rows, routing, experts), handles)
 
@@ -71,18 +73,18 @@ def _dispatch(
 def _combine(
     rows: torch.Tensor, routing: torch.Tensor, output: torch.Tensor, experts: int, group_name: str
 ) -> None:
-    buffers = [rows, len(rows), routing, len(routing), output]
+    buffers: _Buffers = [rows, len(rows), routing, len(routing), output]
     with queueing(group_name, {"rows": rows, "routing": routing}) as handles:
         _call("AicpuCombine", buffers, (rows, routing, experts), handles)
 
 
 def _call(
     name: str,
-    buffers: list[torch.Tensor | int],
+    buffers: _Buffers,
     layer: tuple[torch.Tensor, torch.Tensor, int],
     handles: tuple[int, int],
 ) -> None:
-    """Calls a function with its `buffers` and their lengths, which the layer's shape follows."""
+    """Calls a function with `buffers`, the shape of `layer`, and `handles`."""
     function = getattr(ctypes.CDLL("libhccl.so"), name, None)
     if function is None:
         raise RuntimeError(

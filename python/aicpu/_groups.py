@@ -8,7 +8,7 @@ import torch
 import torch.distributed as dist
 import torch_npu
 from torch._C._distributed_c10d import _resolve_process_group
-from torch.distributed.distributed_c10d import _get_default_group
+from torch.distributed.distributed_c10d import GroupName, _get_default_group
 
 
 def resolve(group: dist.ProcessGroup | None, function: str) -> dist.ProcessGroup:
@@ -29,7 +29,7 @@ def queueing(group_name: str, arguments: Mapping[str, Any]) -> Iterator[tuple[in
                 f"the tensor `{name}` is on {value.device}, "
                 f"and must be on the current device, {device}"
             )
-    backend: Any = _resolve_process_group(group_name)._get_backend(device)
+    backend: Any = _resolve_process_group(GroupName(group_name))._get_backend(device)
     comm = backend.get_hccl_comm(device.index)
 
     # The group runs its own collectives on a stream of its own, with the same staging buffer.

@@ -56,17 +56,40 @@ fn required<T>(pointer: Option<T>) -> Result<T> {
     pointer.ok_or_else(|| invalid("a pointer is null"))
 }
 
-/// Evaluates `$body` with `$word` as the unsigned word of `$bytes` at `$address`.
-macro_rules! with_word {
-    ($core:ident, $address:expr, $bytes:expr, |$word:ident| $body:expr) => {
-        match $bytes {
-            1 => with_memory::<u8, _>($core, ($address, 1), |$core, $word| $body),
-            2 => with_memory::<u16, _>($core, ($address, 1), |$core, $word| $body),
-            4 => with_memory::<u32, _>($core, ($address, 1), |$core, $word| $body),
-            8 => with_memory::<u64, _>($core, ($address, 1), |$core, $word| $body),
-            other => Err(invalid(format!("a word has 1, 2, 4 or 8 bytes, not {other}"))),
-        }
+/// What a task does with a word.
+#[derive(Clone, Copy)]
+enum WordAccess {
+    Load,
+    Store(u64),
+    /// Waits until it no longer has this value.
+    AwaitChange(u64),
+}
+
+/// Accesses the word of so many `bytes` at `address`, and returns its value.
+fn access_word(core: Option<&Core>, address: u64, bytes: usize, access: WordAccess) -> Result<u64> {
+    let typed = match bytes {
+        1 => access_typed::<u8>,
+        2 => access_typed::<u16>,
+        4 => access_typed::<u32>,
+        8 => access_typed::<u64>,
+        other => return Err(invalid(format!("a word has 1, 2, 4 or 8 bytes, not {other}"))),
     };
+    typed(core, address, access)
+}
+
+fn access_typed<T: Element + Into<u64> + TryFrom<u64>>(
+    core: Option<&Core>,
+    address: u64,
+    access: WordAccess,
+) -> Result<u64> {
+    with_memory::<T, _>(core, (address, 1), |core, word| match access {
+        WordAccess::Load => core.load(word, 0).map(T::into),
+        WordAccess::AwaitChange(seen) => core.wait(word, 0, |now| now.into() != seen).map(T::into),
+        WordAccess::Store(value) => {
+            let too_wide = |_| Error::Invalid(format!("{value:#x} does not fit the word"));
+            core.store(word, 0, value.try_into().map_err(too_wide)?).map(|()| value)
+        }
+    })
 }
 
 export! {
@@ -83,16 +106,14 @@ export! {
         with_memory(core, (address, bytes), |core, buffer| core.write(buffer, written))
     };
     fn aicpuCoreLoad(core: Option<&Core>, address: u64, bytes: usize, value: Option<&mut u64>) => {
-        write_out(value, || with_word!(core, address, bytes, |word| core.load(word, 0).map(Into::into)))
+        write_out(value, || access_word(core, address, bytes, WordAccess::Load))
     };
     fn aicpuCoreStore(core: Option<&Core>, address: u64, bytes: usize, value: u64) => {
-        with_word!(core, address, bytes, |word| core.store(word, 0, value as _))
+        access_word(core, address, bytes, WordAccess::Store(value)).map(drop)
     };
     fn aicpuCoreAwaitChange(core: Option<&Core>, address: u64, bytes: usize, value: Option<&mut u64>) => {
         let seen = *required(value.as_deref())?;
-        write_out(value, || with_word!(core, address, bytes, |word| {
-            core.wait(word, 0, |now| Into::<u64>::into(now) != seen).map(Into::into)
-        }))
+        write_out(value, || access_word(core, address, bytes, WordAccess::AwaitChange(seen)))
     };
     fn aicpuCoreSpend(core: Option<&Core>, microseconds: f64) => {
         let duration = Duration::try_from_secs_f64(microseconds / 1e6).map_err(invalid)?;

@@ -4,7 +4,7 @@
 //!    lacks.
 //! 2. [`Operation::new`] locks the rank, so that its operations have one order on all streams.
 //! 3. [`Operation::post`] announces the call, to be compared with the other ranks' calls.
-//! 4. In offload mode, [`Operation::wait_for_buffers`] and [`Operation::import`] fetch peers'
+//! 4. In offload mode, [`Operation::wait_for_buffers`] and [`Rank::import`] fetch peers'
 //!    buffers.
 //! 5. [`Operation::launch`] queues the kernel on the user's stream.
 //!
@@ -64,6 +64,13 @@ impl Rank {
             self.most_helpers.store(helpers, Relaxed);
         }
         helpers
+    }
+
+    /// Makes a buffer that `owner` has posted usable by this rank's tasks. Peers already count on
+    /// the operation, so an error fails the communicator.
+    pub fn import(&self, owner: u32, buffer: &ExportedMemory) -> Result<Region> {
+        let imported = self.endpoint().transport(owner).import(owner, buffer);
+        imported.map_err(|error| self.fail_with(&self.world.root_cause(owner, error)))
     }
 
     /// Gives a connected channel at least `count` notifies at each end.
@@ -184,13 +191,6 @@ impl<'a> Operation<'a> {
             Some(member) => Err(self.garbled(member, "list of buffers")),
             None => Ok(all),
         }
-    }
-
-    /// Makes a buffer that `owner` has posted usable by this rank's tasks. Peers already count on
-    /// this operation, so an error fails the communicator.
-    pub fn import(&self, owner: u32, buffer: &ExportedMemory) -> Result<Region> {
-        let imported = self.rank.endpoint().transport(owner).import(owner, buffer);
-        imported.map_err(|error| self.rank.fail_with(&self.rank.world.root_cause(owner, error)))
     }
 
     /// Queues the launch of `entry`: a record of `go`, the kernel, and a wait for `done`.

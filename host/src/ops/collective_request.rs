@@ -163,7 +163,7 @@ impl<'a> Request<'a> {
         let all = operation.wait_for_buffers(matched, self.offered().len())?;
         let place = if self.blocks.is_some() { self.rank.number() as usize } else { 0 };
         let import = |(&owner, offered): (&u32, &Vec<_>)| match peers.contains(&owner) {
-            true => operation.import(owner, &offered[place]),
+            true => self.rank.import(owner, &offered[place]),
             false => Ok(self.input.region.chunk(0, 0)),
         };
         all.iter().map(import).collect()

@@ -143,7 +143,7 @@ impl Communicator {
         let moves_bytes = message.sending != (self.link(peer)? == LinkType::Pcie);
         if let Some(matched) = matched.filter(|_| offload && moves_bytes) {
             let buffers = operation.wait_for_buffers(&matched, 1)?;
-            remotes.push(operation.import(peer, &buffers[&peer][0])?);
+            remotes.push(rank.import(peer, &buffers[&peer][0])?);
         }
         let (transfer, thread) = (message.transfer(protocol), thread.unwrap_or(ThreadId(0)));
         let tables = Tables { locals, remotes: &remotes, words: &[] };

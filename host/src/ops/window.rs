@@ -1,5 +1,6 @@
 //! Windows: memory that every rank registers once, and that kernels then access on any rank.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
@@ -56,33 +57,31 @@ pub(super) fn register(comm: &Communicator, region: &Region, data_type: DataType
 
     rank.endpoint().registered.lock().push(region.clone());
     let number = rank.endpoint().windows.fetch_add(1, Relaxed);
-    let import = |operation: &Operation, (owner, offered): (u32, Vec<_>)| match owner {
+    let import = |(owner, offered): (u32, Vec<_>)| match owner {
         _ if owner == rank.number() => Ok(region.clone()),
-        _ if can_map(owner) => operation.import(owner, &offered[0]),
+        _ if can_map(owner) => rank.import(owner, &offered[0]),
         _ => Ok(region.chunk(0, 0)),
     };
-    let call = Call::new("Register", data_type, None);
-    let regions = meet(comm, call, std::slice::from_ref(region), &import)?;
+    let all = meet(comm, Call::new("Register", data_type, None), std::slice::from_ref(region))?;
+    let regions = all.into_iter().map(import).collect::<Result<_>>()?;
     Ok(Parts { rank: Arc::downgrade(rank), number, local: region.clone(), regions })
 }
 
-/// Waits until every rank has made `call` and finished its earlier operations, and passes what each
-/// has offered to `take`.
-fn meet<T>(
+/// Waits until every rank has made `call` and finished its earlier operations, and returns what
+/// each has offered.
+fn meet(
     comm: &Communicator,
     call: Call,
     offered: &[Region],
-    take: &dyn Fn(&Operation, (u32, Vec<ExportedMemory>)) -> Result<T>,
-) -> Result<Vec<T>> {
+) -> Result<BTreeMap<u32, Vec<ExportedMemory>>> {
     let stream = comm.device().stream()?;
     let operation = Operation::new(&comm.rank, &stream, call.operation, None)?;
     let matched = operation.post(MatchScope::Collective, call, offered)?;
     let all = operation.wait_for_buffers(&matched.expect("it is native"), offered.len())?;
-    let taken = all.into_iter().map(|rank| take(&operation, rank)).collect();
     drop(operation);
     // The checker sees a barrier on the devices, and would not see the hosts' own meeting.
     comm.barrier(&stream)?;
-    stream.synchronize().and(taken)
+    stream.synchronize().map(|()| all)
 }
 
 impl<T: Element> Window<'_, T> {
@@ -106,7 +105,7 @@ impl<T: Element> Window<'_, T> {
             Arc::into_inner(parts).is_some(),
             "rank {own}: a graph uses the window, so it stays registered until every rank has gone"
         );
-        meet(comm, Call::new("Deregister", T::DATA_TYPE, count), &[], &|_, _| Ok(()))?;
+        meet(comm, Call::new("Deregister", T::DATA_TYPE, count), &[])?;
         let mut registered = rank.endpoint().registered.lock();
         let place = registered.iter().position(|known| known.range() == local.region.range());
         place.map(|place| registered.swap_remove(place));
