@@ -121,6 +121,7 @@ faults! {
     52 NoSuchExpert { token, expert, experts } "token {token} is routed to expert {expert} of {experts}"
     53 TooFewRows { needed, rows }
         "{needed} rows are routed to this rank's experts, but the buffer for their rows holds {rows}"
+    54 NoSuchRank { rank, ranks } "the window of rank {rank} was asked for, but there are {ranks} ranks"
 }
 
 impl Fault {
@@ -167,8 +168,10 @@ impl Fault {
             ),
             Self::NoSuchExpert { token, expert, experts } => write!(
                 f,
-                "token {token} is routed to expert {}, but there are {experts}, and -1 is none",
-                expert as i64
+                "token {token} is routed to expert {}, but the {experts} experts have the ids 0 to \
+                 {}, and -1 sends nothing",
+                expert as i64,
+                experts.saturating_sub(1)
             ),
             _ => return None,
         })

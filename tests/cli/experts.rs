@@ -58,7 +58,8 @@ fn an_id_out_of_range_fails_and_leaves_the_old_output() {
     fs::write(folder.path().join("rows0"), "old").unwrap();
     let ran =
         aicpu_in(folder.path(), &format!("run dispatch {SHAPE} --output rows{{rank}}"), &[], b"");
-    ran.expect(1, "rank 2").expect(1, "token 0 is routed to expert 6, but there are 6");
+    ran.expect(1, "rank 2")
+        .expect(1, "token 0 is routed to expert 6, but the 6 experts have the ids 0 to 5");
     assert_eq!(fs::read(folder.path().join("rows0")).unwrap(), b"old");
 }
 

@@ -182,7 +182,9 @@ fn failure_of_rank_1(routings: [[i32; 4]; 2], rows: usize) -> String {
 fn a_bad_id_or_too_little_room_is_an_error_with_the_sizes() {
     for id in [4, -2] {
         let message = failure_of_rank_1([[0, 1, 2, 3], [0, 1, 2, id]], 8);
-        assert!(message.contains(&format!("token 1 is routed to expert {id}, but there are 4")));
+        assert!(
+            message.contains(&format!("token 1 is routed to expert {id}, but the 4 experts have"))
+        );
     }
     let message = failure_of_rank_1([[2, 3, 2, 3], [0, 1, 2, -1]], 4);
     assert!(message.contains("5 rows are routed to") && message.contains("holds 4"), "{message}");

@@ -198,3 +198,46 @@ fn a_bad_launch_is_refused_and_the_communicator_goes_on() {
         run_collective(comm, Collective::AllGather, 2)
     });
 }
+
+#[test]
+fn launches_on_different_streams_run_in_the_order_of_the_calls() {
+    machine(Soc::A3, 2).direct().each_rank(|comm| {
+        let (device, data) = (comm.device(), comm.device().upload(&[1])?);
+        let streams = [device.stream()?, device.stream()?];
+        for stream in streams.iter().cycle().take(3) {
+            let (context, own) = (comm.mc2_context(0)?, data.clone());
+            let code = move |core: &Core| {
+                let mut client = Mc2Client::new(core, &context);
+                let sum = client.all_reduce(&own, &own, ReduceOp::Sum, 1)?;
+                core.spend(Duration::from_micros(50))?;
+                client.commit(sum).and(client.finalize())
+            };
+            comm.mc2_server().buffer(&data).beside(stream, || stream.compute("sum", code))?;
+        }
+        streams.iter().try_for_each(aicpu::Stream::synchronize)?;
+        assert_eq!(data.to_vec()?, [8]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_client_without_a_server_fails_even_after_one_that_had_one() {
+    machine(Soc::A3, 1).direct().each_rank(|comm| {
+        serve(comm, &[], |core, mut client| {
+            let data = core.device().alloc::<u32>(1)?;
+            assert_error!(client.all_reduce(&data, &data, ReduceOp::Sum, 1), "no sum of u32");
+            client.finalize()
+        })?;
+        let (context, stream) = (comm.mc2_context(0)?, comm.device().stream()?);
+        stream.compute("alone", move |core| Mc2Client::new(core, &context).finalize())?;
+        assert_error!(stream.synchronize(), "\"alone\"", "waited a day for the word at");
+        Ok(())
+    });
+}
+
+#[test]
+fn ranks_that_disagree_on_the_size_of_the_windows_are_a_mismatch() {
+    let create = |comm: &Communicator| comm.mc2_context(1024 << comm.rank());
+    let ran = machine(Soc::A3, 2).direct().run(&Options::default(), create);
+    assert_eq!(diagnosis(ran).cause.kind, CauseKind::Mismatch);
+}

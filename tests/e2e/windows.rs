@@ -134,6 +134,31 @@ fn ranks_that_deregister_different_windows_are_a_mismatch() {
 }
 
 #[test]
+fn ranks_agree_on_a_window_even_if_one_has_given_up_a_registration() {
+    let rig = machine(Soc::A3, 2).direct();
+    let ranks = rig.create(&Options::default());
+    let buffer = |comm: &Communicator| comm.device().alloc::<u8>(8).unwrap();
+    std::thread::scope(|scope| {
+        let alone = scope.spawn(|| ranks[0].register(&buffer(&ranks[0])).map(drop));
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        ranks.iter().for_each(Communicator::suspend);
+        assert_error!(alone.join().unwrap(), "suspended");
+    });
+    let ran = aicpu::run_ranks(ranks, |comm| {
+        comm.resume()?;
+        // Rank 1 now has made more calls than rank 0.
+        if comm.rank() == 1 {
+            let (own, stream, mut batch) =
+                ([buffer(comm), buffer(comm)], comm.device().stream()?, comm.batch());
+            own[0].write(&[0; 8])?;
+            batch.send(&own[0], 1).and(batch.recv(&own[1], 1)).and(batch.launch(&stream))?;
+        }
+        comm.register(&buffer(comm))?.deregister()
+    });
+    ran.unwrap();
+}
+
+#[test]
 fn a_window_of_another_communicator_is_refused() {
     machine(Soc::A3, 2).direct().each_rank(|comm| {
         let (other, stream) = (comm.split(&[0, 1])?, comm.device().stream()?);

@@ -106,7 +106,8 @@ impl Communicator {
     }
 
     /// Discards this rank's queued work, and refuses more until [`resume`](Self::resume). A wait
-    /// for the discarded work fails, unless the rank has queued another operation since it resumed.
+    /// for the discarded work fails, unless that was only this rank's operations and the rank has
+    /// queued another since it resumed.
     ///
     /// The hosted transport cannot discard work and go on, so there this fails the communicator.
     pub fn suspend(&self) {

@@ -19,8 +19,8 @@ impl Stream {
     /// traces call it `name`. Only a virtual NPU has such tasks, and a graph cannot capture them.
     ///
     /// The code runs on another OS thread when the stream reaches it, and the whole virtual NPU
-    /// stands still meanwhile. So it must use the device, and wait, only through its [`Core`]. If it
-    /// returns an error or panics, the stream's next wait fails.
+    /// stands still meanwhile. So it must use the device, and wait, only through its [`Core`], and must
+    /// own no stream or communicator, since dropping one waits. If it returns an error or panics, the stream's next wait fails.
     ///
     #[doc = example!(1 ranks)]
     /// let data = device.upload(&[1, 2, 3])?;

@@ -79,6 +79,7 @@ impl Core {
     }
 
     /// Blocks until a [`load`](Self::load) would give a value that satisfies `until`, and returns it.
+    /// It fails if the word does not change for a day, which a virtual clock may pass at once.
     pub fn wait<T: Element>(
         &self,
         buffer: &Buffer<T>,

@@ -41,6 +41,11 @@ impl Match {
         (self.is_complete() && !self.mismatched).then(|| buffers.collect())
     }
 
+    /// The operation's number on `rank`, once that has called.
+    pub fn sequence_of(&self, rank: u32) -> Option<u64> {
+        self.calls.get(&rank).map(|call| call.sequence)
+    }
+
     /// Says how the calls disagree.
     pub fn mismatch(&self) -> Diagnosis {
         mismatch(&self.calls)

@@ -1,7 +1,6 @@
 //! Windows: memory that every rank registers once, and that kernels then access on any rank.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use aicpu_shared::arguments::{Registered, Resource};
@@ -11,7 +10,7 @@ use crate::comm::{Operation, Rank};
 use crate::device::Region;
 use crate::job::{Call, MatchScope};
 use crate::transport::ExportedMemory;
-use crate::{Buffer, Communicator, DataType, Element, Result, require};
+use crate::{Buffer, Communicator, Element, Result, require};
 
 /// A buffer of each rank, which the other ranks' kernels read and write directly.
 ///
@@ -26,7 +25,7 @@ pub struct Window<'a, T> {
 /// The memory of one window, as one rank sees it.
 pub(super) struct Parts {
     pub rank: Weak<Rank>,
-    /// How many windows the communicator had before this one.
+    /// The number of rank 0's operation that registered it, on which all ranks agree.
     number: u64,
     pub local: Region,
     /// By rank. It is empty for a rank whose memory this one cannot map.
@@ -40,12 +39,14 @@ impl Communicator {
     ///
     /// The hosted transport has no windows.
     pub fn register<T: Element>(&self, buffer: &Buffer<T>) -> Result<Window<'_, T>> {
-        let parts = register(self, &buffer.region, T::DATA_TYPE)?.into();
+        let parts =
+            register(self, &buffer.region, Call::new("Register", T::DATA_TYPE, None))?.into();
         Ok(Window { comm: self, local: buffer.clone(), parts })
     }
 }
 
-pub(super) fn register(comm: &Communicator, region: &Region, data_type: DataType) -> Result<Parts> {
+/// Registers `region`, in a `call` that all ranks must agree on.
+pub(super) fn register(comm: &Communicator, region: &Region, call: Call) -> Result<Parts> {
     let rank = &comm.rank;
     rank.require_native("windows")?;
     rank.device().require_own("buffer", region.device())?;
@@ -56,32 +57,32 @@ pub(super) fn register(comm: &Communicator, region: &Region, data_type: DataType
     rank.ensure_resources(0, peers.map(|peer| (peer, COMMON_LANE)))?;
 
     rank.endpoint().registered.lock().push(region.clone());
-    let number = rank.endpoint().windows.fetch_add(1, Relaxed);
     let import = |(owner, offered): (u32, Vec<_>)| match owner {
         _ if owner == rank.number() => Ok(region.clone()),
         _ if can_map(owner) => rank.import(owner, &offered[0]),
         _ => Ok(region.chunk(0, 0)),
     };
-    let all = meet(comm, Call::new("Register", data_type, None), std::slice::from_ref(region))?;
+    let (number, all) = meet(comm, call, std::slice::from_ref(region))?;
     let regions = all.into_iter().map(import).collect::<Result<_>>()?;
     Ok(Parts { rank: Arc::downgrade(rank), number, local: region.clone(), regions })
 }
 
-/// Waits until every rank has made `call` and finished its earlier operations, and returns what
-/// each has offered.
+/// Waits until every rank has made `call` and finished its earlier operations. It returns the call's
+/// number on rank 0, and what each rank has offered.
 fn meet(
     comm: &Communicator,
     call: Call,
     offered: &[Region],
-) -> Result<BTreeMap<u32, Vec<ExportedMemory>>> {
+) -> Result<(u64, BTreeMap<u32, Vec<ExportedMemory>>)> {
     let stream = comm.device().stream()?;
     let operation = Operation::new(&comm.rank, &stream, call.operation, None)?;
-    let matched = operation.post(MatchScope::Collective, call, offered)?;
-    let all = operation.wait_for_buffers(&matched.expect("it is native"), offered.len())?;
+    let matched = operation.post(MatchScope::Collective, call, offered)?.expect("it is native");
+    let all = operation.wait_for_buffers(&matched, offered.len())?;
+    let number = matched.lock().sequence_of(0).expect("every rank has called");
     drop(operation);
-    // The checker sees a barrier on the devices, and would not see the hosts' own meeting.
+    // The barrier uses that number up. The checker also sees it, and not the hosts' own meeting.
     comm.barrier(&stream)?;
-    stream.synchronize().map(|()| all)
+    stream.synchronize().map(|()| (number, all))
 }
 
 impl<T: Element> Window<'_, T> {
@@ -100,15 +101,15 @@ impl<T: Element> Window<'_, T> {
     pub fn deregister(self) -> Result {
         let Self { comm: comm @ Communicator { rank, .. }, local, parts } = self;
         rank.busy_streams().iter().try_for_each(|stream| stream.synchronize())?;
-        let (count, own) = (Some(parts.number), rank.number());
-        require!(
-            Arc::into_inner(parts).is_some(),
-            "rank {own}: a graph uses the window, so it stays registered until every rank has gone"
-        );
-        meet(comm, Call::new("Deregister", T::DATA_TYPE, count), &[])?;
+        let call = Call::new("Deregister", T::DATA_TYPE, Some(parts.number));
+        // This closes the imports, before any rank frees its part.
+        let is_in_graph = Arc::into_inner(parts).is_none();
+        meet(comm, Call { mode: is_in_graph.then_some("in a graph"), ..call }, &[])?;
+        require!(!is_in_graph, "a graph uses the window, so it stays until every rank has gone");
         let mut registered = rank.endpoint().registered.lock();
-        let place = registered.iter().position(|known| known.range() == local.region.range());
-        place.map(|place| registered.swap_remove(place));
+        if let Some(place) = registered.iter().position(|own| own.range() == local.region.range()) {
+            registered.swap_remove(place);
+        }
         Ok(())
     }
 }

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
 
@@ -49,8 +48,6 @@ pub struct Endpoint {
     link_test_targets: Mutex<BTreeMap<u32, Region>>,
     /// The windows, and the memory that C operators have registered, held for the peers' sake.
     pub registered: Mutex<Vec<Region>>,
-    /// How many windows there have been.
-    pub windows: AtomicU64,
 }
 
 impl Endpoint {
@@ -106,7 +103,6 @@ impl Endpoint {
             routes: vec![0; ranks],
             link_test_targets: Mutex::default(),
             registered: Mutex::default(),
-            windows: AtomicU64::default(),
         }
     }
 

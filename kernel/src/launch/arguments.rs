@@ -6,7 +6,6 @@ use core::ops::Range;
 
 use aicpu_shared::arguments::{Registered, Resource, Writer};
 use aicpu_shared::launch::{Stamp, hash};
-use aicpu_shared::operator::COMMON_LANE;
 
 use crate::raw::block::Block;
 use crate::raw::check::expect_stamp;
@@ -75,12 +74,11 @@ impl<'a, T: Element> Window<'a, T> {
 
     /// The part of `peer`, as bytes. The parts need not be equally long.
     pub fn remote(self, peer: u32) -> Result<Remote<'a>> {
-        match self.parts {
-            Some((block, first, ranks)) if peer < ranks => {
-                block.remote(first + peer as usize, peer)
-            }
-            _ => Err(Fault::NoSuchChannel { peer: peer.into(), lane: COMMON_LANE.into() }),
+        let (block, first, ranks) = self.parts.unwrap_or((Block::empty(), 0, 0));
+        if peer >= ranks {
+            return Err(Fault::NoSuchRank { rank: peer.into(), ranks: ranks.into() });
         }
+        block.remote(first + peer as usize, peer)
     }
 }
 

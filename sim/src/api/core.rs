@@ -3,9 +3,12 @@
 use aicpu_runtime::calls::{CoreCall, StreamHandle, code};
 
 use super::call::Call;
-use crate::engine::{Action, Engine, QueueKey, nanos};
+use crate::engine::{Action, Engine, QueueKey, SECOND, Time, nanos};
 use crate::exec::{access, core};
 use crate::hw::{AccessKind, Actor, CallResult, Event, Op, invalid};
+
+/// This outlasts the usual timeouts of whatever the task waits for, whose diagnosis says more.
+const LONGEST_WAIT: Time = 24 * 3600 * SECOND;
 
 /// Makes one call for the task that has `ticket`. What it writes is in `input`, and what it reads
 /// goes to `output`.
@@ -23,16 +26,9 @@ pub fn run(
         CoreCall::Load(address) => read(call, key, (AccessKind::Poll, address), output),
         CoreCall::Write(address) => write(call, key, (AccessKind::Write, address), input),
         CoreCall::Store(address) => write(call, key, (AccessKind::Signal, address), input),
-        CoreCall::AwaitChange(address) => loop {
-            read(call, key, (AccessKind::Poll, address), output)?;
-            if input != output {
-                return Ok(());
-            }
-            let word = translate(call, address, output.len())?;
-            call.machine.polled.insert((word, key));
-            core::stop(&mut call.machine, key);
-            await_turn(call, key, ticket)?;
-        },
+        CoreCall::AwaitChange(address) => {
+            await_change(call, (key, ticket), address, (input, output))
+        }
         CoreCall::Spend(duration) => {
             let (epoch, start) = (call.machine.queues[key].epoch, model_time(call));
             call.machine.engine.agenda.add_work(nanos(duration), Action::Attempt(key, epoch));
@@ -45,7 +41,35 @@ pub fn run(
     }
 }
 
-fn model_time(call: &Call) -> u64 {
+/// Blocks until the word at `address` differs from `seen`, and loads it into `value`.
+fn await_change(
+    call: &mut Call,
+    (key, ticket): (QueueKey, u64),
+    address: u64,
+    (seen, value): (&[u8], &mut [u8]),
+) -> CallResult {
+    let deadline = call.machine.engine.agenda.now().saturating_add(LONGEST_WAIT);
+    let polled = (translate(call, address, value.len())?, key);
+    loop {
+        read(call, key, (AccessKind::Poll, address), value)?;
+        let left = deadline.saturating_sub(call.machine.engine.agenda.now());
+        if seen != value {
+            return Ok(());
+        } else if left == 0 {
+            return invalid(format!("it waited a day for the word at {address:#x} to change"));
+        }
+        let resume = Action::Attempt(key, call.machine.queues[key].epoch);
+        let timer = call.machine.engine.agenda.add_timer(left, resume);
+        call.machine.polled.insert(polled);
+        core::stop(&mut call.machine, key);
+        let resumed = await_turn(call, key, ticket);
+        call.machine.engine.agenda.cancel(Some(timer));
+        call.machine.polled.remove(&polled);
+        resumed?;
+    }
+}
+
+fn model_time(call: &Call) -> Time {
     call.machine.engine.agenda.model_time()
 }
 

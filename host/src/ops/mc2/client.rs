@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use aicpu_shared::mc2_server::area::{self, SLOTS};
 use aicpu_shared::mc2_server::message::{DONE, Kind, Message, VALID};
+use aicpu_shared::sqe::Opcode;
 use zerocopy::{FromZeros, IntoBytes};
 
 use super::context::Mc2Context;
@@ -17,6 +18,8 @@ const NO_OP: u32 = 4;
 /// Each collective is prepared with a number of `repeats`, and gives the same result as one call of
 /// the communicator's method on the whole buffers. Repeat `i` moves the `i`th equal part of each
 /// block. It starts once it has been [committed](Self::commit). A launch has at most 63 collectives.
+///
+/// Only the copy engine's reductions are served, and nothing checks that the ranks prepare the same.
 pub struct Mc2Client<'a> {
     core: &'a Core,
     context: &'a Mc2Context,
@@ -48,7 +51,7 @@ impl<'a> Mc2Client<'a> {
         op: ReduceOp,
         repeats: u8,
     ) -> Result<Mc2Handle> {
-        self.prepare((Kind::AllReduce, op as u32), [(input, 1), (output, 1)], repeats)
+        self.prepare((Kind::AllReduce, Some(op)), [(input, 1), (output, 1)], repeats)
     }
 
     /// Prepares an all-gather.
@@ -58,7 +61,7 @@ impl<'a> Mc2Client<'a> {
         output: &Buffer<T>,
         repeats: u8,
     ) -> Result<Mc2Handle> {
-        self.prepare((Kind::AllGather, NO_OP), [(input, 1), (output, self.context.ranks)], repeats)
+        self.prepare((Kind::AllGather, None), [(input, 1), (output, self.context.ranks)], repeats)
     }
 
     /// Prepares a reduce-scatter.
@@ -70,7 +73,7 @@ impl<'a> Mc2Client<'a> {
         repeats: u8,
     ) -> Result<Mc2Handle> {
         let buffers = [(input, self.context.ranks), (output, 1)];
-        self.prepare((Kind::ReduceScatter, op as u32), buffers, repeats)
+        self.prepare((Kind::ReduceScatter, Some(op)), buffers, repeats)
     }
 
     /// Prepares an all-to-all.
@@ -81,7 +84,7 @@ impl<'a> Mc2Client<'a> {
         repeats: u8,
     ) -> Result<Mc2Handle> {
         let ranks = self.context.ranks;
-        self.prepare((Kind::AllToAll, NO_OP), [(input, ranks), (output, ranks)], repeats)
+        self.prepare((Kind::AllToAll, None), [(input, ranks), (output, ranks)], repeats)
     }
 
     /// Lets the next repeat start. The task must have written its input.
@@ -105,17 +108,21 @@ impl<'a> Mc2Client<'a> {
     /// Ends the server, and blocks until every repeat has finished. All must have been committed.
     pub fn finalize(self) -> Result {
         let slot = self.post(Message { kind: Kind::Finalize as u32, ..Message::new_zeroed() })?;
-        self.core.wait(&self.word(area::finish(slot)), 0, |count: u64| count == DONE).map(drop)
+        self.core.wait(&self.word(area::finish(slot)), 0, |count: u64| count == DONE)?;
+        (0..=slot).try_for_each(|used| self.core.store(&self.word(area::finish(used)), 0, 0_u64))
     }
 
     /// Posts a collective between two buffers, each given with its number of blocks.
     fn prepare<T: Element>(
         &mut self,
-        (kind, op): (Kind, u32),
+        (kind, op): (Kind, Option<ReduceOp>),
         [(input, input_blocks), (output, output_blocks)]: [(&Buffer<T>, u32); 2],
         repeats: u8,
     ) -> Result<Mc2Handle> {
         require!(self.prepared.len() + 1 < SLOTS as usize, "a launch has at most 63 collectives");
+        if let Some(op) = op.filter(|&op| Opcode::for_reduce(T::DATA_TYPE, op).is_none()) {
+            return Err(Error::Unsupported(format!("the server has no {op} of {}", T::DATA_TYPE)));
+        }
         let [inputs, outputs] = [input, output].map(|buffer| buffer.len() as u64);
         let count = (inputs / u64::from(input_blocks)).checked_div(repeats.into()).unwrap_or(0);
         let block = count * u64::from(repeats);
@@ -127,7 +134,7 @@ impl<'a> Mc2Client<'a> {
         );
         let slot = self.post(Message {
             kind: kind as u32,
-            op,
+            op: op.map_or(NO_OP, |op| op as u32),
             send: input.address(),
             receive: output.address(),
             count,

@@ -1,7 +1,7 @@
 //! The memory that an Ascend C kernel shares with the MC2 server, and what else the server needs.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use aicpu_shared::control::OPERATOR_THREADS;
 use aicpu_shared::mc2::MAX_TURN;
@@ -13,9 +13,10 @@ use zerocopy::IntoBytes;
 
 use super::super::{plan, window};
 use crate::comm::Rank;
-use crate::device::Region;
+use crate::device::{Region, StreamInner};
+use crate::job::Call;
 use crate::planner::Shape;
-use crate::{Buffer, Communicator, DataType, Error, ReduceOp, Result, Soc, Stream, require};
+use crate::{Buffer, Communicator, DataType, ReduceOp, Result, Soc, Stream, require};
 
 /// What an Ascend C kernel gives to `Hccl::Init`: a structure in device memory, through which it
 /// finds its rank, the server's message area and the ranks' windows.
@@ -36,6 +37,8 @@ pub(super) struct Resources {
     pub windows: Vec<Region>,
     /// The server runs here, beside the user's stream.
     pub stream: Stream,
+    /// The stream of the last compute kernel.
+    pub last_user: Mutex<Weak<StreamInner>>,
     /// The source of the copy that clears the message area.
     pub zeros: Region,
     /// The first words of every launch.
@@ -69,16 +72,11 @@ impl Communicator {
     /// call creates it, and it lasts as long as the communicator.
     ///
     /// Each rank gets an input and an output window of `window_bytes`, which all ranks can access.
-    /// That first call is then a [registration](Self::register). There are no windows if
+    /// They must agree on that size, and the first call is then a [registration](Self::register). There are no windows if
     /// `window_bytes` is 0, or on an A5, whose context has no place for them.
     pub fn mc2_context(&self, window_bytes: usize) -> Result<Mc2Context> {
         let wanted = if self.device().soc() == Soc::A5 { 0 } else { window_bytes as u64 };
-        let mut kept = self.mc2.lock();
-        let resources = match &*kept {
-            Some(resources) => resources,
-            None => kept.insert(Arc::new(Resources::new(self, wanted)?)),
-        };
-        let context = &resources.downcast_ref::<Resources>().expect("only this sets it").context;
+        let context = &Resources::of(self, || Resources::new(self, wanted))?.context;
         require!(
             wanted <= context.window_bytes(),
             "the communicator's MC2 context has windows of {} bytes, and they cannot grow to {wanted}",
@@ -89,9 +87,14 @@ impl Communicator {
 }
 
 impl Resources {
-    pub fn of(comm: &Communicator) -> Result<Arc<Self>> {
-        let kept = comm.mc2.lock().clone().and_then(|kept| kept.downcast().ok());
-        kept.ok_or_else(|| Error::Invalid("the communicator has no MC2 context yet".into()))
+    /// Those of `comm`, which are `missing` if it has none yet.
+    pub fn of(comm: &Communicator, missing: impl FnOnce() -> Result<Self>) -> Result<Arc<Self>> {
+        let mut kept = comm.mc2.lock();
+        let kept = match &*kept {
+            Some(known) => known,
+            None => kept.insert(Arc::new(missing()?)),
+        };
+        Ok(kept.clone().downcast().expect("only this sets it"))
     }
 
     fn new(comm: &Communicator, window_bytes: u64) -> Result<Self> {
@@ -115,7 +118,8 @@ impl Resources {
             _ => {
                 rank.require_native("windows")?;
                 let own = Region::zeroed(device, 2 * window_bytes + EXTRA_WINDOW_BYTES)?;
-                window::register(comm, &own, DataType::U8)?.regions
+                let call = Call::new("MC2 windows", DataType::U8, Some(window_bytes));
+                window::register(comm, &own, call)?.regions
             }
         };
         let own = windows.get(rank.number() as usize).cloned().unwrap_or(area.chunk(0, 0));
@@ -140,9 +144,19 @@ impl Resources {
         memory.write(words.as_bytes())?;
 
         let context = Mc2Context { memory, area, windows: own, ranks };
-        let (zeros, operation_tables) =
-            (Region::zeroed(device, area::CLEARED_BYTES)?, Mutex::default());
-        Ok(Self { context, chip, windows, stream, zeros, plans, helpers, operation_tables })
+        let zeros = Region::zeroed(device, area::CLEARED_BYTES)?;
+        let (last_user, operation_tables) = Default::default();
+        Ok(Self {
+            context,
+            chip,
+            windows,
+            stream,
+            last_user,
+            zeros,
+            plans,
+            helpers,
+            operation_tables,
+        })
     }
 }
 

@@ -15,10 +15,10 @@ use crate::comm::Operation;
 use crate::control::Tables;
 use crate::device::{HostTask, Region};
 use crate::job::{Call, MatchScope};
-use crate::{Buffer, Communicator, Element, Result, Stream, require};
+use crate::{Buffer, Communicator, Element, Error, Result, Stream, require};
 
-/// For each group, the user's stream gets two copies and the two events of a fork and a join.
-const TASKS_PER_GROUP: u32 = 4;
+/// For each group, the user's stream gets two copies, a wait for the last kernel, a fork and a join.
+const TASKS_PER_GROUP: u32 = 5;
 /// What a diagnosis calls each server of a kernel that has several.
 const GROUP_NAMES: [&str; MAX_GROUPS] =
     ["MC2 server of group 0", "MC2 server of group 1", "MC2 server of group 2"];
@@ -100,8 +100,8 @@ impl<'a> Mc2Server<'a> {
             })
         };
         run().map_err(|error| {
-            let failures = self.groups.iter().map(|comm| comm.rank.fail_with(&error));
-            Vec::from_iter(failures).swap_remove(0)
+            self.groups[1..].iter().for_each(|comm| _ = comm.rank.fail_with(&error));
+            self.groups[0].rank.fail_with(&error)
         })
     }
 
@@ -117,7 +117,9 @@ impl<'a> Mc2Server<'a> {
             let is_repeated = self.groups[..number].iter().any(|&it| std::ptr::eq(it, comm));
             require!(!is_repeated, "group {number} is the same communicator as an earlier one");
             comm.rank.ensure_resources(tiling.queues.saturating_sub(1) as usize, [])?;
-            Resources::of(comm)
+            Resources::of(comm, || {
+                Err(Error::Invalid("the communicator has no MC2 context".into()))
+            })
         };
         let groups = self.groups.iter().enumerate().map(check).collect::<Result<Vec<_>>>()?;
         for group in &groups {
@@ -173,7 +175,7 @@ fn words(group: &Resources, tiling: &Tiling) -> Vec<u64> {
     group.plans.iter().copied().chain(tiling.operations.iter().map(word)).collect()
 }
 
-/// Queues the copies that ready a group's memory for the kernel.
+/// Queues the tasks that ready a group's memory for the kernel.
 ///
 /// The message area is cleared for every launch. A Finalize that does not block leaves counts behind,
 /// and so does a launch whose work was discarded.
@@ -181,6 +183,10 @@ fn prepare(group: &Resources, tiling: &Tiling, stream: &Stream) -> Result {
     let copy = |to: &Region, from: &Region| {
         HostTask::copy(stream.device(), &to.chunk(0, from.len), from, None)?.issue(stream)
     };
+    // The last kernel and its server may still be using the area, and its stream waits for both.
+    let last = std::mem::replace(&mut *group.last_user.lock(), stream.downgrade());
+    let other = last.upgrade().filter(|other| !stream.is(&last) && !other.release_if_finished());
+    other.map_or(Ok(()), |other| stream.inner.order_after(&other))?;
     copy(&group.context.area, &group.zeros)?;
     if group.chip != Chip::A5 {
         return Ok(());

@@ -61,10 +61,10 @@ impl<'s, 'l, 'a> Request<'s, 'l, 'a> {
 
     pub fn queue(&self) -> Result {
         match self.kind {
-            Kind::AllReduce => self.queue_even(Collective::AllReduce, [false, false]),
-            Kind::AllGather => self.queue_even(Collective::AllGather, [false, true]),
-            Kind::ReduceScatter => self.queue_even(Collective::ReduceScatter, [true, false]),
-            Kind::AllToAll => self.queue_even(Collective::AllToAll, [true, true]),
+            Kind::AllReduce => self.queue_even(Collective::AllReduce),
+            Kind::AllGather => self.queue_even(Collective::AllGather),
+            Kind::ReduceScatter => self.queue_even(Collective::ReduceScatter),
+            Kind::AllToAll => self.queue_even(Collective::AllToAll),
             _ => self.queue_uneven(),
         }
     }
@@ -73,18 +73,21 @@ impl<'s, 'l, 'a> Request<'s, 'l, 'a> {
         elements.saturating_mul(self.data_type.size())
     }
 
-    /// Queues a collective with equal blocks. `has_blocks` says whether its input and its output
-    /// have one for each rank.
+    /// Queues a collective with equal blocks.
     #[inline(never)]
-    fn queue_even(&self, collective: Collective, has_blocks: [bool; 2]) -> Result {
+    fn queue_even(&self, collective: Collective) -> Result {
         let Self { session, message, .. } = *self;
         let (rank, ranks) = (session.launch.rank(), session.launch.ranks());
         let (bytes, stride) = (self.bytes(message.count), self.bytes(self.stride(collective)?));
-        let all_blocks = stride.saturating_mul(u64::from(ranks - 1)).saturating_add(bytes);
-        let lens = has_blocks.map(|has_blocks| if has_blocks { all_blocks } else { bytes });
-        let all_but_own = |memory: Memory, peer: u32| {
-            let has_blocks = if memory == Memory::Input { has_blocks[0] } else { has_blocks[1] };
-            (u64::from(has_blocks) * u64::from(peer) * stride, u64::from(peer != rank) * bytes)
+        // A buffer with a single block counts as having every rank's in the same place.
+        let stride_in = |memory| match (collective, memory) {
+            (Collective::AllToAll, _)
+            | (Collective::AllGather, Memory::Output)
+            | (Collective::ReduceScatter, Memory::Input) => stride,
+            _ => 0,
+        };
+        let all_but_own = |memory, peer: u32| {
+            (u64::from(peer) * stride_in(memory), if peer == rank { 0 } else { bytes })
         };
         let skips_own_block = self.operation.skips_own_block == 1
             && session.chip == Chip::A2
@@ -95,14 +98,17 @@ impl<'s, 'l, 'a> Request<'s, 'l, 'a> {
         };
         let plan = self.plan(plan, bytes)?;
         self.each_repeat(&|repeat| {
-            let buffer = |start: u64, len| {
+            let buffer = |start: u64, memory| {
+                let len =
+                    stride_in(memory).saturating_mul((ranks - 1).into()).saturating_add(bytes);
                 let address = start.saturating_add(bytes.saturating_mul(repeat.into()));
                 session.buffer((self.slot, repeat + 1), address, len)
             };
             if bytes == 0 {
                 return Ok(());
             }
-            let buffers = [buffer(message.send, lens[0])?, buffer(message.receive, lens[1])?];
+            let buffers =
+                [buffer(message.send, Memory::Input)?, buffer(message.receive, Memory::Output)?];
             run_planned(session.launch, &plan, buffers, blocks)
         })
     }
@@ -145,13 +151,14 @@ impl<'s, 'l, 'a> Request<'s, 'l, 'a> {
         }
         session.take_extension(slot, lists)?;
         let block = |repeat: u32, memory: Memory, rank: u32| {
-            let [counts, offsets] = match (memory, &*lists) {
-                (Memory::Input, [counts, offsets, ..]) | (_, [.., counts, offsets]) => {
-                    [counts, offsets].map(|list| list.get(rank as usize).copied().unwrap_or(0))
-                }
+            let [send_counts, send_offsets, receive_counts, receive_offsets] = &*lists;
+            let lists = match memory {
+                Memory::Input => [send_counts, send_offsets],
+                _ => [receive_counts, receive_offsets],
             };
-            let offset = offsets.saturating_add(counts.saturating_mul(repeat.into()));
-            if counts == 0 { (0, 0) } else { (self.bytes(offset), self.bytes(counts)) }
+            let [count, offset] = lists.map(|list| list.get(rank as usize).copied().unwrap_or(0));
+            let offset = offset.saturating_add(count.saturating_mul(repeat.into()));
+            if count == 0 { (0, 0) } else { (self.bytes(offset), self.bytes(count)) }
         };
         let [sent, received] =
             [Memory::Input, Memory::Output].map(|it| block(0, it, launch.rank()).1);
