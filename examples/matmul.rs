@@ -71,7 +71,7 @@ fn main() -> Result {
     for tiles in [1, 4] {
         let (time, Overlap { communication_us, hidden_us, .. }) = multiply(tiles)?;
         println!(
-            "in {tiles} tiles: {time:.0?} of modelled time, which hid {hidden_us:.0} of \
+            "tiles: {tiles}; {time:.0?} of modelled time; the computation hid {hidden_us:.0} of \
              {communication_us:.0} us of communication"
         );
         times.push(time);

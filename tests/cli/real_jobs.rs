@@ -152,17 +152,22 @@ fn a_users_library_checks_declines_and_survives(terminal: &Terminal) {
 fn the_drop_in_runs_unchanged_programs(terminal: &Terminal) {
     terminal.assert_exports(
         "hccl/lib64/libhccl.so",
-        "HcclAllGather HcclAllGatherV HcclAllReduce HcclAlltoAll HcclAlltoAllV HcclAlltoAllVC \
+        "AicpuCombine AicpuDispatch AicpuMc2GetContext AicpuMc2Launch \
+         HcclAllGather HcclAllGatherV HcclAllReduce HcclAlltoAll HcclAlltoAllV HcclAlltoAllVC \
          HcclBatchSendRecv HcclBroadcast HcclCommDestroy HcclGetCommAsyncError HcclGroupEnd \
          HcclGroupStart HcclRecv HcclReduce HcclReduceScatter HcclReduceScatterV HcclScatter HcclSend",
     );
     let dynamic = terminal.output("readelf -d hccl/lib64/libhccl.so");
     assert!(dynamic.contains("[libhcomm.so]") && dynamic.contains("[libhccl.so]"), "{dynamic}");
-    terminal.compile("threads.c", "-lhccl");
-    for transport in TRANSPORTS {
-        let ran = terminal.launch("hccl", &format!("AICPU_TRANSPORT={transport}"), "");
-        crate::c_programs::assert_right(&ran.expect(0, ""), 3, 1);
+    for source in ["threads.c", "experts.c"] {
+        terminal.compile(source, "-lhccl");
+        for transport in TRANSPORTS {
+            let ran = terminal.launch("hccl", &format!("AICPU_TRANSPORT={transport}"), "");
+            crate::c_programs::assert_right(&ran.expect(0, ""), 3, 1);
+        }
     }
+    terminal.compile("mc2/program.c", "-lhccl");
+    terminal.launch("hccl", "", "relaunch").expect(0, "");
     terminal.compile("one_thread.c", "-lhccl");
     terminal.launch("hccl", "", "all").expect(0, "");
     terminal.compile("capture_operators.c", "-lhccl");
