@@ -9,8 +9,8 @@ use crate::raw::thread_state::ThreadState;
 use crate::{Fault, Result, Timeout};
 
 const LOG_EVERY_SECONDS: u32 = 30;
-/// A hosted kernel that waits calls HCCL this often. It learns there of a failure, and HCCL that the
-/// kernel which holds its communicator is still running.
+/// A hosted kernel that waits calls HCCL this often, to show that the kernel which holds the
+/// communicator is still running.
 const HOSTED_CALL_INTERVAL: Timeout = Timeout::from_wire(1);
 
 type Ready<'f> = &'f dyn Fn() -> Result<bool>;

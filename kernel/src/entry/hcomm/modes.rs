@@ -34,6 +34,14 @@ fn save(settings: Settings) -> Code {
     settings.save().map_or_else(Code::from, |()| Code::Success)
 }
 
+/// Keeps the communicator that this worker has acquired from counting as abandoned. It returns no
+/// code, because an earlier kernel on this worker may have acquired it and never released it.
+fn show_activity(index: u8) {
+    if let Some(call) = attached::communicator(index).and_then(|comm| comm.c_lock.resume()) {
+        call.leave();
+    }
+}
+
 exports! {
     /// If a batch is open already, an earlier kernel returned without ending it, and it is not
     /// launched.
@@ -49,8 +57,10 @@ exports! {
             return Code::Parameter;
         }
         let saved = save(Settings { batch: None, locked: None, ..settings });
-        // Even an empty batch shows that the kernel which holds a communicator is still running.
-        settings.locked.or(settings.acquired).map_or(saved, launch_batch)
+        if let Some(index) = settings.acquired {
+            show_activity(index);
+        }
+        settings.locked.map_or(saved, launch_batch)
     }
 
     fn HcommSetNotifyWaitTimeOut(seconds: f32) {
