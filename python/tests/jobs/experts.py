@@ -9,7 +9,7 @@ import torch_npu  # noqa: F401
 
 import aicpu
 
-torch.npu.set_device(int(os.environ["LOCAL_RANK"]))
+torch.npu.set_device(int(os.environ["LOCAL_RANK"]) % torch.npu.device_count())
 dist.init_process_group("hccl")
 rank, size = dist.get_rank(), dist.get_world_size()
 experts, top_k, hidden = 2 * size, 3, 5
