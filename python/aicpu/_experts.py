@@ -1,6 +1,8 @@
 """Dispatch and combine, through the C functions of our `libhccl.so`."""
 
 import ctypes
+import functools
+from collections.abc import Callable
 from ctypes import c_uint32, c_uint64
 
 import torch
@@ -85,15 +87,21 @@ def _call(
     handles: tuple[int, int],
 ) -> None:
     """Calls a function with `buffers`, the shape of `layer`, and `handles`."""
-    function = getattr(ctypes.CDLL("libhccl.so"), name, None)
-    if function is None:
-        raise RuntimeError(
-            f"this process's libhccl.so has no {name}: "
-            "put the one from `aicpu package --hccl` first in LD_LIBRARY_PATH"
-        )
+    function = _function(name)
     rows, routing, experts = layer
     words = [c_uint64(own.data_ptr() if isinstance(own, torch.Tensor) else own) for own in buffers]
     row_bytes, top_k = c_uint64(rows.shape[1] * rows.element_size()), c_uint32(routing.shape[1])
     status = function(*words, row_bytes, _BYTES, c_uint32(experts), top_k, *map(c_uint64, handles))
     if status != 0:
         raise RuntimeError(f"{name} failed with HcclResult {status}; standard error has the reason")
+
+
+@functools.cache
+def _function(name: str) -> Callable[..., int]:
+    function: Callable[..., int] | None = getattr(ctypes.CDLL("libhccl.so"), name, None)
+    if function is None:
+        raise RuntimeError(
+            f"this process's libhccl.so has no {name}: "
+            "put the one from `aicpu package --hccl` first in LD_LIBRARY_PATH"
+        )
+    return function

@@ -71,6 +71,7 @@ impl Stamp {
 
 impl Range {
     /// Whether the `len` bytes at `address` lie inside this range.
+    #[inline(always)]
     pub fn holds(self, address: u64, len: u64) -> bool {
         self.len.checked_sub(address.wrapping_sub(self.address)).is_some_and(|rest| len <= rest)
     }

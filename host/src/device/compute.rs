@@ -20,7 +20,8 @@ impl Stream {
     ///
     /// The code runs on another OS thread when the stream reaches it, and the whole virtual NPU
     /// stands still meanwhile. So it must use the device, and wait, only through its [`Core`], and must
-    /// own no stream or communicator, since dropping one waits. If it returns an error or panics, the stream's next wait fails.
+    /// own no stream or communicator, since dropping one waits. If it returns an error or panics,
+    /// the stream's next wait fails.
     ///
     #[doc = example!(1 ranks)]
     /// let data = device.upload(&[1, 2, 3])?;

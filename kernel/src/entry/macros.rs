@@ -22,8 +22,9 @@
 ///
 /// A field is an integer, `f32`, `f64`, `bool`, [`DataType`](crate::DataType),
 /// [`ReduceOp`](crate::ReduceOp), [`Algorithm`](crate::Algorithm), [`ThreadId`](crate::ThreadId),
-/// [`Buffer`](crate::Buffer), [`Window`](crate::Window), [`Mc2`](crate::Mc2), or an array of one of these. If host and kernel
-/// were built from structs that differ in a field's name, type or place, the launch fails before any task.
+/// [`Buffer`](crate::Buffer), [`Window`](crate::Window), [`Mc2`](crate::Mc2), or an array of one of
+/// these. If host and kernel were built from structs that differ in a field's name, type or place, the
+/// launch fails before any task.
 ///
 /// The function starts inside a batch, after the earlier work of the host's stream. If it returns
 /// an error or panics, the communicator fails and the tasks that have not been launched are

@@ -13,7 +13,6 @@ use crate::queue::writer::Queue;
 use crate::raw::arena::Arena;
 use crate::raw::block::Block;
 use crate::raw::platform::Line;
-use crate::raw::slice::holds;
 use crate::raw::thread_table::ThreadTable;
 use crate::{Fault, Generation, Local, Result, TaskInfo};
 
@@ -91,7 +90,7 @@ impl Site<'_, '_> {
         for (buffer, origin) in
             self.movable.into_iter().zip([Origin::FirstMovable, Origin::SecondMovable])
         {
-            if holds(buffer, address, len) {
+            if buffer.range().holds(address, len) {
                 return Some(Target { origin, argument: None });
             }
         }

@@ -37,6 +37,10 @@ impl Local<'_> {
     pub(crate) unsafe fn from_raw(Range { address, len }: Range) -> Self {
         Self::at(address, len)
     }
+
+    pub(crate) fn range(self) -> Range {
+        self.range
+    }
 }
 
 impl Remote<'_> {
@@ -107,11 +111,6 @@ impl<const REMOTE: bool> Slice<'_, REMOTE> {
         let offset = offset.min(self.len());
         Self::at(self.range.address + offset, limit.min(self.len() - offset))
     }
-}
-
-/// Whether the `len` bytes at `address` lie inside `slice`.
-pub fn holds(slice: Local, address: u64, len: u64) -> bool {
-    slice.slice(address.wrapping_sub(slice.address()), len).is_ok()
 }
 
 /// Refuses slices of different lengths.

@@ -2,7 +2,6 @@
 //! a call of one of its primitives, on one of its threads.
 
 use aicpu_shared::hosted::NativeOnly;
-use aicpu_shared::launch::Range;
 
 use super::interface::{Endpoint, Transport};
 use crate::queue::dma::{Dma, MAX_SQE_BYTES};
@@ -32,9 +31,7 @@ fn hccl_thread(queue: Queue) -> Result<ThreadHandle> {
 /// end. It has no way to wait for a read, which ends after the thread's next task has started.
 #[inline(always)]
 pub fn check_transfer(end: &Endpoint, is_write: bool, dma: Dma) -> Result {
-    let Range { address, len } = end.hccl_buffer;
-    let is_staged =
-        || len.checked_sub(dma.from.wrapping_sub(address)).is_some_and(|rest| dma.len <= rest);
+    let is_staged = || end.hccl_buffer.holds(dma.from, dma.len);
     match end.link {
         LinkType::Roce if !is_write => Err(NativeOnly::ReadOverRoce.into()),
         LinkType::Roce if !is_staged() => Err(NativeOnly::UnstagedOverRoce.into()),

@@ -117,6 +117,11 @@ impl Message {
         words.iter().fold(0, |check, word| check ^ word)
     }
 
+    /// Whether its check word matches the rest, which it does not while the message is torn.
+    pub fn is_whole(&self) -> bool {
+        self.check == self.expected_check()
+    }
+
     /// Its kind, if that is a known one.
     pub fn kind(&self) -> Option<Kind> {
         Kind::from_code(self.kind.try_into().ok()?)

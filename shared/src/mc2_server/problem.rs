@@ -6,7 +6,8 @@ use super::area::SLOTS;
 use crate::data::numbered;
 
 numbered! {
-    /// What is wrong with a message. Its name is a sentence, in which `{}` stands for a value.
+    /// What is wrong with a message. Its name is a sentence, in which `{}` stands for a value, and
+    /// `{x}` for one in hexadecimal.
     Problem {
         /// It stayed incomplete.
         Torn = 0, "it is torn: its check word differs from the xor of its other words by {x}";

@@ -72,8 +72,8 @@ impl Communicator {
     /// call creates it, and it lasts as long as the communicator.
     ///
     /// Each rank gets an input and an output window of `window_bytes`, which all ranks can access.
-    /// They must agree on that size, and the first call is then a [registration](Self::register). There are no windows if
-    /// `window_bytes` is 0, or on an A5, whose context has no place for them.
+    /// They must agree on that size, and the first call is then a [registration](Self::register).
+    /// There are no windows if `window_bytes` is 0, or on an A5, whose context has no place for them.
     pub fn mc2_context(&self, window_bytes: usize) -> Result<Mc2Context> {
         let wanted = if self.device().soc() == Soc::A5 { 0 } else { window_bytes as u64 };
         let context = &Resources::of(self, || Resources::new(self, wanted))?.context;

@@ -122,8 +122,9 @@ impl<'a> Mc2Server<'a> {
             })
         };
         let groups = self.groups.iter().enumerate().map(check).collect::<Result<Vec<_>>>()?;
+        let locals = self.locals(&groups);
         for group in &groups {
-            let (locals, words) = (self.locals(&groups), words(group, tiling));
+            let words = words(group, tiling);
             let tables = Tables { locals: &locals, remotes: &group.windows, words: &words };
             tables.check_size(operator::Mc2Server::STAMP)?;
         }

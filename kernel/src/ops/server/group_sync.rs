@@ -21,8 +21,7 @@ pub fn wait(session: &Session, slot: u32, message: &Message) -> Result {
     let theirs = session.launch.local(group.into())?;
     let has_handle = |other: &Message| {
         let is_operation = other.kind().is_some_and(|kind| kind <= Kind::BatchWrite);
-        let is_whole = Message { state: VALID, ..*other }.expected_check() == other.check;
-        is_operation && is_whole && other.handle == handle
+        is_operation && Message { state: VALID, ..*other }.is_whole() && other.handle == handle
     };
     // The client may prepare the handle after it has posted the wait for it.
     let mut found = None;

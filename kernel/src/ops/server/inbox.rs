@@ -48,10 +48,10 @@ impl Session<'_, '_> {
     #[inline(never)]
     pub fn read(&self, number: u32) -> Result<(Kind, Message)> {
         let mut message = self.area.peek::<Message>(area::message(number))?;
-        let is_whole = message.check == message.expected_check()
+        let is_whole = message.is_whole()
             || self.wait_until_whole(&mut || {
                 message = self.area.peek(area::message(number))?;
-                Ok(message.check == message.expected_check())
+                Ok(message.is_whole())
             })?;
         if !is_whole {
             return Err(Problem::Torn.of(number, message.check ^ message.expected_check()));
