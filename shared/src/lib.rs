@@ -64,6 +64,8 @@ pub mod sqe;
 #[doc(hidden)]
 pub mod status;
 mod timeout;
+#[doc(hidden)]
+pub mod wqe;
 
 pub use data::{Collective, DataType, LinkType, ReduceOp};
 pub use element::Element;

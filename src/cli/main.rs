@@ -11,6 +11,7 @@ mod outcome;
 
 mod bench;
 mod doctor;
+mod entries;
 mod files;
 mod install;
 mod launch;
@@ -20,7 +21,6 @@ mod package;
 mod ranktable;
 mod run;
 mod sources;
-mod sqe;
 mod sysroot;
 mod values;
 mod workload;
@@ -56,7 +56,10 @@ enum Command {
     New(new::Arguments),
     /// Encode and decode submission queue entries
     #[command(subcommand)]
-    Sqe(sqe::Command),
+    Sqe(entries::SqeCommand),
+    /// Encode and decode UB's work-queue entries
+    #[command(subcommand)]
+    Wqe(entries::WqeCommand),
     /// Check rank tables
     #[command(subcommand)]
     Ranktable(ranktable::Command),
@@ -92,7 +95,8 @@ fn main() -> ExitCode {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Launch(arguments) => launch::run(&arguments, cli.json),
         Command::New(arguments) => new::run(&arguments),
-        Command::Sqe(command) => sqe::run(&command),
+        Command::Sqe(command) => command.run(),
+        Command::Wqe(command) => command.run(),
         Command::Ranktable(command) => ranktable::run(&command),
         Command::Package(arguments) => package::run(&arguments),
         Command::Install(arguments) => install::run(&arguments),

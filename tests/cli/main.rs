@@ -33,6 +33,7 @@ mod speed;
 mod sqe;
 mod stuck;
 mod user_operator;
+mod wqe;
 
 use std::io::Write;
 use std::path::Path;
@@ -69,6 +70,7 @@ fn run_in(
     let mut command = Command::new(words.next().unwrap());
     for variable in [
         "AICPU_LOAD_MODE",
+        "AICPU_NATIVE_UB",
         "AICPU_PACKAGE_DIR",
         "ASCEND_HOME_PATH",
         "ASCEND_RT_VISIBLE_DEVICES",

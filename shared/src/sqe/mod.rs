@@ -14,6 +14,7 @@ pub use decode::{DecodeError, Decoded};
 pub use encoder::CountOp;
 pub use entry::{Generation, Sqe};
 pub use opcode::{EngineOp, Opcode};
+pub(crate) use task::fits;
 pub use task::{EncodeError, Task};
 #[doc(hidden)]
 pub use {encoder::Encoder, encoder::TimeoutWords, entry::ADDRESS_BITS, entry::kind};

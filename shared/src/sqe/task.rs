@@ -53,9 +53,15 @@ pub enum EncodeError {
     WrongGeneration { kind: &'static str, generation: Generation },
     #[error("a reduce needs whole, aligned elements of {element} bytes")]
     Misaligned { element: u64 },
+    #[error("{field} cannot be {value}")]
+    Reserved { field: &'static str, value: u64 },
 }
 
-fn fits(field: &'static str, value: impl Into<u64>, bits: u32) -> Result<(), EncodeError> {
+pub(crate) fn fits(
+    field: &'static str,
+    value: impl Into<u64>,
+    bits: u32,
+) -> Result<(), EncodeError> {
     let value = value.into();
     if value >> bits == 0 { Ok(()) } else { Err(EncodeError::TooWide { field, value, bits }) }
 }

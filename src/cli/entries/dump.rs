@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use aicpu::sqe::Sqe;
 use zerocopy::FromBytes;
 
-const ENTRY_BYTES: usize = size_of::<Sqe>();
+/// An SQE, or one of the blocks of a WQE.
+pub type Block = [u64; 8];
+
+const ENTRY_BYTES: usize = size_of::<Block>();
 /// A log has other numbers too, so hex amid other text counts only from this many bytes on.
 const SHORTEST_DUMP: usize = 16;
 
@@ -13,7 +15,7 @@ const SHORTEST_DUMP: usize = 16;
 #[derive(Default)]
 pub struct Dump {
     /// Each whole entry, with the number of the line on which it begins.
-    pub entries: Vec<(u32, Sqe)>,
+    pub entries: Vec<(u32, Block)>,
     /// The lines with a damaged or incomplete entry, and what is wrong with each.
     pub faults: Vec<(u32, String)>,
 }
@@ -47,7 +49,7 @@ impl Dump {
                 *first = number;
             }
             bytes.extend(more);
-            let whole = bytes.chunks(ENTRY_BYTES).flat_map(Sqe::read_from_bytes);
+            let whole = bytes.chunks(ENTRY_BYTES).flat_map(Block::read_from_bytes);
             dump.entries.extend(whole.map(|entry| (*first, entry)));
             bytes.drain(..bytes.len() - bytes.len() % ENTRY_BYTES);
         }
@@ -99,9 +101,9 @@ fn bytes_in(line: &str, has_prose: bool) -> Vec<u8> {
         let label = before.trim_end_matches([' ', '=', ':']).rsplit([' ', ':']).next();
         let label = label.unwrap_or_default().to_ascii_lowercase();
         match &groups[..] {
-            _ if label.starts_with("sqe[") && label.ends_with(']') => true,
+            _ if label.get(1..4) == Some("qe[") && label.ends_with(']') => true,
             // One long group may be a commit's or a file's hash.
-            [one] if !label.contains("sqe") => one.len() >= ENTRY_BYTES,
+            [one] if !label.contains("sqe") && !label.contains("wqe") => one.len() >= ENTRY_BYTES,
             _ => groups.len() * groups[0].len() >= SHORTEST_DUMP,
         }
     };
