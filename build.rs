@@ -8,7 +8,7 @@ type Result = std::result::Result<(), Box<dyn std::error::Error>>;
 fn main() -> Result {
     println!("cargo::rerun-if-changed=build.rs");
     if cfg!(any(feature = "cli", not(feature = "own-kernel-only"))) {
-        Build::new("aicpu_standard").max_code_bytes(216 << 10).build()?;
+        Build::new("aicpu_standard").max_code_bytes(232 << 10).build()?;
         Build::new("aicpu_traced").traced().build()?;
     }
     #[cfg(feature = "virtual-hccl")]

@@ -14,10 +14,12 @@ pub const LONGEST_CONNECT_TIMEOUT: Duration = Duration::from_secs(7200);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transport {
-    /// Our kernel does, on queues and channels of its own. It needs links that map memory.
+    /// Our kernel does, on queues and channels of its own. It needs links that map memory, or UB.
     Native,
     /// HCCL does, when our kernel calls its primitives. It works on the links that HCCL has.
     Hosted,
+    /// The native transport if every rank can use it, and otherwise the hosted one, with a warning.
+    NativeOrHosted,
 }
 
 /// The settings of one rank of a communicator.
@@ -68,11 +70,13 @@ impl Options {
             ["false", "true", "strict"].into_iter().find(|level| level.eq_ignore_ascii_case(text))
         };
         let level = variable("HCCL_DETERMINISTIC", "false, true or strict", level)?;
-        let transport = variable("AICPU_TRANSPORT", "native or hosted", |text| match text {
-            "native" => Some(Transport::Native),
-            "hosted" => Some(Transport::Hosted),
-            _ => None,
-        })?;
+        let transport =
+            variable("AICPU_TRANSPORT", "native, hosted or native-or-hosted", |text| match text {
+                "native" => Some(Transport::Native),
+                "hosted" => Some(Transport::Hosted),
+                "native-or-hosted" => Some(Transport::NativeOrHosted),
+                _ => None,
+            })?;
         let default = Self::default();
         Ok(Self {
             staging_bytes: staging.map_or(default.staging_bytes, |mib| 2 * (u64::from(mib) << 20)),

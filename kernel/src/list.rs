@@ -1,6 +1,7 @@
 //! Gather and scatter lists: copies whose places the kernel reads from device memory.
 
-use crate::{Channel, Fault, Local, Remote, Result, Slice, Thread};
+use crate::transport::interface::{Items, Order};
+use crate::{Channel, Fault, Local, Primitive, Remote, Result, Slice, Thread};
 
 /// An item of a list: the offset in the destination, the offset in the source, and the length.
 type Item = [u64; 3];
@@ -24,6 +25,10 @@ impl Thread<'_, '_> {
     }
 
     /// Queues a [`write`](Self::write) for each item of a [list](Self::copy_list).
+    ///
+    /// The items may run in any order, so none may write bytes that another uses. That includes the
+    /// items of a list that the thread queues next on this channel, unless a [`fence`](Self::fence) or
+    /// another task comes between. Over UB such lists share one doorbell.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn write_list(
         self,
@@ -33,13 +38,17 @@ impl Thread<'_, '_> {
         list: Local,
     ) -> Result {
         let mut items = List::new(list)?;
+        if channel.ub().is_some() {
+            return self.submit_list(channel, (&mut items, true), destination, source);
+        }
         while let Some((to, from)) = items.next(destination, source)? {
             self.write(channel, to, from)?;
         }
         Ok(())
     }
 
-    /// Queues a [`read`](Self::read) for each item of a [list](Self::copy_list).
+    /// Queues a [`read`](Self::read) for each item of a [list](Self::copy_list). The items are
+    /// ordered as those of [`write_list`](Self::write_list) are.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn read_list(
         self,
@@ -49,10 +58,50 @@ impl Thread<'_, '_> {
         list: Local,
     ) -> Result {
         let mut items = List::new(list)?;
+        if channel.ub().is_some() {
+            return self.submit_list(channel, (&mut items, false), source, destination);
+        }
         while let Some((to, from)) = items.next(destination, source)? {
             self.read(channel, to, from)?;
         }
         Ok(())
+    }
+
+    /// Gives the transport a whole list, so that it rings its doorbell once.
+    #[inline(never)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    fn submit_list(
+        self,
+        channel: Channel,
+        (list, writes): (&mut List, bool),
+        remote: Remote,
+        local: Local,
+    ) -> Result {
+        let transfers = &mut Transfers { list, writes, remote, local, peer: channel.peer() };
+        channel.transport().submit_items(self.0, channel.end(), transfers, Order::List)
+    }
+}
+
+/// The items of a list, as writes to `remote` or reads from it.
+struct Transfers<'t, 'a> {
+    list: &'t mut List<'a>,
+    writes: bool,
+    remote: Remote<'t>,
+    local: Local<'t>,
+    peer: u32,
+}
+
+impl Items for Transfers<'_, '_> {
+    fn next_item(&mut self) -> Result<Option<Primitive<'_>>> {
+        let (reduce, notify) = (None, None);
+        let step = match self.writes {
+            true => (self.list.next(self.remote, self.local)?).map(|(destination, source)| {
+                Primitive::Write { destination, source, reduce, notify }
+            }),
+            false => (self.list.next(self.local, self.remote)?)
+                .map(|(destination, source)| Primitive::Read { destination, source, reduce }),
+        };
+        step.map_or(Ok(()), |step| step.check_peer(self.peer)).map(|()| step)
     }
 }
 

@@ -185,7 +185,8 @@ impl Thread<'_, '_> {
         channel.copy(self.0, Dma::new(destination, source, Some(reduction))?, step)
     }
 
-    /// Queues `steps` in order. If one of them is invalid, it queues none.
+    /// Queues `steps` in order. If one of them is invalid, it queues none. Over UB they share one
+    /// doorbell.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn transfer(self, channel: Channel, steps: &[Primitive]) -> Result {
         steps.iter().try_for_each(|step| channel.check(step))?;
@@ -220,13 +221,14 @@ impl Thread<'_, '_> {
     }
 
     /// Makes this thread's earlier transfers on `channel` complete before its later ones start.
-    /// On a mapped link each task finishes before the next starts, so this queues nothing.
+    /// Only [lists](Self::write_list) over UB can pass each other without it. It queues no task.
     pub fn fence(self, channel: Channel) -> Result {
         channel.transport().fence(self.0, channel.end())
     }
 
-    /// Waits for the transfers that a NIC is still working on. A mapped link has no NIC, so there
-    /// this fails.
+    /// Stalls the queue until its earlier writes on `channel` are in the peer's memory. Over UB this
+    /// is a read that follows them. A mapped link has no NIC to wait for, so there this fails.
+    #[cfg_attr(feature = "traced", track_caller)]
     pub fn drain(self, channel: Channel) -> Result {
         channel.transport().drain(self.0, channel.end())
     }

@@ -18,8 +18,10 @@ pub use crate::clock::{Clock, RealClock};
 pub use crate::compute::{Compute, ComputeCommand, CoreCall};
 pub use crate::error::RuntimeError;
 pub use crate::graph::{Capture, GraphCommand, GraphHandle};
+pub use crate::ids::*;
 pub use crate::kernel::KernelImage;
 use crate::profiler::Profiler;
+use crate::ub::UbCalls;
 
 /// The environment variable that lists the devices which a process sees.
 pub const VISIBLE_DEVICES: &str = "ASCEND_RT_VISIBLE_DEVICES";
@@ -58,6 +60,8 @@ pub mod code {
     pub const NO_DEVICE: i32 = 207_004;
     pub const OUT_OF_STREAMS: i32 = 207_008;
     pub const OUT_OF_NOTIFIES: i32 = 207_009;
+    /// CANN's code for a lack of any other resource.
+    pub const OUT_OF_JETTIES: i32 = 207_005;
     pub const INTERNAL: i32 = 507_000;
     pub const TASK_FAILED: i32 = 507_001;
     pub const REPLAY_FAILED: i32 = 507_011;
@@ -81,38 +85,6 @@ pub trait DeviceSlice<T> {
 impl<T, P: std::ops::Deref<Target: DeviceSlice<T>>> DeviceSlice<T> for P {
     fn extent(&self) -> (u64, u64) {
         (**self).extent()
-    }
-}
-
-macro_rules! ids {
-    ($($(#[$doc:meta])* $name:ident($type:ty);)*) => {$(
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-        pub struct $name(pub $type);
-    )*};
-}
-ids! {
-    /// A device as this process numbers it.
-    DeviceId(u32);
-    /// A device as the machine numbers it.
-    PhysicalId(u32);
-    /// A process as the driver numbers it.
-    ProcessId(u32);
-    StreamHandle(u64);
-    EventHandle(u64);
-    NotifyHandle(u64);
-    CountNotifyHandle(u64);
-    BinaryHandle(u64);
-    FunctionHandle(u64);
-}
-
-impl PhysicalId {
-    /// The virtual NPU's ids start here, so that a program fails if it takes one for a [`DeviceId`].
-    pub const FIRST_VIRTUAL: u32 = 2000;
-
-    /// The device's number on its server, by which rank tables and users know it.
-    pub fn number(self) -> u32 {
-        self.0.checked_sub(Self::FIRST_VIRTUAL).unwrap_or(self.0)
     }
 }
 
@@ -225,7 +197,7 @@ pub enum StreamTask<'a> {
 /// The calls that a back end provides for the devices of one machine.
 ///
 /// Each call names its device, so there is no current device, and any thread may make any call.
-pub trait Calls: Send + Sync {
+pub trait Calls: UbCalls + Send + Sync {
     /// The clock that this runtime's timeouts follow.
     fn clock(&self) -> &dyn Clock;
     /// The profiler of this process.
@@ -258,7 +230,7 @@ pub trait Calls: Send + Sync {
     fn close_device(&self, device: DeviceId) -> Result;
     /// `aclrtDeviceGetBareTgid`
     fn process_id(&self, device: DeviceId) -> Result<ProcessId>;
-    /// `rtGetPairPhyDevicesInfo`. A link that cannot carry mapped memory is an error that names it.
+    /// `rtGetPairPhyDevicesInfo`. A link that a kernel cannot drive is an error that names it.
     fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType>;
     /// `rtGetPhyDeviceInfo`, for the master id of any device in `device`'s server. The two dies of
     /// an A3 chip have the same one.

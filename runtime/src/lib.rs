@@ -2,8 +2,8 @@
 //! virtual NPU, in `aicpu-sim`, is the other implementation. Programs use all this through the
 //! `aicpu` crate.
 //!
-//! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error`, `kernel`, `graph`, `claim` and
-//! `compute` are the data that both sides use. `clock`, `profiler` and `calls` are the traits that a back end implements,
+//! From lowest to highest: `soc`, `figures`, `log`, `diagnosis`, `error`, `ids`, `kernel`, `graph`, `claim` and
+//! `compute` are the data that both sides use. `clock`, `profiler`, `ub` and `calls` are the traits that a back end implements,
 //! and `handle` is the [`Runtime`] that programs hold. `cann` is the back end for real devices.
 //! `hcomm` has the calls on a communicator that HCCL made.
 //! Beside them, `env` reads environment variables, `tolerated` warns of what a device would refuse,
@@ -33,12 +33,15 @@ mod handle;
 pub mod hcomm;
 #[allow(unsafe_code)]
 mod hcomm_abi;
+mod ids;
 mod kernel;
 mod log;
 #[doc(hidden)]
 pub mod profiler;
 mod soc;
 mod tolerated;
+#[doc(hidden)]
+pub mod ub;
 #[doc(hidden)]
 pub mod wire;
 

@@ -30,6 +30,48 @@ pub const SDMA_WRITE_UNANSWERED: u32 = 0x9;
 /// SDMA error code: a read got no answer, or hit bad memory.
 pub const SDMA_READ_UNANSWERED: u32 = 0xA;
 
+/// Why a UB doorbell has failed. It is the low byte of the error code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "`reason` describes each")]
+pub enum UbStatus {
+    UnsupportedOpcode = 1,
+    LocalError,
+    RemoteError,
+    RetriesExhausted,
+    NoAcknowledgement,
+    Flushed,
+}
+
+impl UbStatus {
+    /// The status in the error code of a doorbell.
+    pub fn of(error_code: u32) -> Option<Self> {
+        use UbStatus::*;
+        let all = [
+            UnsupportedOpcode,
+            LocalError,
+            RemoteError,
+            RetriesExhausted,
+            NoAcknowledgement,
+            Flushed,
+        ];
+        all.into_iter().find(|&status| status as u8 == error_code as u8)
+    }
+
+    /// What it means.
+    pub fn reason(self) -> &'static str {
+        match self {
+            Self::UnsupportedOpcode => "the port does not support a WQE's opcode",
+            Self::LocalError => "the port refused a WQE, its local memory or the doorbell",
+            Self::RemoteError => {
+                "the peer refused a token, or an address outside the token's segment"
+            }
+            Self::RetriesExhausted => "the port used up its retries",
+            Self::NoAcknowledgement => "the peer did not acknowledge",
+            Self::Flushed => "the jetty is suspended, and has flushed its WQEs",
+        }
+    }
+}
+
 wire_structs! {
     /// A logical completion entry (`rtLogicCqReport_t`).
     pub struct Completion {

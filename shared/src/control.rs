@@ -6,6 +6,7 @@
 pub use crate::ThreadId;
 use crate::launch::{Range, Stamp, entry_points};
 use crate::status::{Log, PanicNote, Status};
+use crate::wqe::Eid;
 
 /// The offsets of the parts of a communicator's device memory. No two writers share a cache line.
 pub mod layout {
@@ -24,11 +25,13 @@ pub mod layout {
     /// The kernel's table of channels.
     pub const CHANNELS: u64 = STATE + (40 << 10);
     /// Room for one channel in that table.
-    pub const CHANNEL_BYTES: u64 = 176;
+    pub const CHANNEL_BYTES: u64 = 288;
     /// Room for the kernel's state of the notifies that are added to one channel.
     pub const ADDED_NOTIFIES_BYTES: u64 = 1536;
+    /// Room for the kernel's state of one jetty.
+    pub const JETTY_BYTES: u64 = 128;
     /// Room for the kernel's state of one thread, before its table of `u32` notify ids.
-    pub const THREAD_BYTES: u64 = 384;
+    pub const THREAD_BYTES: u64 = 512;
 
     /// Room after that table for a traced kernel's source locations, one per entry in flight.
     pub const TRACE_BYTES: u64 = 4096 * 8;
@@ -49,6 +52,8 @@ pub const LANES: u32 = 6;
 pub const CHANNEL_NOTIFIES: usize = 4;
 /// The most notifies at each end of a channel.
 pub const MAX_CHANNEL_NOTIFIES: usize = 64;
+/// The most UB ports that one rank of a communicator uses.
+pub const UB_PORTS: usize = 16;
 /// The number of slots in a communicator's table of threads, more than a device has streams.
 pub const THREAD_SLOTS: usize = 2048;
 /// The first slots are for the operators: the main thread, and then its helpers.
@@ -116,12 +121,15 @@ wire_structs! {
     /// Removes the threads whose ids are the launch's words.
     pub struct CloseThreads {}
 
-    /// Adds channels, or notifies to channels that it has added before.
+    /// Adds jetties to threads. Then it adds channels, or notifies to channels that it has added
+    /// before.
     pub struct Connect {
         /// The address of an array of [`ChannelDescriptor`].
         pub descriptors: u64,
         /// The number of descriptors.
         pub count: u64,
+        /// An array of [`JettyDescriptor`].
+        pub jetties: Range,
     }
 
     /// Looks for failed tasks and overdue MC2 waits.
@@ -149,7 +157,7 @@ wire_structs! {
         pub ts_id: u32,
         /// Its owner's rank.
         pub rank: u32,
-        /// As `rtNotifyGetPhyInfoExt` gave it.
+        /// As `rtNotifyGetPhyInfoExt` gave it. Over UB, the token id of `address`.
         pub flag: u32,
     }
 
@@ -203,6 +211,52 @@ wire_structs! {
         pub added_state: u64,
         /// On the hosted transport, this stands in for all the notifies above.
         pub hosted: HostedChannel,
+        /// How WQEs reach the peer. It is zeros on the other transports.
+        pub ub: UbChannel,
+    }
+
+    /// What the WQEs of a channel over UB need.
+    pub struct UbChannel {
+        /// The peer's port.
+        pub eid: Eid,
+        /// The address of eight bytes of the peer's that never change.
+        pub constant: u64,
+        /// The number of the transport path.
+        pub tpn: u32,
+        /// This device's port, from 0 to [`UB_PORTS`].
+        pub port: u32,
+        /// The most bytes that one WQE moves.
+        pub max_len: u32,
+        /// The token value of all of the peer's segments.
+        pub token_value: u32,
+        /// The token id of the peer's inbox.
+        pub inbox_token: u32,
+        /// The token id of the peer's outbox.
+        pub outbox_token: u32,
+        /// The token id of `constant`.
+        pub constant_token: u32,
+        /// The token id of this rank's inbox.
+        pub local_token: u32,
+    }
+
+    /// Describes one of a thread's jetties to the kernel.
+    pub struct JettyDescriptor {
+        /// The only thread that uses it.
+        pub thread: ThreadId,
+        /// The address of [`layout::JETTY_BYTES`] for the kernel.
+        pub state: u64,
+        /// The address of its ring.
+        pub ring: u64,
+        /// The size of that ring in blocks.
+        pub blocks: u32,
+        /// See [`UbChannel::port`].
+        pub port: u32,
+        /// Its id in a doorbell.
+        pub id: u32,
+        /// Its die in a doorbell.
+        pub die: u16,
+        /// Its function in a doorbell.
+        pub function: u16,
     }
 
     /// One lane of a channel that HCCL has connected.
@@ -220,13 +274,15 @@ pin_sizes!(
     Place = 4,
     OpenThread = 24,
     CloseThreads = 0,
-    Connect = 16,
+    Connect = 32,
     Poll = 0,
     Inspect = 0,
     Abort = 8,
     NotifyDescriptor = 32,
     ThreadDescriptor = 56,
-    ChannelDescriptor = 344,
+    ChannelDescriptor = 400,
+    UbChannel = 56,
+    JettyDescriptor = 40,
     HostedChannel = 16,
 );
 entry_points! {

@@ -153,7 +153,7 @@ numbered! {
         Sio = 4, "sio";
         /// HCCS through a switch.
         SwitchedHccs = 5, "switched-hccs";
-        /// The A5's Unified Bus. On hardware it needs jetties, which we cannot drive.
-        Ub = 7, "ub (simulation only)";
+        /// The A5's Unified Bus, over which a kernel moves data by filling jetties.
+        Ub = 7, "ub";
     }
 }

@@ -90,7 +90,7 @@ faults! {
     28 Custom { code } "the kernel gave up with its own code {code}"
     29 NotCacheable { sqe_type } "a task of type {sqe_type} cannot be cached"
     30 TagTooLong { len, limit } "a cache tag of {len} bytes is longer than {limit}"
-    31 DrainNeedsNic {} "draining a channel needs a RoCE NIC, and this is a mapped link"
+    31 DrainNeedsNic {} "draining a channel needs UB or a RoCE NIC, and this is a mapped link"
     32 HostThread { handle } "thread {handle:#x} runs on the host: a kernel can only record its notifies"
     33 Panic {} "the kernel panicked"
     34 NoLaunchSlot { slots } "more than {slots} launches are running at once"
@@ -122,6 +122,9 @@ faults! {
     53 TooFewRows { needed, rows }
         "{needed} rows are routed to this rank's experts, but the buffer for their rows holds {rows}"
     54 NoSuchRank { rank, ranks } "the window of rank {rank} was asked for, but there are {ranks} ranks"
+    55 JettyFull { seconds, blocks } "a jetty of {blocks} blocks stayed full for {seconds} s"
+    56 NoJetty { handle } "thread {handle:#x} has no jetty on the channel's port"
+    57 NoSegment { address, peer } "rank {peer} has registered no memory at {address:#x} for this channel"
 }
 
 impl Fault {

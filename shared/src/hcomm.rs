@@ -51,7 +51,11 @@ wire_structs! {
         /// The address of the previous window, or 0.
         pub earlier: u64,
         /// The rank that owns the memory.
-        pub peer: u64,
+        pub peer: u32,
+        /// Over UB, the [port](crate::control::UbChannel::port) for which it is registered. Otherwise 0.
+        pub port: u32,
+        /// Over UB, its token id there.
+        pub token_id: u64,
         /// The memory, at the address that this rank uses for it.
         pub range: Range,
     }
@@ -61,7 +65,7 @@ wire_structs! {
     #[derive(Hash, PartialOrd, Ord)]
     pub struct Handle(pub u64);
 }
-pin_sizes!(Attach = 16, Detach = 8, OpenWindows = 16, HandOver = 24, Window = 32, Handle = 8);
+pin_sizes!(Attach = 16, Detach = 8, OpenWindows = 16, HandOver = 24, Window = 40, Handle = 8);
 entry_points! {
     Attach => "aicpu_attach",
     Detach => "aicpu_detach",

@@ -1,9 +1,11 @@
 //! The block that the host passes to an entry point.
 //!
-//! It is a [`Header`], the entry's [`Args`], the local and then the remote [`Range`]s, and
-//! last a table of `u64` words, with no gaps.
+//! It is a [`Header`], the entry's [`Args`], the local and then the remote [`Range`]s, a table of
+//! `u64` words, and last a [`Grant`] for each remote range, with no gaps.
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
+
+use crate::wqe::TOKEN_ID_BITS;
 
 /// The version of every block that host and kernel exchange.
 pub const VERSION: u16 = 1;
@@ -48,8 +50,31 @@ wire_structs! {
         /// Its length in bytes.
         pub len: u64,
     }
+
+    /// The rank that owns a remote range, and the token id under which it has registered it for UB.
+    pub struct Grant(u32);
 }
-pin_sizes!(Stamp = 8, Header = 48, Range = 16);
+pin_sizes!(Stamp = 8, Header = 48, Range = 16, Grant = 4);
+
+impl Grant {
+    /// For a range that is not reached over UB. No rank has its number.
+    pub const NONE: Self = Self(u32::MAX);
+
+    /// The grant of the rank `owner`.
+    pub const fn new(owner: u32, token_id: u32) -> Self {
+        Self(owner << TOKEN_ID_BITS | token_id)
+    }
+
+    /// The rank that owns the range.
+    pub const fn owner(self) -> u32 {
+        self.0 >> TOKEN_ID_BITS
+    }
+
+    /// The id that a WQE names the range's segment by.
+    pub const fn token_id(self) -> u32 {
+        self.0 % (1 << TOKEN_ID_BITS)
+    }
+}
 
 impl Stamp {
     /// The stamp of type `T`, whose magic number is a hash of `name`.

@@ -2,6 +2,7 @@
 
 use crate::launch::Stamp;
 use crate::sqe::Sqe;
+use crate::wqe::Wqe;
 use crate::{FaultRecord, ThreadId};
 
 /// Records that a [`Log`] holds before the oldest is overwritten.
@@ -57,6 +58,12 @@ wire_structs! {
         pub head: Sqe,
         /// The source line that queued that entry, if the kernel is traced.
         pub source: SourceLine,
+        /// If that entry is a UB doorbell, the number of WQEs that it releases. Otherwise 0.
+        pub wqes: u32,
+        /// The rank that they go to.
+        pub peer: u32,
+        /// The first of them.
+        pub first_wqe: Wqe,
     }
 
     /// What the rings show of the signals on the channels. [`SignalReport`]s follow. An inspection
@@ -138,7 +145,7 @@ wire_structs! {
 }
 pin_sizes!(
     Status = 168,
-    QueueReport = 208,
+    QueueReport = 344,
     SignalSummary = 24,
     SignalReport = 168,
     Failure = 112,

@@ -7,6 +7,7 @@ use aicpu_runtime::calls::{DeviceSlice, Side};
 use aicpu_runtime::{Error, KernelLog, Result, Runtime};
 use aicpu_shared::Element;
 use aicpu_shared::sqe::Sqe;
+use aicpu_shared::wqe::Wqe;
 use serde::Serialize;
 
 use crate::api::{Process, Server};
@@ -43,7 +44,7 @@ pub struct Usage {
     pub events: usize,
     pub binaries: usize,
     pub peer_links: usize,
-    /// The exports and imports that have not been closed.
+    /// The exports and imports that have not been closed, and UB's jetties and tokens.
     pub keys: usize,
 }
 
@@ -111,7 +112,7 @@ impl VirtualNpu {
 
     /// Counts the resources that are in use now.
     pub fn usage(&self) -> Usage {
-        let Machine { devices, memory, queues, signals, ipc, .. } = &*self.0.machine();
+        let Machine { devices, memory, queues, signals, ipc, ub, .. } = &*self.0.machine();
         let events =
             signals.values().filter(|it| matches!(it.kind, SignalKind::Event { .. })).count();
         Usage {
@@ -121,7 +122,7 @@ impl VirtualNpu {
             notifies: signals.len() - events,
             events,
             binaries: self.0.libraries().binaries(),
-            keys: ipc.open_keys(),
+            keys: ipc.open_keys() + ub.objects.len(),
             peer_links: devices.iter().map(|device| device.peers.count()).sum(),
         }
     }
@@ -184,7 +185,8 @@ impl VirtualNpu {
         formula.prove::<T>(machine.observers.get_or_add(Tracker::default), address, len)
     }
 
-    /// Breaks the link between two devices. Copies over it fail, and records are silently lost.
+    /// Breaks the link between two devices. Copies over it fail. Records fail over UB, and are
+    /// silently lost over other links.
     pub fn break_link(&self, a: u32, b: u32) {
         self.0.machine().links.break_between(a as usize, b as usize);
     }
@@ -207,6 +209,16 @@ impl VirtualNpu {
         rewrite: impl FnMut(u32, Sqe) -> Option<Sqe> + Send + 'static,
     ) {
         self.0.machine().rewrite = Some(Box::new(rewrite));
+    }
+
+    /// Passes each WQE and its device to `rewrite` before it is executed.
+    ///
+    /// # Safety
+    /// As for [`rewrite_entries`](Self::rewrite_entries).
+    #[doc(hidden)]
+    #[allow(unsafe_code)]
+    pub unsafe fn rewrite_wqes(&self, rewrite: impl FnMut(u32, Wqe) -> Wqe + Send + 'static) {
+        self.0.machine().rewrite_wqes = Some(Box::new(rewrite));
     }
 
     /// Does what [`rewrite_entries`](Self::rewrite_entries) does, and has the same conditions.

@@ -37,8 +37,8 @@ pub struct SimFlags {
     /// The virtual NPU's chip: a2, a3 or a5 [default: a3]
     #[arg(long, value_parser = values::soc)]
     soc: Option<Soc>,
-    /// The links inside a server; ub is for simulation only [default: hccs; on a5 pcie, or ub with
-    /// a topology]
+    /// The links inside a server; only an a5 has the jetties of ub [default: hccs; on a5 pcie, or
+    /// ub with a topology]
     #[arg(long, value_enum, ignore_case = true)]
     link: Option<LinkName>,
     /// S servers of D devices as SxD, uneven ones as 8+4, or a JSON file with servers and link
@@ -172,10 +172,16 @@ fn creation_failure(error: Error) -> Failure {
 /// Returns a warning if these ranks are joined by links that exist in simulation only.
 pub fn links_note(ranks: &[Communicator]) -> aicpu::Result<Option<String>> {
     let links = (0..ranks.len() as u32).map(|peer| ranks[0].link(peer));
-    let mut links = links.collect::<aicpu::Result<BTreeSet<_>>>()?;
-    links.retain(|link| matches!(link, LinkType::Roce | LinkType::Ub));
-    let names = Vec::from_iter(links.iter().map(|link| link.name())).join(" and ");
-    Ok((!links.is_empty()).then(|| format!("the ranks are joined by {names}")))
+    let links = links.collect::<aicpu::Result<BTreeSet<_>>>()?;
+    let name = |link| match link {
+        LinkType::Roce => Some(link.name()),
+        LinkType::Ub if ranks[0].device().soc() != Soc::A5 => {
+            Some("ub without jetties (simulation only)")
+        }
+        _ => None,
+    };
+    let names = Vec::from_iter(links.into_iter().filter_map(name)).join(" and ");
+    Ok((!names.is_empty()).then(|| format!("the ranks are joined by {names}")))
 }
 
 impl MachineFlags {

@@ -17,7 +17,7 @@ fn every_operation_is_verified_and_proved_in_the_same_modelled_time() {
         assert_eq!(real, symbolic);
         assert_eq!(
             real["note"].as_str().is_some_and(|note| note.contains("simulation only")),
-            *soc != "a3"
+            *soc == "a2"
         );
     }
 }

@@ -99,15 +99,12 @@ on_both_backends! {
 }
 
 #[test]
-fn the_cann_back_end_refuses_servers_that_need_a_nic() {
-    for soc in [Soc::A2, Soc::A5] {
-        let rig = cluster(soc, "2x1").on(crate::rig::Backend::CLibraries);
-        let kernel = aicpu::standard_kernel();
-        assert_error!(
-            Communicator::create(&rig.runtime, 2, &kernel, &Options::default()),
-            "RoCE or UB"
-        );
-    }
+fn the_cann_back_end_refuses_servers_that_only_roce_joins() {
+    let rig = cluster(Soc::A2, "2x1").on(crate::rig::Backend::CLibraries);
+    assert_error!(
+        Communicator::create(&rig.runtime, 2, &aicpu::standard_kernel(), &Options::default()),
+        "only RoCE joins, which needs the hosted transport"
+    );
 }
 
 #[test]
@@ -164,5 +161,5 @@ fn hosts_and_kernels_see_layers_groups_and_links() {
     });
     assert_eq!(seen.unwrap()[1], [2, 0b1010, 0b1111, 7, 100, 7, 107]);
     let names = BTreeSet::from_iter(rig.npu().summary().links.iter().map(|link| link.link));
-    assert_eq!(names, BTreeSet::from(["ub (simulation only)"]));
+    assert_eq!(names, BTreeSet::from(["ub"]));
 }

@@ -230,10 +230,7 @@ fn the_critical_path_covers_the_run_and_names_the_slow_layer() {
         Vec::from_iter(moves.map(|step| (step.device, step.what.as_str(), step.duration_us)));
     assert_eq!(
         moves,
-        [
-            (0, "transfers between servers over ub (simulation only)", 106.0),
-            (3, "copies inside a device", 3.5)
-        ]
+        [(0, "transfers between servers over ub", 106.0), (3, "copies inside a device", 3.5)]
     );
     assert!(
         path.iter().any(|step| step.what.contains("launch") && step.duration_us == 7.0),

@@ -2,8 +2,8 @@
 
 use aicpu_shared::LinkType;
 use aicpu_shared::control::{
-    ChannelDescriptor, Connect, HostedChannel, Init, NotifyDescriptor, OpenThread,
-    ThreadDescriptor, ThreadId, layout,
+    ChannelDescriptor, Connect, HostedChannel, Init, JettyDescriptor, NotifyDescriptor, OpenThread,
+    ThreadDescriptor, ThreadId, UbChannel, layout,
 };
 use aicpu_shared::hcomm::{Attach, Handle};
 use aicpu_shared::launch::{Args, Header, Range, Stamp};
@@ -65,9 +65,9 @@ pub fn address_of(function: &str) -> Result<usize> {
 }
 
 impl Rig {
-    pub fn new(generation: Generation) -> Result<Self> {
+    pub fn new(generation: Generation, link: LinkType) -> Result<Self> {
         let libraries = ["driver", "floor", "cost", "ccl_kernel", "hcomm_workload"];
-        Self::start(&libraries, generation, LinkType::Hccs, false)
+        Self::start(&libraries, generation, link, false)
     }
 
     /// Sets up the hosted transport, on primitives that do nothing.
@@ -112,6 +112,16 @@ impl Rig {
 
         rig.open_thread(MAIN, hosted)?;
 
+        let (is_ub, blocks) = (link == LinkType::Ub && !hosted, 1 << 15);
+        let jetty = JettyDescriptor {
+            thread: MAIN,
+            state: allocate(layout::JETTY_BYTES, &[]).address,
+            ring: allocate(64 * u64::from(blocks + 1), &[]).address.next_multiple_of(64),
+            blocks,
+            ..FromZeros::new_zeroed()
+        };
+        let jetties = allocate(if is_ub { size_of_val(&jetty) as u64 } else { 0 }, &[]);
+        overwrite(jetties, 0, &jetty.as_bytes()[..jetties.len as usize]);
         let channel = |peer, lane: u32| ChannelDescriptor {
             stamp: ChannelDescriptor::STAMP,
             peer,
@@ -122,13 +132,14 @@ impl Rig {
             local: [10, 11, 12, 13].map(notify),
             remote: [20, 21, 22, 23].map(notify),
             hosted: HostedChannel { handle: hosted.into(), first_notify: 0, notifies: 4 },
+            ub: UbChannel { max_len: u32::from(is_ub) << 28, ..FromZeros::new_zeroed() },
             ..FromZeros::new_zeroed()
         };
         let channels = Vec::from_iter(
             (1..RANKS).flat_map(|peer| [channel(peer, 0), channel(peer, COMMON_LANE)]),
         );
         let descriptors = allocate(channels.as_bytes().len() as u64, channels.as_bytes()).address;
-        rig.launch(&Connect { descriptors, count: channels.len() as u64 }, 0, 1)?;
+        rig.launch(&Connect { descriptors, count: channels.len() as u64, jetties }, 0, 1)?;
         Ok(rig)
     }
 
@@ -191,6 +202,15 @@ impl Rig {
         // SAFETY: the type is that in floor.c.
         let floor = unsafe { symbol::<extern "C" fn(u32, u32, u64, u64, u64)>("floor_workload") }?;
         floor(kind, iterations, 3, unbacked_range(0, 0).address, unbacked_range(1, 0).address);
+        Ok(())
+    }
+
+    pub fn floor_ub_writes(&self, is_batch: bool, iterations: u32) -> Result<()> {
+        // SAFETY: the type is that in floor.c.
+        let floor =
+            unsafe { symbol::<extern "C" fn(u32, u32, &[u64; 4], u64, u64)>("floor_ub_writes") }?;
+        let [source, destination] = operands(1024).map(|range| range.address);
+        floor(is_batch.into(), iterations, &[0; 4], source, destination);
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use aicpu_shared::experts::ExpertArgs;
 use aicpu_shared::launch::Args;
 use aicpu_shared::operator::{CollectiveArgs, Mc2Server, SendRecv, Transfer};
 use aicpu_shared::sqe::Generation;
-use aicpu_shared::{Algorithm, Collective, DataType, ReduceOp};
+use aicpu_shared::{Algorithm, Collective, DataType, LinkType, ReduceOp};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 
@@ -35,7 +35,9 @@ const C_LOOP: &str = "hcomm_workload";
 const NEW_SIZES: &str = "allreduce8_new";
 /// Messages with no elements, which leave only the server's own work.
 const EMPTY_MESSAGES: &str = "mc2_message";
-const WORKLOADS: [Workload; 10] = [
+const UB_LOOP: &str = cost_kernel::UbWrites::ENTRY;
+const UB_BATCH: &str = "ub_write";
+const WORKLOADS: [Workload; 12] = [
     Workload {
         name: "batch1024",
         unit: "SQE",
@@ -62,6 +64,24 @@ const WORKLOADS: [Workload; 10] = [
         units_per_iteration: 3,
         limit: 90.0,
         vendor: ["-", "1388"],
+    },
+    Workload {
+        name: UB_BATCH,
+        unit: "write",
+        entry: UB_LOOP,
+        iterations: 100,
+        units_per_iteration: 1024,
+        limit: 80.0,
+        vendor: ["-", "1729"],
+    },
+    Workload {
+        name: "ub_write_eager",
+        unit: "write",
+        entry: UB_LOOP,
+        iterations: 100,
+        units_per_iteration: 1024,
+        limit: 200.0,
+        vendor: ["-", "2527"],
     },
     Workload {
         name: "batch1024_c",
@@ -132,6 +152,15 @@ const WORKLOADS: [Workload; 10] = [
 const AARCH64_LIMITS: [(&str, f64); 2] = [("eager", 98.0), ("batch1024_c", 61.0)];
 
 impl Workload {
+    /// The C function that does the same work, if there is one.
+    fn floor(&self) -> Option<&'static str> {
+        match self.entry {
+            LOOP => Some("floor_workload"),
+            UB_LOOP => Some("floor_ub_writes"),
+            _ => None,
+        }
+    }
+
     fn limit_on(&self, architecture: &str) -> f64 {
         let own = AARCH64_LIMITS.iter().find(|(name, _)| *name == self.name);
         own.filter(|_| architecture == "aarch64").map_or(self.limit, |&(_, limit)| limit)
@@ -143,8 +172,19 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
     let kind =
         WORKLOADS.iter().position(|workload| workload.name == name).context("no such workload")?;
     let Workload { entry, iterations, .. } = WORKLOADS[kind];
-    let rig = Rig::new(if subject == "a3" { Generation::A3 } else { Generation::A5 })?;
-    if subject == "floor" {
+    let link = if entry == UB_LOOP { LinkType::Ub } else { LinkType::Hccs };
+    let rig = Rig::new(if subject == "a3" { Generation::A3 } else { Generation::A5 }, link)?;
+    if entry == UB_LOOP && subject == "floor" {
+        rig.floor_ub_writes(name == UB_BATCH, iterations)?;
+    } else if entry == UB_LOOP {
+        let fields = [u64::from(name == UB_BATCH), iterations.into()];
+        rig.call(
+            (entry, cost_kernel::UbWrites::STAMP),
+            fields.as_bytes(),
+            (&operands(1024), &[]),
+            1,
+        )?;
+    } else if subject == "floor" {
         rig.floor(kind as u32, iterations)?;
     } else if entry == LOOP {
         let fields = [kind as u64, iterations.into()];
@@ -196,7 +236,7 @@ pub fn run_workload(name: &str, subject: &str) -> Result<()> {
 
 /// Runs a workload under `counter`. Returns the instructions per unit and the entries per iteration.
 fn measure(counter: &Counter, workload: &Workload, subject: &str) -> Result<(f64, u64)> {
-    let function = if subject == "floor" { "floor_workload" } else { workload.entry };
+    let function = workload.floor().filter(|_| subject == "floor").unwrap_or(workload.entry);
     let (total, entries) = counter.count(function, &["workload", workload.name, subject])?;
     let entries = entries / u64::from(workload.iterations);
     ensure!(
@@ -231,18 +271,18 @@ pub fn report(counter: &Counter, as_json: bool) -> Result<()> {
     ]);
     let (mut figures, mut over) = (json!({"a3": {}, "a5": {}}), Vec::<&str>::new());
     for workload in &WORKLOADS {
-        let ((a3, entries), (a5, _)) =
-            (measure(counter, workload, "a3")?, measure(counter, workload, "a5")?);
-        let floor = if workload.entry == LOOP {
-            measure(counter, workload, "floor")?.0.to_string()
-        } else {
-            "-".into()
-        };
+        let figure = |subject| measure(counter, workload, subject).map(|(figure, _)| figure);
+        let (a5, entries) = measure(counter, workload, "a5")?;
+        // Only an A5 has UB.
+        let a3 = (workload.entry != UB_LOOP).then(|| figure("a3")).transpose()?;
+        let floor = workload.floor().map(|_| figure("floor")).transpose()?;
+        let [on_a3, floor] = [a3, floor].map(|it| it.map_or("-".into(), |it| it.to_string()));
         let Workload { name, unit, vendor, .. } = workload;
         let limit = &workload.limit_on(counter.architecture());
-        row([name, unit, &entries, &a3, &a5, limit, &floor, &vendor[0], &vendor[1]]);
-        (figures["a3"][name], figures["a5"][name]) = (a3.into(), a5.into());
-        over.extend((a3.max(a5) > *limit).then_some(*name));
+        row([name, unit, &entries, &on_a3, &a5, limit, &floor, &vendor[0], &vendor[1]]);
+        a3.inspect(|&a3| figures["a3"][name] = a3.into());
+        figures["a5"][name] = a5.into();
+        over.extend((a5.max(a3.unwrap_or(a5)) > *limit).then_some(*name));
     }
     let added = hosted_cost::measure(counter)?;
     figures["hosted"] = added.iter().map(|it| (&it.name, it.instructions)).collect();
@@ -259,7 +299,7 @@ pub fn report(counter: &Counter, as_json: bool) -> Result<()> {
             counter.architecture()
         );
         println!(
-            "linked statically with LTO, its A5 path takes 300, 2057 and 991. Its send1k writes no SQE."
+            "linked statically with LTO, its A5 path takes 300, 2057 and 991. Its send1k writes no SQE.\nIts UB writes are linked statically, with its task-exception records off."
         );
     }
     ensure!(over.is_empty(), "over the limit: {over:?}");

@@ -83,7 +83,7 @@ impl Communicator {
         let hosting = Hosting::new(hccl)?;
         let own =
             Endpoint::hosted(&hosting, (number, &servers), &options.clone().timeout(longest))?;
-        let (device, info) = (own.device.clone(), PeerInfo::new(&own.device, &own.options)?);
+        let (device, info) = (own.device.clone(), PeerInfo::without_ub(&own.device, &own.options)?);
         let member = |&server: &u32| PeerInfo {
             machine: server.into(),
             on_second_board: false,

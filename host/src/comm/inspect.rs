@@ -8,6 +8,7 @@ use aicpu_shared::launch::Range;
 use aicpu_shared::mc2_server::area::slot_of_commit;
 use aicpu_shared::sqe::{CountOp, Task};
 use aicpu_shared::status::{Inspection, QueueReport, SignalReport, SignalSummary, SourceLine};
+use aicpu_shared::wqe::Request;
 use parking_lot::Mutex;
 
 use super::Rank;
@@ -181,14 +182,17 @@ fn take_snapshot(
     let (fault, head) = (failure.fault.fault(), failure.head.decode(generation).ok());
     let head = head.map(|decoded| decoded.task);
     let expired = fault.and_then(|fault| diagnosis::expired_after(fault, failure, head));
+    let mut failed_wqe = None;
     for index in 0..inspection.queues {
-        let mut queue =
-            describe(context, ends, &snapshot, &answer[0].load(header + index * stride)?)?;
+        let report: QueueReport = answer[0].load(header + index * stride)?;
+        let mut queue = describe(context, ends, &snapshot, &report)?;
         if queue.thread == failure.thread.0 {
-            queue.wait.timed_out_after = expired;
-            if let Some(Fault::QueueFull { .. }) = fault {
-                queue.wait.awaits += ", with its queue full";
-            }
+            (queue.wait.timed_out_after, failed_wqe) = (expired, first_wqe(&report));
+            queue.wait.awaits += match fault {
+                Some(Fault::QueueFull { .. }) => ", with its queue full",
+                Some(Fault::JettyFull { .. }) => ", with its jetty full",
+                _ => "",
+            };
         }
         snapshot.queues.push(queue);
     }
@@ -202,7 +206,8 @@ fn take_snapshot(
                 diagnosis::describe_poll_timeout(own, &snapshot, (fault, failure), now)
             }
             _ => {
-                let overrun = head.and_then(|task| diagnosis::describe_overrun(task, &windows()));
+                let overrun =
+                    head.and_then(|task| diagnosis::describe_overrun(task, failed_wqe, &windows()));
                 let fault = (fault, failure, head);
                 diagnosis::describe_fault((own, generation), &snapshot, fault, overrun)
             }
@@ -251,6 +256,10 @@ fn location(source: &SourceLine) -> Option<String> {
     (source.line != 0).then(|| source.to_string())
 }
 
+fn first_wqe(report: &QueueReport) -> Option<Request> {
+    report.first_wqe.decode().ok().map(|decoded| decoded.request)
+}
+
 /// Says what the entry at the head of a queue waits for.
 fn describe(
     context: &Context,
@@ -296,6 +305,18 @@ fn describe(
             let words =
                 format!("turn {turn}{of} at the commit counter {wait_addr:#x}, which holds {held}");
             (if held >= turn { Awaits::UnseenCommit } else { Awaits::Commit }, words)
+        }
+        Ok(doorbell @ Task::UbDoorbell { .. }) if report.wqes > 0 => {
+            let (&QueueReport { wqes, peer, .. }, doorbell) =
+                (report, doorbell.display(generation));
+            let first = first_wqe(report).map(|wqe| wqe.display(false).to_string());
+            let first = first.unwrap_or_else(|| "malformed".into());
+            let which = if wqes == 1 { "1 WQE".into() } else { format!("{wqes} WQEs") };
+            wait.peer = Some(peer);
+            (
+                Awaits::Nothing,
+                format!("{doorbell}, for {which} to rank {peer}, starting with {first}"),
+            )
         }
         Ok(task) => (Awaits::Nothing, task.display(generation).to_string()),
         Err(error) => (Awaits::Nothing, error.to_string()),

@@ -30,7 +30,8 @@ const TASKS_PER_OPERATION: u32 = 6;
 const MISMATCH_WAIT: Duration = Duration::from_secs(120);
 
 impl Rank {
-    /// Makes sure that this rank has `helpers` helper threads and the `wanted` channels.
+    /// Makes sure that this rank has `helpers` helper threads, the `wanted` channels, and the
+    /// jetties that those need.
     pub fn ensure_resources(
         &self,
         helpers: usize,
@@ -49,7 +50,11 @@ impl Rank {
             self.install(&new).map_err(|error| self.world.root_cause(missing[0].0, error))?;
             channels.extend(new);
         }
-        Ok(())
+        drop(channels);
+        match self.endpoint().ports() {
+            ports if ports.is_empty() => Ok(()),
+            ports => self.threads.lock().use_ports(&self.context, ports),
+        }
     }
 
     /// Creates up to `wanted` helper threads, and returns how many of them there are. If the device
@@ -69,13 +74,13 @@ impl Rank {
     /// Makes a buffer that `owner` has posted usable by this rank's tasks. Peers already count on
     /// the operation, so an error fails the communicator.
     pub fn import(&self, owner: u32, buffer: &ExportedMemory) -> Result<Region> {
-        let imported = self.endpoint().transport(owner).import(owner, buffer);
+        let imported = self.endpoint().import(owner, buffer);
         imported.map_err(|error| self.fail_with(&self.world.root_cause(owner, error)))
     }
 
     /// Gives a connected channel at least `count` notifies at each end.
-    pub fn ensure_channel_notifies(&self, key @ (peer, _): ChannelKey, count: u32) -> Result {
-        let (channels, transport) = (self.channels.lock(), self.endpoint().transport(peer));
+    pub fn ensure_channel_notifies(&self, key: ChannelKey, count: u32) -> Result {
+        let (channels, transport) = (self.channels.lock(), self.endpoint().transport(key));
         if transport.add_notifies(key, count as usize, &*self.world)? {
             self.install(&[(key, channels[&key].clone())].into())?;
         }

@@ -179,7 +179,7 @@ impl Rank {
     pub(super) fn install(&self, channels: &Channels) -> Result {
         let for_kernel = channels.iter().filter(|((_, lane), _)| *lane != HOST_LANE);
         let descriptors = for_kernel.map(|(_, channel)| channel.descriptor());
-        self.context.add_channels(&descriptors.collect::<Result<Vec<_>>>()?)
+        self.context.connect(&[], &descriptors.collect::<Result<Vec<_>>>()?)
     }
 
     /// Notes that the program is giving this rank work in `epoch`, and refuses a `stream` whose

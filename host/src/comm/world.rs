@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
-use aicpu_shared::control::{Init, Place};
+use aicpu_shared::control::{Init, MAX_CHANNEL_NOTIFIES, Place};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use zerocopy::{FromZeros, IntoBytes};
@@ -14,7 +14,9 @@ use crate::diagnosis::{Chain, Evidence, Graph, Snapshot};
 use crate::job::{Job, Layout, Question, Responder};
 use crate::planner::{Choices, Machine};
 use crate::runtime::wire;
-use crate::transport::{Bootstrap, ChannelKey, ConnectInfo, Endpoint, HOST_LANE, check_peers};
+use crate::transport::{
+    Bootstrap, ChannelKey, ConnectInfo, ConnectRequest, Endpoint, HOST_LANE, check_peers,
+};
 use crate::{
     CauseKind, Device, Diagnosis, Error, Figures, LinkType, Options, Result, Soc, require,
 };
@@ -170,11 +172,13 @@ impl Bootstrap for World {
         &self,
         rank: u32,
         key @ (peer, lane): ChannelKey,
-        notifies: usize,
+        request: ConnectRequest,
     ) -> Result<ConnectInfo> {
+        let count = request.notifies;
+        require!(count <= MAX_CHANNEL_NOTIFIES, "rank {peer} asks for {count} notifies");
         match self.endpoints.get(&rank) {
-            Some(own) => own.transport(peer).accept(key, notifies, &own.staging),
-            None => self.job.ask(rank, Question::Channel { lane, notifies }),
+            Some(own) => own.transport(key).accept(key, request, &own.staging),
+            None => self.job.ask(rank, Question::Channel { lane, request }),
         }
     }
 
@@ -214,7 +218,7 @@ impl Evidence for World {
             Some(far) => far.link_test_target(from, false),
             None => self.job.ask(to, Question::LinkTarget),
         };
-        target.is_ok_and(|target| near.transport(to).link_is_down(to, &target))
+        target.is_ok_and(|target| near.link_is_down(to, &target))
     }
 
     fn follow_stream(&self, rank: u32, sequence: u64, chain: Chain) -> Option<Chain> {
@@ -233,8 +237,8 @@ impl Responder for World {
     fn answer(&self, own: u32, asker: u32, question: Question) -> Result<Value> {
         Ok(match question {
             Question::Alive => Value::Null,
-            Question::Channel { lane, notifies } if lane <= HOST_LANE => {
-                json!(self.accept(own, (asker, lane), notifies)?)
+            Question::Channel { lane, request } if lane <= HOST_LANE => {
+                json!(self.accept(own, (asker, lane), request)?)
             }
             Question::Snapshot => json!(self.snapshot(own)?),
             Question::LinkIsDown { peer } if peer < self.size() => {

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use aicpu_shared::control::{ChannelDescriptor, Connect, Init, layout};
-use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Stamp};
+use aicpu_shared::control::{ChannelDescriptor, Connect, Init, JettyDescriptor, layout};
+use aicpu_shared::launch::{Args, Grant, Header, MAX_BLOCK_BYTES, Stamp};
 use aicpu_shared::status::{PanicNote, Status};
 use parking_lot::Mutex;
 use zerocopy::IntoBytes;
@@ -47,7 +47,9 @@ impl<'a> Tables<'a> {
     /// Refuses tables that do not fit in a launch block after arguments with this stamp.
     pub fn check_size(&self, args: Stamp) -> Result {
         let ranges = self.locals.len() + self.remotes.len();
-        let bytes = size_of::<Header>() + args.bytes() + 16 * ranges + size_of_val(self.words);
+        let tables =
+            16 * ranges + size_of_val(self.words) + size_of::<Grant>() * self.remotes.len();
+        let bytes = size_of::<Header>() + args.bytes() + tables;
         require!(
             bytes <= MAX_BLOCK_BYTES,
             "a launch with {bytes} bytes of arguments is over the limit of {MAX_BLOCK_BYTES}"
@@ -125,14 +127,16 @@ impl Context {
         self.control(&init).map(drop)
     }
 
-    /// Tells the kernel about these channels, in one launch.
-    pub fn add_channels(&self, descriptors: &[ChannelDescriptor]) -> Result {
-        if descriptors.is_empty() {
+    /// Tells the kernel about these jetties and channels, in one launch.
+    pub fn connect(&self, jetties: &[JettyDescriptor], channels: &[ChannelDescriptor]) -> Result {
+        if jetties.is_empty() && channels.is_empty() {
             return Ok(());
         }
-        let table = Region::with_bytes(&self.device, descriptors.as_bytes())?;
-        let count = descriptors.len() as u64;
-        self.control(&Connect { descriptors: table.address, count }).map(drop)
+        let both =
+            Region::with_bytes(&self.device, &[channels.as_bytes(), jetties.as_bytes()].concat())?;
+        let jetties = both.chunk(size_of_val(channels) as u64, u64::MAX).range();
+        let count = channels.len() as u64;
+        self.control(&Connect { descriptors: both.address, count, jetties }).map(drop)
     }
 
     /// Builds a launch block. `tables` has passed [`Tables::check_size`].
@@ -159,6 +163,7 @@ impl Context {
             block.extend_from_slice(region.range().as_bytes());
         }
         block.extend_from_slice(tables.words.as_bytes());
+        tables.remotes.iter().for_each(|region| block.extend_from_slice(region.grant().as_bytes()));
         block
     }
 

@@ -7,6 +7,7 @@ use aicpu_shared::launch::{Range, Stamp};
 use zerocopy::IntoBytes;
 
 use super::hosting::{HostedThread, native_only};
+use super::jetties::Jetties;
 use super::{Context, Engine, StreamType};
 use crate::device::{Notify, RawStream, Region};
 use crate::runtime::Side;
@@ -48,6 +49,8 @@ pub struct Thread {
     pub id: ThreadId,
     pub owner: Owner,
     pub queue: Queue,
+    /// They drop after the queue, whose doorbells name them.
+    pub(super) jetties: Jetties,
     /// A hosted thread has none of ours.
     pub notifies: Vec<Arc<Notify>>,
     /// Whether the last notify is the extra one that an A5's AICPU thread has for signalling with
@@ -77,6 +80,7 @@ impl Thread {
             id,
             owner,
             queue,
+            jetties: Jetties::default(),
             notifies: Vec::new(),
             has_host_notify,
             joined,

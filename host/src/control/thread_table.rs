@@ -8,7 +8,7 @@ use aicpu_shared::control::{CloseThreads, OPERATOR_THREADS, THREAD_SLOTS};
 
 use super::thread::{Owner, Queue, Thread};
 use super::{Context, StreamType, Tables};
-use crate::device::Notify;
+use crate::device::{Notify, Port};
 use crate::runtime::Side;
 use crate::{Error, Result, Stream, ThreadId, require};
 
@@ -16,8 +16,12 @@ const MAIN_NOTIFIES: u32 = 8;
 /// A collective's helper needs one to be started, and one for each of up to five that it joins.
 const HELPER_NOTIFIES: u32 = 6;
 
-/// One rank's threads, keyed by their slots in the kernel's table.
-pub struct ThreadTable(BTreeMap<usize, Thread>);
+pub struct ThreadTable {
+    /// By their slots in the kernel's table.
+    threads: BTreeMap<usize, Thread>,
+    /// The UB ports on which every thread with a ring has a jetty.
+    ports: Vec<Port>,
+}
 
 fn new_id(slot: usize) -> ThreadId {
     static SERIAL: AtomicU64 = AtomicU64::new(1);
@@ -27,7 +31,7 @@ fn new_id(slot: usize) -> ThreadId {
 impl ThreadTable {
     /// Creates a table with only the main thread.
     pub fn new(context: &Context) -> Result<Self> {
-        let mut table = Self(BTreeMap::new());
+        let mut table = Self { threads: BTreeMap::new(), ports: Vec::new() };
         table.ensure_helpers(context, 0)?;
         Ok(table)
     }
@@ -39,7 +43,7 @@ impl ThreadTable {
             "a kernel can have {} helper threads, not {helpers}",
             OPERATOR_THREADS - 1
         );
-        let missing = (0..=helpers).filter(|slot| !self.0.contains_key(slot));
+        let missing = (0..=helpers).filter(|slot| !self.threads.contains_key(slot));
         let threads = missing.map(|slot| {
             let notifies = if slot == 0 { MAIN_NOTIFIES } else { HELPER_NOTIFIES };
             let queue = Queue::new(context, StreamType::Device, notifies)?;
@@ -72,7 +76,7 @@ impl ThreadTable {
         owner: Owner,
         queues: Vec<(Queue, u32)>,
     ) -> Result<Vec<ThreadId>> {
-        let free = (OPERATOR_THREADS..THREAD_SLOTS).filter(|slot| !self.0.contains_key(slot));
+        let free = (OPERATOR_THREADS..THREAD_SLOTS).filter(|slot| !self.threads.contains_key(slot));
         let threads = queues.into_iter().zip(free).map(|((queue, count), slot)| {
             Thread::new(&context.device, new_id(slot), owner, queue, count)
         });
@@ -85,9 +89,9 @@ impl ThreadTable {
         let on_device = Vec::from_iter(
             threads.iter().filter(|thread| thread.side() == Side::Device).map(|thread| thread.id),
         );
-        self.0.extend(threads.into_iter().map(|thread| (thread.id.slot(), thread)));
+        self.threads.extend(threads.into_iter().map(|thread| (thread.id.slot(), thread)));
         self.open(context, &on_device)
-            .inspect_err(|_| self.0.retain(|_, thread| !ids.contains(&thread.id)))?;
+            .inspect_err(|_| self.threads.retain(|_, thread| !ids.contains(&thread.id)))?;
         Ok(ids)
     }
 
@@ -97,7 +101,34 @@ impl ThreadTable {
             ids.iter().copied().filter(|&id| self.get(id).is_ok_and(|thread| !thread.is_open())),
         );
         let opened = lacking.iter().try_for_each(|&id| self.get_mut(id)?.open(context));
+        let opened = opened.and_then(|()| self.add_jetties(context, &lacking, &self.ports.clone()));
         opened.or_else(|error| self.close(context, &lacking).and(Err(error)))
+    }
+
+    /// Gives every thread with a ring, now and later, a jetty on each of `ports`. The list only grows.
+    pub fn use_ports(&mut self, context: &Context, ports: Vec<Port>) -> Result {
+        if ports.len() > self.ports.len() {
+            self.add_jetties(context, &self.ids(), &ports)?;
+            self.ports = ports;
+        }
+        Ok(())
+    }
+
+    fn ids(&self) -> Vec<ThreadId> {
+        self.threads.values().map(|thread| thread.id).collect()
+    }
+
+    /// Creates the jetties that these threads lack. The kernel learns of all that exist, even after an
+    /// error.
+    fn add_jetties(&mut self, context: &Context, ids: &[ThreadId], ports: &[Port]) -> Result {
+        let mut new = Vec::new();
+        let created = ids.iter().try_for_each(|&id| match self.get_mut(id)? {
+            Thread { queue: Queue::Device(_), jetties, .. } => {
+                jetties.complete(id, ports, &mut new)
+            }
+            _ => Ok(()),
+        });
+        context.connect(&new, &[]).and(created)
     }
 
     fn close(&mut self, context: &Context, ids: &[ThreadId]) -> Result {
@@ -115,20 +146,26 @@ impl ThreadTable {
     /// may wait.
     pub fn remove(&mut self, context: &Context, ids: &[ThreadId]) -> Result<Vec<Thread>> {
         self.close(context, ids)?;
-        Ok(ids.iter().filter_map(|id| self.0.remove(&id.slot())).collect())
+        Ok(ids.iter().filter_map(|id| self.threads.remove(&id.slot())).collect())
     }
 
     pub fn get(&self, id: ThreadId) -> Result<&Thread> {
-        self.0.get(&id.slot()).filter(|thread| thread.id == id).ok_or(Error::UnknownThread(id))
+        self.threads
+            .get(&id.slot())
+            .filter(|thread| thread.id == id)
+            .ok_or(Error::UnknownThread(id))
     }
 
     pub fn get_mut(&mut self, id: ThreadId) -> Result<&mut Thread> {
-        self.0.get_mut(&id.slot()).filter(|thread| thread.id == id).ok_or(Error::UnknownThread(id))
+        self.threads
+            .get_mut(&id.slot())
+            .filter(|thread| thread.id == id)
+            .ok_or(Error::UnknownThread(id))
     }
 
     /// The threads of `owner`, oldest first.
     pub fn owned_by(&self, owner: Owner) -> impl Iterator<Item = ThreadId> + use<> {
-        let owned = self.0.values().filter(|thread| thread.owner == owner);
+        let owned = self.threads.values().filter(|thread| thread.owner == owner);
         BTreeSet::from_iter(owned.map(|thread| thread.id)).into_iter()
     }
 
@@ -136,43 +173,49 @@ impl ThreadTable {
     pub fn wrapping(&self, stream: &Stream) -> Option<ThreadId> {
         let wraps =
             |queue: &Queue| matches!(queue, Queue::Host(own) if own.is(&stream.downgrade()));
-        let mut masters = self.0.values().filter(|thread| thread.owner == Owner::Master);
+        let mut masters = self.threads.values().filter(|thread| thread.owner == Owner::Master);
         masters.find(|thread| wraps(&thread.queue)).map(|thread| thread.id)
     }
 
     /// How many threads count against the communicator's quota, and how many notifies they have.
     pub fn acquired(&self) -> (usize, u64) {
-        let acquired =
-            self.0.values().filter(|thread| matches!(thread.owner, Owner::Pool(_) | Owner::Master));
+        let acquired = self
+            .threads
+            .values()
+            .filter(|thread| matches!(thread.owner, Owner::Pool(_) | Owner::Master));
         acquired.fold((0, 0), |(threads, notifies), thread| {
             (threads + 1, notifies + u64::from(thread.ordinary_notifies()))
         })
     }
 
     pub fn all_notifies(&self) -> impl Iterator<Item = Arc<Notify>> {
-        self.0.values().flat_map(|thread| thread.notifies.iter().chain(&thread.joined).cloned())
+        self.threads
+            .values()
+            .flat_map(|thread| thread.notifies.iter().chain(&thread.joined).cloned())
     }
 
     pub fn host_streams(&self) -> Vec<Stream> {
-        self.0.values().filter_map(|thread| thread.host_stream().ok()).collect()
+        self.threads.values().filter_map(|thread| thread.host_stream().ok()).collect()
     }
 
     pub fn stop_queues(&self) {
-        for thread in self.0.values() {
+        for thread in self.threads.values() {
             if let Queue::Device(stream) = &thread.queue {
                 stream.device.release(|runtime, id| runtime.stop_stream(id, stream.handle));
             }
         }
     }
 
-    /// Replaces the stopped queues, and opens the threads again after the kernel's state has been
+    /// Replaces the stopped queues and their jetties, and opens the threads again after the kernel's state has been
     /// reset.
     pub fn reopen(&mut self, context: &Context) -> Result {
-        self.0.values_mut().filter(|thread| thread.is_open()).try_for_each(|thread| {
+        self.threads.values_mut().filter(|thread| thread.is_open()).try_for_each(|thread| {
             if thread.side() == Side::Device {
                 thread.queue = Queue::new(context, StreamType::Device, thread.notify_count())?;
+                thread.jetties = Default::default();
             }
             thread.open(context)
-        })
+        })?;
+        self.add_jetties(context, &self.ids(), &self.ports.clone())
     }
 }

@@ -6,12 +6,13 @@ use std::ops::{Bound, RangeBounds};
 use std::sync::Arc;
 
 use aicpu_shared::arguments::Resource;
-use aicpu_shared::launch::Range;
+use aicpu_shared::launch::{Grant, Range};
 
 use parking_lot::Mutex;
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::handle::Device;
+use super::ub::{Port, Segment, SegmentOffer};
 use crate::runtime::{Importer, MemoryKey};
 use crate::{Element, Error, Result, require};
 
@@ -24,6 +25,8 @@ pub struct Allocation {
     pub origin: Origin,
     /// Its IPC key and the processes that may import it, once it has been exported.
     export: Mutex<Option<(MemoryKey, BTreeSet<Importer>)>>,
+    /// Its registration on each UB port through which a peer has been offered it.
+    segments: Mutex<Vec<Segment>>,
 }
 
 impl Allocation {
@@ -42,20 +45,33 @@ impl Allocation {
         }
         Ok(memory.clone())
     }
+
+    /// Lets the peers behind a UB port access this allocation, and returns what they need for that.
+    pub fn register_on(&self, port: &Port) -> Result<SegmentOffer> {
+        let mut segments = self.segments.lock();
+        if let Some(known) = segments.iter().find(|known| known.offer.port == port.index) {
+            return Ok(known.offer.clone());
+        }
+        let segment = port.register(Range { address: self.address, len: self.bytes })?;
+        let offer = segment.offer.clone();
+        segments.push(segment);
+        Ok(offer)
+    }
 }
 
 /// Where an allocation came from, which decides how it is released.
 #[derive(Debug)]
 pub enum Origin {
     Allocated,
-    /// Another process's, which stays mapped while this import is held.
-    Imported(#[allow(dead_code, reason = "only held")] Box<dyn std::any::Any + Send + Sync>),
+    /// A peer's, which stays within reach while this import is held. Over UB it has a grant.
+    Imported(#[allow(dead_code, reason = "only held")] Box<dyn std::any::Any + Send + Sync>, Grant),
     /// Somebody else in this process keeps it alive.
     Borrowed,
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
+        self.segments.get_mut().clear();
         if let Some((memory, _)) = self.export.get_mut() {
             self.device.release(|runtime, id| runtime.close_memory(id, &memory.key));
         }
@@ -82,8 +98,9 @@ impl Region {
     }
 
     pub fn new(device: &Device, Range { address, len }: Range, origin: Origin) -> Self {
-        let (device, export) = (device.clone(), Mutex::default());
-        let allocation = Arc::new(Allocation { device, address, bytes: len, origin, export });
+        let (device, (export, segments)) = (device.clone(), Default::default());
+        let allocation =
+            Arc::new(Allocation { device, address, bytes: len, origin, export, segments });
         Self { allocation, address, len }
     }
 
@@ -115,6 +132,11 @@ impl Region {
 
     pub fn is_borrowed(&self) -> bool {
         matches!(self.allocation.origin, Origin::Borrowed)
+    }
+
+    /// How WQEs reach this memory, if it is a peer's.
+    pub fn grant(&self) -> Grant {
+        if let Origin::Imported(_, grant) = self.allocation.origin { grant } else { Grant::NONE }
     }
 
     pub fn range(&self) -> Range {

@@ -190,6 +190,9 @@ impl Device {
             code::OUT_OF_NOTIFIES => {
                 exhausted(Limited::Notifies, "notifies", self.soc().notify_limit())
             }
+            code::OUT_OF_JETTIES if error.call == "RaCtxQpCreate" => {
+                exhausted(Limited::Jetties, "jetties", aicpu_runtime::ub::JETTY_LIMIT)
+            }
             code::UNSUPPORTED => {
                 Error::Unsupported(format!("device {}: {}", self.ordinal(), error.detail))
             }

@@ -1,4 +1,5 @@
-//! Counts the streams and notifies of each communicator, so that running out can say who has them.
+//! Counts the streams, notifies and jetties of each communicator, so that running out can say who
+//! has them.
 
 use std::cmp::Reverse;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -20,6 +21,7 @@ static HOLDERS: Mutex<Vec<Weak<Holder>>> = Mutex::new(Vec::new());
 pub enum Limited {
     Streams,
     Notifies,
+    Jetties,
 }
 
 /// One rank of a communicator, and how much it holds of its device.
@@ -27,7 +29,7 @@ pub struct Holder {
     name: String,
     /// The runtime's identity, and the device.
     place: (usize, DeviceId),
-    counts: [AtomicU64; 2],
+    counts: [AtomicU64; 3],
 }
 
 impl Holder {

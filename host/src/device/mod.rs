@@ -4,7 +4,7 @@
 //! - `sync` has locks that a virtual clock can see, and `watchdog` the thread that polls.
 //! - `holders` counts what each communicator holds of a device, and `blocked` knows the streams that
 //!   the program is waiting for.
-//! - `handle` is the open device, and `buffer`, `notify`, `kernel` and `raw_stream` its resources.
+//! - `handle` is the open device, and `ub`, `buffer`, `notify`, `kernel` and `raw_stream` its resources.
 //! - `watcher` is how a stream reaches the ranks whose work is on it, and `backlog` runs its host code.
 //! - `stream` queues work, and `capture` finds out whether that goes into a graph.
 //! - `discard` gives work up, and `wait` waits for it.
@@ -26,6 +26,7 @@ mod raw_stream;
 mod stream;
 mod sync;
 mod task;
+mod ub;
 mod wait;
 mod watchdog;
 mod watcher;
@@ -42,5 +43,6 @@ pub use raw_stream::RawStream;
 pub use stream::{Held, KeepAlive, Stream, StreamInner};
 pub use sync::{Guard, Lock, Monitor, sleep};
 pub use task::{HostTask, TaskInfo, TaskKind, issue_interleaved};
+pub use ub::{Jetty, Port, Segment, SegmentOffer, UbObject};
 pub use watchdog::{Participant, Watchdog, Watched, Watchlist, poll_interval};
 pub use watcher::{StreamOwner, Watcher};

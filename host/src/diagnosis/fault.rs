@@ -1,11 +1,12 @@
 //! Describes in words a fault that a rank's kernel has reported.
 
 use aicpu_shared::completion::{
-    ErrorType, SDMA_READ_ERROR, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED,
+    ErrorType, SDMA_READ_ERROR, SDMA_READ_UNANSWERED, SDMA_WRITE_UNANSWERED, UbStatus,
 };
 use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::{Generation, Task, kind};
 use aicpu_shared::status::{Failure, PanicNote};
+use aicpu_shared::wqe::{Request, Verb};
 
 use super::snapshot::{Snapshot, thread_name};
 use crate::{Cause, CauseKind, Diagnosis, Fault, ThreadId};
@@ -62,15 +63,27 @@ pub fn describe_fault(
         let message = format!("the kernel of rank {rank} stopped in {place}: {fault}");
         return cause(CauseKind::Kernel, message);
     };
-    let task = head.map_or_else(
-        || format!("an entry of type {sqe_type}"),
-        |task| task.display(generation).to_string(),
-    );
+    let queue = snapshot.queues.iter().find(|queue| queue.thread == failure.thread.0);
+    let status = UbStatus::of(error_code as u32).filter(|_| sqe_type as u8 == kind::UB);
+    let task = match (head, queue) {
+        // That has the doorbell's WQEs too.
+        (Some(Task::UbDoorbell { .. }), Some(queue)) => queue.wait.awaits.clone(),
+        (Some(task), _) => task.display(generation).to_string(),
+        (None, _) => format!("an entry of type {sqe_type}"),
+    };
     let reason = match (sqe_type as u8, error_code as u32) {
         (kind::SDMA, SDMA_READ_ERROR) => "memory returned an error on a read".into(),
         (kind::SDMA, SDMA_WRITE_UNANSWERED) => "a write got no answer".into(),
         (kind::SDMA, SDMA_READ_UNANSWERED) => "a read got no answer".into(),
-        _ => format!("{:?}, code {error_code:#x}", ErrorType::from_bits_truncate(error_type as u8)),
+        _ => status.map_or_else(
+            || {
+                format!(
+                    "{:?}, code {error_code:#x}",
+                    ErrorType::from_bits_truncate(error_type as u8)
+                )
+            },
+            |status| format!("{} (UB status {})", status.reason(), status as u8),
+        ),
     };
     let reason =
         overrun.map_or_else(|| reason.clone(), |overrun| format!("{overrun}, so {reason}"));
@@ -78,17 +91,34 @@ pub fn describe_fault(
         ThreadId(0) => String::new(),
         thread => format!(" {}", thread_name(thread)),
     };
-    let queue = snapshot.queues.iter().find(|queue| queue.thread == failure.thread.0);
     let location = queue.and_then(|queue| queue.wait.location.as_ref());
     let location = location.map_or_else(String::new, |location| format!(", queued at {location}"));
     let message =
         format!("a task of rank {rank}{thread} failed in {place}: {reason}: {task}{location}");
-    cause(CauseKind::Task, message)
+    match (status, queue.and_then(|queue| queue.wait.peer)) {
+        (Some(UbStatus::RetriesExhausted | UbStatus::NoAcknowledgement), Some(peer)) => {
+            let [a, b] = [rank.min(peer), rank.max(peer)];
+            let message = format!("the link between ranks {a} and {b} is down: {message}");
+            Diagnosis::plain(CauseKind::Link, [a, b], message).cause
+        }
+        _ => cause(CauseKind::Task, message),
+    }
 }
 
 /// If a copy starts in one of the named `windows` and runs past its end, gives the sizes of both.
-pub fn describe_overrun(task: Task, windows: &[(String, Range)]) -> Option<String> {
-    let Task::Sdma { src, dst, len, .. } = task else { return None };
+/// For a doorbell, the copy is its first `wqe`.
+pub fn describe_overrun(
+    task: Task,
+    wqe: Option<Request>,
+    windows: &[(String, Range)],
+) -> Option<String> {
+    // A peer's address says nothing about this rank's memory.
+    let (src, dst, len) = match (task, wqe.map(|wqe| wqe.verb)) {
+        (Task::Sdma { src, dst, len, .. }, _) => (src, dst, len),
+        (_, Some(Verb::Write { local, .. })) => (local.address, 0, local.len),
+        (_, Some(Verb::Read { local, .. })) => (0, local.address, local.len),
+        _ => return None,
+    };
     [("reads", src), ("writes", dst)].into_iter().find_map(|(verb, address)| {
         let around = windows.iter().filter_map(|(name, window)| {
             let offset = address.checked_sub(window.address)?;
@@ -114,6 +144,7 @@ pub fn describe_refusal(fault: Fault) -> String {
 pub fn expired_after(fault: Fault, failure: &Failure, head: Option<Task>) -> Option<u32> {
     let error = match fault {
         Fault::QueueFull { seconds, .. }
+        | Fault::JettyFull { seconds, .. }
         | Fault::TurnTimeout { seconds }
         | Fault::JoinTimeout { seconds } => return Some(seconds as u32),
         Fault::TaskFailed { error_type, .. } => ErrorType::from_bits_truncate(error_type as u8),

@@ -8,9 +8,10 @@ use super::foreign;
 use crate::control::Hccl;
 use crate::options::variable;
 use crate::runtime::StreamHandle;
+use crate::transport::ub_ports;
 use crate::{
-    Buffer, Communicator, Device, Element, Error, Join, Kernel, Options, Result, RootInfo, Runtime,
-    Stream, Transport, require,
+    Buffer, Communicator, Device, Element, Error, Join, Kernel, LinkType, Options, ReduceOp,
+    Result, RootInfo, Runtime, Stream, Transport, require,
 };
 
 impl Device {
@@ -65,9 +66,10 @@ impl Communicator {
     ///
     /// - **Hosted**, the default, uses HCCL's threads, channels and buffer. No other rank need
     ///   call this. The first operation that involves a peer blocks until the peer makes it too.
-    /// - **Native** has resources of its own, and needs links that map memory. Every rank must call
-    ///   this, while `comm` has no unfinished work, and the call blocks until all have. The ranks
+    /// - **Native** has resources of its own, and needs links that map memory or UB. Every rank must
+    ///   call this, while `comm` has no unfinished work, and the call blocks until all have. The ranks
     ///   find each other through `comm`, which the result does not use again.
+    /// - **NativeOrHosted** is called in the same way, and gives every rank the same transport.
     ///
     /// Dropping the result waits for its work.
     ///
@@ -89,24 +91,53 @@ impl Communicator {
         let hccl = Hccl::new(unsafe { HcclComm::new(functions, comm as u64) }, device, false);
         // The staging buffers are HCCL's, and must have the same size on all ranks.
         let hosted = options.clone().staging_bytes(u64::MAX);
-        match options.transport {
-            Transport::Hosted => Self::hosted(hccl, kernel, &hosted),
-            Transport::Native => {
-                let join = Self::hosted(hccl, kernel, &hosted.offload(false))?.rendezvous()?;
-                Self::join(device, join, kernel, options)
-            }
+        if options.transport == Transport::Hosted {
+            return Self::hosted(hccl, kernel, &hosted);
         }
+        let hosted = Self::hosted(hccl, kernel, &hosted.offload(false))?;
+        if options.transport == Transport::NativeOrHosted && !hosted.all_can_be_native()? {
+            return Ok(hosted);
+        }
+        Self::join(device, hosted.rendezvous()?, kernel, options)
+    }
+
+    /// Refuses ranks on several servers that have no address to meet at. All ranks decide alike,
+    /// since an IP address is set for all of a job's servers or for none.
+    fn require_address(&self) -> Result {
+        let has_address = variable("HCCL_IF_IP", "text", |_| Some(()))?.is_some();
+        require!(
+            self.layout().layers() == 1
+                || has_address
+                || self.device().runtime().clock().is_virtual(),
+            "the native transport on several servers needs HCCL_IF_IP, an address of each server"
+        );
+        Ok(())
+    }
+
+    /// Finds out with the other ranks whether all can use the native transport. One that cannot
+    /// warns why.
+    fn all_can_be_native(&self) -> Result<bool> {
+        let (device, links) = (self.device(), &self.rank.endpoint().links);
+        let obstacle = match self.require_address() {
+            Err(error) => Some(error.to_string()),
+            Ok(()) if links.contains(&LinkType::Roce) => Some("only HCCL can drive RoCE".into()),
+            Ok(()) if links.contains(&LinkType::Ub) => ub_ports(device).err(),
+            Ok(()) => None,
+        };
+        if let Some(why) = &obstacle {
+            tracing::warn!("rank {} makes all ranks use the hosted transport: {why}", self.rank());
+        }
+        let (stream, obstacles) =
+            (device.stream()?, device.upload(&[i32::from(obstacle.is_some())])?);
+        self.all_reduce(&obstacles, &obstacles, ReduceOp::Sum, &stream)?;
+        stream.synchronize()?;
+        Ok(obstacles.to_vec()? == [0])
     }
 
     /// Starts a rendezvous on rank 0, and tells every rank where it is.
     fn rendezvous(self) -> Result<Join> {
+        self.require_address()?;
         let (device, stream) = (self.device(), self.device().stream()?);
-        // All ranks decide alike, since an IP address is set for all of a job's servers or for none.
-        let has_address = variable("HCCL_IF_IP", "text", |_| Some(()))?.is_some();
-        require!(
-            self.layout().layers() == 1 || has_address || device.runtime().clock().is_virtual(),
-            "the native transport on several servers needs HCCL_IF_IP, an address of each server"
-        );
         let started = (self.rank() == 0).then(RootInfo::new).transpose();
         // After a failure rank 0 sends no text, so that the others fail too and do not wait.
         let text = started.as_ref().ok().and_then(Option::as_ref).map(RootInfo::to_string);

@@ -110,8 +110,9 @@ impl Attachment {
         let mut windows = self.windows.lock();
         let newest = |windows: &[(Region, _)]| windows.last().map_or(0, |(entry, _)| entry.address);
         for memory in &taken {
-            let window =
-                Window { earlier: newest(&windows), peer: peer.into(), range: memory.range() };
+            let (port, range) = (channel.channel.descriptor()?.ub.port, memory.range());
+            let token_id = memory.region.grant().token_id().into();
+            let window = Window { earlier: newest(&windows), peer, port, token_id, range };
             windows.push((Region::with_bytes(comm.device(), window.as_bytes())?, memory.clone()));
         }
         if !taken.is_empty() {

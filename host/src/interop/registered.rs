@@ -10,7 +10,7 @@ use aicpu_shared::launch::Range;
 
 use crate::device::Region;
 use crate::job::{Event, Offer, State};
-use crate::transport::{ChannelKey, on_lane};
+use crate::transport::ChannelKey;
 use crate::{CauseKind, Communicator, Diagnosis, Result};
 
 /// Device memory that a C caller owns, registered under a tag.
@@ -53,9 +53,9 @@ pub fn offer<'a>(
     channels: impl Iterator<Item = (ChannelKey, &'a [Registered])>,
     note: &[u8],
 ) -> Result {
-    let offers = channels.map(|((peer, lane), memories)| {
+    let offers = channels.map(|(key @ (peer, lane), memories)| {
         let memories = memories.iter().map(|Registered { tag, region }| {
-            Ok((tag.clone(), comm.rank.endpoint().export(region, &[peer])?))
+            Ok((tag.clone(), comm.rank.endpoint().transport(key).exported(region, key)?))
         });
         Ok(Offer { peer, lane, memories: memories.collect::<Result<_>>()?, note: note.into() })
     });
@@ -85,15 +85,9 @@ fn wait_for_offer(comm: &Communicator, (peer, lane): ChannelKey, what: &str) -> 
 
 /// Waits for the memory that the peer offers on a channel, and imports all but the first `known`
 /// regions.
-pub fn take(
-    comm: &Communicator,
-    key @ (peer, lane): ChannelKey,
-    known: usize,
-) -> Result<Vec<Registered>> {
-    let transport = comm.rank.endpoint().transport(peer);
-    let map = |(tag, memory)| {
-        Ok(Registered { tag, region: on_lane(lane, transport.import(peer, &memory)?) })
-    };
+pub fn take(comm: &Communicator, key: ChannelKey, known: usize) -> Result<Vec<Registered>> {
+    let transport = comm.rank.endpoint().transport(key);
+    let map = |(tag, memory)| Ok(Registered { tag, region: transport.import(key, &memory)? });
     wait_for_offer(comm, key, "memory")?.memories.into_iter().skip(known).map(map).collect()
 }
 

@@ -9,12 +9,12 @@ use serde_json::Value;
 use super::state::Event;
 use crate::Diagnosis;
 use crate::diagnosis::Chain;
-use crate::transport::PeerInfo;
+use crate::transport::{ConnectRequest, PeerInfo};
 
 /// The most ranks in a communicator.
 pub const MAX_RANKS: u32 = aicpu_shared::operator::MAX_RANKS as u32;
 /// The most bytes read from a connection that has not presented the token.
-pub const MAX_GREETING_BYTES: u64 = 4 << 10;
+pub const MAX_GREETING_BYTES: u64 = 16 << 10;
 pub const MAX_MESSAGE_BYTES: u64 = 16 << 20;
 /// Ranks of different versions do not join.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
@@ -90,8 +90,8 @@ pub enum Body {
 pub enum Question {
     /// Answer, to show that your process is running.
     Alive,
-    /// Create your end of the channel to me on this lane, with so many notifies, and describe it.
-    Channel { lane: u32, notifies: usize },
+    /// Create your end of the channel to me on this lane, and describe it.
+    Channel { lane: u32, request: ConnectRequest },
     /// Read your queues.
     Snapshot,
     /// Test your link to `peer`.

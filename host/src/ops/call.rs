@@ -155,7 +155,7 @@ impl<A: Arguments> KernelCall<'_, A> {
         );
         self.channels
             .iter()
-            .for_each(|key| rank.endpoint().transport(key.0).expect_notifies(wanted));
+            .for_each(|key| rank.endpoint().transport(*key).expect_notifies(wanted));
         rank.ensure_resources(self.helpers, self.channels.iter().copied())?;
         let mut common = self.channels.into_iter().filter(|&(_, lane)| lane == COMMON_LANE);
         common.try_for_each(|key| rank.ensure_channel_notifies(key, wanted))?;

@@ -1,27 +1,29 @@
-//! One rank's staging buffers, and the transport that it uses for each peer.
+//! One rank's staging buffers, and the transport that it uses for each channel.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use aicpu_shared::operator::{COMMON_LANE, NETWORK_LANE};
 use parking_lot::Mutex;
 
 use super::handles::{ExportedMemory, PeerInfo};
 use super::hosted::Hosted;
-use super::interface::{Bootstrap, Channel, ChannelKey, Staging, Transport};
+use super::interface::{Bootstrap, Channel, ChannelKey, HOST_LANE, Staging, Transport};
 use super::mapped::Mapped;
+use super::ub::Ub;
 use crate::control::Hosting;
-use crate::device::{Device, Notify, Region};
-use crate::{Error, LinkType, Options, Result, require};
+use crate::device::{Device, Notify, Port, Region};
+use crate::{Error, LinkType, Options, Result, Soc, require};
 
 /// Refuses ranks that no transport connects, that share a device, or that have no staging buffer.
 pub fn check_peers(peers: &[PeerInfo]) -> Result {
     let place = |peer: &PeerInfo| (peer.machine, peer.physical_id);
     for (rank, peer) in peers.iter().enumerate() {
         require!(peer.staging_bytes > 0, "rank {rank} has a staging buffer of 0 bytes");
-        if !Mapped::can_connect(&peers[0], peer) {
+        if !(Mapped::can_connect(&peers[0], peer) || peers[0].has_ub() && peer.has_ub()) {
             return Err(Error::Unsupported(format!(
-                "ranks 0 and {rank} are on servers that only RoCE or UB joins, which need a NIC's \
-                 queues; or on two virtual NPUs, since processes share one only under `aicpu launch`"
+                "ranks 0 and {rank} are on servers that only RoCE joins, which needs the hosted \
+                 transport; or on two virtual NPUs, since processes share one only under `aicpu launch`"
             )));
         }
         let other = peers.iter().position(|other| place(other) == place(peer)).unwrap_or(rank);
@@ -41,9 +43,9 @@ pub struct Endpoint {
     pub staging: Staging,
     /// The link to each rank.
     pub links: Vec<LinkType>,
-    transports: Vec<Box<dyn Transport>>,
-    /// For each rank, the index of its transport.
-    routes: Vec<usize>,
+    /// The transport of every channel that is not over UB.
+    usual: Box<dyn Transport>,
+    ub: Option<Ub>,
     /// For each remote peer, the memory that its tests of the link write to.
     link_test_targets: Mutex<BTreeMap<u32, Region>>,
     /// The windows, and the memory that C operators have registered, held for the peers' sake.
@@ -66,7 +68,15 @@ impl Endpoint {
         let inbox = allocate()?;
         let outbox =
             if written && links.contains(&LinkType::Pcie) { allocate()? } else { inbox.clone() };
-        Ok(Self::over(Box::new(mapped), peers.len(), (device, options), Staging { inbox, outbox }))
+        let own =
+            Self::over(Box::new(mapped), peers.len(), (device, options), Staging { inbox, outbox });
+        // Other chips have no jetties, so a virtual NPU that joins them by UB maps their memory.
+        let is_over_ub =
+            |&peer: &u32| device.soc() == Soc::A5 && links[peer as usize] == LinkType::Ub;
+        let over_ub = Vec::from_iter((0..peers.len() as u32).filter(is_over_ub));
+        let ub =
+            (!over_ub.is_empty()).then(|| Ub::new((rank, device), peers, &over_ub, &own.staging));
+        Ok(Self { ub: ub.transpose()?, ..own })
     }
 
     /// Routes every rank to HCCL's channels, and takes staging buffers of at most the size in
@@ -99,54 +109,75 @@ impl Endpoint {
             options: options.clone(),
             staging,
             links: (0..ranks as u32).map(|peer| transport.link(peer)).collect(),
-            transports: vec![transport],
-            routes: vec![0; ranks],
+            usual: transport,
+            ub: None,
             link_test_targets: Mutex::default(),
             registered: Mutex::default(),
         }
     }
 
-    /// The transport that reaches `peer`.
-    pub fn transport(&self, peer: u32) -> &dyn Transport {
-        &*self.transports[self.routes[peer as usize]]
+    /// Whether a channel is over UB. Host streams cannot fill a jetty, so theirs never is.
+    fn is_over_ub(&self, (peer, lane): ChannelKey) -> bool {
+        let is_ub = self.links[peer as usize] == LinkType::Ub || lane == NETWORK_LANE;
+        self.ub.is_some() && is_ub && lane != HOST_LANE
     }
 
-    /// Connects these channels, each over its peer's transport.
+    /// The transport of a channel.
+    pub fn transport(&self, key: ChannelKey) -> &dyn Transport {
+        self.ub.as_ref().filter(|_| self.is_over_ub(key)).map_or(&*self.usual, |ub| ub)
+    }
+
+    fn transports(&self) -> impl Iterator<Item = &dyn Transport> {
+        std::iter::once(&*self.usual).chain(self.ub.iter().map(|ub| ub as _))
+    }
+
+    /// The UB ports on which the rank's threads need jetties, in the order of a kernel's table.
+    pub fn ports(&self) -> Vec<Port> {
+        self.ub.as_ref().map_or_else(Vec::new, |ub| ub.routes.ports())
+    }
+
+    /// Connects these channels, each over its transport.
     pub fn connect(
         &self,
         keys: &[ChannelKey],
         peers: &dyn Bootstrap,
     ) -> Result<BTreeMap<ChannelKey, Arc<dyn Channel>>> {
+        let (over_ub, others): (Vec<_>, Vec<_>) =
+            keys.iter().partition(|&&key| self.is_over_ub(key));
         let mut channels = BTreeMap::new();
-        for (route, transport) in self.transports.iter().enumerate() {
-            let mut keys = keys.to_vec();
-            keys.retain(|&(peer, _)| self.routes[peer as usize] == route);
+        for (transport, keys) in self.transports().zip([others, over_ub]) {
             channels.extend(keys.iter().copied().zip(transport.connect(&keys, peers)?));
         }
         Ok(channels)
     }
 
-    /// Lets `peers` access `region`.
+    /// Lets the kernels of `peers` access `region`.
     pub fn export(&self, region: &Region, peers: &[u32]) -> Result<ExportedMemory> {
         let mut exported = ExportedMemory::new(region);
-        let export = |&peer| self.transport(peer).export(region, peer, &mut exported);
-        peers.iter().try_for_each(export).map(|()| exported)
+        let mut keys = peers.iter().map(|&peer| (peer, COMMON_LANE));
+        keys.try_for_each(|key| self.transport(key).export(region, key, &mut exported))?;
+        Ok(exported)
+    }
+
+    /// Makes memory that `owner` has [exported](Self::export) usable by this rank's kernel.
+    pub fn import(&self, owner: u32, exported: &ExportedMemory) -> Result<Region> {
+        self.transport((owner, COMMON_LANE)).import((owner, COMMON_LANE), exported)
     }
 
     /// The channel ends of all transports, each with its local notifies.
     pub fn ends(&self) -> impl Iterator<Item = (ChannelKey, Vec<Arc<Notify>>)> {
-        self.transports.iter().flat_map(|transport| transport.ends())
+        self.transports().flat_map(|transport| transport.ends())
     }
 
     /// Runs [`Transport::clear_ends`] on every transport.
     pub fn clear_ends(&self) -> Result<Vec<Arc<Notify>>> {
-        let given_up = self.transports.iter().map(|transport| transport.clear_ends());
+        let given_up = self.transports().map(|transport| transport.clear_ends());
         Ok(given_up.collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Runs [`Transport::reconnect`] on every transport.
     pub fn reconnect(&self, peers: &dyn Bootstrap) -> Result {
-        self.transports.iter().try_for_each(|transport| transport.reconnect(peers))
+        self.transports().try_for_each(|transport| transport.reconnect(peers))
     }
 
     /// Exports a few bytes for `peer` to write to when it tests the link. A local peer holds them and
@@ -157,6 +188,18 @@ impl Endpoint {
             // An earlier test may still be running, so its target is never replaced.
             target = self.link_test_targets.lock().entry(peer).or_insert(target).clone();
         }
-        self.export(&target, &[peer])
+        let key = self.tested_channel(peer);
+        self.transport(key).exported(&target, key)
+    }
+
+    /// Whether a write to the [`link_test_target`](Self::link_test_target) of `peer` is lost.
+    pub fn link_is_down(&self, peer: u32, target: &ExportedMemory) -> bool {
+        self.transport(self.tested_channel(peer)).link_is_down(peer, target)
+    }
+
+    /// A channel to `peer` that could lose a record, if there is any.
+    fn tested_channel(&self, peer: u32) -> ChannelKey {
+        let has_host_channel = self.usual.ends().contains_key(&(peer, HOST_LANE));
+        (peer, if has_host_channel { HOST_LANE } else { COMMON_LANE })
     }
 }

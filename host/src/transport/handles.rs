@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use aicpu_runtime::ub::{JettyOffer, PortAddress};
+use aicpu_shared::launch::Range;
 use serde::{Deserialize, Serialize};
 
-use crate::device::{Device, Notify, Region};
+use crate::device::{Device, Notify, Region, SegmentOffer};
 use crate::runtime::{DeviceId, MemoryKey, PhysicalId, Pod, ProcessId};
-use crate::{Error, Figures, LinkType, Options, Result, Soc};
+use crate::{Error, Figures, LinkType, Options, Result, Soc, require};
 
 /// An A2 server has one or two boards of this many devices, numbered by their physical ids.
 const BOARD_SLOTS: u32 = 8;
@@ -25,10 +27,26 @@ pub struct PeerInfo {
     /// Whether the device is on the second board of a server with 16 A2s.
     pub on_second_board: bool,
     pub staging_bytes: u64,
+    /// The addresses of an A5's UB ports, or why the rank cannot use them. Other chips have none.
+    pub ub_ports: std::result::Result<Vec<PortAddress>, String>,
+}
+
+/// Opens an A5's UB and returns its ports, or says why this process cannot use it.
+pub fn ub_ports(device: &Device) -> std::result::Result<Vec<PortAddress>, String> {
+    if device.soc() != Soc::A5 {
+        return Ok(Vec::new());
+    }
+    device.call(|calls, id| calls.open_ub(id)).map(|ub| ub.ports).map_err(|error| error.to_string())
 }
 
 impl PeerInfo {
+    /// Describes a rank on the native transport.
     pub fn new(device: &Device, options: &Options) -> Result<Self> {
+        Ok(Self { ub_ports: ub_ports(device), ..Self::without_ub(device, options)? })
+    }
+
+    /// Describes a rank that leaves UB to HCCL.
+    pub fn without_ub(device: &Device, options: &Options) -> Result<Self> {
         Ok(Self {
             machine: device.info().machine,
             pod: device.info().pod,
@@ -39,7 +57,13 @@ impl PeerInfo {
             physical_id: device.physical_id(),
             on_second_board: is_on_second_board(device),
             staging_bytes: options.staging_bytes,
+            ub_ports: Ok(Vec::new()),
         })
+    }
+
+    /// Whether its chip has UB, whether or not the rank can use that.
+    pub fn has_ub(&self) -> bool {
+        self.ub_ports != Ok(Vec::new())
     }
 
     pub fn shares_process(&self, other: &Self) -> bool {
@@ -91,6 +115,8 @@ pub struct ExportedMemory {
     pub(super) allocation: (u64, u64),
     /// The IPC key, if a peer in another process needs one.
     pub(super) key: Option<MemoryKey>,
+    /// Its segment on each UB port that leads to a peer.
+    pub(super) segments: Vec<SegmentOffer>,
 }
 
 impl ExportedMemory {
@@ -98,8 +124,30 @@ impl ExportedMemory {
     pub(super) fn new(region: &Region) -> Self {
         let Region { address, len, .. } = *region;
         let allocation = (region.allocation.address, region.allocation.bytes);
-        Self { region: Some(region.clone()), address, len, allocation, key: None }
+        Self {
+            region: Some(region.clone()),
+            address,
+            len,
+            allocation,
+            key: None,
+            segments: Vec::new(),
+        }
     }
+
+    /// The memory at the addresses of its `owner`, if it lies inside its allocation.
+    pub(super) fn range(&self, owner: u32) -> Result<Range> {
+        let Self { address, len, allocation: (start, bytes), .. } = *self;
+        require!(
+            start.checked_add(bytes).is_some()
+                && Range { address: start, len: bytes }.holds(address, len),
+            "rank {owner} offers memory that is not inside its allocation"
+        );
+        Ok(Range { address, len })
+    }
+}
+
+pub fn not_exported(owner: u32) -> Error {
+    Error::Invalid(format!("rank {owner} offers something that it has not exported"))
 }
 
 /// A notify that its owner lets one peer record.
@@ -111,10 +159,31 @@ pub struct ExportedNotify {
     pub key: Option<String>,
 }
 
+/// What a rank that connects a channel asks of the other end.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ConnectRequest {
+    /// The number of notifies at each end.
+    pub notifies: usize,
+    /// Over UB, the asking rank's end of the connection.
+    pub(super) jetty: Option<JettyOffer>,
+}
+
 /// One end of a channel, as described to the rank at the other end.
 #[derive(Serialize, Deserialize)]
 pub struct ConnectInfo {
     pub(super) inbox: ExportedMemory,
     pub(super) outbox: ExportedMemory,
     pub(super) notifies: Vec<ExportedNotify>,
+    /// Over UB, this takes the place of `notifies`.
+    pub(super) ub: Option<UbEnd>,
+}
+
+/// The rest of one end of a channel over UB.
+#[derive(Serialize, Deserialize)]
+pub struct UbEnd {
+    pub jetty: JettyOffer,
+    /// The address of each notify's register, and the segment around it.
+    pub notifies: Vec<(u64, SegmentOffer)>,
+    /// Eight bytes that never change.
+    pub constant: ExportedMemory,
 }

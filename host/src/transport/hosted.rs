@@ -16,9 +16,9 @@ use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor, HostedChannel};
 use aicpu_shared::launch::Range;
 use aicpu_shared::operator::{COMMON_LANE, batch_lane, send_lane};
 use parking_lot::Mutex;
-use zerocopy::FromZeros;
 
-use super::handles::{ConnectInfo, ExportedMemory};
+use super::descriptor;
+use super::handles::{ConnectInfo, ConnectRequest, ExportedMemory};
 use super::interface::{Bootstrap, Channel, ChannelKey, Staging, Transport};
 use crate::control::{Hosting, native_only};
 use crate::device::{HostTask, Notify, Region};
@@ -140,7 +140,7 @@ impl Hosted {
         Ok(keys.zip(handles).collect())
     }
 
-    fn lane(&self, key @ (peer, lane): ChannelKey, handle: u64) -> Result<Lane> {
+    fn lane(&self, key @ (peer, _): ChannelKey, handle: u64) -> Result<Lane> {
         let buffer = self.hosting.hccl.call(|comm| comm.peer_buffer(handle))?;
         let (own, theirs) = (self.sizes.0, buffer.len);
         require!(
@@ -151,14 +151,8 @@ impl Hosted {
         let (peer_staging, (first_notify, notifies)) =
             (halves(&self.hosting, buffer, self.sizes.1), self.notifies_of(key));
         let descriptor = ChannelDescriptor {
-            stamp: ChannelDescriptor::STAMP,
-            peer,
-            lane: lane as u16,
-            link: self.link(peer) as u16,
-            inbox: peer_staging.inbox.range(),
-            outbox: peer_staging.outbox.range(),
             hosted: HostedChannel { handle, first_notify, notifies },
-            ..FromZeros::new_zeroed()
+            ..descriptor::plain(key, self.link(peer), &peer_staging)
         };
         Ok(Lane { descriptor, peer_staging })
     }
@@ -200,7 +194,7 @@ impl Transport for Hosted {
         self.links[peer as usize].0
     }
 
-    fn accept(&self, _: ChannelKey, _: usize, _: &Staging) -> Result<ConnectInfo> {
+    fn accept(&self, _: ChannelKey, _: ConnectRequest, _: &Staging) -> Result<ConnectInfo> {
         Err(native_only("connecting for a peer"))
     }
 
@@ -235,11 +229,11 @@ impl Transport for Hosted {
         )))
     }
 
-    fn export(&self, _: &Region, _: u32, _: &mut ExportedMemory) -> Result {
+    fn export(&self, _: &Region, _: ChannelKey, _: &mut ExportedMemory) -> Result {
         Err(native_only("offload mode"))
     }
 
-    fn import(&self, _: u32, _: &ExportedMemory) -> Result<Region> {
+    fn import(&self, _: ChannelKey, _: &ExportedMemory) -> Result<Region> {
         Err(native_only("offload mode"))
     }
 

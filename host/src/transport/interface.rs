@@ -4,9 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use aicpu_shared::control::ChannelDescriptor;
-use aicpu_shared::operator::NETWORK_LANE;
 
-use super::handles::{ConnectInfo, ExportedMemory};
+use super::handles::{ConnectInfo, ConnectRequest, ExportedMemory};
 use crate::device::{HostTask, Notify, Region};
 use crate::{Error, LinkType, Result, Timeout};
 
@@ -23,22 +22,21 @@ pub struct Staging {
     pub outbox: Region,
 }
 
-/// Returns a peer's imported `region` at the address that the channel on `lane` uses for it.
-pub fn on_lane(lane: u32, region: Region) -> Region {
-    let offset = if lane == NETWORK_LANE { region.device().info().switch_offset } else { 0 };
-    Region { address: region.address + offset, ..region }
-}
-
 /// One way for one rank to reach some of its peers. It owns that rank's end of each channel, and
 /// lives until every rank has gone, because their queues may still touch those resources.
 pub trait Transport: Send + Sync {
     /// The link that carries the data to `peer`.
     fn link(&self, peer: u32) -> LinkType;
 
-    /// Creates this rank's end of a channel unless it exists, and describes it and its first
-    /// `notifies` notifies for the peer. It runs on any OS thread when the peer connects, whether or
+    /// Creates this rank's end of a channel unless it exists, and describes it and the requested
+    /// notifies for the peer. It runs on any OS thread when the peer connects, whether or
     /// not this rank has asked for the channel.
-    fn accept(&self, key: ChannelKey, notifies: usize, staging: &Staging) -> Result<ConnectInfo>;
+    fn accept(
+        &self,
+        key: ChannelKey,
+        request: ConnectRequest,
+        staging: &Staging,
+    ) -> Result<ConnectInfo>;
 
     /// Connects all the new channels that one operation needs, and returns them in order. They come
     /// in one call so that a transport whose set-up waits for its peers can start them together.
@@ -53,11 +51,17 @@ pub trait Transport: Send + Sync {
     /// has added any.
     fn add_notifies(&self, key: ChannelKey, count: usize, peers: &dyn Bootstrap) -> Result<bool>;
 
-    /// Lets `peer` access `region`, and adds to `exported` what the peer needs for that.
-    fn export(&self, region: &Region, peer: u32, exported: &mut ExportedMemory) -> Result;
+    /// Lets the peer of a channel access `region`, and adds to `exported` what it needs for that.
+    fn export(&self, region: &Region, key: ChannelKey, exported: &mut ExportedMemory) -> Result;
 
-    /// Makes memory that `owner` has exported usable by this rank's tasks.
-    fn import(&self, owner: u32, exported: &ExportedMemory) -> Result<Region>;
+    /// As [`export`](Self::export), for one peer.
+    fn exported(&self, region: &Region, key: ChannelKey) -> Result<ExportedMemory> {
+        let mut exported = ExportedMemory::new(region);
+        self.export(region, key, &mut exported).map(|()| exported)
+    }
+
+    /// Makes memory that the peer of a channel has exported usable by this rank's tasks there.
+    fn import(&self, key: ChannelKey, exported: &ExportedMemory) -> Result<Region>;
 
     /// The channel ends that exist, each with the local notifies that the host knows of. A
     /// diagnosis finds the peer of a wait through them.
@@ -92,7 +96,7 @@ pub trait Channel: Send + Sync {
 /// The out-of-band path to a transport's peers, in this process or in another.
 pub trait Bootstrap {
     /// Runs [`Transport::accept`] on `rank`.
-    fn accept(&self, rank: u32, key: ChannelKey, notifies: usize) -> Result<ConnectInfo>;
+    fn accept(&self, rank: u32, key: ChannelKey, request: ConnectRequest) -> Result<ConnectInfo>;
     /// Replaces an error in reaching `peer` with the communicator's failure, if there is one. The
     /// real cause may be that the peer's process has just ended.
     fn root_cause(&self, peer: u32, error: Error) -> Error;

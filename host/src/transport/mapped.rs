@@ -8,16 +8,17 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
-use aicpu_shared::control::{
-    CHANNEL_NOTIFIES, ChannelDescriptor, MAX_CHANNEL_NOTIFIES, NotifyDescriptor, layout,
-};
-use aicpu_shared::launch::Range;
+use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor};
+use aicpu_shared::launch::{Grant, Range};
+use aicpu_shared::operator::NETWORK_LANE;
 use parking_lot::Mutex;
-use zerocopy::{FromZeros, IntoBytes};
 
-use super::handles::{ConnectInfo, ExportedMemory, ExportedNotify, PeerInfo, unmappable};
+use super::descriptor::{self, AddedNotifies};
+use super::handles::{
+    ConnectInfo, ConnectRequest, ExportedMemory, ExportedNotify, PeerInfo, not_exported, unmappable,
+};
 use super::import::Import;
-use super::interface::{Bootstrap, Channel, ChannelKey, HOST_LANE, Staging, Transport, on_lane};
+use super::interface::{Bootstrap, Channel, ChannelKey, HOST_LANE, Staging, Transport};
 use crate::device::{Device, HostTask, Notify, Origin, RawStream, Region};
 use crate::runtime::{Importer, MemoryKey, RuntimeError, Side, StreamTask, code};
 use crate::{Error, LinkType, Result, Soc, Timeout, require};
@@ -96,11 +97,11 @@ impl Mapped {
 
     fn open(&self, key @ (peer, lane): ChannelKey, peers: &dyn Bootstrap) -> Result<MappedChannel> {
         self.enable_peer_access(peer)?;
-        let far = peers.accept(peer, (self.rank, lane), CHANNEL_NOTIFIES)?;
+        let far = peers.accept(peer, (self.rank, lane), request(CHANNEL_NOTIFIES))?;
         if let Some(peer) = self.on_server(peer) {
             self.device.wait_for_peer_access(peer.physical_id)?;
         }
-        let import = |memory| self.import(peer, memory).map(|region| on_lane(lane, region));
+        let import = |memory| self.import(key, memory);
         let peer_staging = Staging { inbox: import(&far.inbox)?, outbox: import(&far.outbox)? };
         let notifies = Arc::new(Mutex::new(Notifies::default()));
         self.pair_up(key, &mut notifies.lock(), far, CHANNEL_NOTIFIES)?;
@@ -113,7 +114,7 @@ impl Mapped {
             link,
             notifies,
             peer_staging,
-            added: Mutex::default(),
+            added: AddedNotifies::default(),
         })
     }
 
@@ -144,83 +145,11 @@ impl Mapped {
         Ok(())
     }
 
-    /// Asks the peer for `count` notifies, and pairs them up.
-    fn extend(
-        &self,
-        key @ (peer, lane): ChannelKey,
-        paired: &mut Notifies,
-        count: usize,
-        peers: &dyn Bootstrap,
-    ) -> Result {
-        let far = peers.accept(peer, (self.rank, lane), count);
-        far.and_then(|far| self.pair_up(key, paired, far, count))
-            .map_err(|error| peers.root_cause(peer, error))
-    }
-}
-
-impl Transport for Mapped {
-    fn link(&self, peer: u32) -> LinkType {
-        self.links[peer as usize]
-    }
-
-    fn accept(
-        &self,
-        key @ (peer, _): ChannelKey,
-        count: usize,
-        staging: &Staging,
-    ) -> Result<ConnectInfo> {
-        require!(count <= MAX_CHANNEL_NOTIFIES, "rank {peer} asks for {count} notifies");
-        self.enable_peer_access(peer)?;
-        let notifies = self.local_notifies(key, count)?.into_iter().map(|notify| {
-            if let Some(importer) = self.importer(peer) {
-                self.device
-                    .call(|runtime, id| runtime.allow_notify(id, notify.handle, importer))?;
-            }
-            Ok(ExportedNotify { key: notify.key.clone(), notify: Some(notify) })
-        });
-        let [mut inbox, mut outbox] = [&staging.inbox, &staging.outbox].map(ExportedMemory::new);
-        self.export(&staging.inbox, peer, &mut inbox)?;
-        self.export(&staging.outbox, peer, &mut outbox)?;
-        Ok(ConnectInfo { inbox, outbox, notifies: notifies.collect::<Result<_>>()? })
-    }
-
-    fn connect(&self, keys: &[ChannelKey], peers: &dyn Bootstrap) -> Result<Vec<Arc<dyn Channel>>> {
-        let can_map = |peer| self.peers[self.rank as usize].can_map(&self.peers[peer as usize]);
-        if let Some(&(peer, _)) = keys.iter().find(|&&(peer, _)| !can_map(peer)) {
-            return Err(unmappable("the operation", (self.rank, peer)));
-        }
-        let open = |&key| self.open(key, peers).map_err(|error| peers.root_cause(key.0, error));
-        keys.iter().map(|key| Ok(Arc::new(open(key)?) as _)).collect()
-    }
-
-    fn add_notifies(&self, key: ChannelKey, count: usize, peers: &dyn Bootstrap) -> Result<bool> {
-        let notifies = self.connected.lock().get(&key).and_then(Weak::upgrade);
-        let notifies = notifies.expect("the channel is connected");
-        // The peer's answer may take time, during which no lock is held.
-        let mut paired = notifies.lock().clone();
-        let is_short = paired.local.len() < count;
-        if is_short {
-            self.extend(key, &mut paired, count, peers)?;
-            *notifies.lock() = paired;
-        }
-        Ok(is_short)
-    }
-
-    fn export(&self, region: &Region, peer: u32, exported: &mut ExportedMemory) -> Result {
-        if let Some(importer) = self.importer(peer) {
-            exported.key = Some(region.allocation.export_to(importer)?);
-        }
-        Ok(())
-    }
-
-    fn import(&self, owner: u32, exported: &ExportedMemory) -> Result<Region> {
-        let ExportedMemory { address, len, allocation: (start, bytes), .. } = *exported;
+    /// Maps memory that `owner` has exported.
+    fn map(&self, owner: u32, exported: &ExportedMemory) -> Result<Region> {
+        let (Range { address, len }, (start, bytes)) =
+            (exported.range(owner)?, exported.allocation);
         let device = &self.device;
-        let end = address.checked_sub(start).and_then(|offset| offset.checked_add(len));
-        require!(
-            start.checked_add(bytes).is_some() && end.is_some_and(|end| end <= bytes),
-            "rank {owner} offers memory that is not inside its allocation"
-        );
         if self.importer(owner).is_none() {
             if device.soc() == Soc::A5 && owner != self.rank {
                 let owners = self.peers[owner as usize].device;
@@ -240,8 +169,94 @@ impl Transport for Mapped {
             )));
         };
         let whole = Range { address: first, len: bytes };
-        Ok(Region::new(device, whole, Origin::Imported(Box::new(import)))
+        Ok(Region::new(device, whole, Origin::Imported(Box::new(import), Grant::NONE))
             .chunk(address - start, len))
+    }
+
+    /// Asks the peer for `count` notifies, and pairs them up.
+    fn extend(
+        &self,
+        key @ (peer, lane): ChannelKey,
+        paired: &mut Notifies,
+        count: usize,
+        peers: &dyn Bootstrap,
+    ) -> Result {
+        let far = peers.accept(peer, (self.rank, lane), request(count));
+        far.and_then(|far| self.pair_up(key, paired, far, count))
+            .map_err(|error| peers.root_cause(peer, error))
+    }
+}
+
+impl Transport for Mapped {
+    fn link(&self, peer: u32) -> LinkType {
+        self.links[peer as usize]
+    }
+
+    fn accept(
+        &self,
+        key @ (peer, _): ChannelKey,
+        request: ConnectRequest,
+        staging: &Staging,
+    ) -> Result<ConnectInfo> {
+        self.enable_peer_access(peer)?;
+        let notifies = self.local_notifies(key, request.notifies)?.into_iter().map(|notify| {
+            if let Some(importer) = self.importer(peer) {
+                self.device
+                    .call(|runtime, id| runtime.allow_notify(id, notify.handle, importer))?;
+            }
+            Ok(ExportedNotify { key: notify.key.clone(), notify: Some(notify) })
+        });
+        let (inbox, outbox) =
+            (self.exported(&staging.inbox, key)?, self.exported(&staging.outbox, key)?);
+        Ok(ConnectInfo { inbox, outbox, notifies: notifies.collect::<Result<_>>()?, ub: None })
+    }
+
+    fn connect(&self, keys: &[ChannelKey], peers: &dyn Bootstrap) -> Result<Vec<Arc<dyn Channel>>> {
+        let can_map = |peer| self.peers[self.rank as usize].can_map(&self.peers[peer as usize]);
+        if let Some(&(peer, _)) = keys.iter().find(|&&(peer, _)| !can_map(peer)) {
+            return Err(unmappable("the operation", (self.rank, peer)));
+        }
+        let own = &self.peers[self.rank as usize];
+        if let Some((peer, _)) =
+            keys.iter().find(|key| !Self::can_connect(own, &self.peers[key.0 as usize]))
+        {
+            return Err(Error::Unsupported(format!(
+                "a host stream cannot reach rank {peer}: only a kernel can use UB between servers"
+            )));
+        }
+        let open = |&key| self.open(key, peers).map_err(|error| peers.root_cause(key.0, error));
+        keys.iter().map(|key| Ok(Arc::new(open(key)?) as _)).collect()
+    }
+
+    fn add_notifies(&self, key: ChannelKey, count: usize, peers: &dyn Bootstrap) -> Result<bool> {
+        let notifies = self.connected.lock().get(&key).and_then(Weak::upgrade);
+        let notifies = notifies.expect("the channel is connected");
+        // The peer's answer may take time, during which no lock is held.
+        let mut paired = notifies.lock().clone();
+        let is_short = paired.local.len() < count;
+        if is_short {
+            self.extend(key, &mut paired, count, peers)?;
+            *notifies.lock() = paired;
+        }
+        Ok(is_short)
+    }
+
+    fn export(
+        &self,
+        region: &Region,
+        (peer, _): ChannelKey,
+        exported: &mut ExportedMemory,
+    ) -> Result {
+        if let Some(importer) = self.importer(peer) {
+            exported.key = Some(region.allocation.export_to(importer)?);
+        }
+        Ok(())
+    }
+
+    fn import(&self, (owner, lane): ChannelKey, exported: &ExportedMemory) -> Result<Region> {
+        let region = self.map(owner, exported)?;
+        let offset = if lane == NETWORK_LANE { self.device.info().switch_offset } else { 0 };
+        Ok(Region { address: region.address + offset, ..region })
     }
 
     fn ends(&self) -> BTreeMap<ChannelKey, Vec<Arc<Notify>>> {
@@ -274,8 +289,7 @@ impl Transport for Mapped {
 
     fn link_is_down(&self, peer: u32, target: &ExportedMemory) -> bool {
         let copy = || -> Result<bool> {
-            let (from, to) =
-                (Region::with_bytes(&self.device, &[0; 4])?, self.import(peer, target)?);
+            let (from, to) = (Region::with_bytes(&self.device, &[0; 4])?, self.map(peer, target)?);
             let (destination, source) = (to.address, from.address);
             let stream = RawStream::new(&self.device, Side::Host)?;
             stream.enqueue(StreamTask::Copy { destination, source, bytes: 4, reduce: None })?;
@@ -300,54 +314,17 @@ struct MappedChannel {
     link: LinkType,
     notifies: Arc<Mutex<Notifies>>,
     peer_staging: Staging,
-    /// Once notifies have been added, the kernel's state of them, followed by their descriptors.
-    added: Mutex<Option<Region>>,
-}
-
-impl MappedChannel {
-    /// Writes the descriptors of the added notifies to the device, and tells `channel` where.
-    fn describe_added(
-        &self,
-        pairs: &[[NotifyDescriptor; 2]],
-        channel: &mut ChannelDescriptor,
-    ) -> Result {
-        const STATE_BYTES: u64 = layout::ADDED_NOTIFIES_BYTES;
-        let room = size_of::<[[NotifyDescriptor; 2]; MAX_CHANNEL_NOTIFIES]>() as u64;
-        let mut added = self.added.lock();
-        let memory = match &*added {
-            Some(memory) => memory,
-            None => added.insert(Region::allocate(&self.device, STATE_BYTES + room)?),
-        };
-        let descriptors = memory.chunk(STATE_BYTES, size_of_val(pairs) as u64);
-        (channel.added, channel.added_state) = (descriptors.range(), memory.address);
-        descriptors.write(pairs.as_bytes())
-    }
+    added: AddedNotifies,
 }
 
 impl Channel for MappedChannel {
     fn descriptor(&self) -> Result<ChannelDescriptor> {
-        let (peer, lane) = self.key;
-        let mut descriptor = ChannelDescriptor {
-            stamp: ChannelDescriptor::STAMP,
-            peer,
-            lane: lane as u16,
-            link: self.link as u16,
-            inbox: self.peer_staging.inbox.range(),
-            outbox: self.peer_staging.outbox.range(),
-            ..FromZeros::new_zeroed()
-        };
-        let Notifies { local, remote } = &*self.notifies.lock();
+        let (Notifies { local, remote }, device) = (&*self.notifies.lock(), &self.device);
         let pairs = local.iter().zip(remote).map(|(local, remote)| {
-            Ok([local.descriptor(&self.device, self.rank)?, remote.descriptor(&self.device, peer)?])
+            Ok([local.descriptor(device, self.rank)?, remote.descriptor(device, self.key.0)?])
         });
-        let pairs = pairs.collect::<Result<Vec<_>>>()?;
-        let (first, added) = pairs.split_at(CHANNEL_NOTIFIES);
-        descriptor.local = std::array::from_fn(|index| first[index][0]);
-        descriptor.remote = std::array::from_fn(|index| first[index][1]);
-        if !added.is_empty() {
-            self.describe_added(added, &mut descriptor)?;
-        }
-        Ok(descriptor)
+        let plain = descriptor::plain(self.key, self.link, &self.peer_staging);
+        self.added.describe(device, &pairs.collect::<Result<Vec<_>>>()?, plain)
     }
 
     fn peer_staging(&self) -> &Staging {
@@ -367,10 +344,10 @@ impl Channel for MappedChannel {
     }
 }
 
-fn side_of(lane: u32) -> Side {
-    if lane == HOST_LANE { Side::Host } else { Side::Device }
+fn request(notifies: usize) -> ConnectRequest {
+    ConnectRequest { notifies, jetty: None }
 }
 
-fn not_exported(owner: u32) -> Error {
-    Error::Invalid(format!("rank {owner} offers something that it has not exported"))
+fn side_of(lane: u32) -> Side {
+    if lane == HOST_LANE { Side::Host } else { Side::Device }
 }

@@ -5,7 +5,8 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use aicpu_shared::FaultRecord;
 use aicpu_shared::control::{
-    Abort, ChannelDescriptor, CloseThreads, Connect, Init, OpenThread, Poll, layout,
+    Abort, ChannelDescriptor, CloseThreads, Connect, Init, JettyDescriptor, OpenThread, Poll,
+    layout,
 };
 use aicpu_shared::launch::{Args, Range};
 use aicpu_shared::sqe::kind;
@@ -134,7 +135,12 @@ pub fn connect(Control { comm, .. }: &Control, args: &Connect) -> Result {
     let (context, device) = (&comm.context, (comm.device, comm.context.generation));
     let table = Range { address: args.descriptors, len: args.count.saturating_mul(SIZE) };
     // SAFETY: a `Control` knows that its block's addresses are live.
-    let descriptors = unsafe { Local::from_raw(table) };
+    let [descriptors, jetties] = [table, args.jetties].map(|it| unsafe { Local::from_raw(it) });
+    for bytes in jetties.chunks(size_of::<JettyDescriptor>() as u64) {
+        let jetty: JettyDescriptor = bytes.load(0)?;
+        // SAFETY: the host keeps a jetty and its state for as long as its thread.
+        unsafe { context.threads.get(jetty.thread)?.jetties.add(&jetty) }?;
+    }
     for index in 0..args.count {
         let descriptor @ ChannelDescriptor { peer, lane, .. } = descriptors.load(index * SIZE)?;
         let lanes = context.channels.get(peer as usize);

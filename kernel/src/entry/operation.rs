@@ -22,7 +22,7 @@ type Kernel<'k> = &'k dyn Fn(&Launch) -> Result;
 #[inline(always)]
 pub unsafe fn run_builtin<A: Args>(block: *const u8, op: impl Fn(&Launch, &A) -> Result) -> u32 {
     // SAFETY: the caller's promise.
-    unsafe { run(block, &move |launch| op(launch, &launch.block.args()?), false) }
+    unsafe { run(block, &move |launch| op(launch, &launch.batch.block.args()?), false) }
 }
 
 /// Runs a user's kernel function, and turns its panic into a fault.
@@ -129,7 +129,7 @@ fn run_after_go(launch: &Launch, kernel: Kernel) -> Result {
 /// Names each buffer by its index, until the kernel gives it a better name.
 #[cold]
 fn label_buffers(launch: &Launch) {
-    for (index, buffer) in (0..).zip(launch.block.locals()) {
+    for (index, buffer) in (0..).zip(launch.batch.block.locals()) {
         launch.label(buffer, ("buffer {}", ""), index);
     }
 }

@@ -140,7 +140,7 @@ pub struct Reader<'l, 'a> {
 impl<'l, 'a> Reader<'l, 'a> {
     /// Starts at the first word. It fails unless the arguments have the layout that `stamp` names.
     pub fn new(launch: &'l Launch<'a>, stamp: Stamp) -> Result<Self> {
-        expect_stamp(launch.block.header().args_stamp, stamp)?;
+        expect_stamp(launch.batch.block.header().args_stamp, stamp)?;
         Ok(Self { launch, next: 0, field: "", element: None })
     }
 
@@ -152,7 +152,7 @@ impl<'l, 'a> Reader<'l, 'a> {
 
     fn word(&mut self) -> Result<u64> {
         self.next += 1;
-        self.launch.block.argument(self.next - 1)
+        self.launch.batch.block.argument(self.next - 1)
     }
 
     fn member<T>(&mut self, from_code: fn(u8) -> Option<T>) -> Result<T> {
@@ -254,7 +254,7 @@ impl<'a, T: Element> Field<'a> for Window<'a, T> {
 
     fn read(reader: &mut Reader<'_, 'a>) -> Result<Self> {
         let (local, first) = (Buffer::read(reader)?, reader.word()? as usize);
-        Ok(Self { local, parts: Some((reader.launch.block, first, reader.launch.ranks())) })
+        Ok(Self { local, parts: Some((reader.launch.batch.block, first, reader.launch.ranks())) })
     }
 }
 

@@ -5,7 +5,8 @@
 
 use spin::mutex::SpinMutex;
 
-use super::recording::{Record, Recording, Records, Site, overlaps};
+use super::record::{Record, Site, overlaps};
+use super::recording::{Recording, Records};
 use crate::raw::arena::Arena;
 use crate::{Fault, Local, Result, Timeout};
 

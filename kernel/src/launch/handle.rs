@@ -7,7 +7,7 @@ use aicpu_shared::operator::COMMON_LANE;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::context::Context;
-use super::recording::Site;
+use super::record::Site;
 use crate::queue::batch::Batch;
 use crate::queue::writer::Queue;
 use crate::raw::block::Block;
@@ -27,7 +27,6 @@ use crate::{
 pub struct Launch<'a> {
     pub(crate) batch: Batch<'a>,
     pub(crate) context: &'a Context,
-    pub(crate) block: Block<'a>,
     main: &'a ThreadState,
     /// A copy of the context's, which saves a load for each peer in a loop over them.
     channels: &'a [PeerChannels],
@@ -38,8 +37,8 @@ impl<'a> Launch<'a> {
     #[inline(always)]
     pub(crate) fn new(context: &'a Context, block: Block<'a>, main: &'a ThreadState) -> Self {
         let notify_timeout = main.encoder.timeout(block.header().notify_timeout);
-        let batch = Batch::new(&context.health, notify_timeout, block.queue_timeout());
-        Self { batch, context, block, main, channels: context.channels }
+        let batch = Batch::new(&context.health, notify_timeout, block);
+        Self { batch, context, main, channels: context.channels }
     }
 
     /// The number of this rank.
@@ -107,13 +106,13 @@ impl<'a> Launch<'a> {
     /// The memory that the host asked for with `KernelCall::scratch`. It starts as zeros, and
     /// keeps its bytes from one launch of this entry point to the next.
     pub fn scratch(&self) -> Result<Local<'a>> {
-        self.local(usize::from(self.block.header().locals).wrapping_sub(1))
+        self.local(usize::from(self.batch.block.header().locals).wrapping_sub(1))
     }
 
     /// The `index`th buffer that the host added with `KernelCall::buffer`.
     #[inline(always)]
     pub fn local(&self, index: usize) -> Result<Local<'a>> {
-        self.block.local(index)
+        self.batch.block.local(index)
     }
 
     /// The `index`th peer buffer of this launch, which belongs to `peer`. The built-in operators
@@ -121,18 +120,18 @@ impl<'a> Launch<'a> {
     #[doc(hidden)]
     #[inline(always)]
     pub fn remote(&self, index: usize, peer: u32) -> Result<Remote<'a>> {
-        self.block.remote(index, peer)
+        self.batch.block.remote(index, peer)
     }
 
     /// The `index`th word that the host added with `KernelCall::words`.
     #[inline(always)]
     pub fn word(&self, index: usize) -> Result<u64> {
-        self.block.word(index)
+        self.batch.block.word(index)
     }
 
     /// The number of words that the host added.
     pub fn words(&self) -> usize {
-        self.block.header().words as usize
+        self.batch.block.header().words as usize
     }
 
     /// This rank's staging buffer for data that peers write to it.
@@ -375,8 +374,8 @@ impl<'a> Launch<'a> {
 
     #[inline(always)]
     fn site<'l>(&'l self, movable: [Local<'l>; 2]) -> Site<'l, 'a> {
-        let (Self { batch, block, .. }, Context { threads, generation, .. }) = (self, self.context);
-        Site { batch, threads, block, generation: *generation, movable }
+        let Context { threads, generation, .. } = self.context;
+        Site { batch: &self.batch, threads, generation: *generation, movable }
     }
 
     /// Forgets the recording under `tag`, if there is one, and frees its memory.

@@ -7,6 +7,7 @@ use aicpu_shared::launch::hash;
 use aicpu_shared::sqe::{Sqe, TimeoutWords};
 
 use super::health::Health;
+use crate::raw::block::Block;
 use crate::raw::callback::ScopedCallback;
 use crate::raw::platform;
 use crate::raw::thread_state::{ThreadList, ThreadState};
@@ -92,19 +93,22 @@ pub struct Batch<'a> {
     pub last_fault: Cell<Fault>,
     pub on_task: ScopedCallback<TaskInfo, Result>,
     pub on_stall: ScopedCallback<Stall, ExecStatus>,
+    /// The launch's arguments, which have the tokens of the peers' buffers.
+    pub block: Block<'a>,
 }
 
 impl<'a> Batch<'a> {
     /// Opens a batch with no name. The caller holds the communicator's lock.
     #[inline(always)]
-    pub fn new(health: &'a Health, notify_timeout: TimeoutWords, queue_timeout: Timeout) -> Self {
+    pub fn new(health: &'a Health, notify_timeout: TimeoutWords, block: Block<'a>) -> Self {
         Self {
             health,
+            block,
             hosting: None,
             is_open: Cell::new(true),
             tag: Cell::new(Tag::DEFAULT),
             notify_timeout: Cell::new(notify_timeout),
-            queue_timeout: Cell::new(queue_timeout),
+            queue_timeout: Cell::new(block.queue_timeout()),
             written: ThreadList::default(),
             last_fault: Cell::new(Fault::Aborted {}),
             on_task: ScopedCallback::new(),
@@ -159,7 +163,7 @@ impl<'a> Batch<'a> {
     #[cold]
     pub fn discard(&self) {
         while let Some(thread) = self.written.pop() {
-            thread.ring.discard();
+            thread.discard();
         }
     }
 
@@ -175,7 +179,7 @@ impl<'a> Batch<'a> {
     }
 
     /// Returns whether `result` is a success, and otherwise keeps its fault in `last_fault`.
-    pub(super) fn succeeded(&self, result: Result) -> bool {
+    pub fn succeeded(&self, result: Result) -> bool {
         result.map_err(|fault| self.last_fault.set(fault)).is_ok()
     }
 
@@ -235,7 +239,7 @@ impl<'a> Batch<'a> {
     #[inline(never)]
     fn doorbell_failed(&self, thread: &ThreadState, fault: Fault) -> bool {
         self.last_fault.set(fault);
-        thread.ring.discard();
+        thread.discard();
         self.discard();
         false
     }

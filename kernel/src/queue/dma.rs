@@ -1,6 +1,7 @@
 //! Copies and reductions whose operands have been checked.
 
 use aicpu_shared::sqe::{Encoder, Opcode, Sqe};
+use aicpu_shared::wqe::Reduce;
 
 use crate::raw::primitives::Operands;
 use crate::raw::slice::{check_elements, check_same_len};
@@ -40,6 +41,11 @@ impl Reduction {
         let element_shift = data_type.size().trailing_zeros() as u8;
         let (op, data_type) = (op as u8, data_type as u32);
         Ok(Self { element_shift, element_mask, opcode, op, data_type, alignment: [] })
+    }
+
+    #[inline(always)]
+    pub(crate) fn over_ub(self) -> Reduce {
+        Reduce::of_engine(self.opcode)
     }
 }
 

@@ -1,5 +1,5 @@
-//! The reasons for which an operator blocks: a queue is full, a queue must drain, or a word in
-//! memory has yet to change.
+//! The reasons for which an operator blocks: a queue or a jetty is full, a queue must drain, or a
+//! word in memory has yet to change.
 
 use core::sync::atomic::Ordering::Relaxed;
 
@@ -44,6 +44,13 @@ impl<'a> Batch<'a> {
     pub fn wait_for_room(&self, thread: &ThreadState, ready: Ready) -> Result {
         let (timeout, depth) = (self.queue_timeout.get(), thread.ring.view.depth);
         let expired = Fault::QueueFull { seconds: timeout.to_wire().into(), depth };
+        self.block(thread, timeout, expired, ready)
+    }
+
+    /// As [`wait_for_room`](Self::wait_for_room), for the thread's jetty of so many `blocks`.
+    pub fn wait_for_jetty(&self, thread: &ThreadState, blocks: u16, ready: Ready) -> Result {
+        let timeout = self.queue_timeout.get();
+        let expired = Fault::JettyFull { seconds: timeout.to_wire().into(), blocks: blocks.into() };
         self.block(thread, timeout, expired, ready)
     }
 

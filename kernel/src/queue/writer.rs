@@ -1,7 +1,7 @@
 //! Queues tasks on one thread, for threads and transports alike. A task is an entry in the thread's
 //! ring, or on the hosted transport a call of one of HCCL's primitives.
 
-use aicpu_shared::sqe::{Encoder, Sqe};
+use aicpu_shared::sqe::{Encoder, Sqe, UbDoorbell};
 
 use super::batch::Batch;
 use super::dma::{Dma, MAX_INLINE_BYTES};
@@ -36,6 +36,17 @@ impl Queue<'_, '_> {
             return Ok(());
         }
         self.outcome(self.push_entry_slowly(line, &build(&self.thread.encoder)))
+    }
+
+    /// Queues a UB doorbell with all the bookkeeping, and returns whether it has succeeded.
+    #[inline(never)]
+    pub(super) fn push_doorbell(self, line: Line, doorbell: UbDoorbell) -> bool {
+        push_slowly::<4>(self, line, move |_| doorbell.sqe())
+    }
+
+    /// Waits until the next entry can be written at once.
+    pub fn reserve_slot(self) -> Result {
+        self.outcome(self.thread.ring.is_below_limit() || self.batch.make_room(self.thread))
     }
 
     /// The kinds of task that are rare, or that have no primitive, share this slow path.
@@ -83,7 +94,7 @@ impl Queue<'_, '_> {
     }
 
     #[inline(always)]
-    fn push_fast<const WORDS: usize>(self, line: Line, build: impl Build) -> bool {
+    pub(super) fn push_fast<const WORDS: usize>(self, line: Line, build: impl Build) -> bool {
         let is_written = self.thread.ring.push_fast::<WORDS>(
             #[inline(always)]
             || build(&self.thread.encoder),
@@ -101,7 +112,7 @@ impl Queue<'_, '_> {
 
     /// The result of a slow path, which leaves its fault in the batch.
     #[inline(always)]
-    fn outcome(self, has_succeeded: bool) -> Result {
+    pub fn outcome(self, has_succeeded: bool) -> Result {
         if has_succeeded { Ok(()) } else { Err(self.batch.last_fault.get()) }
     }
 

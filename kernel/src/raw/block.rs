@@ -1,6 +1,9 @@
 //! Reads a launch block, which arrives as a pointer with no length and no alignment.
 
-use aicpu_shared::launch::{Args, Header, MAX_BLOCK_BYTES, Range};
+use core::sync::atomic::AtomicU16;
+use core::sync::atomic::Ordering::Relaxed;
+
+use aicpu_shared::launch::{Args, Grant, Header, MAX_BLOCK_BYTES, Range};
 use zerocopy::{FromBytes, Unalign};
 
 use super::check::expect_stamp;
@@ -109,6 +112,26 @@ impl<'a> Block<'a> {
     pub fn word(&self, index: usize) -> Result<u64> {
         let ranges = usize::from(self.header().locals) + usize::from(self.header().remotes);
         self.item(ranges, index, self.header().words as usize)
+    }
+
+    /// One of the peers' buffers, and what reaches it over UB.
+    pub fn granted(&self, index: usize) -> Option<(Range, Grant)> {
+        let Header { locals, remotes, words, .. } = self.header();
+        let (locals, remotes) = (usize::from(locals), usize::from(remotes));
+        let range = self.item(locals, index, remotes).ok()?;
+        // The grants follow the words, each of which is as long as two of them.
+        Some((range, self.item(locals + remotes, 2 * words as usize + index, usize::MAX).ok()?))
+    }
+
+    /// The token id of the buffer of `owner` that holds a range. The search starts at the buffer
+    /// `recent`, which it updates.
+    #[inline(never)]
+    pub fn token_id(&self, recent: &AtomicU16, owner: u32, address: u64, len: u64) -> Option<u32> {
+        core::iter::once(recent.load(Relaxed)).chain(0..self.header().remotes).find_map(|index| {
+            let (range, grant) = self.granted(index.into())?;
+            recent.store(index, Relaxed);
+            (grant.owner() == owner && range.holds(address, len)).then_some(grant.token_id())
+        })
     }
 
     /// The word after the table, which is HCCL's handle of the user's stream.

@@ -7,7 +7,7 @@
 //!   files and `ring` as they are, with its own `atomic`.
 //! - `slice`, `memory`, `arithmetic`, `arena`, `block`: device memory and the launch block.
 //! - `primitives`: HCCL's device library, for the hosted transport.
-//! - `notify`, `ring`, `source_lines`, `thread_state`, `thread_table`: hardware queues.
+//! - `notify`, `ring`, `jetty`, `source_lines`, `thread_state`, `thread_table`: hardware queues.
 //! - `log`, `worker`, `logger`, `statics`, `panic`, `no_panic`: logging and panics.
 
 use core::sync::atomic;
@@ -18,6 +18,7 @@ pub mod block;
 pub mod callback;
 pub mod check;
 pub mod driver;
+pub mod jetty;
 pub mod label;
 pub mod lease;
 pub mod lock;

@@ -21,9 +21,9 @@ const SLOT_BYTES: u64 = size_of::<Slot>() as u64;
 
 /// Two constants, or two words from one place in memory, in the form that is cheapest to store.
 #[cfg(target_arch = "x86_64")]
-type Pair = core::arch::x86_64::__m128i;
+pub(super) type Pair = core::arch::x86_64::__m128i;
 #[cfg(target_arch = "aarch64")]
-type Pair = u128;
+pub(super) type Pair = u128;
 
 /// The most entries that wait for one doorbell.
 const DOORBELL_EVERY: u64 = 128;
@@ -188,6 +188,12 @@ impl Ring {
         self.push_below::<WORDS>(self.limit.get(), build)
     }
 
+    /// Whether [`push`](Self::push) would write.
+    #[inline(always)]
+    pub fn is_below_limit(&self) -> bool {
+        self.cursor.get() < self.limit.get()
+    }
+
     /// Whether some entries wait for a doorbell.
     #[inline(always)]
     pub fn has_unpublished(&self) -> bool {
@@ -240,9 +246,35 @@ impl Ring {
         self.cursor.get().wrapping_sub(self.origin.get()) / SLOT_BYTES
     }
 
+    fn unpublished(&self) -> u64 {
+        (self.cursor.get() - self.published.get()) / SLOT_BYTES
+    }
+
+    /// Whether the first `entries` of those have finished.
+    pub fn has_finished(&self, entries: u64) -> Result<bool> {
+        Ok(entries == 0 || self.written() - self.unpublished() - self.in_flight()? >= entries)
+    }
+
     /// The entry written last.
     pub fn last(&self) -> Sqe {
-        self.view.entry((self.cursor.get() - self.view.base) / SLOT_BYTES + self.view.depth - 1)
+        self.before_cursor(1)
+    }
+
+    fn before_cursor(&self, age: u64) -> Sqe {
+        self.view.entry((self.cursor.get() - self.view.base) / SLOT_BYTES + self.view.depth - age)
+    }
+
+    /// The entries that wait for a doorbell, newest first.
+    pub fn unpublished_entries(&self) -> impl Iterator<Item = Sqe> {
+        (0..self.unpublished()).map(|newer| self.before_cursor(newer + 1))
+    }
+
+    /// Takes back the entry written last, if it has had nothing but being written. Its slot stays
+    /// below the limit.
+    pub fn take_back_last(&self) -> bool {
+        let is_possible = self.is_fast_path_open() && self.has_unpublished();
+        self.cursor.set(self.cursor.get() - if is_possible { SLOT_BYTES } else { 0 });
+        is_possible
     }
 
     /// The address of the entry written last. It is right until the limit next advances.

@@ -52,6 +52,12 @@ impl Remote<'_> {
         Ok(Self::at(address | u64::from(owner) << OWNER_SHIFT, len))
     }
 
+    /// How far after these `other` starts, modulo 2^64. Both have the same owner.
+    #[inline(always)]
+    pub(crate) fn offset_of(self, other: Self) -> u64 {
+        other.range.address.wrapping_sub(self.range.address)
+    }
+
     /// The rank whose memory this is.
     #[inline(always)]
     pub(crate) fn owner(self) -> u32 {

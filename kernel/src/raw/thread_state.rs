@@ -11,6 +11,7 @@ use aicpu_shared::sqe::Encoder;
 
 use super::check::{check_width, expect_stamp};
 use super::driver::{HardwareQueue, LocalDevice};
+use super::jetty::Jetties;
 use super::primitives::{CAN_BE_HOSTED, ThreadHandle};
 use super::ring::Ring;
 use super::source_lines::SourceLines;
@@ -41,12 +42,13 @@ pub struct ThreadState {
     /// Used only by polls: the id of the MC2 or count wait at the head, and when it was first seen.
     pub untimed_wait: Cell<Option<(u32, u64)>>,
     pub lines: SourceLines,
+    pub jetties: Jetties,
 }
 const _: () = assert!(size_of::<ThreadState>() as u64 <= layout::THREAD_BYTES);
 
 impl ThreadState {
     /// Builds the state in the memory that the descriptor names. A thread that is moving there
-    /// keeps the ring of its `previous` state.
+    /// keeps the ring and the jetties of its `previous` state.
     ///
     /// # Safety
     /// The addresses in `args` are live for their stated sizes, and `previous` is never used again.
@@ -119,6 +121,7 @@ impl ThreadState {
             written_before: Cell::new(0),
             last_entries: AtomicU64::new(0),
             untimed_wait: Cell::new(None),
+            jetties: Jetties::of(previous.map(|previous| &previous.jetties)),
             // SAFETY: the rest of the caller's memory lives as long, and has no other use.
             lines: unsafe { SourceLines::new(rest) },
         };
@@ -133,6 +136,15 @@ impl ThreadState {
         // SAFETY: a state exists only where `build` wrote it, and the table that `build` filled lives
         // as long.
         unsafe { core::slice::from_raw_parts(table as *const NotifyId, self.notifies) }
+    }
+
+    /// Takes back the unpublished entries, and the WQEs that they would have released.
+    #[inline(never)]
+    pub fn discard(&self) {
+        for sqe in self.ring.unpublished_entries() {
+            self.jetties.released_by(&sqe).into_iter().for_each(|(_, wqes)| wqes.discard());
+        }
+        self.ring.discard();
     }
 
     /// HCCL's thread, on the hosted transport.

@@ -246,7 +246,11 @@ impl Host<'_> {
         let descriptors =
             self.allocate(size_of_val(&*channels) as u64, channels.as_bytes()).address;
         let count = self.damage(u64::from(LANES)).min(LANES.into());
-        self.control(&Connect { descriptors, count }, Tables::default(), entries::connect)
+        self.control(
+            &Connect { descriptors, count, jetties: Range { address: 0, len: 0 } },
+            Tables::default(),
+            entries::connect,
+        )
     }
 
     fn operate<A: Args>(

@@ -131,7 +131,8 @@ fn the_list_of_windows_is_read_with_cache_maintenance() {
     let rig = Setup::default().build();
     let comm = rig.attach("windows");
     let window = |earlier, address| {
-        let window = Window { earlier, peer: 1, range: Range { address, len: 64 } };
+        let window =
+            Window { earlier, peer: 1, range: Range { address, len: 64 }, port: 0, token_id: 0 };
         allocate(size_of::<Window>() as u64, window.as_bytes()).address
     };
     let oldest = window(0, 0x7000);

@@ -140,9 +140,16 @@ impl Setup {
         }));
         let descriptors = allocate(channels.as_bytes().len() as u64, channels.as_bytes()).address;
         assert_eq!(
-            rig.control(&Connect { descriptors, count: LANES.into() }, entries::connect)
-                .refusal
-                .fault(),
+            rig.control(
+                &Connect {
+                    descriptors,
+                    count: LANES.into(),
+                    jetties: Range { address: 0, len: 0 }
+                },
+                entries::connect
+            )
+            .refusal
+            .fault(),
             None
         );
         rig

@@ -4,9 +4,11 @@ use aicpu_shared::control::{CHANNEL_NOTIFIES, ChannelDescriptor, LANES, NotifyDe
 use aicpu_shared::launch::Range;
 use aicpu_shared::operator::{batch_lane, send_lane};
 
-use super::hosted::{Hosted, check_transfer};
-use super::interface::{AddedNotifies, Endpoint, Transport};
+use super::hosted::{Hosted, check_step, check_transfer};
+use super::interface::{AddedNotifies, AddedNotify, Endpoint, Transport};
 use super::mapped::Mapped;
+use super::primitive::Step;
+use super::ub::{self, Ub};
 use crate::queue::dma::Dma;
 use crate::queue::writer::Queue;
 use crate::raw::check::expect_stamp;
@@ -23,11 +25,14 @@ const _: () = assert!(size_of::<WriteOnce<ChannelState>>() as u64 <= layout::CHA
 pub struct ChannelState {
     end: Endpoint,
     connection: Connection,
+    /// On other transports it accepts no transfer, so its fast path need not look at `connection`.
+    ub: Ub,
 }
 
 /// A channel's transport. Each channel has its own, so one communicator can mix them.
 enum Connection {
     Mapped(Mapped),
+    Ub,
     Hosted(Hosted),
 }
 
@@ -59,13 +64,17 @@ impl ChannelState {
         };
         if end.hosted.handle != 0 {
             let hosted = Hosted::connect(&mut end);
-            return Ok(Self { end, connection: Connection::Hosted(hosted) });
+            return Ok(Self { end, connection: Connection::Hosted(hosted), ub: Ub::unused() });
         }
         for (id, notify) in end.local_notifies.iter_mut().zip(&descriptor.local) {
             *id = NotifyId::open(notify, generation, true)?;
         }
+        if descriptor.ub.max_len != 0 {
+            let ub = Ub::connect(&mut end, descriptor)?;
+            return Ok(Self { end, connection: Connection::Ub, ub });
+        }
         let mapped = Mapped::connect(&mut end, descriptor, (device, generation), one)?;
-        Ok(Self { end, connection: Connection::Mapped(mapped) })
+        Ok(Self { end, connection: Connection::Mapped(mapped), ub: Ub::unused() })
     }
 
     /// Adds the notifies that the channel lacks among those in `descriptors`, which is
@@ -83,11 +92,13 @@ impl ChannelState {
         }
         for index in self.end.notifies().count().saturating_sub(CHANNEL_NOTIFIES) as u64..count {
             let [local, remote]: [NotifyDescriptor; 2] = descriptors.load(index * SIZE)?;
-            let address = match self.connection {
-                Connection::Mapped(_) => Mapped::address_of(&remote, device)?,
+            let (address, token_id) = match self.connection {
+                Connection::Mapped(_) => (Mapped::address_of(&remote, device)?, 0),
+                Connection::Ub => (remote.address, ub::token_id(remote.flag)?),
                 Connection::Hosted(_) => return Err(Fault::BadArgument { index: 4, value: count }),
             };
-            let pair = (NotifyId::open(&local, device.1, true)?, address);
+            let pair =
+                AddedNotify { id: NotifyId::open(&local, device.1, true)?, address, token_id };
             let added = self.end.added.get().and_then(|added| added.get(index as usize)?.set(pair));
             added.ok_or(Fault::BadArgument { index: 4, value: count })?;
         }
@@ -135,15 +146,27 @@ impl<'a> Channel<'a> {
     pub(crate) fn transport(self) -> &'a dyn Transport {
         match &self.0.connection {
             Connection::Mapped(mapped) => mapped,
+            Connection::Ub => &self.0.ub,
             Connection::Hosted(hosted) => hosted,
         }
     }
 
+    /// The state of a channel over UB.
+    #[inline(always)]
+    pub(crate) fn ub(self) -> Option<&'a Ub> {
+        matches!(self.0.connection, Connection::Ub).then_some(&self.0.ub)
+    }
+
     /// Refuses a step that is not valid on this channel.
     pub(crate) fn check(self, step: &Primitive) -> Result {
-        let (_, notify) = step.parts()?;
-        notify.map(|index| self.end().notify(index)).transpose()?;
-        step.check_peer(self.peer())
+        let checked = Step::of(step)?;
+        checked.notify.map(|index| self.end().notify(index)).transpose()?;
+        step.check_peer(self.peer())?;
+        if let Connection::Hosted(_) = self.0.connection {
+            check_step(self.end(), &checked)
+        } else {
+            Ok(())
+        }
     }
 
     /// Queues one write or read: inline if `dma` is a single task, and otherwise as `step`.
@@ -152,7 +175,18 @@ impl<'a> Channel<'a> {
     pub(crate) fn copy(self, queue: Queue, dma: Dma, step: Primitive) -> Result {
         step.check_peer(self.peer())?;
         if !dma.is_one_sqe(self.end().max_sqe_bytes) {
-            return self.submit_one(queue, &[step]);
+            return match step {
+                Primitive::Write { destination, source, reduce: None, .. } => {
+                    queue.outcome(self.copy_plain::<true>(queue, destination, source.address()))
+                }
+                Primitive::Read { destination, source, reduce: None } => {
+                    queue.outcome(self.copy_plain::<false>(queue, source, destination.address()))
+                }
+                _ => self.submit_step(
+                    queue,
+                    &Step { dma: Some(dma), is_write: step.is_write(), notify: None },
+                ),
+            };
         }
         queue.task::<8>(
             dma.builder(self.link()),
@@ -164,13 +198,50 @@ impl<'a> Channel<'a> {
         )
     }
 
+    /// Queues a plain write or read, between `remote` and the address `local`, that is not one SQE.
+    /// Over UB that is every one. So its operands stay in registers, its only calls are in tail
+    /// position, and it returns whether it has succeeded, as a slow path does.
+    #[cold]
+    #[inline(never)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    fn copy_plain<const WRITES: bool>(self, queue: Queue, remote: Remote, local: u64) -> bool {
+        let (offset, len) = (self.inbox().offset_of(remote), remote.len());
+        match self.0.ub.try_copy::<WRITES, true>((queue, self.end()), [offset, len, local]) {
+            Some(done) => done,
+            None => self.copy_plain_slowly::<WRITES>(queue, offset, len, local),
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    fn copy_plain_slowly<const WRITES: bool>(
+        self,
+        queue: Queue,
+        offset: u64,
+        len: u64,
+        local: u64,
+    ) -> bool {
+        if let Some(done) =
+            self.0.ub.try_copy::<WRITES, false>((queue, self.end()), [offset, len, local])
+        {
+            return done;
+        }
+        let remote = self.inbox().address().wrapping_add(offset);
+        let (to, from) = if WRITES { (remote, local) } else { (local, remote) };
+        let dma = Some(Dma { to, from, len, reduce: None });
+        queue
+            .batch
+            .succeeded(self.submit_step(queue, &Step { dma, is_write: WRITES, notify: None }))
+    }
+
     /// Queues a record of the peer's notify.
     #[inline(always)]
     #[cfg_attr(feature = "traced", track_caller)]
     pub(crate) fn record(self, queue: Queue, index: NotifyIndex) -> Result {
         let (id, address) = self.end().notify(index)?;
         if !self.end().record_is_sqe {
-            return self.submit_one(queue, &[Primitive::Record(index)]);
+            return self.submit_record(queue, index);
         }
         queue.task::<4>(
             move |encoder| encoder.write_value(address, 1),
@@ -198,8 +269,15 @@ impl<'a> Channel<'a> {
     #[cold]
     #[inline(never)]
     #[cfg_attr(feature = "traced", track_caller)]
-    fn submit_one(self, queue: Queue, step: &[Primitive; 1]) -> Result {
-        self.transport().submit(queue, self.end(), step)
+    fn submit_record(self, queue: Queue, index: NotifyIndex) -> Result {
+        self.submit_step(queue, &Step { dma: None, is_write: false, notify: Some(index) })
+    }
+
+    #[cold]
+    #[inline(never)]
+    #[cfg_attr(feature = "traced", track_caller)]
+    fn submit_step(self, queue: Queue, step: &Step) -> Result {
+        self.transport().submit_step(queue, self.end(), step)
     }
 }
 

@@ -4,10 +4,11 @@
 use aicpu_shared::hosted::NativeOnly;
 
 use super::interface::{Endpoint, Transport};
+use super::primitive::Step;
 use crate::queue::dma::{Dma, MAX_SQE_BYTES};
 use crate::queue::writer::Queue;
 use crate::raw::primitives::ThreadHandle;
-use crate::{Fault, LinkType, NotifyId, Primitive, Result};
+use crate::{Fault, LinkType, NotifyId, Result};
 
 pub struct Hosted;
 
@@ -39,26 +40,24 @@ pub fn check_transfer(end: &Endpoint, is_write: bool, dma: Dma) -> Result {
     }
 }
 
+/// As [`check_transfer`], for any step.
+pub fn check_step(end: &Endpoint, step: &Step) -> Result {
+    step.dma
+        .filter(|dma| dma.len != 0)
+        .map_or(Ok(()), |dma| check_transfer(end, step.is_write, dma))
+}
+
 impl Transport for Hosted {
     /// A write with a notify is two calls, since only an A5's links have one that does both.
-    fn submit(&self, queue: Queue, end: &Endpoint, steps: &[Primitive]) -> Result {
+    fn submit_step(&self, queue: Queue, end: &Endpoint, step: &Step) -> Result {
         let (thread, channel) = (hccl_thread(queue)?, end.hosted.handle);
-        for step in steps {
-            let dma = step.parts()?.0.filter(|dma| dma.len != 0);
-            dma.map_or(Ok(()), |dma| check_transfer(end, step.is_write(), dma))?;
+        check_step(end, step)?;
+        for part in step.dma.into_iter().flat_map(Dma::parts) {
+            thread.transfer(channel, step.is_write, part.operands())?;
+            queue.after_primitive()?;
         }
-        for step in steps {
-            let (dma, notify) = step.parts()?;
-            for part in dma.into_iter().flat_map(Dma::parts) {
-                thread.transfer(channel, step.is_write(), part.operands())?;
-                queue.after_primitive()?;
-            }
-            if let Some(index) = notify {
-                thread.record_peer(channel, end.notify(index)?.0.0)?;
-                queue.after_primitive()?;
-            }
-        }
-        Ok(())
+        let Some(index) = step.notify else { return Ok(()) };
+        thread.record_peer(channel, end.notify(index)?.0.0).and_then(|()| queue.after_primitive())
     }
 
     fn fence(&self, queue: Queue, end: &Endpoint) -> Result {

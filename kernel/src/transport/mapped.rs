@@ -5,11 +5,12 @@ use aicpu_shared::control::{ChannelDescriptor, NotifyDescriptor};
 use aicpu_shared::sqe::ADDRESS_BITS;
 
 use super::interface::{Endpoint, Transport};
+use super::primitive::Step;
 use crate::queue::dma::{Dma, MAX_SQE_BYTES};
 use crate::queue::writer::Queue;
 use crate::raw::check::check_width;
 use crate::raw::driver::{self, LocalDevice};
-use crate::{Fault, Generation, Primitive, Result};
+use crate::{Fault, Generation, Result};
 
 pub struct Mapped {
     /// The address of a `u32` that is 1. Between the servers of a super-pod a record is a copy of
@@ -57,24 +58,18 @@ fn is_mapped(notify: &NotifyDescriptor, generation: Generation) -> bool {
 }
 
 impl Transport for Mapped {
-    fn submit(&self, queue: Queue, end: &Endpoint, steps: &[Primitive]) -> Result {
-        for step in steps {
-            let (dma, notify) = step.parts()?;
-            for part in dma.into_iter().flat_map(Dma::parts) {
-                queue.push::<8>(part.builder(end.link))?;
-            }
-            match notify.map(|index| end.notify(index)).transpose()?.map(|(_, address)| address) {
-                Some(to) if end.record_is_sqe => {
-                    queue.push::<4>(move |sqe| sqe.write_value(to, 1))?
-                }
-                Some(to) => {
-                    let record = Dma { to, from: self.one, len: 4, reduce: None };
-                    queue.push::<8>(record.builder(end.link))?;
-                }
-                None => {}
-            }
+    fn submit_step(&self, queue: Queue, end: &Endpoint, step: &Step) -> Result {
+        for part in step.dma.into_iter().flat_map(Dma::parts) {
+            queue.push::<8>(part.builder(end.link))?;
         }
-        Ok(())
+        match step.notify.map(|index| end.notify(index)).transpose()?.map(|(_, address)| address) {
+            Some(to) if end.record_is_sqe => queue.push::<4>(move |sqe| sqe.write_value(to, 1)),
+            Some(to) => {
+                let record = Dma { to, from: self.one, len: 4, reduce: None };
+                queue.push::<8>(record.builder(end.link))
+            }
+            None => Ok(()),
+        }
     }
 
     /// A queue finishes each task before it starts the next, so this needs no entry.

@@ -40,17 +40,28 @@ impl Primitive<'_> {
             _ => Ok(()),
         }
     }
+}
 
-    /// Checks the step, and returns the data that it moves and the notify that it then sets.
-    pub(crate) fn parts(&self) -> Result<(Option<Dma>, Option<NotifyIndex>)> {
-        Ok(match *self {
-            Self::Write { destination: to, source: from, reduce, notify } => {
+/// A [`Primitive`] whose operands have been checked.
+pub struct Step {
+    /// The data that it moves, if any, and whether that goes to the peer.
+    pub dma: Option<Dma>,
+    pub is_write: bool,
+    /// The peer's notify that it then sets.
+    pub notify: Option<NotifyIndex>,
+}
+
+impl Step {
+    pub fn of(primitive: &Primitive) -> Result<Self> {
+        let (dma, notify) = match *primitive {
+            Primitive::Write { destination: to, source: from, reduce, notify } => {
                 (Some(check_same_len(to, from).and(Dma::new(to, from, reduce))?), notify)
             }
-            Self::Read { destination: to, source: from, reduce } => {
+            Primitive::Read { destination: to, source: from, reduce } => {
                 (Some(check_same_len(to, from).and(Dma::new(to, from, reduce))?), None)
             }
-            Self::Record(index) => (None, Some(index)),
-        })
+            Primitive::Record(index) => (None, Some(index)),
+        };
+        Ok(Self { dma, is_write: primitive.is_write(), notify })
     }
 }

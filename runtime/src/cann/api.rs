@@ -22,7 +22,7 @@ macro_rules! functions {
         }
 
         impl $table {
-            fn find(library: &Library) -> Result<Self, String> {
+            pub fn find(library: &Library) -> Result<Self, String> {
                 let missing = |name| format!("it has no {name}; CANN 9.1 or later is needed");
                 // SAFETY: the types are those of the vendor's headers, and the library is never unloaded.
                 unsafe {
@@ -37,6 +37,7 @@ macro_rules! functions {
     (@result) => { i32 };
     (@result $result:ty) => { $result };
 }
+pub(super) use functions;
 
 functions! {
     /// CANN's public interface, AscendCL.
@@ -160,7 +161,8 @@ pub struct Api {
     pub rt: Rt,
     pub profiler: Option<Msprof>,
     pub clock: Option<ClockHooks>,
-    hcomm_path: PathBuf,
+    /// The path of `libruntime.so`, beside which the other libraries are.
+    rt_path: PathBuf,
 }
 
 impl Api {
@@ -190,17 +192,28 @@ impl Api {
             rt: Rt::find(rt).map_err(|reason| format!("{}: {reason}", rt_path.display()))?,
             profiler: Msprof::find(rt).ok(),
             clock: ClockHooks::find(acl).ok(),
-            hcomm_path: acl_path.with_file_name("libhcomm.so"),
+            rt_path,
         })
     }
 
     /// Loads HCCL's `libhcomm` from beside the runtime's libraries.
     pub fn load_hcomm(&self) -> Result<Functions, String> {
-        let library = open(&self.hcomm_path)?;
+        let path = self.rt_path.with_file_name("libhcomm.so");
+        let library = open(&path)?;
         // SAFETY: the library is CANN's and is never unloaded, and each symbol is only an address.
         let found = unsafe { Functions::find(|name| library.get(name).ok().map(|it| *it)) };
-        let path = self.hcomm_path.display();
+        let path = path.display();
         found.map_err(|name| format!("{path} has no {name}; CANN 9.1 or later is needed"))
+    }
+
+    /// Has `find` fill a table from the library of this name, which is beside the runtime's.
+    pub fn load_table<T>(
+        &self,
+        name: &str,
+        find: fn(&Library) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let path = self.rt_path.with_file_name(name);
+        find(open(&path)?).map_err(|reason| format!("{}: {reason}", path.display()))
     }
 }
 

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::api::{Api, Msprof};
 use super::builds::Builds;
-use super::{LoadMode, allow_list};
+use super::{LoadMode, allow_list, hccp};
 use crate::calls::{self as runtime, DeviceId, RealClock, RuntimeError, code};
 use crate::{Error, Result, Runtime, Soc};
 
@@ -25,12 +25,17 @@ pub struct Cann {
     /// Whether our `aclInit` was the first in this process, so that we must call `aclFinalize`.
     initialised_here: bool,
     pub devices: Mutex<HashMap<DeviceId, OpenDevice>>,
+    /// Whether the user has allowed native UB.
+    pub may_start_hccp: bool,
+    pub hccp: hccp::Services,
     /// The temporary folder that holds each loaded binary's description.
     pub binaries: Mutex<HashMap<u64, tempfile::TempDir>>,
 }
 
 #[derive(Clone, Copy)]
 pub struct OpenDevice {
+    /// How many of our opens have not had their close.
+    pub opens: u32,
     pub context: u64,
     pub soc: Option<Soc>,
     pub physical_id: runtime::PhysicalId,
@@ -39,7 +44,7 @@ pub struct OpenDevice {
 impl Runtime {
     /// Opens the Ascend devices through the CANN libraries in `$ASCEND_HOME_PATH`. If that is not
     /// set, it looks in the usual places and on the library path. `$AICPU_LOAD_MODE` chooses the
-    /// [`LoadMode`].
+    /// [`LoadMode`], and `AICPU_NATIVE_UB=1` allows the native transport over UB.
     ///
     /// This has never run on a device.
     pub fn cann() -> Result<Self> {
@@ -80,7 +85,7 @@ impl Cann {
                     .map_err(|attempts| format!("ASCEND_HOME_PATH is not set, so {attempts}"))
             }
         };
-        let api = api.map_err(Error::NoCann)?;
+        let (api, may_start_hccp) = (api.map_err(Error::NoCann)?, hccp::is_allowed()?);
         if mode != LoadMode::Installed {
             let risk = "a device may not let such a kernel drive queues";
             tracing::warn!(target: "aicpu_host", "load mode {} is unproven: {risk}", mode as u32);
@@ -96,6 +101,8 @@ impl Cann {
             real_clock: RealClock::default(),
             initialised_here: status == 0,
             devices: Mutex::default(),
+            may_start_hccp,
+            hccp: hccp::Services::default(),
             binaries: Mutex::default(),
         };
         if status != code::ALREADY_INITIALISED {

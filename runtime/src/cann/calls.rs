@@ -93,7 +93,10 @@ impl Calls for Cann {
         let soc_name = unsafe { text((self.api.acl.aclrtGetSocName)()) }
             .unwrap_or_else(|| "unnamed chip".into());
         let soc = Soc::from_name(&soc_name);
-        self.devices.lock().insert(device, OpenDevice { context, soc, physical_id });
+        let mut devices = self.devices.lock();
+        let opens = devices.get(&device).map_or(0, |open| open.opens) + 1;
+        devices.insert(device, OpenDevice { opens, context, soc, physical_id });
+        drop(devices);
         // The boot id identifies the server: its containers share it, as they share the driver.
         let boot = std::fs::read("/proc/sys/kernel/random/boot_id").unwrap_or_default();
         let attribute =
@@ -121,6 +124,14 @@ impl Calls for Cann {
     }
 
     fn close_device(&self, device: DeviceId) -> Result {
+        let is_last = self.devices.lock().get_mut(&device).is_some_and(|open| {
+            open.opens = open.opens.saturating_sub(1);
+            open.opens == 0
+        });
+        if is_last && self.hccp.get(device).is_ok() {
+            self.bind(device)?;
+            self.hccp.close(device);
+        }
         call!(self.acl.aclrtResetDevice(device.0 as i32))
     }
 
@@ -136,13 +147,13 @@ impl Calls for Cann {
         })?;
         let link = abi::LINKS.into_iter().find_map(|(known, link)| (known == kind).then_some(link));
         // Only over PCIe is an A5 known to reach a peer's memory and notifies by mapping.
-        link.filter(|&link| soc != Some(Soc::A5) || link == LinkType::Pcie).ok_or_else(|| {
-            let name = if soc == Some(Soc::A5) { "UB" } else { "RoCE" };
-            unsupported(
-                "rtGetPairPhyDevicesInfo",
-                format!("physical device {peer} is reachable only over {name}, which needs a NIC's queues"),
-            )
-        })
+        if soc == Some(Soc::A5) && link != Some(LinkType::Pcie) {
+            return Ok(LinkType::Ub);
+        }
+        let why = format!(
+            "physical device {peer} is reachable only over RoCE, which needs the hosted transport"
+        );
+        link.ok_or_else(|| unsupported("rtGetPairPhyDevicesInfo", why))
     }
 
     fn master_id(&self, device: DeviceId, PhysicalId(of): PhysicalId) -> Result<u32> {

@@ -201,11 +201,39 @@ impl Encoder {
         let subtype = 2 << 32 & self.on_a3;
         Sqe([kind::WRITE_VALUE as u64, LONGEST_CREDIT, target, subtype, value, notes, 0, 0])
     }
+}
 
-    /// A5 only: rings one UB jetty.
-    pub(super) const fn ub_doorbell(jetty_id: u16, func_id: u8, die_id: u8, pi: u16) -> Sqe {
-        let jetty =
-            jetty_id as u64 | (func_id as u64) << 25 | (pi as u64) << 32 | (die_id as u64) << 63;
-        Sqe([kind::UB as u64, LONGEST_CREDIT | 0b11, jetty, 0, 0, 0, 0, 0])
+/// The word of an A5's UB doorbell that names a jetty, and its producer index.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UbDoorbell(pub u64);
+
+impl UbDoorbell {
+    /// Added to the word, this raises the index by 1.
+    pub const STEP: u64 = 1 << 32;
+
+    /// The doorbell of a jetty, for the index 0.
+    pub const fn new(jetty_id: u16, func_id: u8, die_id: u8) -> Self {
+        Self(jetty_id as u64 | (func_id as u64) << 25 | (die_id as u64) << 63)
+    }
+
+    /// The word of `sqe`, if that is a UB doorbell.
+    pub fn of(sqe: &Sqe) -> Option<Self> {
+        (sqe.kind() == kind::UB).then_some(Self(sqe.0[2]))
+    }
+
+    /// The producer index: it releases the blocks before this one.
+    pub const fn pi(self) -> u16 {
+        (self.0 / Self::STEP) as u16
+    }
+
+    /// The same jetty's doorbell for another index.
+    pub const fn at(self, pi: u16) -> Self {
+        Self(self.0 & !(0xFFFF * Self::STEP) | (pi as u64 * Self::STEP))
+    }
+
+    /// The whole entry, with id 0.
+    #[inline(always)]
+    pub const fn sqe(self) -> Sqe {
+        Sqe([kind::UB as u64, LONGEST_CREDIT | 0b11, self.0, 0, 0, 0, 0, 0])
     }
 }

@@ -17,4 +17,6 @@ pub use opcode::{EngineOp, Opcode};
 pub(crate) use task::fits;
 pub use task::{EncodeError, Task};
 #[doc(hidden)]
-pub use {encoder::Encoder, encoder::TimeoutWords, entry::ADDRESS_BITS, entry::kind};
+pub use {
+    encoder::Encoder, encoder::TimeoutWords, encoder::UbDoorbell, entry::ADDRESS_BITS, entry::kind,
+};

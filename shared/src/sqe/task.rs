@@ -3,7 +3,7 @@
 use core::fmt;
 
 use super::encoder::{A3_DEFAULT_QOS, A3_QOS_SHIFT};
-use super::{ADDRESS_BITS, CountOp, Encoder, Generation, Opcode, Sqe, program};
+use super::{ADDRESS_BITS, CountOp, Encoder, Generation, Opcode, Sqe, UbDoorbell, program};
 use crate::LinkType;
 
 /// The meaning of an entry, independent of its encoding.
@@ -154,7 +154,7 @@ impl Task {
                 encoder.rdma_doorbell(addr, value, wr_len, rdma_type)
             }
             Self::UbDoorbell { jetty_id, func_id, die_id, pi } => {
-                Encoder::ub_doorbell(jetty_id, func_id, die_id, pi)
+                UbDoorbell::new(jetty_id, func_id, die_id).at(pi).sqe()
             }
             Self::Sdma { src, dst, len, reduce, link_type, qos } => {
                 let mut sqe =

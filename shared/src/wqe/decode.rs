@@ -36,7 +36,7 @@ impl Wqe {
     /// Decodes the WQE.
     pub fn decode(&self) -> Result<Decoded, DecodeError> {
         let (flags, verb) = (self.0[0].flags(), self.verb()?);
-        let request = Request { flags, peer: self.peer(), remote: self.remote(), verb };
+        let request = Request { flags, peer: self.0[0].peer(), remote: self.0[0].remote(), verb };
         let (mut usual, owner) = (request.encode()?, self.0[0].0[0] & OWNER);
         usual.0[0].0[0] |= owner;
         let (own, usual) = (self.blocks().as_bytes(), usual.blocks().as_bytes());

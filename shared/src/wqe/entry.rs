@@ -100,8 +100,7 @@ impl Block {
     /// A block that has never been written.
     pub const EMPTY: Self = Self([0; 8]);
 
-    /// Whether it starts a WQE. A second block starts with the notify's value, which for a record
-    /// is 1, so a ring of those can be read backwards.
+    /// Whether it can be the start of a WQE.
     pub const fn is_first(&self) -> bool {
         self.0[0] & CHECKS_TOKEN != 0
     }
@@ -111,14 +110,37 @@ impl Block {
         Flags::from_bits_truncate(self.0[0] as u32)
     }
 
-    /// The same start of a WQE, with other flags.
-    pub const fn with_flags(mut self, flags: Flags) -> Self {
-        self.0[0] = self.0[0] & !(Flags::all().bits() as u64) | flags.bits() as u64;
+    /// The port that its WQE goes to, and the path.
+    pub const fn peer(&self) -> Peer {
+        let [_, path, low, high, ..] = self.0;
+        Peer { tpn: path as u32 & (ONE_SGE as u32 - 1), eid: [low, high] }
+    }
+
+    /// The peer's bytes that its WQE writes or reads.
+    pub const fn remote(&self) -> Place {
+        let [_, path, _, _, token, address, ..] = self.0;
+        Place { address, token_id: (path >> 32) as u32, token_value: token as u32 }
+    }
+
+    /// Takes a plain write of no bytes, and makes it a write or a read of `len`, at `offset` from its
+    /// remote address and at the address `local`. The length must fit 32 bits.
+    #[inline(always)]
+    pub const fn filled(mut self, writes: bool, [offset, local]: [u64; 2], len: u64) -> Self {
+        if !writes {
+            self.0[0] ^= (WRITE ^ READ) << OPCODE_SHIFT;
+        }
+        (self.0[5], self.0[6], self.0[7]) =
+            (self.0[5].wrapping_add(offset), self.0[6] | len, local);
         self
     }
 
+    /// The token id of the local side, if it is a plain write or read.
+    pub const fn local_token_id(&self) -> u32 {
+        (self.0[6] >> 32) as u32
+    }
+
     /// The number of blocks of the WQE that it starts.
-    pub const fn wqe_blocks(&self) -> u32 {
+    pub const fn wqe_blocks(&self) -> u16 {
         if self.0[0] >> OPCODE_SHIFT & 0xFF == WRITE_WITH_NOTIFY { 2 } else { 1 }
     }
 }
@@ -135,18 +157,6 @@ impl Wqe {
         let owner = if pi as u32 + 1 == depth { OWNER } else { 0 };
         self.0[0].0[0] = self.0[0].0[0] & !OWNER | owner;
         self
-    }
-
-    /// The port that it goes to, and the path.
-    pub const fn peer(&self) -> Peer {
-        let [_, path, low, high, ..] = self.0[0].0;
-        Peer { tpn: path as u32 & (ONE_SGE as u32 - 1), eid: [low, high] }
-    }
-
-    /// The peer's bytes that it writes or reads.
-    pub const fn remote(&self) -> Place {
-        let [_, path, _, _, token, address, ..] = self.0[0].0;
-        Place { address, token_id: (path >> 32) as u32, token_value: token as u32 }
     }
 
     /// The address of its local side, and the length. An inline write has none.

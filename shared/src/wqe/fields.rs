@@ -36,6 +36,11 @@ impl Flags {
     /// Those of the last WQE that a doorbell releases, and of no other.
     pub const LAST: Self = Self::ORDERED.union(Self::COMPLETION);
 
+    /// The first word of a WQE, with these flags in place of its own.
+    pub const fn replace_in(self, word: u64) -> u64 {
+        word & !(Self::all().bits() as u64) | self.bits() as u64
+    }
+
     /// The two bits of the placement order, as a number.
     pub const fn order(self) -> u32 {
         self.bits() >> 16 & 3

@@ -7,7 +7,7 @@ use super::call::Call;
 use super::tasks::{push, wait_for_room};
 use crate::engine::QueueKey;
 use crate::exec::{access, core};
-use crate::hw::{AccessKind, CallResult, Event, Op, invalid};
+use crate::hw::{AccessKind, CallResult, Event, Op, TaskFailure, invalid};
 use crate::observe::Prover;
 
 /// Allocates memory that compute tasks can use.
@@ -56,7 +56,7 @@ fn finish(call: &mut Call, key: QueueKey, ticket: u64, failure: Option<String>) 
     let active = machine.queues[key].active.as_mut().map(|task| &mut task.op);
     let Some(op) = active.filter(|op| op.ticket() == Some(ticket)) else { return false };
     if let Some(reason) = failure {
-        *op = Op::Invalid(ErrorType::EXCEPTION, reason);
+        *op = Op::Invalid(TaskFailure::new(ErrorType::EXCEPTION, reason).into());
     } else if let Op::Compute(task) = op {
         task.ticket = None;
     }

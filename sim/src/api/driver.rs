@@ -21,7 +21,7 @@ use zerocopy::FromBytes;
 use super::hooks::{Driver, Kernel};
 use super::loader;
 use crate::engine::{MICROSECOND, QueueKey, Time};
-use crate::exec::{event_loop, executor};
+use crate::exec::{event_loop, executor, ub};
 use crate::hw::{
     Actor, Batch, Claim, Event, KernelRun, Machine, NotifySlot, SignalKind, from_micros,
     mapped_address, register_address,
@@ -151,8 +151,9 @@ impl Driver<'_> {
         let ring = self.machine.ring(key)?;
         let tail = Some(info.value[0]).filter(|&tail| tail < ring.depth)?;
         let entries = (tail + ring.depth - std::mem::replace(&mut ring.tail, tail)) % ring.depth;
+        let written = entries + ub::submitted_blocks(&mut self.machine, key, entries);
         let (ready, start) =
-            self.charge(from_micros(self.machine.figures.issue_us * f64::from(entries)));
+            self.charge(from_micros(self.machine.figures.issue_us * f64::from(written)));
         let (machine, stream) = (&mut *self.machine, self.kernel.stream);
         machine.first_launch.get_or_insert(start);
         machine.ring(key)?.add_batch(Batch { entries, ready, launch: (stream, start) });

@@ -14,7 +14,7 @@
 //! - `notes`: queues what a program says that its operators will do.
 //! - `compute`, `core`: let host code stand in for the AI cores.
 //! - `clock`: the virtual clock, as a process reads it and waits on it.
-//! - `runtime`: the runtime's calls.
+//! - `ub`, `runtime`: the calls that set up UB, and the runtime's others.
 //! - `remote`: those calls from other processes, over a local socket.
 
 mod call;
@@ -36,6 +36,7 @@ mod remote;
 mod running;
 mod runtime;
 mod tasks;
+mod ub;
 mod visible;
 
 pub use loader::needed_libraries;

@@ -195,6 +195,11 @@ impl Process {
         }
         if kernels_have_returned {
             call.machine.memory.of_process(process).into_iter().for_each(|at| call.free(None, at));
+            call.machine
+                .ub
+                .of_process(process)
+                .into_iter()
+                .for_each(|it| call.machine.remove_ub(it));
         }
         call.machine.ipc.forget_imports(process);
         self.libraries().unload_all(process, !kernels_have_returned);

@@ -69,8 +69,7 @@ impl Config {
     }
 
     /// Describes several servers, joined by [`Soc::network`]. Devices are numbered across all
-    /// servers, while their physical ids repeat on each. Inside a server, A5s are joined by UB,
-    /// which exists in simulation only.
+    /// servers, while their physical ids repeat on each. Inside a server, A5s are joined by UB.
     pub fn cluster(soc: Soc, topology: &Topology) -> Self {
         let link = if soc == Soc::A5 { LinkType::Ub } else { LinkType::Hccs };
         Self { topology: Some(topology.clone()), link, ..Self::new(soc, topology.devices()) }
@@ -87,7 +86,8 @@ impl Config {
     }
 
     /// Sets the link between the devices of each server. Over PCIe the receiver reads, and over any
-    /// other link the sender writes. No real A5 has HCCS, and RoCE and UB exist in simulation only.
+    /// other link the sender writes. Only A5s have jetties, so between other chips UB is mapped
+    /// memory, as RoCE always is. No real A5 has HCCS.
     pub fn link(self, link: LinkType) -> Self {
         Self { link, ..self }
     }
@@ -99,6 +99,7 @@ impl Config {
     }
 
     /// Sets the number of slots in a submission queue, from 8 to 4096. The default is the chip's.
+    /// A jetty's ring has at most eight times as many blocks, rounded up to a power of two.
     pub fn queue_depth(self, queue_depth: u32) -> Self {
         Self { queue_depth, ..self }
     }

@@ -30,7 +30,9 @@ pub fn check(
     // Inside a server of A2s or A3s, peer access covers every allocation.
     let needs_mapping = || machine.is_a5() || !machine.topology.same_server(device, owner);
     let unmapped = || needs_mapping() && !allocation.mapped_for.contains(device);
-    if owner != device && (!machine.may_access(device, owner) || unmapped()) {
+    // A WQE has shown a token instead.
+    let is_wqe = || machine.queues[key].work().is_some();
+    if owner != device && (!machine.may_access(device, owner) || unmapped()) && !is_wqe() {
         return Err(failure("belong to a device that this one has no mapping of"));
     }
     if machine.links.is_broken(device, owner) {

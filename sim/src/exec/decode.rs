@@ -6,15 +6,16 @@ use aicpu_shared::completion::ErrorType;
 use aicpu_shared::sqe::{Generation, Sqe, Task};
 
 use crate::hw::{
-    Claim, Machine, NotifySlot, Op, Owner, Program, Queue, SWITCH_OFFSET, SignalKey, Transfer,
-    is_register, split_address,
+    Claim, Machine, NotifySlot, Op, Owner, Program, Queue, SWITCH_OFFSET, SignalKey, TaskFailure,
+    Transfer, is_register, split_address,
 };
 
 /// Decodes an entry of `queue`. An entry that hardware might refuse becomes [`Op::Invalid`].
 #[inline]
 pub fn decode(machine: &Machine, queue: &Queue, sqe: &Sqe) -> Op {
     let (device, generation) = (queue.owner.device, machine.config.soc.generation());
-    let malformed = |reason: String| Op::Invalid(ErrorType::BAD_SQE, reason);
+    let malformed =
+        |reason: String| Op::Invalid(TaskFailure::new(ErrorType::BAD_SQE, reason).into());
     let task = match sqe.decode(generation).map(|decoded| (decoded.task, decoded.unusual_byte)) {
         Ok((task, None)) => task,
         Ok((_, byte)) => return malformed(format!("byte {byte:?} has unexpected bits")),
@@ -39,8 +40,8 @@ pub fn decode(machine: &Machine, queue: &Queue, sqe: &Sqe) -> Op {
         Task::NotifyRecordRemote { addr } if is_register(addr) || generation == Generation::A3 => {
             machine.notify_at(device, addr).map(Op::Record)
         }
-        Task::NotifyRecordRemote { addr } => Some(Op::Write { address: addr, value: 1 }),
-        Task::WriteValue { addr, value } => Some(Op::Write { address: addr, value }),
+        Task::NotifyRecordRemote { addr } => Some(write(addr, 1)),
+        Task::WriteValue { addr, value } => Some(write(addr, value)),
         Task::Sdma { src, dst, len, reduce: None, .. } if is_register(dst) => {
             record_by_copy(machine, device, dst, src).filter(|_| len == 4)
         }
@@ -60,13 +61,18 @@ pub fn decode(machine: &Machine, queue: &Queue, sqe: &Sqe) -> Op {
                 ..Program::default()
             })))
         }
-        _ => return malformed("there is no NIC".into()),
+        Task::UbDoorbell { .. } => Some(Op::Doorbell(task)),
+        _ => return malformed("there is no RoCE NIC".into()),
     };
     op.unwrap_or_else(|| exception("it names no notify that this device can use"))
 }
 
+fn write(address: u64, value: u32) -> Op {
+    Op::Write { address, bytes: value.to_le_bytes()[..].into() }
+}
+
 fn exception(reason: &str) -> Op {
-    Op::Invalid(ErrorType::EXCEPTION, reason.into())
+    Op::Invalid(TaskFailure::new(ErrorType::EXCEPTION, reason).into())
 }
 
 /// Finds a notify for which the kernel has made the driver calls, if any, that it needs first.
@@ -107,7 +113,7 @@ pub fn translate(machine: &Machine, user: Owner, op: &mut Op) {
         Op::Copy(copy) => {
             translate(&mut copy.destination, copy.len).and(translate(&mut copy.source, copy.len))
         }
-        Op::Write { address, .. } => translate(address, 4),
+        Op::Write { address, bytes } => translate(address, bytes.len() as u64),
         _ => return,
     };
     if translated.is_none() {

@@ -7,12 +7,12 @@
 use aicpu_runtime::calls::code;
 use aicpu_shared::Timeout;
 use aicpu_shared::completion::{Completion, ErrorType};
-use aicpu_shared::sqe::{Sqe, kind};
+use aicpu_shared::sqe::{Sqe, Task, kind};
 use zerocopy::FromZeros;
 
 use super::access::{self, retry};
 use super::outcome::{Outcome, Progress};
-use super::{core, decode, program, replay, signals};
+use super::{core, decode, program, replay, signals, ub};
 use crate::engine::{Action, Engine, MICROSECOND, QueueKey, SECOND, Time};
 use crate::hw::{
     AICPU_CORES, AccessKind, ActiveTask, Actor, Batch, Event, HOST_DEPTH, KernelRun, Machine, Op,
@@ -48,6 +48,7 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
             }
         },
         QueueKind::Ring(ring) if ring.head == ring.tail => {}
+        QueueKind::Ring(ring) if !ring.work.is_empty() => start_work(machine, key),
         QueueKind::Ring(ring) => {
             let (slot, batch) = (ring.pages.slot_address(ring.head), ring.take_from_batch());
             let mut sqe = Some(ring.head_entry());
@@ -58,7 +59,12 @@ pub fn advance(machine: &mut Machine, key: QueueKey) {
                 Some(sqe) => decode::decode(machine, &machine.queues[key], sqe),
                 None => Op::Nothing,
             };
-            start(machine, key, op, sqe, Some(slot), batch);
+            match op {
+                Op::Doorbell(doorbell) => {
+                    start_doorbell(machine, key, (doorbell, sqe), slot, batch)
+                }
+                _ => start(machine, key, op, sqe, Some(slot), batch),
+            }
         }
     }
 }
@@ -75,11 +81,28 @@ fn start(
 ) {
     let is_switched = decode::take_switch_offset(&mut op);
     decode::translate(machine, machine.queues[key].owner, &mut op);
-    let (route, now) = (route(machine, &op, is_switched), machine.engine.agenda.model_time());
-    // An entry cannot start before the kernel has had the time to write it.
-    let start = batch.map_or(now, |batch| batch.ready.max(now));
-    let delay = start - now + latency(machine, &op, route);
-    let (queue, launch) = (&mut machine.queues[key], batch.map(|batch| batch.launch));
+    let route = route(machine, &op, is_switched);
+    let times = (earliest_start(machine, batch), latency(machine, &op, route));
+    activate(machine, key, (op, sqe, route), times, batch.map(|batch| batch.launch));
+    machine.emit(Event::TaskStarted { queue: key, slot });
+}
+
+/// An entry cannot start before the kernel has had the time to write its batch.
+#[inline(always)]
+fn earliest_start(machine: &Machine, batch: Option<Batch>) -> Time {
+    machine.engine.agenda.model_time().max(batch.map_or(0, |batch| batch.ready))
+}
+
+/// Sets a queue's active task, and schedules the first attempt at it.
+#[inline(always)]
+fn activate(
+    machine: &mut Machine,
+    key: QueueKey,
+    (op, sqe, route): (Op, Option<Sqe>, Option<Route>),
+    (start, latency): (Time, Time),
+    launch: Option<(QueueKey, Time)>,
+) {
+    let (queue, agenda) = (&mut machine.queues[key], &mut machine.engine.agenda);
     #[allow(clippy::unnecessary_lazy_evaluations, reason = "it builds the large task in place")]
     queue.active.get_or_insert_with(|| ActiveTask {
         op,
@@ -91,8 +114,38 @@ fn start(
         launch,
         timer: None,
     });
-    machine.engine.agenda.add_work(delay, Action::Attempt(key, queue.epoch));
-    machine.emit(Event::TaskStarted { queue: key, slot });
+    agenda.add_work(start - agenda.model_time() + latency, Action::Attempt(key, queue.epoch));
+}
+
+/// Starts the first of the WQEs that the doorbell at a queue's head releases.
+#[inline(never)]
+fn start_doorbell(
+    machine: &mut Machine,
+    key: QueueKey,
+    (doorbell, sqe): (Task, Option<Sqe>),
+    slot: u64,
+    batch: Option<Batch>,
+) {
+    let origin = (earliest_start(machine, batch), batch.map(|batch| batch.launch));
+    match ub::ring_doorbell(machine, key, doorbell, origin) {
+        Ok(wqes) => {
+            start_work(machine, key);
+            machine.emit(Event::TaskStarted { queue: key, slot: Some(slot) });
+            machine.emit(Event::Released { queue: key, wqes: &wqes });
+        }
+        Err(failure) => start(machine, key, Op::Invalid(failure.into()), sqe, Some(slot), batch),
+    }
+}
+
+/// Starts the next task of the doorbell at a queue's head.
+#[inline(never)]
+fn start_work(machine: &mut Machine, key: QueueKey) {
+    let queue = &machine.queues[key];
+    let Some((&work, ring)) = queue.work().zip(queue.ring()) else { return };
+    let ((op, route), sqe) = (ub::task(machine, &work), ring.head_entry());
+    let latency = if work.is_pipelined { 0 } else { latency(machine, &op, route) };
+    let start = work.rung_at.max(machine.engine.agenda.model_time());
+    activate(machine, key, (op, Some(sqe), route), (start, latency), work.launch);
 }
 
 /// Returns a copy's route, or `None` for any other task and for a copy with a bad address.
@@ -130,8 +183,14 @@ fn latency(machine: &mut Machine, op: &Op, route: Option<Route>) -> Time {
 /// Tries to run a queue's active task, unless the queue has left `epoch`. A copy's first attempt
 /// starts its flow over the links, and its second, at the flow's end, moves the bytes.
 pub fn attempt(machine: &mut Machine, key: QueueKey, epoch: u64) {
-    let queue = machine.queues.get_mut(key).filter(|queue| queue.epoch == epoch);
-    let Some(task) = queue.and_then(|queue| queue.active.as_mut()) else { return };
+    let Some(queue) = machine.queues.get(key).filter(|queue| queue.epoch == epoch) else { return };
+    if let Some(&work) = queue.work()
+        && let Err(failure) = ub::check(machine, key, &work)
+    {
+        ub::suspend(machine, work.jetty);
+        return complete(machine, key, Some(failure));
+    }
+    let Some(task) = machine.active_task(key) else { return };
     let outcome = match task.op {
         Op::Copy(copy) => match task.route.filter(|_| !task.moving) {
             Some(route) => {
@@ -174,11 +233,11 @@ pub fn attempt(machine: &mut Machine, key: QueueKey, epoch: u64) {
 fn perform_rare(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
     match *op {
         Op::Copy(_) | Op::Record(_) | Op::Wait(..) => unreachable!("`attempt` runs these"),
-        Op::Nothing | Op::Note(_) | Op::Returned(None) => Ok(Progress::Done),
+        Op::Nothing | Op::Note(_) | Op::Doorbell(_) | Op::Returned(None) => Ok(Progress::Done),
         Op::Returned(Some(ref reason)) => {
             Err(TaskFailure::new(ErrorType::EXCEPTION, reason).with_status(code::KERNEL_FAILED))
         }
-        Op::Invalid(error_type, ref reason) => Err(TaskFailure::new(error_type, reason)),
+        Op::Invalid(ref failure) => Err(TaskFailure::clone(failure)),
         Op::Count(notify, op, operand) => signals::count(machine, key, notify, op, operand),
         Op::RecordEvent(event, number) => {
             if let Some(timed) = machine.gate.events.get_mut(event) {
@@ -189,9 +248,9 @@ fn perform_rare(machine: &mut Machine, key: QueueKey, op: &mut Op) -> Outcome {
         Op::WaitEvent(event, number) => {
             signals::wait(machine, key, event, None, |value| (value >= number).then_some(value))
         }
-        Op::Write { address, value } => {
-            access::check(machine, key, AccessKind::Write, address, 4)?;
-            access::store(machine, Actor::Queue(key), address, &value.to_le_bytes());
+        Op::Write { address, ref bytes } => {
+            access::check(machine, key, AccessKind::Write, address, bytes.len() as u64)?;
+            access::store(machine, Actor::Queue(key), address, bytes);
             Ok(Progress::Done)
         }
         Op::Program(ref mut program) => match program::run(machine, key, program)? {
@@ -321,6 +380,10 @@ fn complete(machine: &mut Machine, key: QueueKey, failure: Option<TaskFailure>) 
     let (device, sq_id) = (queue.owner.device, queue.ids().sq);
     match (&mut queue.kind, failure) {
         (QueueKind::Ring(ring), None) => {
+            machine.counts.wqes += ring.work.pop_front().map_or(0, |work| work.ends_wqe.into());
+            if !ring.work.is_empty() {
+                return advance(machine, key);
+            }
             ring.head = ring.after_head();
             machine.counts.sqes += 1;
             machine.last_entry = end;
@@ -394,6 +457,7 @@ pub fn halt(machine: &mut Machine, key: QueueKey) {
     release_active_task(machine, key);
     machine.queues[key].active = None;
     machine.queues[key].halted = true;
+    machine.ring(key).into_iter().for_each(|ring| ring.work.clear());
     machine.gate.note_halt();
     machine.emit(Event::QueueHalted(key));
     machine.engine.wake_spinners(machine.queues[key].owner.device);

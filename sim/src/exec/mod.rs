@@ -8,6 +8,7 @@
 //! - `signals`: the tasks that record and wait.
 //! - `program`: the interpreter of the programs inside MC2 entries.
 //! - `replay`: the task that replays a graph.
+//! - `ub`: from a UB doorbell to the tasks of its WQEs.
 //! - `executor`: starts, runs and completes each queue's tasks.
 //! - `event_loop`: runs the scheduled actions, between kernels and while a kernel spins.
 
@@ -20,3 +21,4 @@ mod outcome;
 mod program;
 pub mod replay;
 mod signals;
+pub mod ub;

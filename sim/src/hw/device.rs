@@ -116,7 +116,7 @@ pub struct IdTable<T> {
 }
 
 impl<T: Copy> IdTable<T> {
-    fn new(limit: u32) -> Self {
+    pub fn new(limit: u32) -> Self {
         Self { slots: Vec::new(), limit, next: 0 }
     }
 

@@ -14,6 +14,7 @@ pub fn invalid<T>(reason: impl Into<String>) -> CallResult<T> {
 
 /// A failed task. A submission queue reports the type and the code in a completion entry, and a
 /// host stream returns `for_host` from its next synchronize.
+#[derive(Clone)]
 pub struct TaskFailure {
     pub error_type: ErrorType,
     pub error_code: u32,

@@ -9,6 +9,7 @@ use aicpu_shared::status::SourceLine;
 use super::device::SignalKey;
 use super::memory::{Memory, Transfer};
 use super::queue::{ActiveTask, Queue};
+use super::ub::Posted;
 use crate::engine::{QueueKey, Time};
 
 /// Who does something.
@@ -72,6 +73,8 @@ pub enum Event<'a> {
     KernelWaited((QueueKey, Time), KernelWait),
     /// A queue has started a task. For an entry, `slot` is its address.
     TaskStarted { queue: QueueKey, slot: Option<u64> },
+    /// A queue's doorbell has released these WQEs, which are in the order of the ring.
+    Released { queue: QueueKey, wqes: &'a [Posted] },
     /// A stream's active task is the compute task of this name, whose accesses follow.
     Computing { queue: QueueKey, name: &'a str },
     /// The compute task of this stream has been at work between these modelled times.

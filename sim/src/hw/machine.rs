@@ -7,6 +7,7 @@ use std::time::Duration;
 use aicpu_runtime::calls::ProcessId;
 use aicpu_runtime::{Figures, Soc};
 use aicpu_shared::sqe::Sqe;
+use aicpu_shared::wqe::Wqe;
 use slotmap::{SlotMap, SparseSecondaryMap};
 
 use super::device::{Device, NotifySlot, Owner, SignalKey};
@@ -20,6 +21,7 @@ use super::queue::{ActiveTask, HostStream, Queue, QueueKind, Ring};
 use super::signal::{Signal, mapped_address, register_address, split_address};
 use super::task::{EntryPoint, GraphKey};
 use super::timing_gate::{Hosts, TimingGate};
+use super::ub::{Kind, Ub, UbKey};
 use crate::config::{Config, Topology};
 use crate::engine::{Engine, QueueKey, Time};
 
@@ -29,6 +31,8 @@ use crate::engine::{Engine, QueueKey, Time};
 pub struct Statistics {
     /// The number of submission queue entries that have been executed.
     pub sqes: u64,
+    /// The number of UB's work-queue entries that have been executed.
+    pub wqes: u64,
     /// The number of bytes that tasks have copied or reduced.
     pub bytes_moved: u64,
     /// The virtual clock, which also runs through timeouts and sleeps.
@@ -73,6 +77,7 @@ pub struct Machine {
     pub graphs: SlotMap<GraphKey, Graph>,
     pub captures: SparseSecondaryMap<GraphKey, OpenCapture>,
     pub ipc: Ipc,
+    pub ub: Ub,
     pub gate: TimingGate,
     /// The seconds to which processes have set the AICPU scheduler's watchdog.
     pub watchdogs: BTreeMap<ProcessId, u32>,
@@ -85,6 +90,8 @@ pub struct Machine {
     pub failing_call: Option<(&'static str, u32)>,
     /// An injected fault: changes or drops each entry before it is decoded.
     pub rewrite: Option<Rewrite>,
+    /// The same for each WQE, which it cannot drop.
+    pub rewrite_wqes: Option<Box<dyn FnMut(u32, Wqe) -> Wqe + Send>>,
 
     pub observers: Observers,
     /// Only the counts are kept here. [`Machine::statistics`] adds the times.
@@ -115,12 +122,14 @@ impl Machine {
             graphs: SlotMap::default(),
             captures: SparseSecondaryMap::default(),
             ipc: Ipc::new(),
+            ub: Ub::new(config.devices as usize),
             gate: TimingGate::default(),
             watchdogs: BTreeMap::new(),
             polled: BTreeSet::new(),
             next_kernel: None,
             failing_call: None,
             rewrite: None,
+            rewrite_wqes: None,
             observers: Observers::default(),
             counts: Statistics::default(),
             first_launch: None,
@@ -188,6 +197,13 @@ impl Machine {
         let signal = std::ptr::from_ref(unsafe { self.signals.get_unchecked(slot.key) });
         [signal, signal.wrapping_add(1)].into_iter().for_each(prefetch);
         Some(slot)
+    }
+
+    pub fn remove_ub(&mut self, key: UbKey) {
+        // A kernel may be in the middle of writing to a jetty's ring.
+        if let Some(Kind::Jetty(jetty)) = self.ub.remove(key) {
+            self.memory.quarantine(jetty.pages);
+        }
     }
 
     pub fn host_stream(&mut self, key: QueueKey) -> Option<&mut HostStream> {

@@ -7,6 +7,7 @@
 //! - `peers`: which other devices a device may access.
 //! - `device`: one device, and the ids of its resources.
 //! - `memory`, `links`, `signal`: allocations, shared bandwidth, and notifies and events.
+//! - `ub`: an A5's ports, jetties and segments.
 //! - `task`, `queue`: what a queue runs, and the two kinds of queue.
 //! - `graph`: tasks that have been captured, to be replayed.
 //! - `patience`: how long to wait for a host that has not come.
@@ -31,6 +32,7 @@ mod ranges;
 mod signal;
 mod task;
 mod timing_gate;
+pub mod ub;
 
 pub use device::{AICPU_CORES, Claim, Device, IdTable, NotifySlot, Owner, SignalKey};
 pub use error::{CallError, CallResult, TaskFailure, invalid};
@@ -39,7 +41,7 @@ pub use graph::{CapturedTask, Graph, Lane, OpenCapture};
 pub use ipc::FIRST_PROCESS;
 pub use links::{Links, Load, Resource, Route, SWITCH_OFFSET, from_micros};
 pub use machine::{KernelRun, Machine, Statistics};
-pub use memory::{Memory, Reduction, Snapshot, Transfer, reduce_bytes};
+pub use memory::{Memory, Pages, Reduction, Snapshot, Transfer, reduce_bytes};
 pub use peers::remove_one;
 pub use queue::{ActiveTask, Batch, HOST_DEPTH, Queue, QueueKind};
 pub use signal::{

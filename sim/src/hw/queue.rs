@@ -12,6 +12,7 @@ use super::links::Route;
 use super::memory::Pages;
 use super::prefetch::prefetch;
 use super::task::{GraphKey, Op};
+use super::ub::Work;
 use crate::engine::{QueueKey, Time, Timer, WaiterKey};
 
 /// The number of tasks that a host stream holds.
@@ -86,6 +87,8 @@ pub struct Ring {
     batch: Option<Batch>,
     later_batches: VecDeque<Batch>,
     pub completions: Vec<Completion>,
+    /// While a UB doorbell is at the head, its tasks that have not ended.
+    pub work: VecDeque<Work>,
 }
 
 /// The entries that one doorbell submitted.
@@ -148,6 +151,7 @@ impl Queue {
                 batch: None,
                 later_batches: VecDeque::new(),
                 completions: Vec::new(),
+                work: VecDeque::new(),
             }),
         };
         Ok(Self { owner, index, kind, active: None, epoch: 0, halted: false })
@@ -162,6 +166,17 @@ impl Queue {
             QueueKind::Host(_) => format!("stream {}", self.ids().stream),
             QueueKind::Ring(_) => format!("queue {}", self.ids().sq),
         }
+    }
+
+    #[inline]
+    pub fn ring(&self) -> Option<&Ring> {
+        if let QueueKind::Ring(ring) = &self.kind { Some(ring) } else { None }
+    }
+
+    /// The part of a UB doorbell that is the active task, or the next.
+    #[inline]
+    pub fn work(&self) -> Option<&Work> {
+        self.ring()?.work.front()
     }
 
     /// Returns the active task, followed by a host stream's tasks that have not started.

@@ -6,11 +6,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use aicpu_shared::Timeout;
-use aicpu_shared::completion::ErrorType;
-use aicpu_shared::sqe::CountOp;
 use aicpu_shared::sqe::program::Words;
+use aicpu_shared::sqe::{CountOp, Task};
+use smallvec::SmallVec;
 
 use super::device::SignalKey;
+use super::error::TaskFailure;
 use super::memory::Transfer;
 use crate::engine::Time;
 
@@ -42,8 +43,10 @@ pub enum Op {
     WaitEvent(SignalKey, u32),
     /// Copies or reduces memory.
     Copy(Transfer),
-    /// Stores one word.
-    Write { address: u64, value: u32 },
+    /// Stores a few bytes.
+    Write { address: u64, bytes: SmallVec<[u8; 16]> },
+    /// Rings a UB jetty. The tasks of its WQEs take its place, so it never becomes the active task.
+    Doorbell(Task),
     /// Runs the program of an MC2 entry.
     Program(Box<Program>),
     /// Runs a kernel. `block` is taken out when the kernel gets a core.
@@ -56,8 +59,8 @@ pub enum Op {
     Note(Box<Note>),
     /// Ends a launch whose kernel has returned, with what to say if it has failed.
     Returned(Option<String>),
-    /// Fails with this type of error and this reason.
-    Invalid(ErrorType, String),
+    /// Fails in this way.
+    Invalid(Box<TaskFailure>),
 }
 
 impl Op {

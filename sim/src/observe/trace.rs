@@ -10,11 +10,13 @@ use aicpu_runtime::KernelLog;
 use aicpu_shared::LinkType;
 use aicpu_shared::sqe::CountOp::{Or, Store};
 use aicpu_shared::sqe::{Generation, Sqe};
+use aicpu_shared::wqe::Request;
 use serde_json::{Value, json};
 
 use super::names::{Names, Place};
 use super::overlap::{Overlap, overlaps};
 use crate::engine::{Agenda, QueueKey, Time, micros, nanos};
+use crate::hw::ub::Work;
 use crate::hw::{Event, KernelWait, Memory, Observer, Op, SignalKey};
 
 /// An entry that a submission queue has executed.
@@ -40,6 +42,8 @@ pub struct Span {
     pub sq_id: u32,
     pub name: &'static str,
     sqe: Option<Sqe>,
+    /// If that entry is a UB doorbell, the part of it that this task is.
+    part: Option<Box<Part>>,
     /// For an MC2 program, the threshold that it waited for or else the value that it stored.
     turn: Option<u64>,
     operands: Operands,
@@ -53,6 +57,13 @@ pub struct Span {
     pub released_by: Option<usize>,
     /// For an entry, the stream and the start time of the launch that wrote it.
     pub launch: Option<(QueueKey, Time)>,
+}
+
+/// One task of a UB doorbell.
+struct Part {
+    request: Request,
+    /// For the last one, when the doorbell started.
+    rung_at: Option<Time>,
 }
 
 /// What a task works on, as far as kernels have named it.
@@ -123,14 +134,17 @@ impl Observer for Trace {
             Op::Launch { .. } | Op::Returned(_) => "kernel",
             Op::Replay(_) => "replay",
             Op::Compute(_) => "compute",
-            Op::Nothing | Op::Note(_) | Op::Invalid(..) => "other",
+            Op::Nothing | Op::Note(_) | Op::Doorbell(_) | Op::Invalid(_) => "other",
         };
         let turn = if let Op::Program(program) = &task.op {
             program.compared.or(program.stored)
         } else {
             None
         };
+        let is_last = queue.ring().is_some_and(|ring| ring.work.len() == 1);
+        let part = |it: &Work| Part { request: it.request, rung_at: is_last.then_some(it.rung_at) };
         self.spans.push(Span {
+            part: queue.work().map(part).map(Box::new),
             queue: key,
             link: task.route.and_then(|route| route.link),
             between_servers: task.route.is_some_and(|route| route.leaves_server()),
@@ -184,7 +198,8 @@ impl Trace {
 
     pub fn executed(&self) -> Vec<ExecutedSqe> {
         let entry = |span: &Span| {
-            let [start, end] = [span.start, span.end].map(Duration::from_nanos);
+            let start = span.part.as_ref().map_or(Some(span.start), |part| part.rung_at)?;
+            let [start, end] = [start, span.end].map(Duration::from_nanos);
             Some(ExecutedSqe { device: span.device, sq_id: span.sq_id, sqe: span.sqe?, start, end })
         };
         self.spans.iter().filter(|span| !span.failed).filter_map(entry).collect()
@@ -204,6 +219,9 @@ impl Trace {
             let entry = span.sqe.and_then(|sqe| sqe.decode(generation).ok()).map(|decoded| decoded.task.display(generation).to_string());
             let name = span.turn.map_or_else(|| span.name.into(), |turn| format!("{} {turn}", span.name));
             let mut args = json!({"sqe": entry, "link": span.link.map(LinkType::name), "failed": span.failed});
+            if let Some(part) = &span.part {
+                args["wqe"] = json!(part.request.display(false).to_string());
+            }
             match &span.operands {
                 Operands::Unnamed => {}
                 Operands::Notify(notify) => args["notify"] = json!(**notify),

@@ -24,19 +24,22 @@ pub struct Report {
 pub struct Measured {
     algorithm: Option<&'static str>,
     sqes: Option<u64>,
+    wqes: Option<u64>,
     model_time_us: Option<f64>,
 }
 
 impl Measured {
     pub fn new(algorithm: Option<&'static str>, npu: Option<&VirtualNpu>) -> Self {
         let statistics = npu.map(VirtualNpu::statistics);
-        let sqes = statistics.map(|statistics| statistics.sqes);
+        let (sqes, wqes) = statistics.map(|it| (it.sqes, it.wqes)).unzip();
         let model_time_us = statistics.map(|it| it.model_time.as_nanos() as f64 / 1000.0);
-        Self { algorithm, sqes, model_time_us }
+        Self { algorithm, sqes, wqes, model_time_us }
     }
 
     fn cost(&self) -> Option<String> {
-        Some(format!("{} SQEs in {:.1} us of modelled time", self.sqes?, self.model_time_us?))
+        let wqes = self.wqes.filter(|&wqes| wqes > 0).map(|wqes| format!(" and {wqes} WQEs"));
+        let wqes = wqes.unwrap_or_default();
+        Some(format!("{} SQEs{wqes} in {:.1} us of modelled time", self.sqes?, self.model_time_us?))
     }
 }
 
@@ -89,6 +92,7 @@ impl From<Report> for Success {
             "verified": report.verified,
             "algorithm": measured.algorithm,
             "sqes": measured.sqes,
+            "wqes": measured.wqes,
             "model_time_us": measured.model_time_us,
             "bound_us": report.bound_us,
             "note": report.note,

@@ -2,12 +2,14 @@
 #![no_std]
 
 mod primitives;
+mod ub;
 
 use core::hint::black_box;
 
 use aicpu_kernel::{Launch, LaunchMode, Local, NotifyIndex, Result, Tag, Thread};
 
 pub use primitives::Primitives;
+pub use ub::UbWrites;
 
 aicpu_kernel::entry! {
     /// Runs one workload on local ranges 0 and 1.

@@ -33,8 +33,8 @@ pub fn layers_between(comm: &Comm, ranks: [u32; 2]) -> Result<RangeInclusive<u32
 
 /// Returns the `CommProtocol` of the link between two ranks in `layer`.
 ///
-/// Operators for A5 ask for UB, which on hardware needs a NIC's queues. So that they run, A5's
-/// mapped links are reported as UB too.
+/// Operators for A5 ask for UB. So that they run on every virtual A5, its mapped links are reported
+/// as UB too.
 pub fn protocol_in(comm: &Comm, layer: u32, ranks: [u32; 2]) -> Result<i32> {
     let (soc, own) = (comm.device().soc(), comm.rank());
     let link = match (layer, ranks) {

@@ -61,8 +61,8 @@ impl Details {
         Timeout::from_wire(self.queue_timeout.load(Relaxed))
     }
 
-    /// The ranges of memory that `peer` has registered.
-    pub fn windows(&self, peer: u32) -> impl Iterator<Item = Remote<'static>> {
+    /// The ranges of memory that `peer` has registered for a port, each with its token id.
+    pub fn windows(&self, peer: u32, port: u32) -> impl Iterator<Item = (Remote<'static>, u32)> {
         // The host writes the list, so the AICPU's cache may hold stale lines of it.
         let at = |address: u64| -> Option<Window> {
             let len = if address == 0 { 0 } else { size_of::<Window>() as u64 };
@@ -70,9 +70,14 @@ impl Details {
             unsafe { Local::from_raw(Range { address, len }) }.peek(0).ok()
         };
         core::iter::successors(at(self.windows.load(Acquire)), move |window| at(window.earlier))
-            .filter(move |window| window.peer == u64::from(peer))
-            // SAFETY: the host also keeps the peer's memory mapped until then.
-            .filter_map(move |window| unsafe { Remote::from_raw(window.range, peer) }.ok())
+            .filter(move |window| (window.peer, window.port) == (peer, port))
+            .filter_map(move |window| {
+                // SAFETY: the host also keeps the peer's memory within reach until then.
+                Some((
+                    unsafe { Remote::from_raw(window.range, peer) }.ok()?,
+                    window.token_id as u32,
+                ))
+            })
     }
 }
 

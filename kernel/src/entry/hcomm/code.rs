@@ -29,7 +29,7 @@ impl From<Fault> for Code {
             | Fault::Misaligned { .. }
             | Fault::FieldTooWide { .. }
             | Fault::HostThread { .. } => Self::Parameter,
-            Fault::UnsupportedReduce { .. } => Self::NotSupported,
+            Fault::UnsupportedReduce { .. } | Fault::DrainNeedsNic {} => Self::NotSupported,
             Fault::NoLaunchSlot { .. } => Self::Unavailable,
             Fault::JoinTimeout { .. } | Fault::Busy { .. } => Self::Timeout,
             Fault::Suspended {} => Self::Suspending,

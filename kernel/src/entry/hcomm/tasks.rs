@@ -13,6 +13,8 @@ use super::settings::Settings;
 use crate::entry::revocable_lock::Call;
 use crate::queue::dma::{Dma, MAX_INLINE_BYTES};
 use crate::queue::writer::Build;
+use crate::transport::interface::{Items, Order};
+use crate::transport::primitive::Step;
 use crate::{
     Channel, Fault, LinkType, Local, NotifyId, NotifyIndex, Primitive, Reduction, Remote, Result,
     Thread, Timeout,
@@ -43,9 +45,15 @@ fn remote(
     len: u64,
 ) -> Result<Remote<'static>> {
     inside(channel.inbox(), address, len).or_else(|mut fault| {
-        for window in attached::details(thread.comm_index()).windows(channel.peer()) {
+        let (ub, details) = (channel.ub(), attached::details(thread.comm_index()));
+        for (window, token_id) in
+            details.windows(channel.peer(), ub.map_or(0, |ub| ub.port.index()))
+        {
             match inside(window, address, len) {
-                Ok(range) => return Ok(range),
+                Ok(range) => {
+                    ub.inspect(|ub| ub.expect_token(token_id));
+                    return Ok(range);
+                }
                 // The sizes that help are those of the window in which the range starts.
                 Err(own @ Fault::OutOfBounds { offset, size, .. }) if offset < size => fault = own,
                 Err(_) => {}
@@ -163,7 +171,20 @@ impl Transfer {
             let notify = signals.then(|| channel_notify(channel, notify)).transpose()?;
             Primitive::Write { destination, source, reduce, notify }
         };
-        step.parts().map(|_| step)
+        Step::of(&step).map(|_| step)
+    }
+}
+
+/// The steps of one call that have not been queued.
+struct Steps<'s> {
+    thread: Handle,
+    channel: Channel<'static>,
+    rest: core::slice::Iter<'s, Transfer>,
+}
+
+impl Items for Steps<'_> {
+    fn next_item(&mut self) -> Result<Option<Primitive<'_>>> {
+        self.rest.next().map(|step| step.checked(self.thread, self.channel)).transpose()
     }
 }
 
@@ -172,7 +193,8 @@ impl Transfer {
 fn transfer(thread: Handle, channel: Handle, steps: &[Transfer]) -> Code {
     on_channel(thread, channel, |queue, channel| {
         steps.iter().skip(1).try_for_each(|step| step.checked(thread, channel).map(drop))?;
-        steps.iter().try_for_each(|step| queue.transfer(channel, &[step.checked(thread, channel)?]))
+        let steps = &mut Steps { thread, channel, rest: steps.iter() };
+        channel.transport().submit_items(queue.0, channel.end(), steps, Order::Batch)
     })
 }
 
@@ -325,6 +347,10 @@ exports! {
 
     fn HcommChannelFenceOnThread(thread: Handle, channel: Handle) {
         on_channel(thread, channel, Thread::fence)
+    }
+
+    fn HcommChannelDrainOnThread(thread: Handle, channel: Handle) {
+        on_channel(thread, channel, Thread::drain)
     }
 
     fn HcommThreadJoin(thread: Handle, seconds: u32) {

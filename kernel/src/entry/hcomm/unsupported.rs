@@ -7,7 +7,7 @@ macro_rules! unsupported {
 }
 
 unsupported! {
-    HcommAclrtNotifyRecordOnThread HcommAclrtNotifyWaitOnThread HcommChannelDrainOnThread
+    HcommAclrtNotifyRecordOnThread HcommAclrtNotifyWaitOnThread
     HcommChannelFence HcommChannelNotifyRecord HcommChannelNotifyWait HcommFenceOnThread
     HcommReadNbi HcommReadNbiOnThread HcommWriteNbi HcommWriteNbiOnThread HcommWriteWithNotifyNbi
     HcommWriteWithNotifyNbiOnThread

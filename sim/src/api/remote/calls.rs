@@ -10,6 +10,7 @@ use aicpu_runtime::calls::{
 };
 use aicpu_runtime::claim::Note;
 use aicpu_runtime::profiler::Profiler;
+use aicpu_runtime::ub::{JettyInfo, JettyOffer, PortAddress, UbCalls, UbDevice, UbHandle, UbPath};
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, LinkType, Timeout};
 use serde::{Deserialize, Serialize};
@@ -97,72 +98,32 @@ impl Task {
 }
 
 /// Generates both ends of the calls whose arguments and results serialize as they are. `as` gives
-/// the owned type of a borrowed argument.
+/// the owned type of a borrowed argument. A trait's other calls follow its `with`.
 macro_rules! plain_calls {
-    ($($name:ident($($argument:ident: $type:ty $(as $owned:ty)?),*) -> $result:ty;)*) => {
+    ($(impl $trait:ident {
+        $($name:ident($($argument:ident: $type:ty $(as $owned:ty)?),*) -> $result:ty;)*
+    } with { $($other:item)* })*) => {
         #[derive(Serialize, Deserialize)]
         #[allow(non_camel_case_types)]
-        pub enum Plain { $($name($(plain_calls!(@owned $type $(as $owned)?)),*),)* }
+        pub enum Plain { $($($name($(plain_calls!(@owned $type $(as $owned)?)),*),)*)* }
 
         impl Plain {
             fn answer(self, runtime: &dyn Calls) -> Result<Value> {
-                match self {$(
+                match self {$($(
                     Self::$name($($argument),*) => runtime
                         .$name($(plain_calls!(@lent $argument $($owned)?)),*)
                         .map(|result| json!(result)),
-                )*}
+                )*)*}
             }
         }
 
-        impl Calls for Client {
+        $(impl $trait for Client {
             $(fn $name(&self, $($argument: $type),*) -> Result<$result> {
                 self.call(Request::Plain(Plain::$name($($argument.to_owned()),*)), &[], &mut [])
             })*
 
-            fn clock(&self) -> &dyn Clock {
-                &self.clock
-            }
-
-            fn profiler(&self) -> &dyn Profiler {
-                &self.recorder
-            }
-
-            fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
-                let code = self.call(Request::Link(device, peer), &[], &mut [])?;
-                LinkType::from_code(code).ok_or_else(|| connection_error("no such link"))
-            }
-
-            fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
-                pieces(address).zip(bytes.chunks(PIECE_BYTES)).try_for_each(|(address, piece)| {
-                    self.call(Request::Upload(device, address), piece, &mut [])
-                })
-            }
-
-            fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
-                pieces(address).zip(bytes.chunks_mut(PIECE_BYTES)).try_for_each(|(address, piece)| {
-                    self.call(Request::Download(device, address, piece.len()), &[], piece)
-                })
-            }
-
-            fn enqueue(&self, device: DeviceId, stream: StreamHandle, task: StreamTask) -> Result {
-                let (task, block) = Task::split(task).ok_or_else(|| connection_error("no such task"))?;
-                self.call(Request::Enqueue(device, stream, task), block, &mut [])
-            }
-
-            fn compute_command(&self, device: DeviceId, stream: StreamHandle, command: ComputeCommand) -> Result<bool> {
-                let is_idle_wait = matches!(command, ComputeCommand::AwaitIdle(_));
-                let ask = || self.call(Request::Compute(device, stream, command), &[], &mut []);
-                if is_idle_wait { self.await_idle(stream, ask) } else { ask() }
-            }
-
-            fn core_call(&self, device: DeviceId, task: (StreamHandle, u64), call: CoreCall, (input, output): (&[u8], &mut [u8])) -> Result {
-                self.call(Request::Core(device, task, call, output.len()), input, output)
-            }
-
-            fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
-                self.call(Request::Load(device, image.file_name.into()), image.bytes, &mut [])
-            }
-        }
+            $($other)*
+        })*
     };
     (@owned $type:ty) => { $type };
     (@owned $type:ty as $owned:ty) => { $owned };
@@ -171,58 +132,116 @@ macro_rules! plain_calls {
 }
 
 plain_calls! {
-    set_visible_devices(list: &str as String) -> ();
-    device_count() -> u32;
-    physical_id(device: DeviceId) -> PhysicalId;
-    open_device(device: DeviceId) -> DeviceInfo;
-    close_device(device: DeviceId) -> ();
-    process_id(device: DeviceId) -> ProcessId;
-    master_id(device: DeviceId, of: PhysicalId) -> u32;
-    set_peer_access(device: DeviceId, peer: PhysicalId, enabled: bool) -> ();
-    peer_access_ready(device: DeviceId, peer: PhysicalId) -> bool;
-    allocate(device: DeviceId, bytes: u64) -> u64;
-    allocate_shared(device: DeviceId, bytes: u64, path: &str as String) -> u64;
-    free(device: DeviceId, address: u64) -> ();
-    fill(device: DeviceId, address: u64, value: u8, bytes: u64) -> ();
-    annotate(device: DeviceId, stream: StreamHandle, note: &Note as Note) -> ();
-    pointee(device: DeviceId, address: u64) -> Option<Pointee>;
-    map_for_peer(device: DeviceId, address: u64, bytes: u64, accessor: DeviceId) -> ();
-    export_memory(device: DeviceId, address: u64, bytes: u64) -> MemoryKey;
-    allow_memory(device: DeviceId, key: &str as String, importer: Importer) -> ();
-    import_memory(device: DeviceId, key: &str as String) -> u64;
-    close_memory(device: DeviceId, key: &str as String) -> ();
-    create_stream(device: DeviceId, side: Side) -> StreamHandle;
-    destroy_stream(device: DeviceId, stream: StreamHandle) -> ();
-    queue_ids(device: DeviceId, stream: StreamHandle) -> QueueIds;
-    synchronize(device: DeviceId, stream: StreamHandle, limit: Option<Duration>) -> bool;
-    query_stream(device: DeviceId, stream: StreamHandle) -> bool;
-    abort_stream(device: DeviceId, stream: StreamHandle) -> ();
-    stop_stream(device: DeviceId, stream: StreamHandle) -> ();
-    blocking_stream(device: DeviceId, stream: StreamHandle) -> StreamHandle;
-    capture_of(device: DeviceId, stream: StreamHandle) -> Option<Capture>;
-    add_to_capture(device: DeviceId, stream: StreamHandle, graph: GraphHandle) -> ();
-    graph_status(device: DeviceId, graph: GraphHandle) -> bool;
-    abort_graph(device: DeviceId, graph: GraphHandle) -> ();
-    graph_command(device: DeviceId, command: GraphCommand) -> GraphHandle;
-    create_event(device: DeviceId) -> EventHandle;
-    synchronize_event(device: DeviceId, event: EventHandle, limit: Duration) -> bool;
-    create_timing_event(device: DeviceId) -> EventHandle;
-    elapsed(device: DeviceId, start: EventHandle, end: EventHandle) -> Duration;
-    destroy_event(device: DeviceId, event: EventHandle) -> ();
-    create_notify(device: DeviceId, side: Side) -> NotifyHandle;
-    destroy_notify(device: DeviceId, notify: NotifyHandle) -> ();
-    notify_id(device: DeviceId, notify: NotifyHandle) -> u32;
-    export_notify(device: DeviceId, notify: NotifyHandle) -> String;
-    allow_notify(device: DeviceId, notify: NotifyHandle, importer: Importer) -> ();
-    import_notify(device: DeviceId, key: &str as String, side: Side) -> NotifyHandle;
-    notify_location(device: DeviceId, notify: NotifyHandle) -> NotifyLocation;
-    notify_address(device: DeviceId, notify: NotifyHandle) -> u64;
-    reset_notifies(device: DeviceId, notifies: &[NotifyHandle] as Vec<NotifyHandle>) -> ();
-    create_count_notify(device: DeviceId) -> (CountNotifyHandle, u32);
-    destroy_count_notify(device: DeviceId, notify: CountNotifyHandle) -> ();
-    set_kernel_watchdog(device: DeviceId, seconds: u32) -> ();
-    unload_binary(device: DeviceId, binary: BinaryHandle) -> ();
-    function(device: DeviceId, binary: BinaryHandle, name: &str as String) -> FunctionHandle;
+    impl UbCalls {
+        open_ub(device: DeviceId) -> UbDevice;
+        ub_paths(device: DeviceId, peer_ports: &[PortAddress] as Vec<PortAddress>) -> Vec<UbPath>;
+        create_jetty(device: DeviceId, port: u32, blocks: u32, token_value: u32) -> JettyInfo;
+        import_jetty(device: DeviceId, port: u32, own: (u64, u32), peer: &JettyOffer as JettyOffer) -> (UbHandle, u32);
+        allocate_token(device: DeviceId, port: u32) -> (UbHandle, u32);
+        notify_register(device: DeviceId, notify_id: u32) -> u64;
+        register_segment(device: DeviceId, token: UbHandle, range: (u64, u64), token_value: u32) -> (UbHandle, Vec<u8>);
+        import_segment(device: DeviceId, port: u32, key: &[u8] as Vec<u8>, token_value: u32) -> UbHandle;
+        release_ub(device: DeviceId, handle: UbHandle) -> ();
+    } with {}
+
+    impl Calls {
+        set_visible_devices(list: &str as String) -> ();
+        device_count() -> u32;
+        physical_id(device: DeviceId) -> PhysicalId;
+        open_device(device: DeviceId) -> DeviceInfo;
+        close_device(device: DeviceId) -> ();
+        process_id(device: DeviceId) -> ProcessId;
+        master_id(device: DeviceId, of: PhysicalId) -> u32;
+        set_peer_access(device: DeviceId, peer: PhysicalId, enabled: bool) -> ();
+        peer_access_ready(device: DeviceId, peer: PhysicalId) -> bool;
+        allocate(device: DeviceId, bytes: u64) -> u64;
+        allocate_shared(device: DeviceId, bytes: u64, path: &str as String) -> u64;
+        free(device: DeviceId, address: u64) -> ();
+        fill(device: DeviceId, address: u64, value: u8, bytes: u64) -> ();
+        annotate(device: DeviceId, stream: StreamHandle, note: &Note as Note) -> ();
+        pointee(device: DeviceId, address: u64) -> Option<Pointee>;
+        map_for_peer(device: DeviceId, address: u64, bytes: u64, accessor: DeviceId) -> ();
+        export_memory(device: DeviceId, address: u64, bytes: u64) -> MemoryKey;
+        allow_memory(device: DeviceId, key: &str as String, importer: Importer) -> ();
+        import_memory(device: DeviceId, key: &str as String) -> u64;
+        close_memory(device: DeviceId, key: &str as String) -> ();
+        create_stream(device: DeviceId, side: Side) -> StreamHandle;
+        destroy_stream(device: DeviceId, stream: StreamHandle) -> ();
+        queue_ids(device: DeviceId, stream: StreamHandle) -> QueueIds;
+        synchronize(device: DeviceId, stream: StreamHandle, limit: Option<Duration>) -> bool;
+        query_stream(device: DeviceId, stream: StreamHandle) -> bool;
+        abort_stream(device: DeviceId, stream: StreamHandle) -> ();
+        stop_stream(device: DeviceId, stream: StreamHandle) -> ();
+        blocking_stream(device: DeviceId, stream: StreamHandle) -> StreamHandle;
+        capture_of(device: DeviceId, stream: StreamHandle) -> Option<Capture>;
+        add_to_capture(device: DeviceId, stream: StreamHandle, graph: GraphHandle) -> ();
+        graph_status(device: DeviceId, graph: GraphHandle) -> bool;
+        abort_graph(device: DeviceId, graph: GraphHandle) -> ();
+        graph_command(device: DeviceId, command: GraphCommand) -> GraphHandle;
+        create_event(device: DeviceId) -> EventHandle;
+        synchronize_event(device: DeviceId, event: EventHandle, limit: Duration) -> bool;
+        create_timing_event(device: DeviceId) -> EventHandle;
+        elapsed(device: DeviceId, start: EventHandle, end: EventHandle) -> Duration;
+        destroy_event(device: DeviceId, event: EventHandle) -> ();
+        create_notify(device: DeviceId, side: Side) -> NotifyHandle;
+        destroy_notify(device: DeviceId, notify: NotifyHandle) -> ();
+        notify_id(device: DeviceId, notify: NotifyHandle) -> u32;
+        export_notify(device: DeviceId, notify: NotifyHandle) -> String;
+        allow_notify(device: DeviceId, notify: NotifyHandle, importer: Importer) -> ();
+        import_notify(device: DeviceId, key: &str as String, side: Side) -> NotifyHandle;
+        notify_location(device: DeviceId, notify: NotifyHandle) -> NotifyLocation;
+        notify_address(device: DeviceId, notify: NotifyHandle) -> u64;
+        reset_notifies(device: DeviceId, notifies: &[NotifyHandle] as Vec<NotifyHandle>) -> ();
+        create_count_notify(device: DeviceId) -> (CountNotifyHandle, u32);
+        destroy_count_notify(device: DeviceId, notify: CountNotifyHandle) -> ();
+        set_kernel_watchdog(device: DeviceId, seconds: u32) -> ();
+        unload_binary(device: DeviceId, binary: BinaryHandle) -> ();
+        function(device: DeviceId, binary: BinaryHandle, name: &str as String) -> FunctionHandle;
+    } with {
+        fn clock(&self) -> &dyn Clock {
+            &self.clock
+        }
+
+        fn profiler(&self) -> &dyn Profiler {
+            &self.recorder
+        }
+
+        fn link(&self, device: DeviceId, peer: PhysicalId) -> Result<LinkType> {
+            let code = self.call(Request::Link(device, peer), &[], &mut [])?;
+            LinkType::from_code(code).ok_or_else(|| connection_error("no such link"))
+        }
+
+        fn upload(&self, device: DeviceId, address: u64, bytes: &[u8]) -> Result {
+            pieces(address).zip(bytes.chunks(PIECE_BYTES)).try_for_each(|(address, piece)| {
+                self.call(Request::Upload(device, address), piece, &mut [])
+            })
+        }
+
+        fn download(&self, device: DeviceId, address: u64, bytes: &mut [u8]) -> Result {
+            pieces(address).zip(bytes.chunks_mut(PIECE_BYTES)).try_for_each(|(address, piece)| {
+                self.call(Request::Download(device, address, piece.len()), &[], piece)
+            })
+        }
+
+        fn enqueue(&self, device: DeviceId, stream: StreamHandle, task: StreamTask) -> Result {
+            let (task, block) = Task::split(task).ok_or_else(|| connection_error("no such task"))?;
+            self.call(Request::Enqueue(device, stream, task), block, &mut [])
+        }
+
+        fn compute_command(&self, device: DeviceId, stream: StreamHandle, command: ComputeCommand) -> Result<bool> {
+            let is_idle_wait = matches!(command, ComputeCommand::AwaitIdle(_));
+            let ask = || self.call(Request::Compute(device, stream, command), &[], &mut []);
+            if is_idle_wait { self.await_idle(stream, ask) } else { ask() }
+        }
+
+        fn core_call(&self, device: DeviceId, task: (StreamHandle, u64), call: CoreCall, (input, output): (&[u8], &mut [u8])) -> Result {
+            self.call(Request::Core(device, task, call, output.len()), input, output)
+        }
+
+        fn load_binary(&self, device: DeviceId, image: KernelImage) -> Result<BinaryHandle> {
+            self.call(Request::Load(device, image.file_name.into()), image.bytes, &mut [])
+        }
+    }
 }
 
 /// Makes a requested call. The bytes that it reads go to `output`.

@@ -24,6 +24,7 @@ impl Observer for Checker {
                 _ = self.sources.insert(slot, line.to_string().into())
             }
             Event::TaskStarted { queue, slot } => self.start_task(queue, slot),
+            Event::Released { queue, wqes } => self.check_wqes(queue, wqes),
             Event::ProgressSeen(actor, queue) => self.see_progress(actor, queue),
             Event::Recorded { queue, signal, notify } => self.record(queue, signal, notify),
             Event::Waited(actor, signal) => self.wait(actor, signal),
