@@ -136,10 +136,16 @@ pub fn connect(Control { comm, .. }: &Control, args: &Connect) -> Result {
     let table = Range { address: args.descriptors, len: args.count.saturating_mul(SIZE) };
     // SAFETY: a `Control` knows that its block's addresses are live.
     let [descriptors, jetties] = [table, args.jetties].map(|it| unsafe { Local::from_raw(it) });
-    for bytes in jetties.chunks(size_of::<JettyDescriptor>() as u64) {
-        let jetty: JettyDescriptor = bytes.load(0)?;
-        // SAFETY: the host keeps a jetty and its state for as long as its thread.
-        unsafe { context.threads.get(jetty.thread)?.jetties.add(&jetty) }?;
+    // There can be hundreds, and each load takes time to start.
+    let mut loaded = <[JettyDescriptor; 32]>::new_zeroed();
+    for bytes in jetties.chunks(size_of_val(&loaded) as u64) {
+        let count = bytes.len() as usize / size_of::<JettyDescriptor>();
+        let loaded = loaded.get_mut(..count).unwrap_or_default();
+        bytes.load_into(0, loaded)?;
+        for jetty in loaded {
+            // SAFETY: the host keeps a jetty and its state for as long as its thread.
+            unsafe { context.threads.get(jetty.thread)?.jetties.add(jetty) }?;
+        }
     }
     for index in 0..args.count {
         let descriptor @ ChannelDescriptor { peer, lane, .. } = descriptors.load(index * SIZE)?;
