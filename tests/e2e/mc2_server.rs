@@ -133,6 +133,8 @@ fn a_missing_commit_is_named_with_its_rank_message_and_turn() {
     let ran = hosted(machine(Soc::A3, 2), &options, |comm| {
         let cause = diagnosis(miss_a_commit(comm)).cause;
         assert!(comm.rank() == 0 || cause.message.contains("turn 2 of MC2 message 1"), "{cause:?}");
+        // HCCL notices rank 0's timeout, and stops its queues, before either rank leaves.
+        comm.device().sleep(std::time::Duration::from_secs(60));
         Ok(())
     });
     ran.unwrap();
