@@ -36,8 +36,10 @@ pub fn install(folder: &str, name: &str) -> CProject {
     project
 }
 
+/// `soc` may be followed by a space and a link.
 fn run(project: &CProject, soc: &str, scenarios: &str) -> RunResult {
-    let machine = json!({"soc": soc, "queue_depth": 256}).to_string();
+    let (soc, link) = soc.split_once(' ').map_or((soc, None), |(soc, link)| (soc, Some(link)));
+    let machine = json!({"soc": soc, "link": link, "queue_depth": 256}).to_string();
     project.run(scenarios, &[("ASCEND_HOME_PATH", "cann"), ("AICPU_SIM", &machine)])
 }
 
@@ -62,7 +64,7 @@ fn assert_outputs(ran: &RunResult, label: &str, times: usize) {
 #[test]
 fn every_kind_of_transfer_gives_the_sum_from_a_kernel_and_from_the_host() {
     let project = installed();
-    for soc in ["a2", "a3", "a5"] {
+    for soc in ["a2", "a3", "a5", "a5 ub"] {
         let ran = run(&project, soc, "add").expect(0, "");
         assert_outputs(&ran, "pair", 7 * 4 + 4);
         assert_outputs(&ran, "total", 1);
@@ -73,11 +75,12 @@ fn every_kind_of_transfer_gives_the_sum_from_a_kernel_and_from_the_host() {
 #[test]
 fn bad_arguments_get_hccls_codes_on_both_sides_and_queue_nothing() {
     let project = installed();
-    for soc in ["a3", "a5"] {
+    for soc in ["a3", "a5", "a5 ub"] {
         // The first communicator leaves a stale handle, and the second one reuses its slot.
         let ran = run(&project, soc, "once refusals");
         let ran = ran.expect(0, "HcclChannelAcquire: a channel has at most 64 notifies, not 65");
         assert_outputs(&ran, "pair", 2);
+        assert!(ran.stdout.contains(if soc.ends_with("ub") { "drain 0\n" } else { "drain 5\n" }));
         for (side, count) in [("host ", 49), ("kernel ", 29)] {
             let calls =
                 Vec::from_iter(ran.stdout.lines().filter_map(|line| line.strip_prefix(side)));
@@ -115,7 +118,7 @@ fn under_launch_the_checker_passes_the_operator_and_finds_a_missing_handshake() 
         let command = format!("launch --check --soc {soc} -- {runner} ./program {scenario}");
         aicpu_in(project.0.path(), &command, &[("ASCEND_HOME_PATH", "cann")], b"")
     };
-    for soc in ["a3", "a5"] {
+    for soc in ["a3", "a5 --link ub"] {
         assert_outputs(&launch(soc, "add").expect(0, ""), "pair", 7 * 4 + 4);
     }
     launch("a3", "race").expect(1, "error: race: task");

@@ -17,7 +17,10 @@ fn an_overrun_gives_the_length_the_offset_and_the_windows_size() {
                 .into(),
         ),
     ] {
-        let variables = [("ASCEND_HOME_PATH", "cann"), ("HCCL_BUFFSIZE", "1")];
-        project.run_with_findings(way, &variables).expect(0, &message);
+        for machine in ["{}", r#"{"soc": "a5", "link": "ub"}"#] {
+            let variables =
+                [("ASCEND_HOME_PATH", "cann"), ("HCCL_BUFFSIZE", "1"), ("AICPU_SIM", machine)];
+            project.run_with_findings(way, &variables).expect(0, &message);
+        }
     }
 }

@@ -6,7 +6,8 @@ use aicpu::{Communicator, Engine, Error, Options, Soc, TransferOptions};
 
 use crate::collectives::{Case, Kind, run_cases};
 use crate::messages::send_checked;
-use crate::rig::{Machine, SOCS, machine, pattern, scaled};
+use crate::rig::{Backend, Machine, SOCS, machine, pattern, scaled};
+use crate::ub::over_ub;
 
 #[test]
 fn ten_thousand_communicators_leave_nothing_behind() {
@@ -64,8 +65,10 @@ on_both_backends! {
     }
 
     fn suspending_drops_stuck_work_and_resuming_starts_clean(backend) {
-        for soc in SOCS {
-            let rig = Machine { depth: Some(8), ..machine(soc, 2) }.on(backend);
+        // The C libraries have UB only in a process that has opted in.
+        let ub = matches!(backend, Backend::Direct).then(|| over_ub(2));
+        for machine in SOCS.map(|soc| machine(soc, 2)).into_iter().chain(ub) {
+            let rig = Machine { depth: Some(8), ..machine }.on(backend);
             rig.run(&Options::default().staging_bytes(96), |comm| {
                 let (device, stream) = (comm.device(), comm.device().stream()?);
                 let (thread, data) = (comm.threads().alloc(Engine::Aicpu, &[1])?[0], device.upload(&pattern(0, 500))?);

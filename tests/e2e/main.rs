@@ -47,6 +47,8 @@ mod symbolic;
 mod task_loader;
 mod threads;
 mod timing;
+mod ub;
+mod ub_failures;
 mod user_kernels;
 mod virtual_npu;
 mod windows;

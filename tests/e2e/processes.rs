@@ -18,7 +18,8 @@ use script_kernel::Do;
 use crate::channel_notifies::swap_with;
 use crate::experts::Case;
 use crate::mc2_server::run_collective;
-use crate::rig::{Backend, Rig, SOCS, calls, diagnosis, machine, pattern, script};
+use crate::rig::{Backend, Machine, Rig, SOCS, calls, diagnosis, machine, pattern, script};
+use crate::ub::over_ub;
 use crate::windows::scatter_and_gather;
 
 // The server is dropped first, and waits until the processes' resources have been released.
@@ -28,7 +29,11 @@ struct Job {
 }
 
 fn job(soc: Soc, devices: u32) -> Job {
-    let rig = machine(soc, devices).direct();
+    job_on(machine(soc, devices))
+}
+
+fn job_on(machine: Machine) -> Job {
+    let rig = machine.direct();
     Job { server: rig.npu().serve().unwrap(), rig }
 }
 
@@ -140,13 +145,14 @@ fn every_kind_of_operation(comm: &Communicator) -> Result {
 
 #[test]
 fn operations_work_on_every_chip_for_any_placement_of_ranks_in_processes() {
-    for (soc, processes, offload) in [
-        (Soc::A2, [0, 1, 2, 3], false),
-        (Soc::A3, [0, 0, 1, 1], true),
-        (Soc::A5, [0, 1, 1, 0], true),
+    for (machine, processes, offload) in [
+        (machine(Soc::A2, 4), [0, 1, 2, 3], false),
+        (machine(Soc::A3, 4), [0, 0, 1, 1], true),
+        (machine(Soc::A5, 4), [0, 1, 1, 0], true),
+        (over_ub(4), [0, 1, 1, 2], true),
     ] {
         let results =
-            job(soc, 4).run(&processes, &small().offload(offload), every_kind_of_operation);
+            job_on(machine).run(&processes, &small().offload(offload), every_kind_of_operation);
         results.into_iter().for_each(|result| result.unwrap());
     }
 }
@@ -255,19 +261,21 @@ fn failures_are_diagnosed_across_processes() {
 
 #[test]
 fn ranks_of_several_processes_add_notifies_to_a_channel() {
-    for soc in SOCS {
+    for machine in SOCS.map(|soc| machine(soc, 2)).into_iter().chain([over_ub(2)]) {
         let grow = |comm: &Communicator| swap_with(comm, 6).and_then(|()| swap_with(comm, 64));
-        job(soc, 2).run(&[0, 1], &small(), grow).into_iter().for_each(Result::unwrap);
+        job_on(machine).run(&[0, 1], &small(), grow).into_iter().for_each(Result::unwrap);
     }
 }
 
 #[test]
 fn ranks_of_several_processes_suspend_and_resume() {
-    let results = job(Soc::A3, 2).run(&[0, 1], &small(), |comm| {
-        comm.suspend();
-        comm.resume().and_then(|()| all_reduce(comm, comm.rank(), 10))
-    });
-    results.into_iter().for_each(|result| assert_eq!(result.unwrap(), sum_of(0..2, 10)));
+    for machine in [machine(Soc::A3, 2), over_ub(2)] {
+        let results = job_on(machine).run(&[0, 1], &small(), |comm| {
+            comm.suspend();
+            comm.resume().and_then(|()| all_reduce(comm, comm.rank(), 10))
+        });
+        results.into_iter().for_each(|result| assert_eq!(result.unwrap(), sum_of(0..2, 10)));
+    }
 }
 
 #[test]

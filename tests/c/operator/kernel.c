@@ -16,6 +16,7 @@ static void try_bad_arguments(const struct Call *call) {
     EXPECT(HCCL_E_PARA, HcommBatchTransferOnThread(own->main, own->next, steps, 2));
     EXPECT(HCCL_E_PARA, HcommBatchTransferOnThread(own->main, own->next, steps, 0));
     EXPECT(HCCL_E_PTR, HcommBatchTransferOnThread(own->main, own->next, NULL, 1));
+    printf("drain %d\n", HcommChannelDrainOnThread(own->main, own->next));
 }
 
 unsigned AddPrevious(void *arguments) {

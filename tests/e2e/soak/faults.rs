@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use aicpu::sim::{Usage, VirtualNpu};
 use aicpu::sqe::kind;
-use aicpu::{Algorithm, CauseKind, Communicator, Error, Mc2, Options, Result, Timeout};
+use aicpu::{
+    Algorithm, CauseKind, Communicator, Error, LinkType, Mc2, Options, Result, Soc, Timeout,
+};
 use fastrand::Rng;
 
 use super::{Footprint, in_own_process, size};
@@ -74,12 +76,14 @@ impl Plan {
             Case::random(random, count)
         };
         let victim = random.u32(..ranks);
+        let (depth, soc) = (random.bool().then(|| random.u32(8..64)), random.choice(SOCS).unwrap());
         Self {
             fault: FAULTS[seed as usize % FAULTS.len()],
             machine: Machine {
                 seed: Some(seed.into()),
-                depth: random.bool().then(|| random.u32(8..64)),
-                ..machine(random.choice(SOCS).unwrap(), ranks)
+                depth,
+                link: (soc == Soc::A5 && ranks % 2 == 0).then_some(LinkType::Ub),
+                ..machine(soc, ranks)
             },
             options,
             timeout: Duration::from_secs(seconds.into()),

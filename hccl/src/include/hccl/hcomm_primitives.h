@@ -53,6 +53,8 @@ int32_t HcommReadReduceOnThread(ThreadHandle thread, ChannelHandle channel, void
                                 HcommDataType type, HcommReduceOp op);
 /* Makes the thread's earlier transfers on the channel finish before its later ones start. */
 int32_t HcommChannelFenceOnThread(ThreadHandle thread, ChannelHandle channel);
+/* Stalls the thread until its earlier writes on the channel are in the peer's memory. It is for kernels, and needs UB. */
+int32_t HcommChannelDrainOnThread(ThreadHandle thread, ChannelHandle channel);
 
 /* A record sets a notify of the target thread or of the peer. A wait stalls the thread until a notify on its own side
  * is set, and then clears that notify. */
