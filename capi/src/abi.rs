@@ -3,6 +3,8 @@
 //! The CANN back end has other definitions of the same things. The two are kept apart on purpose,
 //! so that a mistake in one makes a test fail.
 
+pub mod hccp;
+
 use aicpu_shared::sqe::{EngineOp, Opcode};
 use aicpu_shared::{DataType, LinkType};
 

@@ -10,7 +10,7 @@ pub fn link_as_cann(library: &Path, root: &Path) -> io::Result<()> {
     let list = root.join(aicpu_host::runtime::allow_list::PATH);
     std::fs::create_dir_all(list.parent().unwrap_or(root))?;
     std::fs::File::options().create(true).append(true).open(list)?;
-    ["libacl_rt.so", "libascendcl.so", "libruntime.so"]
+    ["libacl_rt.so", "libascendcl.so", "libra.so", "libruntime.so"]
         .iter()
         .try_for_each(|name| std::os::unix::fs::symlink(&library, folder.join(name)))
 }

@@ -14,7 +14,7 @@
 //! - `embedded`: the device libraries that are compiled in.
 //! - `ffi`: status codes, error messages and pointer checks.
 //! - `state`: the virtual NPU, and the streams, memory and kernels that the program holds on it.
-//! - `api`: the exported `acl*` and `rt*` functions.
+//! - `api`: the exported `acl*`, `rt*` and `Ra*` functions.
 //! - `hccl`: connects `aicpu-hccl` to this runtime.
 //! - `prove`: wraps HCCL's operators for `aicpu launch --symbolic`.
 //! - `installation`: lays a folder out as a CANN installation, for tests.

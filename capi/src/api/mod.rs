@@ -14,6 +14,7 @@ mod device;
 mod export;
 mod features;
 mod graph;
+mod hccp;
 mod ipc;
 mod kernel;
 mod memory;

@@ -9,7 +9,7 @@ use aicpu_host::runtime::{Clock, Result};
 use super::export::export;
 use crate::ffi::{c_str, last_error, last_status};
 use crate::state::{
-    audit, binaries, graphs, machine, memory, packages, profiler, staging, streams,
+    audit, binaries, graphs, hccp, machine, memory, packages, profiler, staging, streams,
 };
 
 /// Releases everything. Streams go first, so that no communicator waits for their queued work.
@@ -23,7 +23,7 @@ fn finalise() -> Result {
     binaries::clear();
     packages::clear();
     machine::finalise();
-    audit::finish()
+    audit::finish(hccp::clear())
 }
 
 export! {

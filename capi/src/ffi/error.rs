@@ -7,6 +7,8 @@ use std::panic::{self, AssertUnwindSafe};
 
 use aicpu_host::runtime::{Result, RuntimeError, code};
 
+use crate::abi::hccp;
+
 thread_local! {
     static LAST_ERROR: RefCell<Option<CString>> = const { RefCell::new(None) };
     static LAST_STATUS: Cell<i32> = const { Cell::new(0) };
@@ -61,6 +63,8 @@ fn is_routine(function: &str, status: i32) -> bool {
             | ("aclrtGetDevice" | "aclrtGetCurrentContext", code::NO_CONTEXT)
             | ("aclrtGetDeviceInfo" | "aclsysGetCANNVersion", code::UNSUPPORTED)
             | ("aclsysGetVersionStr", code::BAD_PARAMETER)
+            | ("RaInit", hccp::ALREADY_STARTED)
+            | ("RaGetAsyncReqResult", hccp::PENDING)
             | ("rtGetPairPhyDevicesInfo", code::BAD_DEVICE)
     )
 }

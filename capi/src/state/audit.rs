@@ -18,12 +18,15 @@ pub fn begin(npu: VirtualNpu, file: Option<PathBuf>) {
 }
 
 /// Writes the report, if one was asked for. It fails if the checker has findings, and prints them.
-pub fn finish() -> Result {
+/// `left_in_hccp` is added to the keys in use.
+pub fn finish(left_in_hccp: usize) -> Result {
     let Some((npu, file)) = AUDITED.lock().take() else { return Ok(()) };
     let findings = npu.findings();
     findings.iter().for_each(|finding| report("checker", &finding.message));
     if let Some(file) = file {
-        let text = json!({"findings": findings, "in_use": npu.usage()}).to_string();
+        let mut in_use = npu.usage();
+        in_use.keys += left_in_hccp;
+        let text = json!({"findings": findings, "in_use": in_use}).to_string();
         std::fs::write(&file, text)
             .map_err(|error| invalid(format!("cannot write {}: {error}", file.display())))?;
     }

@@ -5,6 +5,7 @@
 //! - `audit`: the checker's findings, and the report that `aclFinalize` writes.
 //! - `packages`: the installed kernel libraries.
 //! - `spec` and `machine`: the description of the virtual NPU, and the running one.
+//! - `hccp`: the service that sets up UB, and what its handles name.
 //! - `images` and `binaries`: the kernel libraries that one binary needs, and the loaded ones.
 //! - `profiler`: whether profiling is on, and where its reports go.
 //! - `staging`: the queued copies to and from host memory.
@@ -19,6 +20,7 @@ pub mod binaries;
 pub mod captures;
 pub mod copies;
 pub mod graphs;
+pub mod hccp;
 pub mod images;
 pub mod machine;
 pub mod mappings;

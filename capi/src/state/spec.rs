@@ -17,8 +17,8 @@ pub struct Spec {
     soc: Option<SocName>,
     /// The number of devices, 8 by default.
     devices: Option<u32>,
-    /// The link between devices: `hccs`, `pcie` or `roce`. The default is the chip's usual mapped
-    /// link.
+    /// The link between devices: `hccs`, `pcie`, `ub` or `roce`. The default is the chip's usual
+    /// mapped link.
     link: Option<LinkName>,
     /// The servers and their devices, such as `2x8`. It overrides `devices`.
     topology: Option<String>,
@@ -46,6 +46,7 @@ enum SocName {
 enum LinkName {
     Hccs,
     Pcie,
+    Ub,
     Roce,
 }
 
@@ -72,6 +73,7 @@ impl Spec {
         Ok(match self.link {
             Some(LinkName::Hccs) => config.link(LinkType::Hccs),
             Some(LinkName::Pcie) => config.link(LinkType::Pcie),
+            Some(LinkName::Ub) => config.link(LinkType::Ub),
             Some(LinkName::Roce) => config.link(LinkType::Roce),
             None => config,
         })

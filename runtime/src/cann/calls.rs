@@ -385,7 +385,8 @@ impl Calls for Cann {
     }
 
     fn destroy_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result {
-        call!(self.on(device).acl.aclrtDestroyNotify(notify.0 as _))
+        let unmapped = self.unmap_notify(device, notify);
+        call!(self.on(device).acl.aclrtDestroyNotify(notify.0 as _)).and(unmapped)
     }
 
     fn notify_id(&self, device: DeviceId, notify: NotifyHandle) -> Result<u32> {

@@ -6,7 +6,7 @@ use super::backend::Cann;
 use super::hccp::abi::{self, Handle};
 use super::hccp::{Context, Object, Service, hccp};
 use super::invoke::{output, unsupported};
-use crate::calls::{DeviceId, Result, RuntimeError, code};
+use crate::calls::{Calls, DeviceId, NotifyHandle, Result, RuntimeError, code};
 use crate::ub::{JettyInfo, JettyOffer, PortAddress, UbCalls, UbDevice, UbHandle, UbPath};
 
 /// A jetty's depth counts WQEs of the largest size, which is four blocks.
@@ -21,6 +21,18 @@ impl Cann {
     ) -> Result<T> {
         self.bind(device)?;
         calls(&mut self.hccp.get(device)?.lock())
+    }
+
+    /// Unmaps the register of a notify that is about to be destroyed, if HCCP has it mapped.
+    pub(super) fn unmap_notify(&self, device: DeviceId, notify: NotifyHandle) -> Result {
+        if self.hccp.get(device).is_err() {
+            return Ok(());
+        }
+        let id = self.notify_id(device, notify)?;
+        self.with_hccp(device, |service| match service.mapped_notifies.remove(&id) {
+            true => hccp!(service.rt, rtReleaseDevResAddress(&abi::notify_resource(id))),
+            false => Ok(()),
+        })
     }
 }
 
@@ -158,15 +170,12 @@ impl UbCalls for Cann {
     }
 
     fn notify_register(&self, device: DeviceId, notify_id: u32) -> Result<u64> {
-        const IN_HCCP_PROCESS: u32 = 4;
-        let (notify, mut bytes) = ([0, IN_HCCP_PROCESS, 0, notify_id, 0], 0);
+        let (notify, mut address, mut bytes) = (abi::notify_resource(notify_id), 0, 0);
         self.with_hccp(device, |service| {
-            output(|address| {
-                hccp!(
-                    service.rt,
-                    rtGetDevResAddress(&notify, &abi::AddressOutputs(address, &mut bytes))
-                )
-            })
+            let mut outputs = abi::AddressOutputs(&mut address, &mut bytes);
+            hccp!(service.rt, rtGetDevResAddress(&notify, &mut outputs))?;
+            service.mapped_notifies.insert(notify_id);
+            Ok(address)
         })
     }
 

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use aicpu_linker::tooling::{PROVING_LIBRARY, c_header};
+use aicpu_linker::tooling::{PROVING_LIBRARY, REAL_LIBRARY, c_header};
 use object::elf::{DT_RUNPATH, FileHeader64, SHT_DYNSYM};
 use object::read::elf::{Dyn, FileHeader};
 use object::{LittleEndian as LE, ReadCache};
@@ -35,6 +35,12 @@ pub fn add(command: &mut Command, root: &Path) -> anyhow::Result<()> {
     let is_unset = |name| env::var_os(name).is_none_or(|value| value.is_empty());
     if is_unset("ASCEND_OPP_PATH") {
         command.env("ASCEND_OPP_PATH", root.join("opp"));
+    }
+    // Starting HCCP harms nothing on the virtual NPU. A real CANN still needs the user's consent.
+    let home = PathBuf::from(env::var_os("ASCEND_HOME_PATH").unwrap_or_default());
+    let is_virtual = is_unset("ASCEND_HOME_PATH") || home.join("lib64").join(REAL_LIBRARY).exists();
+    if is_virtual && is_unset("AICPU_NATIVE_UB") {
+        command.env("AICPU_NATIVE_UB", "1");
     }
     if is_unset("ASCEND_HOME_PATH") {
         command.env("ASCEND_HOME_PATH", root);

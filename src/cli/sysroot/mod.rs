@@ -56,7 +56,7 @@ fn links() -> Vec<(String, String)> {
     };
     let logs = ["ascendalog", "error_manager", "slog", "unified_dlog"];
     // Copies of the real library would each hold a virtual NPU of their own.
-    let runtime = ["acl_rt", "ascendcl", "msprofiler", "profapi", "runtime"];
+    let runtime = ["acl_rt", "ascendcl", "msprofiler", "profapi", "ra", "runtime"];
     add("lib64/lib*.so", &runtime, REAL_LIBRARY);
     // `torch_npu` loads these.
     let for_pytorch = ["acl_op_compiler", "acl_tdt_channel", "ge_runner", "graph", "opapi"];

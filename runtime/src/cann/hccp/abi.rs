@@ -85,6 +85,12 @@ structs! {
     }
 }
 
+/// The `rtDevResInfo` that names the register of a notify, as mapped into HCCP's process.
+pub fn notify_resource(notify_id: u32) -> [u32; 5] {
+    const IN_HCCP_PROCESS: u32 = 4;
+    [0, IN_HCCP_PROCESS, 0, notify_id, 0]
+}
+
 /// A pointer and a count, as `rtOpenNetService` takes its arguments and each one's characters.
 #[repr(C)]
 pub struct Counted<T>(pub *const T, pub u64);
@@ -127,7 +133,8 @@ functions! {
     /// The runtime's functions that only UB needs.
     NetRt {
         rtOpenNetService(*const Counted<Counted<c_char>>);
-        rtGetDevResAddress(*const [u32; 5], *const AddressOutputs);
+        rtGetDevResAddress(*const [u32; 5], *mut AddressOutputs);
+        rtReleaseDevResAddress(*const [u32; 5]);
     }
     optional {}
 }

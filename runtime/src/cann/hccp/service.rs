@@ -1,6 +1,6 @@
 //! Starts HCCP on a device, keeps a context for each of its ports, and stops it again.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -63,6 +63,8 @@ pub struct Service {
     contexts: BTreeMap<u32, Context>,
     /// What each handle that we have given out names, and its context.
     pub objects: HashMap<Handle, (Object, Handle)>,
+    /// The ids of the notifies whose registers are mapped into its process.
+    pub mapped_notifies: HashSet<u32>,
 }
 
 #[derive(Clone, Copy)]
@@ -103,9 +105,18 @@ impl Service {
             Err(error) if error.code == abi::ALREADY_STARTED => None,
             result => result.map(|()| Some(config))?,
         };
-        let (ports, contexts, objects) = Default::default();
-        let mut service =
-            Self { ra, rt, started, physical_id, ports, token_value: 0, contexts, objects };
+        let (ports, contexts, objects, mapped_notifies) = Default::default();
+        let mut service = Self {
+            ra,
+            rt,
+            started,
+            physical_id,
+            ports,
+            token_value: 0,
+            contexts,
+            objects,
+            mapped_notifies,
+        };
         service.list_ports().map(|()| service)
     }
 
