@@ -32,6 +32,7 @@ mod settings;
 mod speed;
 mod sqe;
 mod stuck;
+mod ub_set_up;
 mod user_operator;
 mod wqe;
 

@@ -61,12 +61,12 @@ impl Library {
         kind: CallKind,
     ) -> Result<Adopted> {
         let (device, options) = (Device::current(&vendor.runtime)?, Options::from_env()?);
-        if options == options.clone().transport(Transport::Native) {
+        if options != options.clone().transport(Transport::Hosted) {
             ensure!(
                 kind == CallKind::Collective && !vendor.is_in_group(),
                 NotSupport,
-                "with AICPU_TRANSPORT=native, a communicator's first call waits for every rank, so \
-                 it must be a collective, outside a group"
+                "unless AICPU_TRANSPORT is hosted, a communicator's first call waits for every \
+                 rank, so it must be a collective, outside a group"
             );
             // SAFETY: the caller guarantees it, and the stream outlives this call.
             unsafe { device.borrow_stream(stream as *mut c_void) }?.synchronize()?;

@@ -1,6 +1,7 @@
 //! Communicators, streams and memory that HCCL and a framework own.
 
 use std::ffi::c_void;
+use std::io::Write;
 
 use aicpu_runtime::hcomm::HcclComm;
 
@@ -70,6 +71,7 @@ impl Communicator {
     ///   call this, while `comm` has no unfinished work, and the call blocks until all have. The ranks
     ///   find each other through `comm`, which the result does not use again.
     /// - **NativeOrHosted** is called in the same way, and gives every rank the same transport.
+    ///   It is the hosted one, without offload mode, if any rank fails to set the native one up.
     ///
     /// Dropping the result waits for its work.
     ///
@@ -95,10 +97,12 @@ impl Communicator {
             return Self::hosted(hccl, kernel, &hosted);
         }
         let hosted = Self::hosted(hccl, kernel, &hosted.offload(false))?;
-        if options.transport == Transport::NativeOrHosted && !hosted.all_can_be_native()? {
-            return Ok(hosted);
+        if options.transport == Transport::NativeOrHosted {
+            return hosted.native_if_all_can(kernel, options);
         }
-        Self::join(device, hosted.rendezvous()?, kernel, options)
+        let join = hosted.rendezvous()?;
+        drop(hosted);
+        Self::join(device, join, kernel, options)
     }
 
     /// Refuses ranks on several servers that have no address to meet at. All ranks decide alike,
@@ -114,19 +118,37 @@ impl Communicator {
         Ok(())
     }
 
-    /// Finds out with the other ranks whether all can use the native transport. One that cannot
-    /// warns why.
-    fn all_can_be_native(&self) -> Result<bool> {
-        let (device, links) = (self.device(), &self.rank.endpoint().links);
-        let obstacle = match self.require_address() {
+    /// Returns a native communicator if every rank can make one, and otherwise this hosted one.
+    fn native_if_all_can(self, kernel: &Kernel, options: &Options) -> Result<Self> {
+        if !self.no_rank_has(self.known_obstacle())? {
+            return Ok(self);
+        }
+        let native = Self::join(self.device(), self.rendezvous()?, kernel, options);
+        let all_have_joined = self.no_rank_has(native.as_ref().err().map(Error::to_string))?;
+        if all_have_joined { native } else { Ok(self) }
+    }
+
+    /// Why this rank cannot use the native transport, as far as it can tell without trying.
+    fn known_obstacle(&self) -> Option<String> {
+        let links = &self.rank.endpoint().links;
+        match self.require_address() {
             Err(error) => Some(error.to_string()),
             Ok(()) if links.contains(&LinkType::Roce) => Some("only HCCL can drive RoCE".into()),
-            Ok(()) if links.contains(&LinkType::Ub) => ub_ports(device).err(),
+            Ok(()) if links.contains(&LinkType::Ub) => ub_ports(self.device()).err(),
             Ok(()) => None,
-        };
-        if let Some(why) = &obstacle {
-            tracing::warn!("rank {} makes all ranks use the hosted transport: {why}", self.rank());
         }
+    }
+
+    /// Finds out with the other ranks whether all are free of obstacles to the native transport. A
+    /// rank that has one prints it.
+    fn no_rank_has(&self, obstacle: Option<String>) -> Result<bool> {
+        if let Some(why) = &obstacle {
+            let (rank, effect) = (self.rank(), "makes all ranks use the hosted transport");
+            // C programs have no `tracing` subscriber. A single write keeps the ranks' lines apart.
+            let line = format!("aicpu: warning: rank {rank} {effect}: {why}\n");
+            _ = std::io::stderr().write_all(line.as_bytes());
+        }
+        let device = self.device();
         let (stream, obstacles) =
             (device.stream()?, device.upload(&[i32::from(obstacle.is_some())])?);
         self.all_reduce(&obstacles, &obstacles, ReduceOp::Sum, &stream)?;
@@ -135,7 +157,7 @@ impl Communicator {
     }
 
     /// Starts a rendezvous on rank 0, and tells every rank where it is.
-    fn rendezvous(self) -> Result<Join> {
+    fn rendezvous(&self) -> Result<Join> {
         self.require_address()?;
         let (device, stream) = (self.device(), self.device().stream()?);
         let started = (self.rank() == 0).then(RootInfo::new).transpose();
