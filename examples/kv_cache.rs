@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aicpu::sim::{Config, Schedule, VirtualNpu};
 use aicpu::{Communicator, Figures, LinkType, Options, Result, Soc};
-use example_kernel::kv_cache::{HELPERS, ReceiveBlocks, SendBlocks};
+use example_kernel::kv_cache::{ReceiveBlocks, SendBlocks};
 
 const BLOCK_BYTES: usize = 32 << 10;
 const BLOCK_WORDS: usize = BLOCK_BYTES / 4;
@@ -38,13 +38,13 @@ fn main() -> Result {
                 let item = |&(to, from)| [to, from, 1].map(|at: usize| (at * BLOCK_BYTES) as u64);
                 let list = device.upload(&Vec::from_iter(moves.iter().flat_map(item)))?;
                 let args = SendBlocks { cache: cache.arg(), list: list.arg(), peer: 1 };
-                comm.call(args).peers([1]).helpers(HELPERS).launch(&stream)?;
+                comm.call(args).peers([1]).launch(&stream)?;
             } else {
                 comm.call(ReceiveBlocks { peer: 0 }).peers([0]).launch(&stream)?;
             }
             stream.synchronize().map(|()| device.now() - start)
         };
-        // The first launch creates the helper threads.
+        // The first launch connects the channel.
         transfer(&[])?;
         Ok((transfer(&moves)?, cache.local().to_vec()?))
     })?;
