@@ -3,7 +3,7 @@
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use aicpu::sqe::kind::{CONDITION, RECORD, SDMA, WAIT, WRITE_VALUE};
+use aicpu::sqe::kind::{CONDITION, RECORD, SDMA, UB, WAIT, WRITE_VALUE};
 use serde_json::{Value, json};
 
 use crate::sandbox::Sandbox;
@@ -19,9 +19,15 @@ fn probes<'a>(report: &'a Value, status: &str) -> Vec<&'a str> {
     chosen.map(|probe| probe["name"].as_str().unwrap()).collect()
 }
 
-/// Leaves out the probes of the hosted transport, which are skipped where there is no `libhcomm`.
+/// Leaves out the probes of the hosted transport, which are skipped where there is no `libhcomm`,
+/// and those that need UB.
 fn native(mut probes: Vec<&str>) -> Vec<&str> {
-    probes.retain(|name| !name.starts_with("hosted-"));
+    probes.retain(|name| !name.starts_with("hosted-") && !name.starts_with("ub-"));
+    probes
+}
+
+fn about_ub(mut probes: Vec<&str>) -> Vec<&str> {
+    probes.retain(|name| name.starts_with("ub-"));
     probes
 }
 
@@ -34,7 +40,7 @@ fn assert_contains(text: &Value, part: &str) {
 fn assert_proves_nothing(report: &Value) {
     assert_eq!((&report["format"], &report["hardware"]), (&json!(1), &json!(false)));
     let questions = report["questions"].as_array().unwrap();
-    assert_eq!(questions.len(), 16);
+    assert_eq!(questions.len(), 21);
     for (number, question) in (1..).zip(questions) {
         assert_eq!((&question["number"], &question["status"]), (&json!(number), &json!("open")));
         assert_ne!(question["open"], json!([]));
@@ -117,6 +123,7 @@ fn the_virtual_npu_passes_every_probe_and_proves_nothing() {
         "proves nothing about hardware",
         "passed   mc2",
         "passed   hosted-messages",
+        "skipped  ub-ports: devices 0 and 1 are not joined by UB",
         "family: A2",
         "open     14.",
     ] {
@@ -154,16 +161,56 @@ fn the_probes_run_a_packaged_kernel_through_the_c_libraries() {
 }
 
 #[test]
-fn without_a_reachable_peer_only_the_peer_probes_are_skipped() {
-    for (spec, why) in
-        [(json!({"devices": 1}), "two devices"), (json!({"soc": "a5", "link": "hccs"}), "UB")]
-    {
+fn without_a_mapped_peer_only_the_peer_probes_are_skipped() {
+    let over_ub = ["ub-ports", "ub-copy", "ub-notify", "ub-wrap", "ub-collective"];
+    for (spec, why, passed) in [
+        (json!({"devices": 1}), "two devices", &[][..]),
+        (json!({"soc": "a5", "link": "ub"}), "the ub- probes", &over_ub),
+    ] {
         let report = through_c_libraries(&installed(), spec);
         assert_eq!(
             native(probes(&report, "skipped")),
             ["peer-copy", "remote-notify", "collective"]
         );
         assert_contains(&named(&report, "probes", "peer-copy")["reason"], why);
+        assert_eq!(about_ub(probes(&report, "passed")), passed);
+        let ports = &named(&report, "probes", "ub-ports")["observed"]["ports"];
+        assert_eq!(*ports == json!([8, 8]), !passed.is_empty());
+    }
+}
+
+#[test]
+fn the_user_can_forbid_the_probes_that_start_hccp() {
+    let variables = [("AICPU_NATIVE_UB", "0"), ("AICPU_SIM", r#"{"soc": "a5", "link": "ub"}"#)];
+    let report = installed().aicpu_with("doctor --backend cann --json", &variables);
+    let report = report.expect(0, "").json();
+    assert_eq!(about_ub(probes(&report, "skipped")).len(), 6);
+    assert_contains(&named(&report, "probes", "ub-ports")["reason"], "AICPU_NATIVE_UB is 0");
+}
+
+/// Runs one probe on a virtual A5, as the command does in a child process, and returns its journal.
+/// That saves running the probes that it needs.
+fn journal_of(probe: &str, flags: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let arguments = format!("doctor --backend sim --soc a5 --child {probe} --journal out {flags}");
+    aicpu_in(folder.path(), &arguments, &[], b"").expect(0, "");
+    std::fs::read_to_string(folder.path().join("out")).unwrap()
+}
+
+#[test]
+fn every_ub_probe_can_fail() {
+    assert!(journal_of("ub-beside-hccl", "").contains("passed"));
+    let lose = |kind: u8| format!("drop:{kind}");
+    for (probe, fault, why) in [
+        ("ub-ports", "refuse:RaInit".into(), "RaInit"),
+        ("ub-copy", lose(UB), "bytes are wrong"),
+        ("ub-notify", lose(WAIT), "bytes are wrong"),
+        ("ub-wrap", lose(WAIT), "bytes are wrong"),
+        ("ub-collective", lose(SDMA), "bytes are wrong"),
+        ("ub-beside-hccl", "refuse:RaCtxQpCreate".into(), "on our communicator"),
+    ] {
+        let journal = journal_of(probe, &format!("--inject {probe}:{fault}"));
+        assert!(journal.contains("failed") && journal.contains(why), "{probe}: {journal}");
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use aicpu::runtime::Runtime;
 use aicpu::sim::{Config, VirtualNpu};
-use aicpu::{LoadMode, Soc};
+use aicpu::{LinkType, LoadMode, Soc};
 use anyhow::{Context, Result, bail};
 use serde_json::json;
 use wait_timeout::ChildExt;
@@ -17,6 +17,7 @@ use super::inject::Injection;
 use super::journal::{Entry, Journal};
 use super::order::{ProbeName, ProbeResult, Status};
 use super::probes;
+use super::rig::Skip;
 use crate::machine::Backend;
 use crate::outcome::{Outcome, Success};
 use crate::values;
@@ -49,9 +50,7 @@ pub fn run_here(flags: &ProbeFlags, probe: ProbeName, journal: &Path) -> Outcome
     let result = start(flags, probe).and_then(|runtime| probes::run(probe, &runtime, &journal));
     journal.write(&match result {
         Ok(()) => Entry::Ended(Status::Passed, None),
-        Err(error) if error.is::<probes::Skip>() => {
-            Entry::Ended(Status::Skipped, Some(error.to_string()))
-        }
+        Err(error) if error.is::<Skip>() => Entry::Ended(Status::Skipped, Some(error.to_string())),
         Err(error) => Entry::Ended(Status::Failed, Some(format!("{error:#}"))),
     })?;
     Ok(Success { lines: Vec::new(), json: json!({}) })
@@ -62,9 +61,12 @@ fn start(flags: &ProbeFlags, probe: ProbeName) -> Result<Runtime> {
         return Ok(Runtime::cann_with_mode(probe.load_mode())?);
     }
     if probe.load_mode() != LoadMode::Installed {
-        bail!(probes::Skip("only --backend cann has load modes".into()));
+        bail!(Skip("only --backend cann has load modes".into()));
     }
-    let npu = VirtualNpu::new(Config::new(flags.soc.unwrap_or(Soc::A3), 2))?;
+    let config = Config::new(flags.soc.unwrap_or(Soc::A3), 2);
+    // An A5 comes with either link, so each probe gets the one that it checks.
+    let has_ub = flags.soc == Some(Soc::A5) && probe.is_about_ub();
+    let npu = VirtualNpu::new(if has_ub { config.link(LinkType::Ub) } else { config })?;
     flags.inject.iter().for_each(|injection| injection.apply(probe, &npu));
     Ok(npu.runtime())
 }
@@ -127,6 +129,13 @@ fn command(flags: &ProbeFlags, probe: ProbeName) -> Result<Command> {
     let mut command = Command::new(words.next().expect("this program is among them"));
     let backend = if flags.backend == Some(Backend::Cann) { "cann" } else { "sim" };
     command.args(words).args(["doctor", "--backend", backend, "--child", &probe.to_string()]);
+    // Starting HCCP can break only a later communicator of HCCL's in the same process, and no probe
+    // makes one. The other probes never start it, so that a fault in it does not fail them.
+    if !probe.is_about_ub() {
+        command.env("AICPU_NATIVE_UB", "0");
+    } else if std::env::var_os("AICPU_NATIVE_UB").is_none_or(|value| value.is_empty()) {
+        command.env("AICPU_NATIVE_UB", "1");
+    }
     command.args(flags.soc.map(|soc| format!("--soc={soc:?}")));
     command.args(flags.inject.iter().map(|injection| format!("--inject={}", injection.text)));
     Ok(command)

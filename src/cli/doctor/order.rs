@@ -29,6 +29,12 @@ pub enum ProbeName {
     HostedThreads,
     HostedMessages,
     HostedCollective,
+    UbPorts,
+    UbCopy,
+    UbNotify,
+    UbWrap,
+    UbCollective,
+    UbBesideHccl,
 }
 
 impl ProbeName {
@@ -36,14 +42,23 @@ impl ProbeName {
         match self {
             Self::Runtime => &[],
             Self::Load | Self::FileMode | Self::MemoryMode => &[Self::Runtime],
-            Self::Launch | Self::HostedThreads => &[Self::Load],
+            Self::Launch | Self::HostedThreads | Self::UbPorts => &[Self::Load],
             Self::HostedMessages | Self::HostedCollective => &[Self::HostedThreads],
             Self::Sqe => &[Self::Launch],
             Self::Notify | Self::Coherence | Self::Arithmetic | Self::PeerCopy => &[Self::Sqe],
             Self::Timeout | Self::Mc2 => &[Self::Notify],
             Self::RemoteNotify => &[Self::Notify, Self::PeerCopy],
             Self::Collective => &[Self::RemoteNotify],
+            Self::UbCopy => &[Self::UbPorts, Self::Sqe],
+            Self::UbNotify => &[Self::UbCopy, Self::Notify],
+            Self::UbWrap | Self::UbCollective => &[Self::UbNotify],
+            Self::UbBesideHccl => &[Self::UbCollective, Self::HostedCollective],
         }
+    }
+
+    /// Whether the probe drives UB natively, for which it starts HCCP.
+    pub fn is_about_ub(self) -> bool {
+        self == Self::UbPorts || self.prerequisites().iter().any(|needed| needed.is_about_ub())
     }
 
     pub fn load_mode(self) -> LoadMode {
@@ -76,6 +91,12 @@ impl ProbeName {
             Self::HostedThreads => "our kernel orders copies on the threads of HCCL's communicator",
             Self::HostedMessages => "messages pass through HCCL's channels with no stale byte",
             Self::HostedCollective => "an all-reduce on HCCL's communicator is right",
+            Self::UbPorts => "HCCP starts, finds a path between two devices, and creates a jetty",
+            Self::UbCopy => "WQEs that the kernel wrote read and write the memory of device 1",
+            Self::UbNotify => "a record over UB arrives, and never before the data ahead of it",
+            Self::UbWrap => "a jetty's WQEs still run after its ring has wrapped around",
+            Self::UbCollective => "an all-reduce over UB is right",
+            Self::UbBesideHccl => "our jetties work beside a communicator that HCCL made first",
         }
     }
 }

@@ -1,13 +1,9 @@
 //! The probes. Each compares data that went through the device with what the host expects.
 
-use std::fmt;
 use std::time::Duration;
 
 use aicpu::runtime::{DeviceId, KernelImage, Runtime};
-use aicpu::{
-    Buffer, Communicator, Device, Error, Fault, LinkType, Mc2, Options, ReduceOp, Stream,
-    TaskLoader, Timeout,
-};
+use aicpu::{Communicator, Device, Error, Fault, LinkType, Mc2, ReduceOp, Stream, TaskLoader};
 use aicpu_shared::completion::ErrorType;
 use aicpu_shared::control::Init;
 use aicpu_shared::launch::Args;
@@ -15,29 +11,17 @@ use aicpu_shared::operator::Probe;
 use anyhow::{Context, Result, bail, ensure};
 use zerocopy::IntoBytes;
 
-use super::arithmetic;
 use super::journal::Journal;
 use super::order::ProbeName;
+use super::rig::{
+    BYTES, Skip, TIME_LIMIT, create, on_each, options, pattern, require_two_devices, verify, zeros,
+};
+use super::{arithmetic, ub};
 
-const BYTES: usize = 1 << 20;
-/// The time limit on anything that should happen at once.
-const TIME_LIMIT: Duration = Duration::from_secs(10);
 /// A pause in which a queue that is not blocked would run to its end.
 const PAUSE: Duration = Duration::from_millis(200);
 /// The limit of the wait that the `timeout` probe lets expire.
 const SHORT_WAIT: Duration = Duration::from_secs(2);
-
-/// The error of a probe that this machine cannot run. The probe is then skipped, not failed.
-#[derive(Debug)]
-pub struct Skip(pub String);
-
-impl fmt::Display for Skip {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for Skip {}
 
 pub fn run(probe: ProbeName, runtime: &Runtime, journal: &Journal) -> Result<()> {
     let on_one_rank = |limit, body: fn(&Communicator, &Stream, &Journal) -> Result<()>| {
@@ -54,15 +38,26 @@ pub fn run(probe: ProbeName, runtime: &Runtime, journal: &Journal) -> Result<()>
         ProbeName::Coherence => on_one_rank(TIME_LIMIT, coherence),
         ProbeName::Arithmetic => on_one_rank(TIME_LIMIT, arithmetic::probe),
         ProbeName::Timeout => on_one_rank(SHORT_WAIT, timeout),
-        ProbeName::PeerCopy => peer_copy(runtime, journal),
-        ProbeName::RemoteNotify => messages(pair(runtime, journal)?.0, journal),
+        ProbeName::PeerCopy => peer_copy(mapped_pair(runtime, journal)?, journal),
+        ProbeName::RemoteNotify => messages(mapped_pair(runtime, journal)?, journal),
         ProbeName::Mc2 => on_one_rank(TIME_LIMIT, mc2),
-        ProbeName::Collective => collective(pair(runtime, journal)?.0),
+        ProbeName::Collective => collective(mapped_pair(runtime, journal)?),
         ProbeName::HostedThreads => on_each(hosted_pair(runtime, journal)?, |comm, stream| {
             if comm.rank() == 0 { notify(comm, stream, journal) } else { Ok(()) }
         }),
         ProbeName::HostedMessages => messages(hosted_pair(runtime, journal)?, journal),
         ProbeName::HostedCollective => collective(hosted_pair(runtime, journal)?),
+        ProbeName::UbPorts => ub::ports(runtime, journal),
+        ProbeName::UbCopy => peer_copy(create(runtime, 2, TIME_LIMIT)?, journal),
+        ProbeName::UbNotify => messages(create(runtime, 2, TIME_LIMIT)?, journal),
+        ProbeName::UbWrap => ub::wrap(runtime, journal),
+        ProbeName::UbCollective => collective(create(runtime, 2, TIME_LIMIT)?),
+        ProbeName::UbBesideHccl => {
+            // HCCL starts HCCP first, and must still work when our communicator has gone.
+            let hosted = hosted_pair(runtime, journal)?;
+            collective(create(runtime, 2, TIME_LIMIT)?).context("on our communicator")?;
+            collective(hosted).context("on HCCL's communicator")
+        }
         ProbeName::FileMode | ProbeName::MemoryMode => {
             let build = runtime.device_build(&aicpu::standard_kernel());
             build.map_err(|advice| Skip(advice.to_string()))?;
@@ -71,46 +66,8 @@ pub fn run(probe: ProbeName, runtime: &Runtime, journal: &Journal) -> Result<()>
     }
 }
 
-/// The staging buffers are small, since others may be using the device.
-fn options(limit: Duration) -> Options {
-    Options::default().staging_bytes(4 * BYTES as u64).timeout(Timeout::after(limit))
-}
-
-fn create(runtime: &Runtime, ranks: u32, limit: Duration) -> Result<Vec<Communicator>> {
-    Ok(Communicator::create(runtime, ranks, &aicpu::standard_kernel(), &options(limit))?)
-}
-
-fn on_each(
-    ranks: Vec<Communicator>,
-    body: impl Fn(&Communicator, &Stream) -> Result<()> + Sync,
-) -> Result<()> {
-    let run = |comm: &Communicator| {
-        let stream = comm.device().stream()?;
-        // Abort on failure. Otherwise dropping the stream would wait for work that may never end.
-        body(comm, &stream).inspect_err(|error| comm.abort(error))
-    };
-    aicpu::run_ranks(ranks, run).map(drop)
-}
-
 fn experiment(experiment: u8) -> Probe {
     Probe { experiment, data_type: 0, op: 0, reserved: 0, peer: 1 }
-}
-
-fn pattern(seed: u64, len: usize) -> Vec<u8> {
-    let mut bytes = vec![0; len];
-    fastrand::Rng::with_seed(seed).fill(&mut bytes);
-    bytes
-}
-
-fn zeros(device: &Device, len: usize) -> aicpu::Result<Buffer<u8>> {
-    device.upload(&vec![0; len])
-}
-
-fn verify(buffer: &Buffer<u8>, expected: &[u8], what: impl fmt::Display) -> Result<()> {
-    let found = buffer.to_vec()?;
-    let mut wrong = (0..expected.len()).filter(|&at| found[at] != expected[at]);
-    let Some(first) = wrong.next() else { return Ok(()) };
-    bail!("{what}: {} of {} bytes are wrong, the first at {first}", 1 + wrong.count(), found.len())
 }
 
 /// Calls `ask` until it gives an answer, or [`TIME_LIMIT`] has passed.
@@ -251,16 +208,17 @@ fn timeout(comm: &Communicator, stream: &Stream, journal: &Journal) -> Result<()
     journal.note("aborted_stream", reused)
 }
 
-/// Creates two ranks. The probe is skipped if there is no second device, or no usable link to it.
-fn pair(runtime: &Runtime, journal: &Journal) -> Result<(Vec<Communicator>, LinkType)> {
-    require_two_devices(runtime)?;
+/// Creates two ranks. The probe is skipped if there is no second device, or no link to it that maps
+/// memory.
+fn mapped_pair(runtime: &Runtime, journal: &Journal) -> Result<Vec<Communicator>> {
+    let over_ub = Skip("devices 0 and 1 are joined by UB, which the ub- probes check".into());
+    ensure!(!ub::joins_first_two(runtime)?, over_ub);
     let ranks = create(runtime, 2, TIME_LIMIT).map_err(|error| match error.downcast_ref() {
         Some(Error::Unsupported(reason)) => Skip(reason.clone()).into(),
         _ => error,
     })?;
-    let link = ranks[0].link(1)?;
-    journal.note("link", format!("{link:?}"))?;
-    Ok((ranks, link))
+    journal.note("link", format!("{:?}", ranks[0].link(1)?))?;
+    Ok(ranks)
 }
 
 /// Has HCCL create two ranks. The probe is skipped if there is no second device, or no HCCL.
@@ -272,14 +230,9 @@ fn hosted_pair(runtime: &Runtime, journal: &Journal) -> Result<Vec<Communicator>
     Ok(ranks)
 }
 
-fn require_two_devices(runtime: &Runtime) -> Result<()> {
-    ensure!(runtime.device_count()? >= 2, Skip("it needs two devices, and there is one".into()));
-    Ok(())
-}
-
 /// Reads and writes a peer's memory. Only rank 0 queues work, so no remote notify is involved.
-fn peer_copy(runtime: &Runtime, journal: &Journal) -> Result<()> {
-    let (ranks, link) = pair(runtime, journal)?;
+fn peer_copy(ranks: Vec<Communicator>, journal: &Journal) -> Result<()> {
+    let link = ranks[0].link(1)?;
     let far = TaskLoader::new(&ranks[1]).staging().slice(..BYTES)?;
     on_each(ranks, |comm, stream| {
         if comm.rank() == 1 {

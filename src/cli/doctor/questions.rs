@@ -45,7 +45,7 @@ impl Question {
 }
 
 /// Saved reports are compared by number, so new ones go at the end.
-const QUESTIONS: [Question; 16] = [
+const QUESTIONS: [Question; 21] = [
     question(
         "Does the device accept our unsigned archive and manifest?",
         &[(Launch, "the kernel ran in mode 0, which takes it from an installed archive")],
@@ -59,8 +59,11 @@ const QUESTIONS: [Question; 16] = [
         ],
     ),
     question("Can load modes 1 and 2 drive queues?", &[(FileMode, "mode 1 can, on one device"), (MemoryMode, "mode 2 can, on one device")]).untested("no probe reaches a peer in these modes: try `AICPU_LOAD_MODE=1 aicpu run send --backend cann`"),
-    question("Do an A5's queues reach a peer over UB, and does a 950DT export notifies?", &[])
-        .untested("the CANN back end refuses UB links, so no probe tries one"),
+    question(
+        "Do an A5's queues reach a peer over UB, and does a 950DT export notifies?",
+        &[(UbCopy, "they read and wrote a peer's memory"), (UbNotify, "they recorded its notifies")],
+    )
+    .untested("one link in one server was sampled, and no notify was exported by key"),
     Question {
         only_on: Some("A5"),
         ..question(
@@ -125,6 +128,35 @@ const QUESTIONS: [Question; 16] = [
         ],
     )
     .untested("one link in one server was sampled, with none of HCCL's own operators beside ours"),
+    question(
+        "Do HCCP's private calls have the layouts that we assume, and can we share HCCP with HCCL?",
+        &[
+            (UbPorts, "it started, and its ports, paths and limits could be read"),
+            (UbCopy, "it registered memory, and imported a peer's jetty"),
+            (UbBesideHccl, "we used the HCCP that HCCL had started, and HCCL still worked"),
+        ],
+    )
+    .untested("one run sees one version of CANN, and memory is always imported, although no WQE may need that"),
+    question(
+        "Does a UB doorbell hold its queue until its WQEs have completed, and does a notify follow its data?",
+        &[(UbNotify, "no message had a stale byte")],
+    )
+    .untested("each doorbell had one WQE: lists, writes that carry a notify, and doorbells with no completion or two are not tried"),
+    question(
+        "Which barrier does a jetty's ring need, which bits of a WQE are ignored, and what does an overrun do?",
+        &[
+            (UbWrap, "our barrier and our owner bits were enough for a ring that wrapped around"),
+            (UbCopy, "the local token of one segment served for other memory too"),
+        ],
+    )
+    .untested("weaker barriers, other bits and overruns are not tried, as they may need a device reset"),
+    question(
+        "How many bytes can one WQE move, and how does a reduction over UB round and overflow?",
+        &[(UbPorts, "HCCP stated its limit")],
+    )
+    .untested("no WQE of the largest size is tried, nor odd alignments, nor a WQE that reduces"),
+    question("Which status does each UB fault give, and can a suspended jetty be revived?", &[])
+        .untested("not tried: a bad token or address may need a device reset"),
 ];
 
 /// Answers each question from the results of all probes. Only a run on `hardware` settles anything.
@@ -185,11 +217,14 @@ mod tests {
 
     #[test]
     fn hardware_settles_only_what_a_passed_probe_saw() {
-        let partly = vec![1, 3, 6, 7, 8, 11, 12, 16];
+        let partly = vec![1, 3, 4, 6, 7, 8, 11, 12, 16, 17, 18, 19, 20];
         assert_eq!(progress("A5", None), [vec![2, 5, 15], partly.clone()]);
         assert_eq!(progress("A3", None), [vec![2, 15], partly]);
-        assert_eq!(progress("A5", Some(PeerCopy)), [vec![15], vec![1, 2, 3, 6, 7, 8, 11, 12, 16]]);
-        assert_eq!(progress("A5", Some(Launch)), [vec![], vec![3, 12, 16]]);
+        let without_ub = vec![1, 3, 6, 7, 8, 11, 12, 16];
+        assert_eq!(progress("A5", Some(UbPorts)), [vec![2, 5, 15], without_ub]);
+        let only_ub = vec![1, 2, 3, 4, 6, 7, 8, 11, 12, 16, 17, 18, 19, 20];
+        assert_eq!(progress("A5", Some(PeerCopy)), [vec![15], only_ub]);
+        assert_eq!(progress("A5", Some(Launch)), [vec![], vec![3, 12, 16, 17, 20]]);
         assert_eq!(progress("A5", Some(Runtime)), [[0_usize; 0]; 2]);
     }
 }
