@@ -1,7 +1,7 @@
 //! Starts HCCP on a device, keeps a context for each of its ports, and stops it again.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -182,6 +182,7 @@ impl Drop for Service {
 }
 
 pub type SharedService = Arc<Mutex<Service>>;
+type WeakService = Weak<Mutex<Service>>;
 
 /// The services that one runtime uses, each for as long as its device is open.
 #[derive(Default)]
@@ -192,7 +193,7 @@ impl Services {
     pub fn open(&self, api: &Api, device: DeviceId, id: PhysicalId) -> Result<SharedService> {
         /// HCCP starts once for each process and device, however many runtimes have loaded a CANN.
         /// The address of a function tells one CANN from another.
-        static STARTED: Mutex<BTreeMap<(usize, DeviceId), std::sync::Weak<Mutex<Service>>>> =
+        static STARTED: Mutex<BTreeMap<(usize, DeviceId), WeakService>> =
             Mutex::new(BTreeMap::new());
         let mut started = STARTED.lock();
         let known = started.entry((api.acl.aclInit as usize, device)).or_default();
