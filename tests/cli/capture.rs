@@ -35,6 +35,12 @@ fn operators_are_captured_at_their_first_call_and_replayed_with_changing_data() 
     let ran = project.run(&format!("replay threads {}", replays()), &[]).expect(0, "");
     assert_eq!(ran.stderr, "");
     launch(&project, &format!("replay processes {}", replays())).expect(0, "");
+    let command = format!(
+        "launch --json --check --devices 2 --soc a5 --link ub -- {} ./program replay processes 20",
+        runner()
+    );
+    let over_ub = aicpu_in(project.0.path(), &command, &[], b"").expect(0, "").json();
+    assert!(over_ub["wqes"].as_u64() > Some(20), "{over_ub}");
 }
 
 #[test]

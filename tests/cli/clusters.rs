@@ -15,6 +15,7 @@ fn every_operation_is_verified_and_proved_in_the_same_modelled_time() {
         });
         assert_eq!((&real["ranks"], &real["verified"]), (&5.into(), &true.into()));
         assert_eq!(real, symbolic);
+        assert_eq!(real["wqes"].as_u64().unwrap() > 0, *soc == "a5");
         assert_eq!(
             real["note"].as_str().is_some_and(|note| note.contains("simulation only")),
             *soc == "a2"

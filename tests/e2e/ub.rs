@@ -3,7 +3,9 @@
 
 use aicpu::sim::{FindingKind, Formula, VirtualNpu};
 use aicpu::sqe::kind;
-use aicpu::{Algorithm, Communicator, LinkType, Options, Protocol, Result, Soc, TransferOptions};
+use aicpu::{
+    Algorithm, Communicator, Engine, LinkType, Options, Protocol, Result, Soc, TransferOptions,
+};
 use proptest::prelude::*;
 use script_kernel::ub::WriteAndReadBack;
 use script_kernel::{Do, Script};
@@ -99,7 +101,7 @@ fn one_communicator_has_ub_and_mapped_channels() {
 
 /// On one shared jetty, the second helper's doorbell would release the first one's earlier WQE too.
 #[test]
-fn threads_that_share_a_channel_do_not_release_each_others_writes() {
+fn u5_threads_that_share_a_channel_do_not_release_each_others_writes() {
     let send = [
         (Do::Wait, 1, 0, 0),
         (Do::WriteReduceNotify, 1, 1, 1),
@@ -120,7 +122,7 @@ fn threads_that_share_a_channel_do_not_release_each_others_writes() {
 }
 
 #[test]
-fn a_write_of_no_bytes_still_sets_its_notify() {
+fn u2_a_write_of_no_bytes_still_sets_its_notify() {
     let rig = over_ub(2).direct();
     let steps = [&[(Do::WriteNotify, 0, 1, 0)][..], &RECEIVE[..1]];
     rig.each_rank(|comm| run_scripts(comm, &[vec![]], steps).map(drop));
@@ -146,7 +148,7 @@ fn wqes_of_two_blocks_wrap_around_the_ring() {
 }
 
 #[test]
-fn a_list_longer_than_the_ring_waits_for_room_and_the_index_wraps() {
+fn u1_a_list_longer_than_the_ring_waits_for_room_and_the_index_wraps() {
     let (rig, count) = (Machine { depth: Some(64), ..over_ub(2) }.direct(), 33_000);
     let found = aicpu::run_ranks(rig.create_scripted(&Options::default()), |comm| {
         write_and_read_back(comm, count, true)
@@ -236,4 +238,40 @@ fn a_transfer_beyond_the_size_limit_is_split() {
     };
     let one = wqes_for(256 << 20);
     assert_eq!([wqes_for((256 << 20) + 1), wqes_for(5 << 30)], [one + 1, one + 19]);
+}
+
+#[test]
+fn u4_a_write_with_a_notify_can_have_more_than_4_gib() {
+    let (rig, options) = (over_ub(2).direct(), Options::default().staging_bytes(10 << 30));
+    let proofs = aicpu::run_ranks(rig.create_scripted(&options), |comm| {
+        let (data, stream) = (comm.device().alloc((1 << 30) + 1)?, comm.device().stream()?);
+        let steps = [&[(Do::WriteNotify, 0, 1, 0)][..], &RECEIVE][comm.rank() as usize];
+        rig.npu().symbolic_input(comm.rank(), &data);
+        script(comm, &[&data], steps).launch(&stream).and(stream.synchronize())?;
+        Ok::<_, aicpu::Error>(rig.npu().prove(&data, &Formula::copy(0, 0)))
+    });
+    assert_eq!((proofs.unwrap(), rig.npu().statistics().wqes), (vec![Ok(()); 2], 17));
+}
+
+#[test]
+fn collectives_make_do_with_fewer_threads_when_jetties_run_out() {
+    let rig = Machine { depth: Some(64), ..over_ub(8) }.direct();
+    let all_to_all =
+        |comm: &Communicator, count| run_cases(comm, &[Case::new(Kind::AllToAll, count)]);
+    let others = rig.create(&Options::default());
+    std::thread::scope(|scope| {
+        others.iter().for_each(|comm| _ = scope.spawn(|| all_to_all(comm, 1).unwrap()));
+    });
+    // Rank 0 takes nearly all of its device's jetties, seven for each thread.
+    let take = |count| others[0].threads().alloc(Engine::Aicpu, &vec![1; count]);
+    let mut taken = take(500).unwrap();
+    let refusal = loop {
+        match take(1) {
+            Ok(thread) => taken.extend(thread),
+            Err(refusal) => break refusal,
+        }
+    };
+    assert!(refusal.to_string().contains("4096"), "{refusal}");
+    others[0].threads().free(&taken[..4]).unwrap();
+    rig.run(&Options::default(), |comm| all_to_all(comm, 100_000)).unwrap();
 }

@@ -58,11 +58,18 @@ fn a_wrong_wqe_fails_its_doorbell_with_ubs_status() {
         assert!(report.cause.message.contains(expected), "{report}");
         assert!(report.cause.message.contains("ub_write_notify"), "{report}");
     }
-    let report = after_spoiling(|mut wqe| {
-        wqe.0[0].0[0] |= 0x70 << 40;
-        wqe
-    });
-    assert!(report.cause.message.contains("UB status 1"), "{report}");
+}
+
+#[test]
+fn u3_an_unknown_opcode_and_dirty_padding_are_refused() {
+    for (block, word, bits, status) in [(0, 0, 0x70 << 40, "UB status 1"), (1, 7, 1, "UB status 2")]
+    {
+        let report = after_spoiling(move |mut wqe| {
+            wqe.0[block].0[word] |= bits;
+            wqe
+        });
+        assert!(report.cause.message.contains(status), "{report}");
+    }
 }
 
 #[test]
@@ -85,7 +92,7 @@ fn a_cut_link_is_named_with_the_wqe_that_got_no_answer() {
 }
 
 #[test]
-fn a_jetty_that_stays_full_times_out_and_the_wait_before_it_is_named() {
+fn u1_a_jetty_that_stays_full_times_out_and_the_wait_before_it_is_named() {
     let options = no_timeout().queue_timeout(Timeout::seconds(7));
     let report = failure(&with_short_rings().direct(), &options, |comm| {
         let (device, stream) = (comm.device(), comm.device().stream()?);

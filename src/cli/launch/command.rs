@@ -83,8 +83,8 @@ pub fn run(arguments: &Arguments, as_json: bool) -> Outcome {
     let traced = trace.map(|file| file.write(|out| npu.write_trace(out, &[]))?.commit());
     let (findings, summary) = (npu.findings(), arguments.summary.then(|| npu.summary()));
     let status = ended.code().or(ended.signal().map(|signal| 128 + signal)).unwrap_or(1);
-    let (sqes, late) = (npu.statistics().sqes, npu.late_devices());
-    let json = json!({"status": status, "sqes": sqes, "findings": findings, "summary": summary, "late_devices": late});
+    let (counts, late) = (npu.statistics(), npu.late_devices());
+    let json = json!({"status": status, "sqes": counts.sqes, "wqes": counts.wqes, "findings": findings, "summary": summary, "late_devices": late});
     let mut results = Success { lines: Vec::new(), json };
     let unproved = npu.proofs().and_then(|proofs| proofs::report(&proofs, &mut results));
     results.lines.extend(summary.iter().map(ToString::to_string));
