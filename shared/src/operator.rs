@@ -186,7 +186,7 @@ wire_structs! {
         pub op: u8,
         /// Zero.
         pub reserved: u8,
-        /// For a write or a read, the other rank.
+        /// For a write, a read or a list, the other rank.
         pub peer: u32,
     }
 }
@@ -236,6 +236,10 @@ impl Probe {
     pub const WRITE: u8 = 5;
     /// Reads the peer's outbox into range 0, with no notify.
     pub const READ: u8 = 6;
+    /// One list of four steps on the quarters of the peer's staging buffer. Range 1 is written to the
+    /// first and added to the second. The third is read into one half of range 0, and the fourth is
+    /// added to the other. The elements are `f32`.
+    pub const LIST: u8 = 7;
 }
 pin_sizes!(
     Transfer = 8,

@@ -162,7 +162,7 @@ fn the_probes_run_a_packaged_kernel_through_the_c_libraries() {
 
 #[test]
 fn without_a_mapped_peer_only_the_peer_probes_are_skipped() {
-    let over_ub = ["ub-ports", "ub-copy", "ub-notify", "ub-wrap", "ub-collective"];
+    let over_ub = ["ub-ports", "ub-copy", "ub-list", "ub-notify", "ub-wrap", "ub-collective"];
     for (spec, why, passed) in [
         (json!({"devices": 1}), "two devices", &[][..]),
         (json!({"soc": "a5", "link": "ub"}), "the ub- probes", &over_ub),
@@ -184,7 +184,7 @@ fn the_user_can_forbid_the_probes_that_start_hccp() {
     let variables = [("AICPU_NATIVE_UB", "0"), ("AICPU_SIM", r#"{"soc": "a5", "link": "ub"}"#)];
     let report = installed().aicpu_with("doctor --backend cann --json", &variables);
     let report = report.expect(0, "").json();
-    assert_eq!(about_ub(probes(&report, "skipped")).len(), 6);
+    assert_eq!(about_ub(probes(&report, "skipped")).len(), 7);
     assert_contains(&named(&report, "probes", "ub-ports")["reason"], "AICPU_NATIVE_UB is 0");
 }
 
@@ -204,6 +204,7 @@ fn every_ub_probe_can_fail() {
     for (probe, fault, why) in [
         ("ub-ports", "refuse:RaInit".into(), "RaInit"),
         ("ub-copy", lose(UB), "bytes are wrong"),
+        ("ub-list", lose(UB), "bytes are wrong"),
         ("ub-notify", lose(WAIT), "bytes are wrong"),
         ("ub-wrap", lose(WAIT), "bytes are wrong"),
         ("ub-collective", lose(SDMA), "bytes are wrong"),

@@ -18,7 +18,8 @@ impl Communicator {
         locals.iter().try_for_each(|local| self.device().require_own("buffer", local.device()))?;
         let tables = Tables::of_locals(&locals);
         tables.check_size(<Probe as aicpu_shared::launch::Args>::STAMP)?;
-        let peer = matches!(args.experiment, Probe::WRITE | Probe::READ).then_some(args.peer);
+        let peer = matches!(args.experiment, Probe::WRITE | Probe::READ | Probe::LIST)
+            .then_some(args.peer);
         peer.iter().try_for_each(|&peer| rank.require_other(peer))?;
         let helpers = usize::from(args.experiment == Probe::RELAY);
         rank.ensure_resources(helpers, peer.map(|peer| (peer, COMMON_LANE)))?;

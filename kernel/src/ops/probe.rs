@@ -5,7 +5,9 @@ use aicpu_shared::operator::Probe;
 use super::argument;
 use super::compact::Compact;
 use super::message::join;
-use crate::{DataType, Fault, Launch, NotifyIndex, ReduceOp, Reduction, Result, Timeout};
+use crate::{
+    DataType, Fault, Launch, NotifyIndex, Primitive, ReduceOp, Reduction, Result, Timeout,
+};
 
 const DRAIN_LIMIT: Timeout = Timeout::from_wire(10);
 
@@ -47,6 +49,26 @@ pub fn probe_entry(launch: &Launch, args: &Probe) -> Result {
         Probe::READ => {
             let peer = launch.channel(args.peer)?;
             Compact(main).read(peer, result, peer.outbox().slice(0, result.len())?)
+        }
+        Probe::LIST => {
+            let (peer, len) = (launch.channel(args.peer)?, source.len());
+            let (inbox, outbox) = (peer.inbox(), peer.outbox());
+            let sum = Some(Reduction::new(DataType::F32, ReduceOp::Sum)?);
+            let write = |destination, reduce| Primitive::Write {
+                destination,
+                source,
+                reduce,
+                notify: None,
+            };
+            let read =
+                |destination, source, reduce| Primitive::Read { destination, source, reduce };
+            let steps = [
+                write(inbox.slice(0, len)?, None),
+                write(inbox.slice(len, len)?, sum),
+                read(result.slice(0, len)?, outbox.slice(2 * len, len)?, None),
+                read(result.slice(len, len)?, outbox.slice(3 * len, len)?, sum),
+            ];
+            main.transfer(peer, &steps)
         }
         other => Err(Fault::BadArgument { index: 0, value: other.into() }),
     }

@@ -49,6 +49,7 @@ pub fn run(probe: ProbeName, runtime: &Runtime, journal: &Journal) -> Result<()>
         ProbeName::HostedCollective => collective(hosted_pair(runtime, journal)?),
         ProbeName::UbPorts => ub::ports(runtime, journal),
         ProbeName::UbCopy => peer_copy(create(runtime, 2, TIME_LIMIT)?, journal),
+        ProbeName::UbList => ub::list(runtime),
         ProbeName::UbNotify => messages(create(runtime, 2, TIME_LIMIT)?, journal),
         ProbeName::UbWrap => ub::wrap(runtime, journal),
         ProbeName::UbCollective => collective(create(runtime, 2, TIME_LIMIT)?),

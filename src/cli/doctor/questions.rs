@@ -139,9 +139,9 @@ const QUESTIONS: [Question; 21] = [
     .untested("one run sees one version of CANN, and memory is always imported, although no WQE may need that"),
     question(
         "Does a UB doorbell hold its queue until its WQEs have completed, and does a notify follow its data?",
-        &[(UbNotify, "no message had a stale byte")],
+        &[(UbNotify, "no message had a stale byte"), (UbList, "one doorbell ran a list")],
     )
-    .untested("each doorbell had one WQE: lists, writes that carry a notify, and doorbells with no completion or two are not tried"),
+    .untested("writes that carry a notify, and doorbells with no completion or two are not tried"),
     question(
         "Which barrier does a jetty's ring need, which bits of a WQE are ignored, and what does an overrun do?",
         &[
@@ -152,9 +152,9 @@ const QUESTIONS: [Question; 21] = [
     .untested("weaker barriers, other bits and overruns are not tried, as they may need a device reset"),
     question(
         "How many bytes can one WQE move, and how does a reduction over UB round and overflow?",
-        &[(UbPorts, "HCCP stated its limit")],
+        &[(UbPorts, "HCCP stated its limit"), (UbList, "exact sums of floats were right")],
     )
-    .untested("no WQE of the largest size is tried, nor odd alignments, nor a WQE that reduces"),
+    .untested("no WQE of the largest size is tried, nor odd alignments, rounding, overflow or atomicity"),
     question("Which status does each UB fault give, and can a suspended jetty be revived?", &[])
         .untested("not tried: a bad token or address may need a device reset"),
 ];

@@ -1,11 +1,15 @@
 //! The probes that only UB needs.
 
 use aicpu::runtime::{DeviceId, Runtime};
-use aicpu::{Communicator, Device, Engine, LinkType, Soc, TransferOptions};
+use aicpu::{Communicator, Device, Engine, LinkType, Soc, TaskLoader, TransferOptions};
+use aicpu_shared::operator::Probe;
 use anyhow::{Context, Result, ensure};
+use zerocopy::IntoBytes;
 
 use super::journal::Journal;
-use super::rig::{Skip, TIME_LIMIT, on_each, options, pattern, require_two_devices, verify, zeros};
+use super::rig::{
+    Skip, TIME_LIMIT, create, on_each, options, pattern, require_two_devices, verify, zeros,
+};
 
 /// Whether UB is the link between devices 0 and 1. Asking does not start HCCP.
 pub fn joins_first_two(runtime: &Runtime) -> Result<bool> {
@@ -39,6 +43,31 @@ pub fn ports(runtime: &Runtime, journal: &Journal) -> Result<()> {
     journal.note("ring_blocks", jetty.blocks)?;
     journal.note("most_bytes_per_wqe", jetty.max_len)?;
     Ok(calls.release_ub(id, jetty.handle)?)
+}
+
+/// Runs a write, a read and a reduction in each direction, as one list under one doorbell.
+pub fn list(runtime: &Runtime) -> Result<()> {
+    const PART: usize = 4096;
+    // Each part holds the multiples of one factor, so the sums are exact.
+    let parts = |factors: &[usize]| {
+        let part = |&factor: &usize| (0..PART).map(move |at| (at * factor) as f32);
+        Vec::from_iter(factors.iter().flat_map(part)).as_bytes().to_vec()
+    };
+    let (ranks, before) = (create(runtime, 2, TIME_LIMIT)?, parts(&[1, 2, 3, 4]));
+    let far = TaskLoader::new(&ranks[1]).staging().slice(..before.len())?;
+    far.write(&before)?;
+    on_each(ranks, |comm, stream| {
+        if comm.rank() == 1 {
+            return Ok(());
+        }
+        let upload = |factors| comm.device().upload(&parts(factors));
+        let (near, source) = (upload(&[10, 20])?, upload(&[100])?);
+        let list = Probe { experiment: Probe::LIST, data_type: 0, op: 0, reserved: 0, peer: 1 };
+        comm.probe(list, &[&near, &source], stream)?;
+        stream.synchronize()?;
+        verify(&far, &parts(&[100, 102, 3, 4]), "the writes")?;
+        verify(&near, &parts(&[3, 24]), "the reads")
+    })
 }
 
 /// Sends one message in so many slices that the jetties of both ranks wrap around. It runs on a
