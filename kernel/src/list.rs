@@ -27,7 +27,7 @@ impl Thread<'_, '_> {
     /// Queues a [`write`](Self::write) for each item of a [list](Self::copy_list).
     ///
     /// The items may run in any order, so none may write bytes that another uses. That includes the
-    /// items of a list that the thread queues next on this channel, unless a [`fence`](Self::fence) or
+    /// items of a list that the thread queues next for the same peer, unless a [`fence`](Self::fence) or
     /// another task comes between. Over UB such lists share one doorbell.
     #[cfg_attr(feature = "traced", track_caller)]
     pub fn write_list(

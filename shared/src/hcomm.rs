@@ -9,6 +9,9 @@ pub const LIBRARY: &str = "libccl_kernel.so";
 /// The size of a device's table of the communicators that C kernels can use.
 pub const MAX_COMMUNICATORS: usize = 256;
 
+/// The [`Window::port`] of memory that is mapped.
+pub const NOT_OVER_UB: u32 = u32::MAX;
+
 wire_structs! {
     /// Adds a communicator to that table, and writes its index as a `u64` to local range 0. The
     /// index is [`MAX_COMMUNICATORS`] if the table is full.
@@ -52,7 +55,8 @@ wire_structs! {
         pub earlier: u64,
         /// The rank that owns the memory.
         pub peer: u32,
-        /// Over UB, the [port](crate::control::UbChannel::port) for which it is registered. Otherwise 0.
+        /// Over UB, the [port](crate::control::UbChannel::port) for which it is registered.
+        /// Otherwise it is [`NOT_OVER_UB`].
         pub port: u32,
         /// Over UB, its token id there.
         pub token_id: u64,

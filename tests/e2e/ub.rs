@@ -7,12 +7,12 @@ use aicpu::{
     Algorithm, Communicator, Engine, LinkType, Options, Protocol, Result, Soc, TransferOptions,
 };
 use proptest::prelude::*;
-use script_kernel::ub::WriteAndReadBack;
+use script_kernel::ub::{Relay, WriteAndReadBack};
 use script_kernel::{Do, Script};
 
 use crate::collectives::{Case, Kind, run_cases};
 use crate::messages::{PROTOCOLS, send_checked};
-use crate::rig::{Machine, Rig, Step, machine, pattern, script, seeded, words};
+use crate::rig::{Machine, Rig, Step, cluster, machine, pattern, script, seeded, words};
 
 pub fn over_ub(ranks: u32) -> Machine {
     Machine { link: Some(LinkType::Ub), ..machine(Soc::A5, ranks) }
@@ -184,6 +184,22 @@ fn seeds_reorder_lists_that_lack_a_fence_and_the_checker_finds_that_on_any() {
         assert!(finding.message.contains("need a fence between them"), "{finding:?}");
         assert!(finding.message.contains("ub.rs"), "{finding:?}");
     }
+}
+
+#[test]
+fn lists_for_two_peers_behind_one_port_stay_in_order() {
+    Machine { seed: Some(1), ..cluster(Soc::A5, "3x1") }.direct().each_rank(|comm| {
+        let (device, stream) = (comm.device(), comm.device().stream()?);
+        let (data, list) = (device.upload(&[comm.rank() as i32 + 7])?, device.upload(&[0, 0, 4])?);
+        let relay = Relay { data: data.arg(), list: list.arg() };
+        match comm.rank() {
+            0 => comm.call(relay).peers([1, 2]).launch(&stream)?,
+            1 => return Ok(()),
+            _ => script(comm, &[&data], &RECEIVE).launch(&stream)?,
+        }
+        stream.synchronize()?;
+        data.to_vec().map(|found| assert_eq!(found, [7]))
+    });
 }
 
 #[test]

@@ -3,12 +3,13 @@
 use std::time::Duration;
 
 use aicpu::{CauseKind, Communicator, Diagnosis, Options, Timeout};
+use aicpu_shared::sqe::UbDoorbell;
 use aicpu_shared::wqe::{Flags, Request, Verb, Wqe};
 use script_kernel::Do;
 use script_kernel::ub::WriteAndReadBack;
 
 use crate::diagnosis::{all_reduce, assert_cause, failure, no_timeout};
-use crate::rig::{Machine, diagnosis, script};
+use crate::rig::{Machine, diagnosis, rewrite_entries, script};
 use crate::ub::{over_ub, run_scripts, with_short_rings};
 
 /// The diagnosis after `spoil` has changed the one write of rank 0.
@@ -70,6 +71,43 @@ fn u3_an_unknown_opcode_and_dirty_padding_are_refused() {
         });
         assert!(report.cause.message.contains(status), "{report}");
     }
+}
+
+#[test]
+fn a_doorbell_that_overruns_the_ring_is_a_local_error() {
+    let rig = with_short_rings().direct();
+    rewrite_entries(rig.npu(), |_, sqe| {
+        Some(UbDoorbell::of(&sqe).map_or(sqe, |rung| {
+            let mut changed = sqe;
+            changed.0[2] = rung.at(rung.pi() + 64).0;
+            changed
+        }))
+    });
+    let report = diagnosis(rig.run(&no_timeout(), all_reduce));
+    assert!(report.cause.message.contains("UB status 2"), "{report}");
+}
+
+#[test]
+fn a_call_after_jetties_could_not_be_installed_installs_them() {
+    // The launches that set a rank up are refused one after the other.
+    let has_failed = |launches| {
+        let rig = over_ub(2).direct();
+        let ranks = rig.create_scripted(&Options::default());
+        let streams = [0, 1].map(|rank| ranks[rank].device().stream().unwrap());
+        let record = || script(&ranks[0], &[], &[(Do::RecordPeer, 0, 1, 0)]).launch(&streams[0]);
+        rig.npu().refuse_call("aclrtLaunchKernelWithConfig", launches);
+        let has_failed = record().is_err();
+        if has_failed && ranks[0].status().is_ok() {
+            record().unwrap();
+            script(&ranks[1], &[], &[(Do::WaitPeer, 0, 0, 0)]).launch(&streams[1]).unwrap();
+            streams.iter().for_each(|stream| stream.synchronize().unwrap());
+            return true;
+        }
+        drop((streams, ranks));
+        drop(rig.into_npu());
+        false
+    };
+    assert_eq!((0..5).map(has_failed).collect::<Vec<_>>(), [true, true, true, true, false]);
 }
 
 #[test]

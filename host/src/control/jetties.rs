@@ -18,19 +18,16 @@ const OTHER_BLOCKS: u32 = 4096;
 pub struct Jetties {
     /// By the index of their ports among those of the rank.
     all: Vec<Jetty>,
+    /// Those that the kernel has not been told of.
+    pub untold: Vec<JettyDescriptor>,
     /// The kernel's state of them.
     state: Option<Region>,
 }
 
 impl Jetties {
-    /// Creates the jetties that `thread` lacks on `ports`, and adds them to `descriptors`. After an
-    /// error it has those that were created before.
-    pub fn complete(
-        &mut self,
-        thread: ThreadId,
-        ports: &[Port],
-        descriptors: &mut Vec<JettyDescriptor>,
-    ) -> Result {
+    /// Creates the jetties that `thread` lacks on `ports`. After an error it
+    /// has those that were created before.
+    pub fn complete(&mut self, thread: ThreadId, ports: &[Port]) -> Result {
         for (port, own) in (0..).zip(ports).skip(self.all.len()) {
             let state = match &self.state {
                 Some(state) => state,
@@ -42,7 +39,7 @@ impl Jetties {
             let JettyInfo { id, die, function, ring, blocks, .. } = jetty.info;
             let state = state.address + u64::from(port) * layout::JETTY_BYTES;
             let (die, function) = (die as u16, function as u16);
-            descriptors.push(JettyDescriptor {
+            self.untold.push(JettyDescriptor {
                 thread,
                 state,
                 ring,

@@ -118,17 +118,18 @@ impl ThreadTable {
         self.threads.values().map(|thread| thread.id).collect()
     }
 
-    /// Creates the jetties that these threads lack. The kernel learns of all that exist, even after an
-    /// error.
+    /// Creates the jetties that these threads lack, and tells the kernel. After an error, the next
+    /// call goes on from there.
     fn add_jetties(&mut self, context: &Context, ids: &[ThreadId], ports: &[Port]) -> Result {
         let mut new = Vec::new();
-        let created = ids.iter().try_for_each(|&id| match self.get_mut(id)? {
-            Thread { queue: Queue::Device(_), jetties, .. } => {
-                jetties.complete(id, ports, &mut new)
+        for &id in ids {
+            if let Thread { queue: Queue::Device(_), jetties, .. } = self.get_mut(id)? {
+                jetties.complete(id, ports)?;
+                new.extend(&jetties.untold);
             }
-            _ => Ok(()),
-        });
-        context.connect(&new, &[]).and(created)
+        }
+        context.connect(&new, &[])?;
+        ids.iter().try_for_each(|&id| self.get_mut(id).map(|it| it.jetties.untold.clear()))
     }
 
     fn close(&mut self, context: &Context, ids: &[ThreadId]) -> Result {
@@ -206,8 +207,8 @@ impl ThreadTable {
         }
     }
 
-    /// Replaces the stopped queues and their jetties, and opens the threads again after the kernel's state has been
-    /// reset.
+    /// Replaces the stopped queues and their jetties, and opens the threads again after the kernel's
+    /// state has been reset.
     pub fn reopen(&mut self, context: &Context) -> Result {
         self.threads.values_mut().filter(|thread| thread.is_open()).try_for_each(|thread| {
             if thread.side() == Side::Device {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use aicpu_shared::hcomm::{
-    Attach, Detach, HandOver, LIBRARY, MAX_COMMUNICATORS, OpenWindows, Window,
+    Attach, Detach, HandOver, LIBRARY, MAX_COMMUNICATORS, NOT_OVER_UB, OpenWindows, Window,
 };
 use aicpu_shared::launch::{Args, Range, hash};
 use aicpu_shared::operator::{COMMON_LANE, NETWORK_LANE};
@@ -110,7 +110,8 @@ impl Attachment {
         let mut windows = self.windows.lock();
         let newest = |windows: &[(Region, _)]| windows.last().map_or(0, |(entry, _)| entry.address);
         for memory in &taken {
-            let (port, range) = (channel.channel.descriptor()?.ub.port, memory.range());
+            let (ub, range) = (channel.channel.descriptor()?.ub, memory.range());
+            let port = if ub.max_len == 0 { NOT_OVER_UB } else { ub.port };
             let token_id = memory.region.grant().token_id().into();
             let window = Window { earlier: newest(&windows), peer, port, token_id, range };
             windows.push((Region::with_bytes(comm.device(), window.as_bytes())?, memory.clone()));

@@ -10,7 +10,7 @@ use super::record::{Record, Site, Target};
 use crate::queue::posting::Posting;
 use crate::queue::writer::Queue;
 use crate::raw::jetty::Port;
-use crate::{Fault, Result, TaskInfo};
+use crate::{Channel, Fault, Result, TaskInfo};
 
 /// The [`Record::slot`] of a doorbell, and of a block. No thread has either.
 pub const SLOT: u16 = u16::MAX - 1;
@@ -40,10 +40,15 @@ pub fn record(site: &Site, task: &TaskInfo, keep: &dyn Fn(Option<Record>)) -> Op
 }
 
 /// Whether one of the launch's remote buffers holds the `len` bytes that `wqe` uses, under its token.
-fn is_granted(site: &Site, index: usize, wqe: &Wqe, len: u64) -> bool {
-    let remote = wqe.0[0].remote();
+/// Two peers' buffers can have the same address and token, so its owner must be the WQE's peer too.
+fn is_granted(site: &Site, index: usize, Wqe([first, _]): &Wqe, len: u64) -> bool {
+    let remote = first.remote();
     site.batch.block.granted(index).is_some_and(|(range, grant)| {
-        range.holds(remote.address, len) && grant.token_id() == remote.token_id
+        let lanes = site.channels.get(grant.owner() as usize).into_iter().flatten();
+        let mut paths = lanes.filter_map(|lane| Channel(lane.get()?).ub());
+        range.holds(remote.address, len)
+            && grant.token_id() == remote.token_id
+            && paths.any(|ub| ub.peer() == first.peer())
     })
 }
 

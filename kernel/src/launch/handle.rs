@@ -349,6 +349,8 @@ impl<'a> Launch<'a> {
         if self.batch.hosting.is_some() {
             return operator().map(|()| Cached::Bypassed);
         }
+        // A replay skips a fence, so the lists on both sides of it must not share a doorbell.
+        self.batch.close_fast_paths();
         let mut operator = Some(operator);
         let run_once = &mut || operator.take().map_or(Ok(()), |operator| operator());
         self.context.cache.run(&self.site(buffers), tag, run_once)
@@ -374,8 +376,8 @@ impl<'a> Launch<'a> {
 
     #[inline(always)]
     fn site<'l>(&'l self, movable: [Local<'l>; 2]) -> Site<'l, 'a> {
-        let Context { threads, generation, .. } = self.context;
-        Site { batch: &self.batch, threads, generation: *generation, movable }
+        let Context { threads, channels, generation, .. } = self.context;
+        Site { batch: &self.batch, threads, channels, generation: *generation, movable }
     }
 
     /// Forgets the recording under `tag`, if there is one, and frees its memory.

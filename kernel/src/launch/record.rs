@@ -8,6 +8,7 @@ use aicpu_shared::sqe::Sqe;
 use crate::queue::batch::Batch;
 use crate::raw::platform::Line;
 use crate::raw::thread_table::ThreadTable;
+use crate::transport::channel::PeerChannels;
 use crate::{Generation, Local, TaskInfo};
 
 /// One task of a recording, or one block of a WQE.
@@ -58,6 +59,7 @@ pub enum Origin {
 pub struct Site<'l, 'a> {
     pub batch: &'l Batch<'a>,
     pub threads: &'a ThreadTable,
+    pub channels: &'a [PeerChannels],
     pub generation: Generation,
     pub movable: [Local<'l>; 2],
 }

@@ -167,13 +167,18 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// Sends each thread's next entry through the slow path.
+    pub fn close_fast_paths(&self) {
+        self.written.iter().for_each(|thread| thread.ring.close_fast_path());
+    }
+
     /// Runs `scope`, calling `callback` after each entry and after any outer callback.
     pub fn with_task_callback<T>(
         &self,
         callback: impl Fn(&TaskInfo) -> Result,
         scope: impl FnOnce() -> T,
     ) -> T {
-        self.written.iter().for_each(|thread| thread.ring.close_fast_path());
+        self.close_fast_paths();
         self.on_task
             .with(|task, outer| outer.unwrap_or(Ok(())).and_then(|()| callback(task)), scope)
     }

@@ -3,7 +3,7 @@
 //! A jetty has no consumer index to read. A block is free once the thread has passed its doorbell,
 //! which is checked for half of the ring at a time.
 
-use aicpu_shared::wqe::{Block, Flags, Wqe};
+use aicpu_shared::wqe::{Block, Flags, Peer, Wqe};
 
 use super::writer::Queue;
 use crate::raw::jetty::{Jetty, Port};
@@ -52,11 +52,12 @@ impl<'l, 'a> Posting<'l, 'a> {
         Ok(Self { queue, jetty, line: caller(), newest: None })
     }
 
-    /// If the thread's last entry is the doorbell of a list and has not been published, takes it
-    /// back, so that more items can share it.
-    pub fn continue_list(&mut self) {
+    /// If the thread's last entry is the doorbell of a list to `peer` and has not been published,
+    /// takes it back, so that more items can share it.
+    pub fn continue_list(&mut self, peer: Peer) {
         let (ring, jetty) = (&self.queue.thread.ring, self.jetty);
-        if jetty.list_end.get() == ring.written() && !jetty.is_fenced() && ring.take_back_last() {
+        let is_last = jetty.list_end.get() == ring.written() && !jetty.is_fenced();
+        if is_last && jetty.newest_block().peer() == peer && ring.take_back_last() {
             let newest = *self.newest.insert(jetty.pi().wrapping_sub(1));
             jetty.set_flags(newest, Flags::RELAXED);
         }
@@ -96,7 +97,7 @@ impl<'l, 'a> Posting<'l, 'a> {
         }
         let written = thread.ring.written();
         left.set(written + u64::from(self.newest.is_some() || index != jetty.pi()));
-        // A discarded batch may have taken entries back since.
+        // An error may have kept the doorbell that it counts from being queued.
         let is_free = || thread.ring.has_finished(entered.get().min(written));
         if is_free()? { Ok(()) } else { batch.wait_for_jetty(thread, jetty.blocks(), &is_free) }
     }

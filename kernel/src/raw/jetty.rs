@@ -241,6 +241,10 @@ impl Jetty {
         )
     }
 
+    pub fn newest_block(&self) -> Block {
+        self.load(self.pi().wrapping_sub(1))
+    }
+
     /// Writes the next block, which the caller knows to be free.
     pub fn push(&self, block: Block) {
         self.store(self.pi(), block);
@@ -283,8 +287,10 @@ pub struct Released<'j> {
 }
 
 impl Released<'_> {
-    /// Takes these WQEs back, with any later ones. Their doorbell has not been published.
-    pub fn discard(self) {
+    /// Takes these WQEs back, with any later ones. Their doorbell has not been published, and the
+    /// thread goes back to having `entries`.
+    pub fn discard(self, entries: u64) {
+        self.jetty.free_after.iter().for_each(|half| half.update(|after| after.min(entries)));
         self.jetty.set_pi(self.start);
         self.jetty.list_end.set(0);
     }

@@ -141,8 +141,9 @@ impl ThreadState {
     /// Takes back the unpublished entries, and the WQEs that they would have released.
     #[inline(never)]
     pub fn discard(&self) {
+        let kept = self.ring.written() - self.ring.unpublished_entries().count() as u64;
         for sqe in self.ring.unpublished_entries() {
-            self.jetties.released_by(&sqe).into_iter().for_each(|(_, wqes)| wqes.discard());
+            self.jetties.released_by(&sqe).into_iter().for_each(|(_, wqes)| wqes.discard(kept));
         }
         self.ring.discard();
     }

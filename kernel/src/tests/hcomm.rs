@@ -1,7 +1,7 @@
 //! The C primitives, called as a C kernel would.
 
 use aicpu_shared::control::{Abort, CloseThreads};
-use aicpu_shared::hcomm::{Handle, OpenWindows, Window};
+use aicpu_shared::hcomm::{Handle, NOT_OVER_UB, OpenWindows, Window};
 use aicpu_shared::launch::{Header, Range};
 use aicpu_shared::operator::COMMON_LANE;
 use aicpu_shared::sqe::Task;
@@ -131,8 +131,13 @@ fn the_list_of_windows_is_read_with_cache_maintenance() {
     let rig = Setup::default().build();
     let comm = rig.attach("windows");
     let window = |earlier, address| {
-        let window =
-            Window { earlier, peer: 1, range: Range { address, len: 64 }, port: 0, token_id: 0 };
+        let window = Window {
+            earlier,
+            peer: 1,
+            range: Range { address, len: 64 },
+            port: NOT_OVER_UB,
+            token_id: 0,
+        };
         allocate(size_of::<Window>() as u64, window.as_bytes()).address
     };
     let oldest = window(0, 0x7000);

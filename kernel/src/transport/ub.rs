@@ -206,7 +206,7 @@ impl Transport for Ub {
             Order::Batch => Flags::RELAXED | Flags::FENCE,
         };
         if order == Order::List {
-            posting.continue_list();
+            posting.continue_list(self.peer());
         }
         let posted = loop {
             let Some(item) = items.next_item().transpose() else { break Ok(()) };

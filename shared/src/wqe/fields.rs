@@ -19,7 +19,7 @@ bitflags! {
     pub struct Flags: u32 {
         /// It may pass any earlier WQE, but no later strong one passes it.
         const RELAXED = 1 << 16;
-        /// It passes no earlier relaxed or strong WQE.
+        /// It passes no earlier relaxed or strong WQE, except that a write needs a fence to follow reads.
         const STRONG = 2 << 16;
         /// Its completion is reported after those of earlier WQEs.
         const COMPLETES_IN_ORDER = 1 << 18;

@@ -94,11 +94,10 @@ fn fetch(
         return Err(failure(UbStatus::Flushed, "an earlier error has suspended its jetty"));
     }
     let (mut requests, mut left) = (Vec::new(), u32::from(pi.wrapping_sub(jetty.released)));
-    if left > jetty.blocks {
-        return Err(local_error(format!(
-            "it releases {left} blocks of a ring of {}",
-            jetty.blocks
-        )));
+    // Later WQEs that the kernel has submitted would have overwritten these.
+    let in_use = left.max(jetty.submitted.wrapping_sub(jetty.released).into());
+    if in_use > jetty.blocks {
+        return Err(local_error(format!("{in_use} blocks overrun a ring of {}", jetty.blocks)));
     }
     while left > 0 {
         let mut wqe = jetty.wqe(pi.wrapping_sub(left as u16));

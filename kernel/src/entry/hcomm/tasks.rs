@@ -2,7 +2,7 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use aicpu_shared::hcomm::{HandOver, Handle, reduction};
+use aicpu_shared::hcomm::{HandOver, Handle, NOT_OVER_UB, reduction};
 use aicpu_shared::launch::Range;
 use aicpu_shared::sqe::Encoder;
 
@@ -47,7 +47,7 @@ fn remote(
     inside(channel.inbox(), address, len).or_else(|mut fault| {
         let (ub, details) = (channel.ub(), attached::details(thread.comm_index()));
         for (window, token_id) in
-            details.windows(channel.peer(), ub.map_or(0, |ub| ub.port.index()))
+            details.windows(channel.peer(), ub.map_or(NOT_OVER_UB, |ub| ub.port.index()))
         {
             match inside(window, address, len) {
                 Ok(range) => {
