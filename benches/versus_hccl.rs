@@ -17,12 +17,12 @@ const SIZES: [(&str, &str); 3] = [("512K", "512 KiB"), ("16M", "16 MiB"), ("512M
 /// The modelled microseconds of `hicann/hccl` 9.2, at `09300b7`, for each size. Its licence is not
 /// ours, so this program does not build it. `docs/contest.md` says how it runs on the virtual NPU.
 const HCCL_US: [(&str, [f64; 3]); 7] = [
-    ("AllReduce", [105.6, 308.4, 3366.2]),
-    ("AllGather", [56.6, 137.7, 1355.6]),
-    ("ReduceScatter", [70.0, 161.9, 1886.3]),
+    ("AllReduce", [73.6, 276.4, 3366.2]),
+    ("AllGather", [47.6, 121.7, 1355.6]),
+    ("ReduceScatter", [54.0, 145.9, 1886.3]),
     ("Broadcast", [89.0, 152.1, 2284.1]),
     ("Reduce", [124.2, 223.7, 3600.1]),
-    ("Scatter", [96.6, 144.5, 1721.7]),
+    ("Scatter", [84.6, 132.5, 1709.7]),
     ("AlltoAll", [39.6, 83.9, 1767.0]),
 ];
 const CHART: plot::Chart = plot::Chart {
