@@ -165,7 +165,7 @@ fn without_a_mapped_peer_only_the_peer_probes_are_skipped() {
     let over_ub = ["ub-ports", "ub-copy", "ub-list", "ub-notify", "ub-wrap", "ub-collective"];
     for (spec, why, passed) in [
         (json!({"devices": 1}), "two devices", &[][..]),
-        (json!({"soc": "a5", "link": "ub"}), "the ub- probes", &over_ub),
+        (json!({"soc": "a5", "link": "hccs"}), "the ub- probes", &over_ub),
     ] {
         let report = through_c_libraries(&installed(), spec);
         assert_eq!(

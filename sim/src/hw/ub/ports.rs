@@ -46,8 +46,9 @@ impl Port {
         }
         let size = topology.devices_of(topology.server_of(device)).len();
         let towards = |from: usize, to: usize| ((to + size - from) % size - 1) as u32 % SWITCHED;
+        // A real A5 has only PCIe and UB, so the CANN back end takes any other link for UB.
         let is_wired = topology.same_server(device, self.device)
-            && config.link_of(topology, device, self.device) == LinkType::Ub
+            && config.link_of(topology, device, self.device) != LinkType::Pcie
             && towards(self.device, device) == self.index;
         is_wired.then(|| Self { device, index: towards(device, self.device) })
     }
