@@ -1,5 +1,6 @@
 /* The host's side of a fused operator: it fills the tiling, and launches a kernel beside the server. */
 #include <stdatomic.h>
+#include <threads.h>
 
 enum { MAX_GROUPS = 3, JUNK = 0x55 };
 
@@ -77,6 +78,8 @@ static int run_kernel(aicpuCore *core, void *argument) {
 }
 
 static int queue_kernel(aclrtStream stream, void *kernel) {
+    /* The watchdog finds the stream idle meanwhile, and must still fail it later. */
+    if (!strcmp(scenario, "no-commit")) thrd_sleep(&(struct timespec){.tv_nsec = 400000000}, NULL);
     return aicpuLaunchCompute(scenario, run_kernel, kernel, stream);
 }
 

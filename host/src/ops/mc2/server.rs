@@ -94,10 +94,13 @@ impl<'a> Mc2Server<'a> {
                 .try_for_each(|group| self.launch((&groups, group), &tiling, stream))?;
             queue_kernel()?;
             stream.inner.make_room(groups.len() as u32)?;
-            groups.iter().try_for_each(|group| {
+            for (comm, group) in self.groups.iter().zip(&groups) {
                 stream.inner.add_helper(&group.stream);
-                stream.inner.order_after(&group.stream.inner)
-            })
+                stream.inner.order_after(&group.stream.inner)?;
+                // The watchdog has forgotten the stream if it found it idle before the kernel came.
+                comm.rank.watch(stream);
+            }
+            Ok(())
         };
         run().map_err(|error| {
             self.groups[1..].iter().for_each(|comm| _ = comm.rank.fail_with(&error));
