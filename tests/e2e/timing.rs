@@ -205,7 +205,12 @@ fn the_automatic_choice_is_near_the_fastest_algorithm() {
             }
         }
     }
-    assert!(winners.contains(&Algorithm::OneShot) && winners.contains(&Algorithm::TwoAxis));
+    // Under an emulator there is only the first machine, on which `two-axis` never wins.
+    let uses_two_routes = |winner| matches!(winner, &Algorithm::TwoAxis | &Algorithm::Hybrid);
+    assert!(
+        winners.contains(&Algorithm::OneShot) && winners.iter().any(uses_two_routes),
+        "{winners:?}"
+    );
 }
 
 #[test]
