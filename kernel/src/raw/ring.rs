@@ -250,9 +250,14 @@ impl Ring {
         (self.cursor.get() - self.published.get()) / SLOT_BYTES
     }
 
+    /// How many of the [written](Self::written) entries the hardware has been given.
+    pub fn published_entries(&self) -> u64 {
+        self.written() - self.unpublished()
+    }
+
     /// Whether the first `entries` of those have finished.
     pub fn has_finished(&self, entries: u64) -> Result<bool> {
-        Ok(entries == 0 || self.written() - self.unpublished() - self.in_flight()? >= entries)
+        Ok(entries == 0 || self.published_entries() - self.in_flight()? >= entries)
     }
 
     /// The entry written last.

@@ -141,7 +141,7 @@ impl ThreadState {
     /// Takes back the unpublished entries, and the WQEs that they would have released.
     #[inline(never)]
     pub fn discard(&self) {
-        let kept = self.ring.written() - self.ring.unpublished_entries().count() as u64;
+        let kept = self.ring.published_entries();
         for sqe in self.ring.unpublished_entries() {
             self.jetties.released_by(&sqe).into_iter().for_each(|(_, wqes)| wqes.discard(kept));
         }
